@@ -1,0 +1,1 @@
+"""The operation record, shape and dtype inference, statuses and errors."""

@@ -1,0 +1,132 @@
+"""An operation bound to its options, core shapes and dtype: all that a task needs to run it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distlin._core.dtypes import DType, common_dtype, default_rcond, output_dtype
+from distlin._core.errors import ShapeError
+from distlin._core.operation import Form, Operation, Output
+from distlin._core.shapes import Shape, infer_shapes, spell
+
+STATUS = Output("status", "", "uint8")
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What happens to a matrix that fails."""
+
+    raises: bool = True
+    returns_status: bool = False
+
+    @classmethod
+    def from_keywords(cls, op: str, on_error: str | None, return_status: bool) -> "Policy":
+        if on_error not in (None, "raise", "nan"):
+            raise ValueError(f"{op}: on_error must be 'raise' or 'nan', not {on_error!r}")
+        if return_status and on_error == "raise":
+            raise ValueError(f"{op}: return_status=True needs on_error='nan', not 'raise'")
+        return cls(on_error != "nan" and not return_status, bool(return_status))
+
+    def results(self, form: Form) -> tuple[Output, ...]:
+        return form.results + (STATUS,) * self.returns_status
+
+
+@dataclass(frozen=True)
+class Result:
+    """One array that a call returns."""
+
+    name: str
+    core: tuple[int, ...]
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Call:
+    """Attributes:
+    options: The checked options, as JSON values. With `op.name` they identify the work.
+    outputs: What the kernel writes, dropped outputs included.
+    results: What the caller gets, with the status last if it was asked for.
+    engine: "lapack" or "simd" once one has been chosen.
+    """
+
+    op: Operation
+    options: Mapping[str, Any]
+    form: Form
+    kernel_options: Mapping[str, Any]
+    policy: Policy
+    dtype: DType
+    input_cores: tuple[tuple[int, ...], ...]
+    outputs: tuple[Result, ...]
+    results: tuple[Result, ...]
+    cost: float
+    engine: str = "auto"
+
+    @property
+    def output_bytes(self) -> int:
+        """The bytes written for one matrix of the batch, its status included."""
+        return 1 + sum(math.prod(out.core) * out.dtype.itemsize for out in self.outputs)
+
+
+def choose_form(
+    op: Operation, shapes: Sequence[Shape | None], given: Mapping[str, Any]
+) -> tuple[dict[str, Any], Form]:
+    """The checked options and the form that they select."""
+    options = op.check_options(given)
+    if "vector" in options and shapes and shapes[-1] is not None and len(shapes[-1]) == 1:
+        options["vector"] = True
+    form = op.form(**options)
+    if not 0 <= len(form.inputs) - len(shapes) <= op.optional_inputs:
+        names = ", ".join(argument.name for argument in form.inputs)
+        raise TypeError(f"{op.name}: the inputs are {names}, but {len(shapes)} came")
+    return options, form
+
+
+def bind(
+    op: Operation,
+    shapes: Sequence[Shape],
+    dtypes: Sequence[DType],
+    given: Mapping[str, Any],
+    policy: Policy,
+) -> Call:
+    """Check options, shapes and dtypes, without any data."""
+    options, form = choose_form(op, shapes, given)
+    inferred = infer_shapes(op, form, shapes)
+    dtype = common_dtype(op, form, dtypes)
+    cores = []
+    for argument, shape in zip(form.inputs, shapes, strict=False):
+        core = shape[len(shape) - len(argument.core) :]
+        if None in core:
+            raise ShapeError(
+                f"{op.name}: {argument.name} has shape {shape}, but needs known lengths in "
+                f"{spell(argument.core)}; call compute_chunk_sizes() on it"
+            )
+        cores.append(_known(core))
+
+    def sized(outputs: Sequence[Output]) -> tuple[Result, ...]:
+        return tuple(
+            Result(out.name, _known(inferred.core(out.core)), output_dtype(out, dtype))
+            for out in outputs
+        )
+
+    kernel_options = dict(form.kernel_options)
+    if kernel_options.get("rcond", 0) is None:
+        kernel_options["rcond"] = default_rcond(np.dtype(dtype), cores[0])
+    return Call(
+        op=op,
+        options=options,
+        form=form,
+        kernel_options=kernel_options,
+        policy=policy,
+        dtype=dtype,
+        input_cores=tuple(cores),
+        outputs=sized(form.outputs),
+        results=sized(policy.results(form)),
+        cost=op.cost(inferred.lengths),
+    )
+
+
+def _known(shape: Shape) -> tuple[int, ...]:
+    return tuple(length for length in shape if length is not None)

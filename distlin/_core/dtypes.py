@@ -1,0 +1,53 @@
+"""Dtype inference. No rule looks at values."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from distlin._core.operation import Form, Operation, Output
+
+DType = np.dtype[Any]
+
+_FLOATS = ("float16", "float32", "float64", "complex64", "complex128")
+
+
+def common_dtype(op: Operation, form: Form, dtypes: Sequence[DType]) -> DType:
+    """The dtype that the inputs promote to, which is that of the main result."""
+    promoted: list[DType] = []
+    for argument, dtype in zip(form.inputs, dtypes, strict=False):
+        dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
+        if needed := _needed_instead(op, dtype, promoted):
+            raise TypeError(f"{op.name}: {argument.name} has dtype {dtype}, but needs {needed}")
+        promoted.append(np.dtype("float64") if op.can_fail and dtype.kind in "biu" else dtype)
+    return np.result_type(*promoted)
+
+
+def _needed_instead(op: Operation, dtype: DType, earlier: Sequence[DType]) -> str | None:
+    if isinstance(op.dtypes, tuple):
+        if earlier and dtype != earlier[0]:
+            return f"{earlier[0]}, the dtype of the first input"
+        return None if dtype.name in op.dtypes else " or ".join(op.dtypes)
+    if op.dtypes == "any" or dtype.kind in "biu":
+        return None
+    if op.dtypes == "number":
+        return None if dtype.kind in "fc" else "a numeric dtype"
+    accepted = _FLOATS[:3] if op.dtypes == "real" else _FLOATS
+    return None if dtype.name in accepted else f"{', '.join(accepted)}, an integer or bool"
+
+
+def output_dtype(output: Output, common: DType) -> DType:
+    if output.dtype == "same":
+        return common
+    return np.finfo(common).dtype if output.dtype == "real" else np.dtype(output.dtype)
+
+
+def working_dtype(dtype: DType) -> DType:
+    """The dtype in which a kernel reads or writes an array of this dtype."""
+    return np.dtype("float32") if dtype == np.float16 else dtype
+
+
+def default_rcond(dtype: DType, core: Sequence[int]) -> float:
+    """NumPy's eps·max(M, N) ruins long float32 fits, and plain eps keeps noise."""
+    return float(np.finfo(dtype).eps) * max(16, 2 * math.sqrt(max(core)))

@@ -1,0 +1,105 @@
+"""The record that declares an operation.
+
+A core shape is a string with one letter for each axis. Axes with the same letter are the same
+axis, and so have one length and, in xarray, one coordinate.
+
+    M, N, K   lengths that the inputs give
+    m         as long as M, but another axis: the columns of a square matrix
+    E         M again, counting eigenvalues or the columns of a complete Q or U
+    F         N again, counting the rows of a complete Vh
+    P         min(M, N)
+    T         M(M+1)/2, a packed triangle
+    S         M-1 or M, an off-diagonal
+    3         exactly three
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from distlin._core.options import Option
+
+Array = NDArray[Any]
+Arrays = Sequence[Array]
+Lengths = Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    core: str
+
+
+@dataclass(frozen=True)
+class Output:
+    """One output. `dtype` is "same" as the inputs', their "real" part's, or a NumPy name."""
+
+    name: str
+    core: str
+    dtype: str = "same"
+    dropped: bool = False  # the kernel writes it, but the caller does not get it
+
+
+def as_given(inputs: Arrays, outputs: Arrays) -> tuple[Arrays, Arrays]:
+    return inputs, outputs
+
+
+@dataclass(frozen=True)
+class Form:
+    """An operation once its options are known: its core shapes, and the kernel that runs it."""
+
+    inputs: tuple[Input, ...]
+    outputs: tuple[Output, ...]
+    kernel: str
+    kernel_options: Mapping[str, Any] = field(default_factory=dict)
+    # Turns the operation's arrays into the kernel's. It changes core axes only, and by views.
+    arrange: Callable[[Arrays, Arrays], tuple[Arrays, Arrays]] = as_given
+
+    @property
+    def results(self) -> tuple[Output, ...]:
+        return tuple(output for output in self.outputs if not output.dropped)
+
+
+@dataclass(frozen=True)
+class Operation:
+    """All that distlin knows of an operation. Every other part reads this record.
+
+    Attributes:
+        form: The shape rule. It takes the options as keywords, and never sees a batch axis.
+        cost: Roughly the floating-point operations for one matrix, from its lengths.
+        dtypes: "float" computes on real or complex floats, "real" on real ones, "number" keeps
+            any numeric dtype and "any" any dtype. A tuple lists the only dtypes accepted.
+        optional_inputs: How many of the last inputs may be left out.
+        result_fields: The result's fields, where options can leave some of them None.
+    """
+
+    name: str
+    form: Callable[..., Form]
+    cost: Callable[[Lengths], float]
+    options: tuple[Option, ...] = ()
+    dtypes: Literal["float", "real", "number", "any"] | tuple[str, ...] = "float"
+    optional_inputs: int = 0
+    min_batch_rank: int = 0
+    result_fields: tuple[str, ...] = ()
+
+    @property
+    def can_fail(self) -> bool:
+        return self.dtypes not in ("number", "any")
+
+    @property
+    def always_raises(self) -> bool:
+        """True for the operators of `raw_ops`, which have no `on_error`."""
+        return isinstance(self.dtypes, tuple)
+
+    def check_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Every option's checked value, with defaults filled in."""
+        known = [option.name for option in self.options]
+        if unknown := [name for name in given if name not in known]:
+            has = f"its options are {', '.join(known)}" if known else "it has none"
+            raise TypeError(f"{self.name}: there is no option {unknown[0]!r}; {has}")
+        return {
+            option.name: option.check(self.name, given.get(option.name, option.default))
+            for option in self.options
+        }

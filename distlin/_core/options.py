@@ -1,0 +1,60 @@
+"""The options of an operation: their defaults, their checks and their help."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+REQUIRED: Any = ...
+
+
+@dataclass(frozen=True)
+class Option:
+    """One option. Checked values are plain JSON values, so that a job's record can hold them."""
+
+    name: str
+    kind: Literal["flag", "choice", "index_type", "real", "non_negative", "count"]
+    default: Any
+    help: str
+    choices: tuple[str, ...] = ()
+
+    def check(self, op: str, value: Any) -> Any:
+        if value is REQUIRED:
+            raise TypeError(f"{op}: {self.name} is required; it must be {self._needed}")
+        if value is None and self.default is None:
+            return None
+        plain = value.item() if _is_numpy_scalar(value) else value
+        if self.kind == "index_type" and not isinstance(value, str):
+            plain = next((name for name in self.choices if np.dtype(name) == value), value)
+        problem = f"{op}: {self.name} must be {self._needed}, not {value!r}"
+        if self.choices:
+            if not isinstance(plain, str) or plain not in self.choices:
+                raise ValueError(problem)
+            return plain
+        if self.kind == "flag":
+            if not isinstance(plain, int) or plain not in (0, 1):
+                raise TypeError(problem)
+            return bool(plain)
+        number = numbers.Integral if self.kind == "count" else numbers.Real
+        if isinstance(plain, bool) or not isinstance(plain, number):
+            raise TypeError(problem)
+        if not math.isfinite(plain) or (self.kind != "real" and float(plain) < 0):
+            raise ValueError(problem)
+        return math.floor(plain) if self.kind == "count" else float(plain)
+
+    @property
+    def _needed(self) -> str:
+        if self.choices:
+            return " or ".join(map(repr, self.choices))
+        return {
+            "flag": "True or False",
+            "real": "a finite number",
+            "non_negative": "a finite number that is not negative",
+            "count": "an integer that is not negative",
+        }[self.kind]
+
+
+def _is_numpy_scalar(value: Any) -> bool:
+    return isinstance(value, np.generic | np.ndarray) and value.ndim == 0

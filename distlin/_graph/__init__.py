@@ -1,0 +1,1 @@
+"""Lazy arrays: opening stores, applying operations to them, and aligning their blocks."""

@@ -1,0 +1,42 @@
+"""Compiling with Numba, with a disk cache that is safe to share."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.registry import cpu_target
+
+
+def compile_cached(function: Callable[..., Any], variant: str, signature: Any) -> Any:
+    """Compile one signature of a function that nothing else uses, or load it from disk.
+
+    Numba names cache files after `__qualname__`, numbers the entries under one name without a
+    lock, and notices edits to the function's own file only. So each variant, processor and state
+    of the kernels' source gets a name to itself, and processes can fill the cache side by side.
+    """
+    identity = repr((variant, str(signature), _source_digest(), target()))
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:20]
+    function.__qualname__ = f"{function.__name__}_{digest}"
+    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    try:
+        dispatcher.enable_caching()
+    except RuntimeError:
+        pass  # No folder is writable, so each process compiles for itself.
+    dispatcher.compile(signature)
+    dispatcher.disable_compile()
+    return dispatcher
+
+
+def target() -> tuple[str, str, str]:
+    """The triple, processor and features that Numba compiles for."""
+    triple, processor, features = cpu_target.target_context.codegen().magic_tuple()
+    return triple, processor, features
+
+
+@cache
+def _source_digest() -> str:
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

@@ -45,11 +45,13 @@ class Result:
 
 @dataclass(frozen=True)
 class Call:
-    """Attributes:
-    options: The checked options, as JSON values. With `op.name` they identify the work.
-    outputs: What the kernel writes, dropped outputs included.
-    results: What the caller gets, with the status last if it was asked for.
-    engine: "lapack" or "simd" once one has been chosen.
+    """One use of an operation.
+
+    Attributes:
+        options: The checked options, as JSON values. With `op.name` they identify the work.
+        outputs: What the kernel writes, dropped outputs included.
+        results: What the caller gets, with the status last if it was asked for.
+        engine: "lapack" or "simd" once one has been chosen.
     """
 
     op: Operation
@@ -114,6 +116,8 @@ def bind(
     kernel_options = dict(form.kernel_options)
     if kernel_options.get("rcond", 0) is None:
         kernel_options["rcond"] = default_rcond(np.dtype(dtype), cores[0])
+    if kernel_options.get("min_obs", 0) is None:
+        kernel_options["min_obs"] = inferred.lengths["N"]
     return Call(
         op=op,
         options=options,

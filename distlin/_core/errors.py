@@ -44,9 +44,9 @@ class MatrixError(np.linalg.LinAlgError):
     @property
     def cause(self) -> str:
         """What went wrong, without the advice on Python keywords."""
-        subject = {None: "a matrix", (): "the matrix"}.get(
-            self.index, f"the matrix at index {self.index}"
-        )
+        subject = "a matrix" if self.index is None else "the matrix"
+        if self.index:
+            subject += f" at index {self.index}"
         text = f"{self.op}: {subject} {_CAUSES[self.status]} ({self.status.name})."
         if self.status is Status.OVERFLOW and (self.op == "det" or "Determinant" in self.op):
             text += " slogdet gives its logarithm."

@@ -24,7 +24,6 @@ def _make(op: str, fields: tuple[str, ...], values: Sequence[Any]) -> Any:
 @cache
 def _result_type(op: str, fields: tuple[str, ...]) -> Any:
     name = "".join(word[0].upper() + word[1:] for word in op.split("_")) + "Result"
-    kind: Any = namedtuple(name, fields)  # type: ignore[misc]
     # The type has no importable name, and results must still cross between processes.
-    kind.__reduce__ = lambda self: (_make, (op, fields, tuple(self)))
-    return kind
+    methods = {"__slots__": (), "__reduce__": lambda self: (_make, (op, fields, tuple(self)))}
+    return type(name, (namedtuple(name, fields),), methods)

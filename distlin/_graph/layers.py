@@ -16,16 +16,16 @@ from typing import Any, Protocol
 
 import dask.array as da
 import numpy as np
+from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph, Layer
 from dask.task_spec import DataNode, Task, TaskRef
 
 from distlin._core.call import Call
 from distlin._core.dtypes import DType
 from distlin._core.operation import Array
-from distlin._kernels import run
+from distlin._graph.task import Region, run_block, run_unsized_block
 
 Chunks = tuple[tuple[int, ...], ...]
-Region = tuple[slice, ...]
 Key = tuple[Any, ...]
 
 
@@ -146,17 +146,20 @@ class CallLayer(BlockLayer):
 
     def task(self, key: Key) -> Task:
         index = key[1:]
-        blocks = []
+        blocks, batches = [], []
         for operand, core in zip(self.operands, self.call.input_cores, strict=True):
             batch = operand.chunks[: len(operand.chunks) - len(core)]
             own = zip(index[len(index) - len(batch) :], batch, strict=True)
             position = [i if len(sizes) > 1 else 0 for i, sizes in own]
             blocks.append(TaskRef((operand.name, *position, *[0] * len(core))))
-        return Task(key, self._runner, self.region(index), *blocks)
+            batches.append(tuple(sizes == (1,) for sizes in batch))
+        if self._sizes_known:
+            return Task(key, run_block, self.call, self.region(index), *blocks)
+        return Task(key, run_unsized_block, self.call, tuple(batches), *blocks)
 
     @cached_property
-    def _runner(self) -> "BlockRunner":
-        return BlockRunner(self.call, tuple(operand.chunks for operand in self.operands))
+    def _sizes_known(self) -> bool:
+        return not any(math.isnan(sum(sizes)) for o in self.operands for sizes in o.chunks)
 
 
 class ResultLayer(BlockLayer):
@@ -173,14 +176,6 @@ class ResultLayer(BlockLayer):
         return Task(key, getitem, results, self.position)
 
 
-class BlockRunner:
-    def __init__(self, call: Call, chunks: Sequence[Chunks]) -> None:
-        self.call = call
-
-    def __call__(self, region: Region, *blocks: Array) -> tuple[Array, ...]:
-        return run(self.call, blocks, tuple(axis.start for axis in region))
-
-
 def own_layer(array: da.Array) -> BlockLayer | None:
     """The layer that makes this array, if it is one of distlin's."""
     layer = array.dask.layers.get(array.name)
@@ -194,7 +189,7 @@ def _as_array(layer: BlockLayer, dtype: DType) -> da.Array:
 
 def read_blocks(source: Source, chunks: Chunks) -> da.Array:
     """A source as a lazy array with these chunks."""
-    name = f"open-{da.core.tokenize(source.token, chunks)}"
+    name = f"open-{tokenize(source.token, chunks)}"
     return _as_array(SourceLayer(name, chunks, source), source.dtype)
 
 
@@ -202,8 +197,8 @@ def value_blocks(values: Array, chunks: Chunks) -> da.Array:
     """A copy of a NumPy array as a lazy array with these chunks."""
     values = np.array(values, order="C")
     if values.dtype.hasobject:
-        digest = da.core.tokenize(values)
+        digest = tokenize(values)
     else:
         digest = hashlib.sha256(values.reshape(-1).view(np.uint8).data).hexdigest()
-    name = f"values-{da.core.tokenize(digest, values.dtype, chunks)}"
+    name = f"values-{tokenize(digest, values.dtype, chunks)}"
     return _as_array(ValuesLayer(name, chunks, values, digest), values.dtype)

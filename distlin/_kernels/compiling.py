@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,14 +18,14 @@ def compile_cached(function: Callable[..., Any], variant: str, signature: Any) -
     lock, and notices edits to the function's own file only. So each variant, processor and state
     of the kernels' source gets a name to itself, and processes can fill the cache side by side.
     """
-    identity = repr((variant, str(signature), _source_digest(), target()))
+    engine = Path(function.__code__.co_filename).parent
+    identity = repr((variant, str(signature), _source_digest(engine), target()))
     digest = hashlib.sha256(identity.encode()).hexdigest()[:20]
     function.__qualname__ = f"{function.__name__}_{digest}"
-    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
-    try:
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    dispatcher = numba.njit(**options)(function)
+    with suppress(RuntimeError):  # No folder is writable: each process compiles for itself.
         dispatcher.enable_caching()
-    except RuntimeError:
-        pass  # No folder is writable, so each process compiles for itself.
     dispatcher.compile(signature)
     dispatcher.disable_compile()
     return dispatcher
@@ -37,6 +38,6 @@ def target() -> tuple[str, str, str]:
 
 
 @cache
-def _source_digest() -> str:
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
+def _source_digest(engine: Path) -> str:
+    sources = [*sorted(engine.rglob("*.py")), Path(__file__).with_name("contract.py")]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

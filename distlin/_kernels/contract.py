@@ -1,6 +1,6 @@
 """What every engine's kernels take and give.
 
-A kernel is called as `kernel(inputs, outputs, status, **options)`, and fills `outputs` and `status`.
+A kernel, called as `kernel(inputs, outputs, status, **options)`, fills `outputs` and `status`.
 
 - Every array has two batch axes, (outer, inner), of the same lengths, and then its core. Neither
   length is 0. Cores are C-contiguous and aligned. Batch strides are arbitrary, and may be 0.
@@ -39,7 +39,7 @@ A kernel is called as `kernel(inputs, outputs, status, **options)`, and fills `o
     powm_hermitian     MM                MM                    p, rcond
     logm_hermitian     MM                MM                    rcond
     expm_hermitian     MM                MM
-    matmul             MN, NK            MK                    (any numeric dtype; no status)
+    matmul             MN, NK            MK                    (cannot fail)
 
 `rcond` and `min_obs` are numbers by now. `qr` and `svd` tell their mode from the outputs' shapes.
 """

@@ -1,0 +1,65 @@
+"""Linear algebra on stacks of matrices too large for memory."""
+
+from importlib.metadata import version as _version
+
+from distlin import raw_ops
+from distlin._core.errors import MatrixError, ShapeError, StoreError
+from distlin._core.status import Status
+from distlin._ops.cholesky import cholesky, cholesky_grad, cholesky_solve
+from distlin._ops.eigen import eigh, eigvalsh, expm_hermitian, logm_hermitian, powm_hermitian, sqrtm
+from distlin._ops.entries import (
+    matmul,
+    matrix_diag,
+    matrix_diag_part,
+    matrix_transpose,
+    pack_symmetric,
+    trace,
+    unpack_symmetric,
+)
+from distlin._ops.inference import infer
+from distlin._ops.least_squares import lstsq, qr, regress
+from distlin._ops.lu import det, inv, lu, slogdet, solve
+from distlin._ops.singular import cond, matrix_rank, pinv, svd, svdvals
+from distlin._ops.structured import solve_triangular, solve_tridiagonal
+
+__version__ = _version("distlin")
+
+__all__ = [
+    "MatrixError",
+    "ShapeError",
+    "Status",
+    "StoreError",
+    "cholesky",
+    "cholesky_grad",
+    "cholesky_solve",
+    "cond",
+    "det",
+    "eigh",
+    "eigvalsh",
+    "expm_hermitian",
+    "infer",
+    "inv",
+    "logm_hermitian",
+    "lstsq",
+    "lu",
+    "matmul",
+    "matrix_diag",
+    "matrix_diag_part",
+    "matrix_rank",
+    "matrix_transpose",
+    "pack_symmetric",
+    "pinv",
+    "powm_hermitian",
+    "qr",
+    "raw_ops",
+    "regress",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+    "solve_tridiagonal",
+    "sqrtm",
+    "svd",
+    "svdvals",
+    "trace",
+    "unpack_symmetric",
+]

@@ -1,0 +1,69 @@
+"""Which engine runs a call. The choice looks at the operation, the core shape and the dtype."""
+
+import math
+from dataclasses import replace
+from importlib import import_module
+
+import numpy as np
+
+from distlin._core.call import Call
+from distlin._core.dtypes import working_dtype
+from distlin._core.operation import Array, Arrays
+from distlin._kernels import plain
+from distlin._kernels.contract import Kernel
+
+# simd holds one group of matrices in scratch memory, at up to 128 bytes an entry.
+SIMD_MOST_ENTRIES = 1 << 16
+
+# `auto` takes simd while the matrix's shorter side is at most this, per kernel.
+_AUTO_SIDE = 32
+_AUTO_SIDE_OF = {"matmul": 8}
+# Beyond this many entries in one core, a group no longer fits in the second-level cache.
+_AUTO_MOST_ENTRIES = 1 << 12
+
+
+def choose_engine(call: Call, engine: str) -> Call:
+    """The call with its engine settled. Naming one that cannot do the job is an error."""
+    if call.form.kernel in plain.KERNELS:
+        return replace(call, engine="lapack")
+    cores = [*call.input_cores, *(output.core for output in call.outputs)]
+    entries = [math.prod(core) for core in cores]
+    obstacle = _obstacle_to_simd(call, max(entries))
+    if engine == "simd" and obstacle:
+        raise ValueError(f"{call.op.name}: engine 'simd' {obstacle}; use 'auto' or 'lapack'")
+    if engine == "auto":
+        side = 1 if call.form.kernel == "solve_tridiagonal" else min(cores[0])
+        wins = side <= _AUTO_SIDE_OF.get(call.form.kernel, _AUTO_SIDE)
+        engine = (
+            "simd" if wins and not obstacle and max(entries) <= _AUTO_MOST_ENTRIES else "lapack"
+        )
+    # An empty core has nothing to put in a lane.
+    is_empty = any(0 in core for core in _cores_that_hold_data(call))
+    return replace(call, engine="lapack" if is_empty else engine)
+
+
+def _cores_that_hold_data(call: Call) -> list[tuple[int, ...]]:
+    cores = zip(call.form.inputs, call.input_cores, strict=False)
+    return [core for argument, core in cores if argument.core != "S"]
+
+
+def _obstacle_to_simd(call: Call, entries: int) -> str | None:
+    if working_dtype(call.dtype) not in (np.float32, np.float64):
+        return f"needs real floats, not {call.dtype}"
+    if call.form.kernel == "sqrtm":
+        return "takes square roots only with hermitian=True"
+    if entries > SIMD_MOST_ENTRIES:
+        return f"takes matrices of at most {SIMD_MOST_ENTRIES} entries, not {entries}"
+    return None
+
+
+def find_kernel(call: Call) -> Kernel:
+    if (call.engine, call.form.kernel) == ("lapack", "matmul"):
+        return _matmul
+    kernel: Kernel = import_module(f"distlin._kernels.{call.engine}").KERNELS[call.form.kernel]
+    return kernel
+
+
+def _matmul(inputs: Arrays, outputs: Arrays, status: Array) -> None:
+    with np.errstate(all="ignore"):
+        np.matmul(inputs[0], inputs[1], out=outputs[0])

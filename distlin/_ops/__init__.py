@@ -1,0 +1,1 @@
+"""One module for each family of operations, with their records and public functions."""

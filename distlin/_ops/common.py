@@ -1,0 +1,61 @@
+"""Options, cost rules and annotations that several families of operations share."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Literal, TypeAlias
+
+import dask.array as da
+import zarr
+from numpy.typing import ArrayLike
+
+from distlin._core.operation import Arrays, Form, Input, Lengths, Output, as_given
+from distlin._core.options import Option
+
+Stack: TypeAlias = "ArrayLike | da.Array | zarr.Array[Any]"
+OnError: TypeAlias = Literal["raise", "nan"] | None
+Dims: TypeAlias = Hashable | Sequence[Hashable] | Sequence[Sequence[Hashable]] | None
+
+ADJOINT = Option("adjoint", "flag", False, "use the conjugate transpose of the matrix")
+VECTOR = Option("vector", "flag", False, "read b as one vector for each matrix")
+RCOND = Option(
+    "rcond", "non_negative", None, "values below this fraction of the largest count as zero"
+)
+
+SQUARE = (Input("a", "Mm"),)
+RECTANGLE = (Input("a", "MN"),)
+
+
+def cubic(factor: float) -> Callable[[Lengths], float]:
+    """The cost of a factorisation, and of applying it to any right-hand sides."""
+
+    def cost(lengths: Lengths) -> float:
+        rows, columns = lengths["M"], lengths.get("N", lengths["M"])
+        return rows * columns * (factor * min(rows, columns) + 2 * lengths.get("K", 0))
+
+    return cost
+
+
+def no_arithmetic(lengths: Lengths) -> float:
+    return 0
+
+
+def square_to_square(kernel: str, **kernel_options: Any) -> Form:
+    return Form(SQUARE, (Output("result", "Mm"),), kernel, kernel_options)
+
+
+def system(
+    matrix: Sequence[Input], kernel: str, vector: bool, rows: str = "Mm", **kernel_options: Any
+) -> Form:
+    """The form of a solver. `rows` holds the letters of the rows of b and of the result."""
+    columns = "" if vector else "K"
+    return Form(
+        (*matrix, Input("b", rows[0] + columns)),
+        (Output("result", rows[1] + columns),),
+        kernel,
+        kernel_options,
+        as_columns if vector else as_given,
+    )
+
+
+def as_columns(inputs: Arrays, outputs: Arrays) -> tuple[Arrays, Arrays]:
+    """Kernels see a vector as a matrix of one column."""
+    return [*inputs[:-1], inputs[-1][..., None]], [outputs[0][..., None]]

@@ -1,0 +1,176 @@
+"""Eigenvalues of Hermitian matrices, and functions of matrices."""
+
+from dataclasses import replace
+from typing import Any
+
+from distlin._core.operation import Form, Operation, Output
+from distlin._core.options import REQUIRED, Option
+from distlin._graph.apply import apply
+from distlin._ops.common import (
+    RCOND,
+    SQUARE,
+    Dims,
+    OnError,
+    Stack,
+    cubic,
+    square_to_square,
+)
+from distlin._ops.registry import public
+
+_VALUES = Output("eigenvalues", "E", "real")
+
+EIGH = Operation(
+    "eigh", lambda: Form(SQUARE, (_VALUES, Output("eigenvectors", "ME")), "eigh"), cubic(20)
+)
+EIGVALSH = Operation(
+    "eigvalsh", lambda: Form(SQUARE, (replace(_VALUES, name="result"),), "eigvalsh"), cubic(8)
+)
+SQRTM = Operation(
+    "sqrtm",
+    lambda hermitian: square_to_square("sqrtm_hermitian" if hermitian else "sqrtm", rcond=None),
+    cubic(60),
+    (Option("hermitian", "flag", False, "read the lower triangle as a Hermitian matrix"),),
+)
+POWM_HERMITIAN = Operation(
+    "powm_hermitian",
+    lambda p, rcond: square_to_square("powm_hermitian", p=p, rcond=rcond),
+    cubic(22),
+    (Option("p", "real", REQUIRED, "the exponent"), RCOND),
+)
+LOGM_HERMITIAN = Operation(
+    "logm_hermitian",
+    lambda rcond: square_to_square("logm_hermitian", rcond=rcond),
+    cubic(22),
+    (RCOND,),
+)
+EXPM_HERMITIAN = Operation("expm_hermitian", lambda: square_to_square("expm_hermitian"), cubic(22))
+
+
+@public(EIGH)
+def eigh(
+    a: Stack,
+    *,
+    on_error: OnError = None,
+    return_status: bool = False,
+    dims: Dims = None,
+) -> Any:
+    """The eigenvalues and eigenvectors of each Hermitian matrix.
+
+    In each vector, the first component within a relative √eps of the largest is real and positive.
+
+    Args:
+        a: `(..., M, M)`. Only the lower triangle is read.
+
+    Returns:
+        `(eigenvalues, eigenvectors)`: `(..., M)`, ascending, and `(..., M, M)`, as columns.
+    """
+    return apply(EIGH, [a], on_error, return_status, dims)
+
+
+@public(EIGVALSH)
+def eigvalsh(
+    a: Stack,
+    *,
+    on_error: OnError = None,
+    return_status: bool = False,
+    dims: Dims = None,
+) -> Any:
+    """The eigenvalues of each Hermitian matrix.
+
+    Args:
+        a: `(..., M, M)`. Only the lower triangle is read.
+
+    Returns:
+        `(..., M)`, ascending.
+    """
+    return apply(EIGVALSH, [a], on_error, return_status, dims)
+
+
+@public(SQRTM)
+def sqrtm(
+    a: Stack,
+    *,
+    hermitian: bool = False,
+    on_error: OnError = None,
+    return_status: bool = False,
+    dims: Dims = None,
+) -> Any:
+    """The principal square root of each matrix.
+
+    A matrix that is exactly Hermitian goes by its eigenvalues. There, negative ones that are only
+    rounding noise count as zero, so a semi-definite matrix gets its root.
+
+    Args:
+        a: `(..., M, M)`.
+        hermitian: Read only the lower triangle, as a Hermitian matrix. This is much faster.
+
+    Returns:
+        `(..., M, M)`, real if `a` is, or `NO_SOLUTION` if there is no such root. With a complex
+            dtype, the root of a negative eigenvalue is on the positive imaginary axis.
+    """
+    return apply(SQRTM, [a], on_error, return_status, dims, hermitian=hermitian)
+
+
+@public(POWM_HERMITIAN)
+def powm_hermitian(
+    a: Stack,
+    p: float,
+    *,
+    rcond: float | None = None,
+    on_error: OnError = None,
+    return_status: bool = False,
+    dims: Dims = None,
+) -> Any:
+    """A real power of each Hermitian matrix.
+
+    Args:
+        a: `(..., M, M)`. Only the lower triangle is read.
+        p: The exponent. `p=-0.5` whitens a covariance, of full rank or not.
+        rcond: Eigenvalues within this fraction of the largest are zero, and stay zero for any
+            `p`. The default is `eps · max(16, 2√M)`.
+
+    Returns:
+        `(..., M, M)`. A negative eigenvalue is `NO_SOLUTION` unless `p` is a whole number.
+    """
+    return apply(POWM_HERMITIAN, [a], on_error, return_status, dims, p=p, rcond=rcond)
+
+
+@public(LOGM_HERMITIAN)
+def logm_hermitian(
+    a: Stack,
+    *,
+    rcond: float | None = None,
+    on_error: OnError = None,
+    return_status: bool = False,
+    dims: Dims = None,
+) -> Any:
+    """The logarithm of each Hermitian positive definite matrix.
+
+    Args:
+        a: `(..., M, M)`. Only the lower triangle is read.
+        rcond: Eigenvalues within this fraction of the largest are zero. The default is
+            `eps · max(16, 2√M)`.
+
+    Returns:
+        `(..., M, M)`. An eigenvalue that is zero or negative is `NO_SOLUTION`.
+    """
+    return apply(LOGM_HERMITIAN, [a], on_error, return_status, dims, rcond=rcond)
+
+
+@public(EXPM_HERMITIAN)
+def expm_hermitian(
+    a: Stack,
+    *,
+    on_error: OnError = None,
+    return_status: bool = False,
+    dims: Dims = None,
+) -> Any:
+    """The exponential of each Hermitian matrix.
+
+    Args:
+        a: `(..., M, M)`. Only the lower triangle is read.
+
+    Returns:
+        `(..., M, M)`.
+    """
+    return apply(EXPM_HERMITIAN, [a], on_error, return_status, dims)

@@ -1,0 +1,134 @@
+"""Operations that only move, add or multiply entries. They keep their dtype and cannot fail."""
+
+from dataclasses import replace
+from typing import Any, Literal
+
+from distlin._core.operation import Form, Input, Operation, Output
+from distlin._core.options import REQUIRED, Option
+from distlin._graph.apply import apply
+from distlin._ops.common import (
+    Dims,
+    Stack,
+    cubic,
+    no_arithmetic,
+)
+from distlin._ops.registry import public
+
+ORDER = Option(
+    "order", "choice", REQUIRED, "the triangle that is packed, row by row", ("lower", "upper")
+)
+
+
+def _moving(name: str, source: Input, core: str, *options: Option) -> Operation:
+    def form(**values: Any) -> Form:
+        return Form((source,), (Output("result", core),), name, values)
+
+    return Operation(name, form, no_arithmetic, options, dtypes="any")
+
+
+MATRIX_DIAG = _moving("matrix_diag", Input("d", "M"), "Mm")
+MATRIX_DIAG_PART = _moving("matrix_diag_part", Input("a", "MN"), "P")
+MATRIX_TRANSPOSE = _moving("matrix_transpose", Input("a", "MN"), "NM")
+PACK_SYMMETRIC = _moving("pack_symmetric", Input("a", "Mm"), "T", ORDER)
+UNPACK_SYMMETRIC = _moving("unpack_symmetric", Input("v", "T"), "Mm", ORDER)
+TRACE = replace(_moving("trace", Input("a", "MN"), ""), dtypes="number")
+MATMUL = Operation(
+    "matmul",
+    lambda: Form((Input("a", "MN"), Input("b", "NK")), (Output("result", "MK"),), "matmul"),
+    cubic(0),
+    dtypes="number",
+)
+
+
+@public(MATRIX_DIAG)
+def matrix_diag(d: Stack, *, dims: Dims = None) -> Any:
+    """A diagonal matrix from each vector.
+
+    Args:
+        d: `(..., M)`, of any dtype.
+
+    Returns:
+        `(..., M, M)`, exactly zero off the diagonal.
+    """
+    return apply(MATRIX_DIAG, [d], dims=dims)
+
+
+@public(MATRIX_DIAG_PART)
+def matrix_diag_part(a: Stack, *, dims: Dims = None) -> Any:
+    """The diagonal of each matrix.
+
+    Args:
+        a: `(..., M, N)`, of any dtype.
+
+    Returns:
+        `(..., min(M, N))`.
+    """
+    return apply(MATRIX_DIAG_PART, [a], dims=dims)
+
+
+@public(MATRIX_TRANSPOSE)
+def matrix_transpose(a: Stack, *, dims: Dims = None) -> Any:
+    """The transpose of each matrix, without conjugation.
+
+    Args:
+        a: `(..., M, N)`, of any dtype.
+
+    Returns:
+        `(..., N, M)`, a copy.
+    """
+    return apply(MATRIX_TRANSPOSE, [a], dims=dims)
+
+
+@public(TRACE)
+def trace(a: Stack, *, dims: Dims = None) -> Any:
+    """The sum of each matrix's diagonal.
+
+    Args:
+        a: `(..., M, N)`.
+
+    Returns:
+        `(...)`, of the dtype of `a`, so small integers can wrap around.
+    """
+    return apply(TRACE, [a], dims=dims)
+
+
+@public(MATMUL)
+def matmul(a: Stack, b: Stack, *, dims: Dims = None) -> Any:
+    """The product of each pair of matrices, always on the last two axes.
+
+    Args:
+        a: `(..., M, N)`.
+        b: `(..., N, K)`.
+
+    Returns:
+        `(..., M, K)`.
+    """
+    return apply(MATMUL, [a, b], dims=dims)
+
+
+@public(PACK_SYMMETRIC)
+def pack_symmetric(a: Stack, order: Literal["lower", "upper"], *, dims: Dims = None) -> Any:
+    """One triangle of each matrix as a vector.
+
+    Args:
+        a: `(..., M, M)`, of any dtype. Only that triangle is read.
+        order: For 3x3, "lower" gives xx, xy, yy, xz, yz, zz and "upper" xx, xy, xz, yy, yz, zz.
+
+    Returns:
+        `(..., M(M+1)/2)`.
+    """
+    return apply(PACK_SYMMETRIC, [a], dims=dims, order=order)
+
+
+@public(UNPACK_SYMMETRIC)
+def unpack_symmetric(v: Stack, order: Literal["lower", "upper"], *, dims: Dims = None) -> Any:
+    """A symmetric matrix from each packed triangle.
+
+    Args:
+        v: `(..., M(M+1)/2)`, of any dtype.
+        order: For 3x3, "lower" reads xx, xy, yy, xz, yz, zz and "upper" xx, xy, xz, yy, yz, zz.
+
+    Returns:
+        `(..., M, M)`. Complex entries are mirrored without conjugation.
+    """
+    return apply(UNPACK_SYMMETRIC, [v], dims=dims, order=order)

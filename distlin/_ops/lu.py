@@ -1,0 +1,148 @@
+"""Operations that rest on LU with partial pivoting."""
+
+from typing import Any
+
+from distlin._core.operation import Form, Operation, Output
+from distlin._graph.apply import apply
+from distlin._ops.common import (
+    ADJOINT,
+    SQUARE,
+    VECTOR,
+    Dims,
+    OnError,
+    Stack,
+    cubic,
+    square_to_square,
+    system,
+)
+from distlin._ops.registry import public
+
+DET = Operation("det", lambda: Form(SQUARE, (Output("result", ""),), "det"), cubic(2 / 3))
+SLOGDET = Operation(
+    "slogdet",
+    lambda: Form(SQUARE, (Output("sign", ""), Output("logabsdet", "", "real")), "slogdet"),
+    cubic(2 / 3),
+)
+INV = Operation(
+    "inv", lambda adjoint: square_to_square("inv", adjoint=adjoint), cubic(2), (ADJOINT,)
+)
+LU = Operation(
+    "lu",
+    lambda: Form(SQUARE, (Output("lu", "Mm"), Output("perm", "M", "int32")), "lu"),
+    cubic(2 / 3),
+)
+SOLVE = Operation(
+    "solve",
+    lambda adjoint, vector: system(
+        SQUARE, "solve", vector, "mM" if adjoint else "Mm", adjoint=adjoint
+    ),
+    cubic(2 / 3),
+    (ADJOINT, VECTOR),
+)
+
+
+@public(DET)
+def det(
+    a: Stack,
+    *,
+    on_error: OnError = None,
+    return_status: bool = False,
+    dims: Dims = None,
+) -> Any:
+    """The determinant of each matrix.
+
+    Args:
+        a: `(..., M, M)`.
+
+    Returns:
+        `(...)`. It is 1 for a 0x0 matrix, and 0 for a zero pivot or an underflow. One that is too
+            large is `OVERFLOW`; `slogdet` has no such limit.
+    """
+    return apply(DET, [a], on_error, return_status, dims)
+
+
+@public(SLOGDET)
+def slogdet(
+    a: Stack,
+    *,
+    on_error: OnError = None,
+    return_status: bool = False,
+    dims: Dims = None,
+) -> Any:
+    """The sign and the logarithm of the size of each determinant.
+
+    Args:
+        a: `(..., M, M)`.
+
+    Returns:
+        `(sign, logabsdet)`, each `(...)`. A zero pivot gives `(0, -inf)`.
+    """
+    return apply(SLOGDET, [a], on_error, return_status, dims)
+
+
+@public(INV)
+def inv(
+    a: Stack,
+    *,
+    adjoint: bool = False,
+    on_error: OnError = None,
+    return_status: bool = False,
+    dims: Dims = None,
+) -> Any:
+    """The inverse of each matrix.
+
+    Args:
+        a: `(..., M, M)`.
+        adjoint: Invert the conjugate transpose.
+
+    Returns:
+        `(..., M, M)`. A pivot that is zero or only rounding noise is `SINGULAR`.
+    """
+    return apply(INV, [a], on_error, return_status, dims, adjoint=adjoint)
+
+
+@public(LU)
+def lu(
+    a: Stack,
+    *,
+    on_error: OnError = None,
+    return_status: bool = False,
+    dims: Dims = None,
+) -> Any:
+    """The LU factors of each matrix, singular or not.
+
+    Args:
+        a: `(..., M, M)`.
+
+    Returns:
+        `(lu, perm)`. `lu` is `(..., M, M)`, with the unit triangle L below the diagonal and U on
+            and above it. `perm` is `(..., M)` and int32, and `a[perm] == L @ U`.
+    """
+    return apply(LU, [a], on_error, return_status, dims)
+
+
+@public(SOLVE)
+def solve(
+    a: Stack,
+    b: Stack,
+    *,
+    adjoint: bool = False,
+    vector: bool = False,
+    on_error: OnError = None,
+    return_status: bool = False,
+    dims: Dims = None,
+) -> Any:
+    """Solve `a x = b` for each matrix.
+
+    Rows are scaled by powers of two, and then factored with partial pivoting.
+
+    Args:
+        a: `(..., M, M)`.
+        b: `(..., M, K)`, or `(..., M)` with `vector`. A 1-D `b` is a vector as well.
+        adjoint: Solve with the conjugate transpose of `a`.
+        vector: Read `b` as one vector for each matrix.
+
+    Returns:
+        x, with the core shape of `b`. A pivot that is zero or only rounding noise is `SINGULAR`.
+    """
+    return apply(SOLVE, [a, b], on_error, return_status, dims, adjoint=adjoint, vector=vector)

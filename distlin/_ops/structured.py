@@ -1,0 +1,112 @@
+"""Solving triangular and tridiagonal systems."""
+
+from dataclasses import replace
+from typing import Any
+
+from distlin._core.operation import Arrays, Form, Input, Operation
+from distlin._core.options import Option
+from distlin._graph.apply import apply
+from distlin._ops.common import (
+    ADJOINT,
+    SQUARE,
+    VECTOR,
+    Dims,
+    OnError,
+    Stack,
+    as_columns,
+    cubic,
+    system,
+)
+from distlin._ops.registry import public
+
+LOWER = Option("lower", "flag", True, "read the lower triangle, or else the upper")
+
+
+def _triangular_form(lower: bool, adjoint: bool, vector: bool) -> Form:
+    rows = "mM" if adjoint else "Mm"
+    return system(SQUARE, "solve_triangular", vector, rows, lower=lower, adjoint=adjoint)
+
+
+def _tridiagonal_form(pivot: bool, vector: bool) -> Form:
+    diagonals = [Input("sub", "S"), Input("diag", "M"), Input("sup", "S")]
+
+    def drop_padding(inputs: Arrays, outputs: Arrays) -> tuple[Arrays, Arrays]:
+        sub, diag, sup, b = inputs
+        length = max(diag.shape[-1] - 1, 0)
+        trimmed = [sub[..., sub.shape[-1] - length :], diag, sup[..., :length], b]
+        return as_columns(trimmed, outputs) if vector else (trimmed, outputs)
+
+    form = system(diagonals, "solve_tridiagonal", vector, "MM", pivot=pivot)
+    return replace(form, arrange=drop_padding)
+
+
+SOLVE_TRIANGULAR = Operation(
+    "solve_triangular", _triangular_form, cubic(0), (LOWER, ADJOINT, VECTOR)
+)
+SOLVE_TRIDIAGONAL = Operation(
+    "solve_tridiagonal",
+    _tridiagonal_form,
+    lambda lengths: 8 * lengths["M"] * (1 + lengths.get("K", 1)),
+    (Option("pivot", "flag", True, "exchange rows where that is more stable"), VECTOR),
+)
+
+
+@public(SOLVE_TRIANGULAR)
+def solve_triangular(
+    a: Stack,
+    b: Stack,
+    *,
+    lower: bool = True,
+    adjoint: bool = False,
+    vector: bool = False,
+    on_error: OnError = None,
+    return_status: bool = False,
+    dims: Dims = None,
+) -> Any:
+    """Solve `a x = b` for each triangular matrix.
+
+    Args:
+        a: `(..., M, M)`. Only one triangle is read.
+        b: `(..., M, K)`, or `(..., M)` with `vector`. A 1-D `b` is a vector as well.
+        lower: Read the lower triangle, or else the upper.
+        adjoint: Solve with the conjugate transpose of that triangle.
+        vector: Read `b` as one vector for each matrix.
+
+    Returns:
+        x, with the core shape of `b`. A zero on the diagonal is `SINGULAR`.
+    """
+    options = {"lower": lower, "adjoint": adjoint, "vector": vector}
+    return apply(SOLVE_TRIANGULAR, [a, b], on_error, return_status, dims, **options)
+
+
+@public(SOLVE_TRIDIAGONAL)
+def solve_tridiagonal(
+    sub: Stack,
+    diag: Stack,
+    sup: Stack,
+    b: Stack,
+    *,
+    pivot: bool = True,
+    vector: bool = False,
+    on_error: OnError = None,
+    return_status: bool = False,
+    dims: Dims = None,
+) -> Any:
+    """Solve each tridiagonal system, in time proportional to M·K.
+
+    Args:
+        sub: Below the diagonal: `(..., M-1)`, or `(..., M)` with the first entry ignored.
+        diag: The diagonal, `(..., M)`.
+        sup: Above the diagonal: `(..., M-1)`, or `(..., M)` with the last entry ignored.
+        b: `(..., M, K)`, or `(..., M)` with `vector`. A 1-D `b` is a vector as well.
+        pivot: Exchange rows. Without it, only diagonally dominant or positive definite systems
+            are safe.
+        vector: Read `b` as one vector for each system.
+
+    Returns:
+        x, with the core shape of `b`. A pivot that is zero or only rounding noise is `SINGULAR`.
+    """
+    inputs = [sub, diag, sup, b]
+    return apply(
+        SOLVE_TRIDIAGONAL, inputs, on_error, return_status, dims, pivot=pivot, vector=vector
+    )

@@ -4,28 +4,60 @@ from collections.abc import Hashable, Sequence
 
 from distlin._core.operation import Form, Output
 
-# What an axis is called when no input has it.
-_NEW_NAMES = {"E": "mode", "F": "right_mode", "P": "mode", "T": "packed", "M": "row", "m": "column"}
+# The rows and the columns of a square matrix stand in for each other when only one has a name.
+TWINS = {"M": "m", "m": "M"}
+
+# What an axis is called when no input names it.
+_NEW_NAMES = {
+    "M": "row",
+    "m": "column",
+    "N": "column",
+    "K": "column",
+    "E": "mode",
+    "P": "mode",
+    "F": "right_mode",
+    "T": "packed",
+}
+_NEW_NAMES_BY_KERNEL = {
+    "regress": {"N": "term"},
+    "matrix_diag_part": {"P": "diagonal"},
+    "svd": {"E": "left_mode"},  # A complete U can have more columns than there are values in S.
+}
 
 
 def result_dims(
     form: Form, output: Output, input_dims: Sequence[Sequence[Hashable]], batch: Sequence[Hashable]
 ) -> tuple[Hashable, ...]:
-    """One output's core dimensions. An axis keeps the name it has in the first input with it."""
+    """One output's core dimensions."""
+    names = axis_names(form, input_dims, batch)
+    return tuple(names[letter] for letter in output.core)
+
+
+def axis_names(
+    form: Form, input_dims: Sequence[Sequence[Hashable]], batch: Sequence[Hashable]
+) -> dict[str, Hashable]:
+    """A distinct name for each core axis of the outputs, so that they fit in one dataset.
+
+    An axis keeps the name it has in the first input with it. An input without names gives `()`.
+    """
     named: dict[str, Hashable] = {}
     for argument, dims in zip(form.inputs, input_dims, strict=False):
-        for letter, dim in zip(argument.core, dims, strict=True):
+        for letter, dim in zip(argument.core, dims, strict=False):
             named.setdefault(letter, dim)
-    reserved = {*batch, *named.values()}
-    chosen: list[Hashable] = []
-    for letter in output.core:
-        if letter in named:
-            chosen.append(_unused(named[letter], {*chosen, *batch}))
-        elif letter == "m" and "M" in named:
-            chosen.append(_unused(named["M"], {*chosen, *reserved}))
+    in_inputs = {dim for dims in input_dims for dim in dims}
+    new_names = _NEW_NAMES | _NEW_NAMES_BY_KERNEL.get(form.kernel, {})
+
+    letters = dict.fromkeys(letter for output in form.outputs for letter in output.core)
+    chosen: dict[str, Hashable] = {}
+    for letter in sorted(letters, key=lambda letter: letter not in named):
+        inherited = named.get(letter, named.get(TWINS.get(letter, letter)))
+        taken = {*batch, *chosen.values()}
+        if inherited is not None and inherited not in taken:
+            chosen[letter] = inherited
         else:
-            chosen.append(_unused(_NEW_NAMES[letter], {*chosen, *reserved}))
-    return tuple(chosen)
+            stem = new_names[letter] if inherited is None else inherited
+            chosen[letter] = _unused(stem, taken | in_inputs)
+    return chosen
 
 
 def _unused(name: Hashable, taken: set[Hashable]) -> Hashable:

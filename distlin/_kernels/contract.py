@@ -8,8 +8,8 @@ A kernel, called as `kernel(inputs, outputs, status, **options)`, fills `outputs
   each `outer`. For other kernels the two axes mean the same.
 - Float arrays are float32, float64, complex64 or complex128, all of one precision. Integer outputs
   are int32, and `status` is uint8. Inputs may be read-only, and are never written.
-- The kernel sets every status, `OVERFLOW` included. The outputs of a failed matrix may hold
-  anything, because the driver blanks them.
+- `status` comes as `OK`, and the kernel marks every failure, `OVERFLOW` included. The outputs of a
+  failed matrix may hold anything, because the driver blanks them.
 - Kernels are serial, release the GIL, and need scratch space for a few matrices only.
 
     kernel             inputs            outputs               options

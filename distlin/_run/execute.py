@@ -2,14 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Any
 
 import dask
 import dask.threaded
 from dask.base import get_scheduler
+from dask.callbacks import Callback
 from dask.system import CPU_COUNT
+from distributed import Client
 
+from distlin._run.cluster import run_on_cluster
 from distlin._run.events import BlockReport, JobSummary
+from distlin._run.progress import Progress
 
 
 def execute(
@@ -24,8 +29,24 @@ def execute(
     `visibility_probe` raises StoreError in a process that does not see this run's stores.
     """
     get = get_scheduler() or dask.threaded.get
+    client = getattr(get, "__self__", None)
+    with closing(Progress(summary, progress)) as totals:
+        if isinstance(client, Client):
+            return run_on_cluster(client, graph, keys, totals, visibility_probe)
+        return _run_here(get, graph, keys, totals)
+
+
+def _run_here(
+    get: Callable[..., Any], graph: Mapping[Any, Any], keys: Sequence[Any], progress: Progress
+) -> list[BlockReport]:
+    def after_task(key: Any, result: Any, *context: Any) -> None:
+        if isinstance(result, BlockReport):
+            progress.add([result])
+
+    # As an argument, unlike in a `with`, the callback does not see other threads' jobs.
+    callbacks = [*Callback.active, (None, None, None, after_task, None)]
     if get is not dask.threaded.get or dask.config.get("pool", None):
-        return list(get(graph, list(keys)))
+        return list(get(graph, list(keys), callbacks=callbacks))
     # Leaving the pool waits for running tasks, so nothing is written after an error is raised.
     with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
-        return list(get(graph, list(keys), pool=pool))
+        return list(get(graph, list(keys), callbacks=callbacks, pool=pool))

@@ -1,0 +1,92 @@
+"""Turns routines for one matrix into compiled loops over a batch."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+from numba import types
+from numba.core.registry import CPUDispatcher
+
+from distlin._core.operation import Array
+from distlin._core.status import Status
+from distlin._kernels.compiling import compile_cached
+from distlin._kernels.lapack.pointers import Stack, at, each_at, stack
+
+# Plain integers, which compiled code can store and compare.
+OK = int(Status.OK)
+NON_FINITE_INPUT = int(Status.NON_FINITE_INPUT)
+SINGULAR = int(Status.SINGULAR)
+NOT_POSITIVE_DEFINITE = int(Status.NOT_POSITIVE_DEFINITE)
+NO_CONVERGENCE = int(Status.NO_CONVERGENCE)
+OVERFLOW = int(Status.OVERFLOW)
+NO_SOLUTION = int(Status.NO_SOLUTION)
+TOO_FEW_OBSERVATIONS = int(Status.TOO_FEW_OBSERVATIONS)
+
+Routine = Callable[..., Any]
+
+_loops: dict[tuple[Any, ...], Routine] = {}
+_compiling = threading.Lock()
+
+
+class _Routine(CPUDispatcher):
+    """A function that only compiled code calls. It is compiled once for each dtype."""
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        # Numba would compile it again for each constant that it is passed.
+        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
+
+    def __reduce__(self) -> str:
+        # A loop's cache key holds its pickled closure, and a dispatcher pickles with a random id.
+        return str(self.py_func.__name__)
+
+
+def _routine(function: Routine, fastmath: bool | set[str]) -> Routine:
+    options = {
+        "nopython": True,
+        "error_model": "numpy",
+        "fastmath": fastmath,
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+        "_nrt": False,
+    }
+    compiled: Routine = _Routine(function, targetoptions=options)
+    return compiled
+
+
+def routine(function: Routine) -> Routine:
+    return _routine(function, False)
+
+
+def summation(function: Routine) -> Routine:
+    """A routine whose sum may be split over vector lanes, in an order set by its length alone."""
+    return _routine(function, {"reassoc", "contract"})
+
+
+def launch(make_loop: Routine, routines: Sequence[Routine], like: Array, *arguments: Any) -> None:
+    """Run `make_loop(*routines)`. The dtype of `like` must settle the types of the arguments."""
+    key = (make_loop, *routines, like.dtype)
+    if key not in _loops:
+        with _compiling:
+            if key not in _loops:
+                variant = " ".join(f"{f.__module__}.{f.__name__}" for f in (make_loop, *routines))
+                signature = tuple(map(numba.typeof, arguments))
+                compiled = compile_cached(make_loop(*routines), variant, signature)
+                # Going straight in saves working out the types again on every call.
+                _loops[key] = compiled.get_overload(signature)
+    _loops[key](*arguments)
+
+
+def for_each_matrix(body: Routine, arrays: Sequence[Array], status: Array, *arguments: Any) -> None:
+    """Set each status to `body(*cores, *arguments)`."""
+    stacks = tuple(map(stack, arrays))
+    launch(_matrix_loop, [body], arrays[0], stacks, stack(status), arguments)
+
+
+def _matrix_loop(body: Routine) -> Routine:
+    def matrices(stacks: tuple[Stack, ...], status: Stack, arguments: tuple[Any, ...]) -> None:
+        for outer in range(status.outer):
+            for inner in range(status.inner):
+                at(status, outer, inner)[0] = body(*each_at(stacks, outer, inner), *arguments)
+
+    return matrices

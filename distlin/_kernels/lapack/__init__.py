@@ -1,7 +1,20 @@
 """The engine for every size and dtype: compiled loops over SciPy's BLAS and LAPACK."""
 
 from distlin._kernels.contract import Kernel
-from distlin._kernels.lapack import cholesky, eigen, householder, lu, triangular, tridiagonal
+from distlin._kernels.lapack import (
+    cholesky,
+    eigen,
+    householder,
+    least_squares,
+    lu,
+    normal_equations,
+    regression,
+    singular,
+    spectral,
+    square_root,
+    triangular,
+    tridiagonal,
+)
 
 KERNELS: dict[str, Kernel] = {
     "cholesky": cholesky.cholesky,
@@ -17,4 +30,17 @@ KERNELS: dict[str, Kernel] = {
     "qr": householder.qr,
     "eigh": eigen.eigh,
     "eigvalsh": eigen.eigvalsh,
+    "lstsq": least_squares.lstsq,
+    "lstsq_fast": normal_equations.lstsq_fast,
+    "regress": regression.regress,
+    "svd": singular.svd,
+    "svdvals": singular.svdvals,
+    "pinv": singular.pinv,
+    "matrix_rank": singular.matrix_rank,
+    "cond": singular.cond,
+    "sqrtm": square_root.sqrtm,
+    "sqrtm_hermitian": spectral.sqrtm_hermitian,
+    "powm_hermitian": spectral.powm_hermitian,
+    "logm_hermitian": spectral.logm_hermitian,
+    "expm_hermitian": spectral.expm_hermitian,
 }

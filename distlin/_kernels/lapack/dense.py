@@ -14,6 +14,7 @@ from distlin._kernels.lapack.scalars import (
     power_of_two,
     quotient,
     real_like,
+    times,
 )
 
 # Rows transposed together. Few enough to stay in the cache when they all map to one set of it.
@@ -73,6 +74,16 @@ def shift(x: Pointer, count: int, exponent: int) -> None:
         factor = power_of_two(x, exponent)
         scale(x, count, factor)
         exponent -= exponent_of(factor)
+
+
+@routine
+def shifted(value: Scalar, exponent: int) -> Scalar:
+    """As `shift`, for one number."""
+    while exponent:
+        factor = power_of_two(value, exponent)
+        value = times(value, factor)
+        exponent -= exponent_of(factor)
+    return value
 
 
 @routine

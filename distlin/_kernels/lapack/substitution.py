@@ -5,7 +5,7 @@ the speed of `gemm`. Here short loops divide, and `gemm` does nearly all of the 
 """
 
 from distlin._kernels.lapack.bindings import PLAIN, TRANSPOSED, gemm
-from distlin._kernels.lapack.dense import divide, dot, subtract
+from distlin._kernels.lapack.dense import divide, dot, set_identity, subtract
 from distlin._kernels.lapack.launching import routine
 from distlin._kernels.lapack.pointers import Pointer, skip
 from distlin._kernels.lapack.scalars import like, quotient
@@ -78,3 +78,10 @@ def _substitute_vector(t: Pointer, n: int, step: int, form: int, x: Pointer) -> 
         x[i] = value
         if by_columns:
             subtract(others, count, value, line)
+
+
+@routine
+def invert_transposed(r: Pointer, n: int, step: int, inverse: Pointer) -> None:
+    """Write R⁻ᵀ by rows, for an upper triangle R whose columns are `step` apart."""
+    set_identity(inverse, n, n)
+    substitute(r, n, step, IS_LOWER | LOWER_PANEL, inverse, n)

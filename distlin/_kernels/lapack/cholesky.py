@@ -22,9 +22,9 @@ from distlin._kernels.lapack.launching import (
     OK,
     SINGULAR,
     for_each_matrix,
-    routine,
 )
 from distlin._kernels.lapack.pointers import Pointer, parts, scratch, skip
+from distlin._kernels.lapack.routines import routine
 from distlin._kernels.lapack.scalars import epsilon, exponent_of, over, squared
 from distlin._kernels.lapack.substitution import BY_COLUMNS, IS_UPPER, substitute
 from distlin._kernels.lapack.triangular import has_zero_diagonal
@@ -113,4 +113,4 @@ def _cholesky_grad(
     for i in range(n * n):
         result[i] = x[i] + y[i]
     shift(result, n * n, grad_exponent - factor_exponent - 1)
-    return int(result_status(result, n * n))
+    return result_status(result, n * n)

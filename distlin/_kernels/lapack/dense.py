@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from distlin._kernels.lapack.bindings import PLAIN, gemm
-from distlin._kernels.lapack.launching import OK, OVERFLOW, routine, summation
+from distlin._kernels.lapack.launching import OK, OVERFLOW
 from distlin._kernels.lapack.pointers import Pointer, Scalar, as_reals, parts, skip
+from distlin._kernels.lapack.routines import routine, summation
 from distlin._kernels.lapack.scalars import (
     exponent_of,
     larger,

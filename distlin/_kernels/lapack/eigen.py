@@ -7,14 +7,9 @@ import numpy as np
 from distlin._core.operation import Array, Arrays
 from distlin._kernels.lapack.bindings import LOWER, NONE, VECTORS, heevd, work_length
 from distlin._kernels.lapack.dense import copy, normalise, result_status, shift, transpose
-from distlin._kernels.lapack.launching import (
-    NO_CONVERGENCE,
-    NON_FINITE_INPUT,
-    OK,
-    for_each_matrix,
-    routine,
-)
+from distlin._kernels.lapack.launching import NO_CONVERGENCE, NON_FINITE_INPUT, OK, for_each_matrix
 from distlin._kernels.lapack.pointers import Pointer, real_dtype, scratch, skip
+from distlin._kernels.lapack.routines import routine
 from distlin._kernels.lapack.signs import orient
 from distlin._kernels.lapack.small_eigen import small_eigh
 
@@ -106,15 +101,15 @@ def decompose_hermitian(a: Pointer, spectrum: Spectrum) -> tuple[int, int]:
 def _eigvalsh(a: Pointer, values: Pointer, spectrum: Spectrum) -> int:
     code, exponent = decompose_hermitian(a, spectrum)
     if code != OK:
-        return int(code)
+        return code
     copy(spectrum.values, values, spectrum.n)
     shift(values, spectrum.n, exponent)
-    return int(result_status(values, spectrum.n))
+    return result_status(values, spectrum.n)
 
 
 @routine
 def _eigh(a: Pointer, values: Pointer, vectors: Pointer, spectrum: Spectrum) -> int:
-    code: int = _eigvalsh(a, values, spectrum)
+    code = _eigvalsh(a, values, spectrum)
     if code == OK:
         n = spectrum.n
         for j in range(n):

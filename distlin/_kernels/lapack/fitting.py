@@ -20,8 +20,9 @@ from distlin._kernels.lapack.dense import (
     sum_of_squares,
     transpose,
 )
-from distlin._kernels.lapack.launching import NON_FINITE_INPUT, OK, Routine, launch, routine
+from distlin._kernels.lapack.launching import NON_FINITE_INPUT, OK, launch
 from distlin._kernels.lapack.pointers import Pointer, Stack, at, scratch, skip, stack
+from distlin._kernels.lapack.routines import Routine, routine
 from distlin._kernels.lapack.scalars import safe_minimum
 from distlin._kernels.lapack.systems import group_length
 
@@ -133,7 +134,7 @@ def _scatter(fit: Fit, first: int, width: int, exponent: int, x: Pointer, rss: P
         rss[j] = shifted(square, 2 * (own + further))
         for i in range(n):
             x[i * k + j] = shifted(fit.solutions[i * width + first + j], own - exponent)
-    return int(result_status(x, n * k))
+    return result_status(x, n * k)
 
 
 @routine

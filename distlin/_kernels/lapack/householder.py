@@ -29,8 +29,9 @@ from distlin._kernels.lapack.dense import (
     sum_of_squares,
     transpose,
 )
-from distlin._kernels.lapack.launching import NON_FINITE_INPUT, for_each_matrix, routine
+from distlin._kernels.lapack.launching import NON_FINITE_INPUT, for_each_matrix
 from distlin._kernels.lapack.pointers import Pointer, Scalar, parts, real_dtype, scratch, skip
+from distlin._kernels.lapack.routines import routine
 from distlin._kernels.lapack.scalars import (
     like,
     over,
@@ -211,4 +212,4 @@ def _qr(
     for i in range(kept):
         for j in range(i, n):
             r[i * n + j] = times(work[j * m + i], scales[j])
-    return int(result_status(r, kept * n))
+    return result_status(r, kept * n)

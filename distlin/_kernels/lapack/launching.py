@@ -1,17 +1,16 @@
 """Turns routines for one matrix into compiled loops over a batch."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numba
-from numba import types
-from numba.core.registry import CPUDispatcher
 
 from distlin._core.operation import Array
 from distlin._core.status import Status
 from distlin._kernels.compiling import compile_cached
 from distlin._kernels.lapack.pointers import Stack, at, each_at, stack
+from distlin._kernels.lapack.routines import Routine
 
 # Plain integers, which compiled code can store and compare.
 OK = int(Status.OK)
@@ -23,44 +22,8 @@ OVERFLOW = int(Status.OVERFLOW)
 NO_SOLUTION = int(Status.NO_SOLUTION)
 TOO_FEW_OBSERVATIONS = int(Status.TOO_FEW_OBSERVATIONS)
 
-Routine = Callable[..., Any]
-
 _loops: dict[tuple[Any, ...], Routine] = {}
 _compiling = threading.Lock()
-
-
-class _Routine(CPUDispatcher):
-    """A function that only compiled code calls. It is compiled once for each dtype."""
-
-    def get_call_template(self, args: Any, kws: Any) -> Any:
-        # Numba would compile it again for each constant that it is passed.
-        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
-
-    def __reduce__(self) -> str:
-        # A loop's cache key holds its pickled closure, and a dispatcher pickles with a random id.
-        return str(self.py_func.__name__)
-
-
-def _routine(function: Routine, fastmath: bool | set[str]) -> Routine:
-    options = {
-        "nopython": True,
-        "error_model": "numpy",
-        "fastmath": fastmath,
-        "no_cpython_wrapper": True,
-        "no_cfunc_wrapper": True,
-        "_nrt": False,
-    }
-    compiled: Routine = _Routine(function, targetoptions=options)
-    return compiled
-
-
-def routine(function: Routine) -> Routine:
-    return _routine(function, False)
-
-
-def summation(function: Routine) -> Routine:
-    """A routine whose sum may be split over vector lanes, in an order set by its length alone."""
-    return _routine(function, {"reassoc", "contract"})
 
 
 def launch(make_loop: Routine, routines: Sequence[Routine], like: Array, *arguments: Any) -> None:

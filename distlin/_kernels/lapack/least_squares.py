@@ -23,9 +23,10 @@ from distlin._kernels.lapack.householder import (
     form_q,
     reflectors_for,
 )
-from distlin._kernels.lapack.launching import NO_CONVERGENCE, OK, routine
+from distlin._kernels.lapack.launching import NO_CONVERGENCE, OK
 from distlin._kernels.lapack.normal_equations import damping_of
 from distlin._kernels.lapack.pointers import Pointer, scratch, skip
+from distlin._kernels.lapack.routines import routine
 from distlin._kernels.lapack.singular import (
     Decomposition,
     decompose_by_lapack,

@@ -26,9 +26,9 @@ from distlin._kernels.lapack.launching import (
     OVERFLOW,
     SINGULAR,
     for_each_matrix,
-    routine,
 )
 from distlin._kernels.lapack.pointers import Pointer, parts, scratch, skip
+from distlin._kernels.lapack.routines import routine
 from distlin._kernels.lapack.scalars import (
     epsilon,
     exponent_of,
@@ -202,7 +202,7 @@ def _solve(rows: Rows, factors: Factors, panel: Pointer, width: int) -> None:
 
 @routine
 def _inv(a: Pointer, result: Pointer, rows: Rows, factors: Factors, panel: Pointer) -> int:
-    code: int = _factor_regular(a, rows, factors)
+    code = _factor_regular(a, rows, factors)
     if code != OK:
         return code
     n, order, scales = rows
@@ -212,7 +212,7 @@ def _inv(a: Pointer, result: Pointer, rows: Rows, factors: Factors, panel: Point
     for i in range(n):
         for j in range(n):
             result[i * n + order[j]] = times(panel[i * n + j], scales[order[j]])
-    return int(result_status(result, n * n))
+    return result_status(result, n * n)
 
 
 @routine
@@ -273,4 +273,4 @@ def _lu(a: Pointer, result: Pointer, perm: Pointer, rows: Rows, factors: Factors
     for i in range(n):
         perm[i] = rows.order[i]
         scale(skip(result, i * n + i), n - i, power_of_two(a, exponent))
-    return int(result_status(result, n * n))
+    return result_status(result, n * n)

@@ -16,8 +16,9 @@ from distlin._kernels.lapack.dense import (
     transpose,
 )
 from distlin._kernels.lapack.fitting import Fit, Prepared, fit_all, series_per_panel
-from distlin._kernels.lapack.launching import OK, SINGULAR, routine
+from distlin._kernels.lapack.launching import OK, SINGULAR
 from distlin._kernels.lapack.pointers import Pointer, scratch, skip
+from distlin._kernels.lapack.routines import routine
 from distlin._kernels.lapack.scalars import epsilon, exponent_of, squared
 from distlin._kernels.lapack.triangular import solve_factored
 

@@ -31,11 +31,10 @@ from distlin._kernels.lapack.launching import (
     OVERFLOW,
     SINGULAR,
     TOO_FEW_OBSERVATIONS,
-    Routine,
     launch,
-    routine,
 )
 from distlin._kernels.lapack.pointers import Pointer, Stack, at, each_at, scratch, skip, stack
+from distlin._kernels.lapack.routines import Routine, routine
 from distlin._kernels.lapack.substitution import BY_COLUMNS, IS_UPPER, invert_transposed, substitute
 from distlin._kernels.lapack.systems import group_length
 

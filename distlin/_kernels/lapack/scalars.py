@@ -13,8 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from distlin._kernels.lapack.launching import routine
 from distlin._kernels.lapack.pointers import Scalar, real_type
+from distlin._kernels.lapack.routines import routine
 
 
 def _entry_type(kind: Any) -> Any:
@@ -183,7 +183,7 @@ def quotient(typing: Any, value: Any, divisor: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if not isinstance(value, types.Complex):
             return builder.fdiv(*args)
-        function = types.Dispatcher(_complex_quotient)
+        function = typing.resolve_value_type(_complex_quotient)
         call = function.get_call_type(typing, signature.args, {})
         return context.get_function(function, call)(builder, args)
 

@@ -2,8 +2,8 @@
 
 import math
 
-from distlin._kernels.lapack.launching import routine
 from distlin._kernels.lapack.pointers import Pointer, Scalar
+from distlin._kernels.lapack.routines import routine
 from distlin._kernels.lapack.scalars import epsilon, larger, over, real_like, squared
 
 

@@ -22,9 +22,9 @@ from distlin._kernels.lapack.launching import (
     OK,
     OVERFLOW,
     for_each_matrix,
-    routine,
 )
 from distlin._kernels.lapack.pointers import Pointer, real_dtype, scratch, skip
+from distlin._kernels.lapack.routines import routine
 from distlin._kernels.lapack.signs import orient
 from distlin._kernels.lapack.small_singular import small_svd
 
@@ -163,16 +163,16 @@ def _decompose(a: Pointer, plan: Decomposition) -> tuple[int, int]:
 def _svdvals(a: Pointer, s: Pointer, plan: Decomposition) -> int:
     code, exponent = _decompose(a, plan)
     if code != OK:
-        return int(code)
+        return code
     for j in range(plan.count):
         s[j] = abs(plan.values[j])  # LAPACK may leave -0.
     shift(s, plan.count, exponent)
-    return int(result_status(s, plan.count))
+    return result_status(s, plan.count)
 
 
 @routine
 def _svd(a: Pointer, u: Pointer, s: Pointer, vh: Pointer, plan: Decomposition) -> int:
-    code: int = _svdvals(a, s, plan)
+    code = _svdvals(a, s, plan)
     if code != OK:
         return code
     unload_vectors(plan, u, vh)
@@ -187,14 +187,14 @@ def _svd(a: Pointer, u: Pointer, s: Pointer, vh: Pointer, plan: Decomposition) -
 
 @routine
 def _matrix_rank(a: Pointer, rank: Pointer, plan: Decomposition, rcond: float) -> int:
-    code: int = _decompose(a, plan)[0]
+    code = _decompose(a, plan)[0]
     rank[0] = rank_of(plan, rcond)
     return code
 
 
 @routine
 def _cond(a: Pointer, result: Pointer, plan: Decomposition) -> int:
-    code: int = _decompose(a, plan)[0]
+    code = _decompose(a, plan)[0]
     if code != OK or plan.count == 0:
         result[0] = 0
         return code
@@ -209,7 +209,7 @@ def _pinv(
 ) -> int:
     code, exponent = _decompose(a, plan)
     if code != OK:
-        return int(code)
+        return code
     m, n, rank = plan.m, plan.n, rank_of(plan, rcond)
     unload_vectors(plan, u, vh)
     for j in range(plan.count):
@@ -217,4 +217,4 @@ def _pinv(
     product(ADJOINT, vh, ADJOINT, u, (n, plan.count, m), plan.tall, 1.0, 0.0)
     shift(plan.tall, m * n, -exponent)
     copy(plan.tall, result, m * n)
-    return int(result_status(result, m * n))
+    return result_status(result, m * n)

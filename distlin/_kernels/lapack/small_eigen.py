@@ -4,8 +4,8 @@ import math
 
 from distlin._kernels.lapack.dense import inner, set_identity, subtract
 from distlin._kernels.lapack.householder import make_reflector, reflect
-from distlin._kernels.lapack.launching import routine
 from distlin._kernels.lapack.pointers import Pointer, Scalar, as_reals, parts, skip
+from distlin._kernels.lapack.routines import routine
 from distlin._kernels.lapack.scalars import epsilon, like, safe_minimum, times
 
 _SWEEPS_PER_VALUE = 30  # as in LAPACK
@@ -31,7 +31,7 @@ def small_eigh(
             reflect(v, n - k, tau[k - 1], corner, n - k, n, work)
     # The rotations are real, so they treat a complex vector as a real one of twice the length.
     length = n * parts(a) if has_vectors else 0
-    return bool(_diagonalise(values, off, n, as_reals(vectors), length))
+    return _diagonalise(values, off, n, as_reals(vectors), length)
 
 
 @routine

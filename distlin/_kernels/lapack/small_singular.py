@@ -3,8 +3,8 @@
 from distlin._kernels.lapack.bindings import UPPER, bdsqr
 from distlin._kernels.lapack.dense import clear, conjugate, set_identity, subtract, transpose
 from distlin._kernels.lapack.householder import make_reflector, reflect
-from distlin._kernels.lapack.launching import routine
 from distlin._kernels.lapack.pointers import Pointer, skip
+from distlin._kernels.lapack.routines import routine
 
 
 @routine

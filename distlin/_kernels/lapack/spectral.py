@@ -7,8 +7,9 @@ from distlin._core.operation import Array, Arrays
 from distlin._kernels.lapack.bindings import PLAIN, TRANSPOSED
 from distlin._kernels.lapack.dense import copy, product, result_status
 from distlin._kernels.lapack.eigen import Spectrum, decompose_hermitian, spectrum_for
-from distlin._kernels.lapack.launching import NO_SOLUTION, OK, OVERFLOW, for_each_matrix, routine
+from distlin._kernels.lapack.launching import NO_SOLUTION, OK, OVERFLOW, for_each_matrix
 from distlin._kernels.lapack.pointers import Pointer, parts, scratch
+from distlin._kernels.lapack.routines import routine
 from distlin._kernels.lapack.scalars import from_parts, larger, like, power_of_two
 
 # The four functions share one compiled loop, since nearly all of it is the decomposition.
@@ -78,7 +79,7 @@ def apply_function(a: Pointer, result: Pointer, function: MatrixFunction) -> int
     n, values, vectors = spectrum.n, spectrum.values, spectrum.vectors
     code, exponent = decompose_hermitian(a, spectrum)
     if code != OK or n == 0:
-        return int(code)
+        return code
     noise = rcond * larger(abs(values[0]), values[n - 1])
     is_hermitian = True
     for j in range(n):
@@ -92,11 +93,11 @@ def apply_function(a: Pointer, result: Pointer, function: MatrixFunction) -> int
         for i in range(n):
             weighted[j * n + i] = weight * vectors[j * n + i].conjugate()
     if code != OK:
-        return int(code)
+        return code
     product(TRANSPOSED, vectors, PLAIN, weighted, (n, n, n), image, 1.0, 0.0)
     copy(image, result, n * n)
     for i in range(n if is_hermitian else 0):
         for j in range(i):
             result[j * n + i] = image[i * n + j].conjugate()
         result[i * n + i] = image[i * n + i].real
-    return int(result_status(result, n * n))
+    return result_status(result, n * n)

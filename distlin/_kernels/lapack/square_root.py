@@ -25,9 +25,9 @@ from distlin._kernels.lapack.launching import (
     NO_SOLUTION,
     NON_FINITE_INPUT,
     for_each_matrix,
-    routine,
 )
 from distlin._kernels.lapack.pointers import Pointer, parts, real_dtype, scratch, skip
+from distlin._kernels.lapack.routines import routine
 from distlin._kernels.lapack.scalars import from_parts, like, over
 from distlin._kernels.lapack.spectral import (
     SQUARE_ROOT,
@@ -69,7 +69,7 @@ def sqrtm(inputs: Arrays, outputs: Arrays, status: Array, rcond: float) -> None:
 
 @routine
 def _hermitian_root(a: Pointer, result: Pointer, status: Pointer, function: MatrixFunction) -> int:
-    return int(apply_function(a, result, function) if status[0] == _IS_HERMITIAN else status[0])
+    return apply_function(a, result, function) if status[0] == _IS_HERMITIAN else status[0]
 
 
 @routine
@@ -165,4 +165,4 @@ def _general_root(a: Pointer, result: Pointer, schur: Schur) -> int:
     product(ADJOINT, basis, PLAIN, half, (n, n, n), t, 1.0, 0.0)
     shift(t, n * n, exponent // 2)
     copy(t, result, n * n)
-    return int(result_status(result, n * n))
+    return result_status(result, n * n)

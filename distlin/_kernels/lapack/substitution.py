@@ -6,8 +6,8 @@ the speed of `gemm`. Here short loops divide, and `gemm` does nearly all of the 
 
 from distlin._kernels.lapack.bindings import PLAIN, TRANSPOSED, gemm
 from distlin._kernels.lapack.dense import divide, dot, set_identity, subtract
-from distlin._kernels.lapack.launching import routine
 from distlin._kernels.lapack.pointers import Pointer, skip
+from distlin._kernels.lapack.routines import routine
 from distlin._kernels.lapack.scalars import like, quotient
 
 # Flags that describe a system. With none, its matrix is upper triangular and stored by rows.

@@ -8,7 +8,7 @@ import numpy as np
 
 from distlin._core.operation import Array, Arrays
 from distlin._kernels.lapack.dense import peak, result_status
-from distlin._kernels.lapack.launching import NON_FINITE_INPUT, OK, Routine, launch, routine
+from distlin._kernels.lapack.launching import NON_FINITE_INPUT, OK, launch
 from distlin._kernels.lapack.pointers import (
     Pointer,
     Stack,
@@ -19,6 +19,7 @@ from distlin._kernels.lapack.pointers import (
     skip,
     stack,
 )
+from distlin._kernels.lapack.routines import Routine, routine
 from distlin._kernels.lapack.scalars import times
 
 # A panel of short columns fits in the first-level cache.
@@ -126,4 +127,4 @@ def _scatter(panel: Pointer, width: int, n: int, k: int, x: Pointer) -> int:
         else:
             for j in range(k):
                 x[i * k + j] = panel[i * width + j]
-    return int(result_status(x, n * k))
+    return result_status(x, n * k)

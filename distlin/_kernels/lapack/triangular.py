@@ -10,8 +10,9 @@ from distlin._kernels.lapack.dense import (
     scale,
     transpose,
 )
-from distlin._kernels.lapack.launching import NON_FINITE_INPUT, OK, SINGULAR, routine
+from distlin._kernels.lapack.launching import NON_FINITE_INPUT, OK, SINGULAR
 from distlin._kernels.lapack.pointers import Pointer, scratch, skip
+from distlin._kernels.lapack.routines import routine
 from distlin._kernels.lapack.scalars import power_of_two
 from distlin._kernels.lapack.substitution import BY_COLUMNS, IS_LOWER, IS_UPPER, substitute
 from distlin._kernels.lapack.systems import Rows, solve_systems

@@ -7,8 +7,9 @@ import numpy as np
 
 from distlin._core.operation import Array, Arrays
 from distlin._kernels.contract import NOISE
-from distlin._kernels.lapack.launching import NON_FINITE_INPUT, OK, OVERFLOW, SINGULAR, routine
+from distlin._kernels.lapack.launching import NON_FINITE_INPUT, OK, OVERFLOW, SINGULAR
 from distlin._kernels.lapack.pointers import Pointer, scratch, skip
+from distlin._kernels.lapack.routines import routine
 from distlin._kernels.lapack.scalars import (
     epsilon,
     exponent_of,

@@ -12,10 +12,11 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import get_cython_function_address, intrinsic
+from numba.extending import get_cython_function_address
 from scipy.linalg import cython_blas, cython_lapack
 
 from distlin._kernels.lapack.pointers import PointerType
+from distlin._kernels.lapack.routines import intrinsic
 
 ALL, COLUMNWISE, FORWARD, LEFT, LOWER, NONE, SOME, UPPER, VECTORS = np.frombuffer(
     b"ACFLLNSUV", np.uint8

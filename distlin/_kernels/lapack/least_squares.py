@@ -89,7 +89,7 @@ def _load(fit: Fit, tall: Pointer, is_wide: bool) -> None:
 @routine
 def _prepare(fit: Fit, factors: Factors, exponent: int) -> Prepared:
     m, n, svd = fit.m, fit.n, factors.svd
-    short, long = svd.count, m + n - svd.count
+    short, long = svd.short, m + n - svd.short
     if short == 0:
         return Prepared(OK, 0, 0, _EMPTY)
     if factors.l2 == 0:
@@ -123,7 +123,7 @@ def _prepare(fit: Fit, factors: Factors, exponent: int) -> Prepared:
 @routine
 def _solve(fit: Fit, factors: Factors, method: int, width: int) -> None:
     m, n, b, x = fit.m, fit.n, fit.series, fit.solutions
-    r, q, short, middle = factors.svd.tall, factors.svd.left, factors.svd.count, factors.middle
+    r, q, short, middle = factors.svd.tall, factors.svd.left, factors.svd.short, factors.middle
     if method == _EMPTY:
         clear(x, n * width)
     elif method == _SINGULAR_VALUES:

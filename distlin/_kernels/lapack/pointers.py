@@ -10,10 +10,11 @@ import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
-from numba.extending import NativeValue, intrinsic, models, register_model, unbox
+from numba.extending import NativeValue, models, register_model, unbox
 from numpy.typing import DTypeLike
 
 from distlin._core.operation import Array
+from distlin._kernels.lapack.routines import intrinsic
 
 Pointer: TypeAlias = Any  # an `Address` in Python, a `PointerType` once compiled
 Scalar: TypeAlias = Any

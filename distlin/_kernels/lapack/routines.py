@@ -9,16 +9,18 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
-from numba import types
+from numba import extending, types
 from numba.core import compiler
 from numba.core.codegen import JITCodeLibrary
 from numba.core.cpu_options import FastMathOptions
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin
 
 Routine = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Routine)
+
+# Numba's annotations count the typing context among the arguments that a caller passes.
+intrinsic: Any = extending.intrinsic
 
 
 class _Intermediate(JITCodeLibrary):
@@ -36,7 +38,7 @@ class _Intermediate(JITCodeLibrary):
 
 @cache
 def _translate(function: Routine, arguments: tuple[Any, ...], may_reorder: bool) -> Any:
-    flags = compiler.Flags()
+    flags: Any = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
     flags.error_model = "numpy"
     flags.fastmath = FastMathOptions({"reassoc", "contract"} if may_reorder else False)
@@ -54,7 +56,7 @@ def _register(function: _Function, may_reorder: bool) -> _Function:
             arguments = tuple(map(types.unliteral, args))
             return _translate(function, arguments, may_reorder).signature
 
-    @lower_builtin(function, types.VarArg(types.Any))
+    @extending.lower_builtin(function, types.VarArg(types.Any))
     def call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         translated = _translate(function, signature.args, may_reorder)
         context.add_linking_libs([translated.library])

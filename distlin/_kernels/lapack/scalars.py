@@ -11,10 +11,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from distlin._kernels.lapack.pointers import Scalar, real_type
-from distlin._kernels.lapack.routines import routine
+from distlin._kernels.lapack.routines import intrinsic, routine
 
 
 def _entry_type(kind: Any) -> Any:

@@ -38,7 +38,7 @@ class Decomposition(NamedTuple):
 
     m: int
     n: int
-    count: int  # of singular values
+    short: int  # min(m, n)
     kept: int  # singular vectors on the long side; 0 for none on either
     is_small: bool
     tall: Pointer
@@ -99,7 +99,7 @@ def pinv(inputs: Arrays, outputs: Arrays, status: Array, rcond: float) -> None:
     (a,) = inputs
     m, n = a.shape[2:]
     plan = decomposition_for(a, min(m, n))
-    factors = scratch(m * plan.count, a.dtype), scratch(plan.count * n, a.dtype)
+    factors = scratch(m * plan.short, a.dtype), scratch(plan.short * n, a.dtype)
     for_each_matrix(_pinv, [a, *outputs], status, plan, *factors, float(rcond))
 
 
@@ -140,7 +140,7 @@ def unload_vectors(plan: Decomposition, u: Pointer, vh: Pointer) -> None:
 @routine
 def rank_of(plan: Decomposition, rcond: float) -> int:
     rank = 0
-    while rank < plan.count and plan.values[rank] > rcond * plan.values[0]:
+    while rank < plan.short and plan.values[rank] > rcond * plan.values[0]:
         rank += 1
     return rank
 
@@ -164,10 +164,10 @@ def _svdvals(a: Pointer, s: Pointer, plan: Decomposition) -> int:
     code, exponent = _decompose(a, plan)
     if code != OK:
         return code
-    for j in range(plan.count):
+    for j in range(plan.short):
         s[j] = abs(plan.values[j])  # LAPACK may leave -0.
-    shift(s, plan.count, exponent)
-    return result_status(s, plan.count)
+    shift(s, plan.short, exponent)
+    return result_status(s, plan.short)
 
 
 @routine
@@ -180,7 +180,7 @@ def _svd(a: Pointer, u: Pointer, s: Pointer, vh: Pointer, plan: Decomposition) -
     columns = plan.kept if m > n else m
     for j in range(columns):
         phase = orient(skip(u, j), m, columns).conjugate()
-        for i in range(n if j < plan.count else 0):
+        for i in range(n if j < plan.short else 0):
             vh[j * n + i] *= phase
     return OK
 
@@ -195,10 +195,10 @@ def _matrix_rank(a: Pointer, rank: Pointer, plan: Decomposition, rcond: float) -
 @routine
 def _cond(a: Pointer, result: Pointer, plan: Decomposition) -> int:
     code = _decompose(a, plan)[0]
-    if code != OK or plan.count == 0:
+    if code != OK or plan.short == 0:
         result[0] = 0
         return code
-    smallest = plan.values[plan.count - 1]
+    smallest = plan.values[plan.short - 1]
     result[0] = plan.values[0] / smallest if smallest else math.inf
     return OK if smallest == 0 or math.isfinite(result[0]) else OVERFLOW
 
@@ -212,9 +212,9 @@ def _pinv(
         return code
     m, n, rank = plan.m, plan.n, rank_of(plan, rcond)
     unload_vectors(plan, u, vh)
-    for j in range(plan.count):
+    for j in range(plan.short):
         scale(skip(vh, j * n), n, 1 / plan.values[j] if j < rank else 0.0)
-    product(ADJOINT, vh, ADJOINT, u, (n, plan.count, m), plan.tall, 1.0, 0.0)
+    product(ADJOINT, vh, ADJOINT, u, (n, plan.short, m), plan.tall, 1.0, 0.0)
     shift(plan.tall, m * n, -exponent)
     copy(plan.tall, result, m * n)
     return result_status(result, m * n)

@@ -5,6 +5,7 @@ from importlib.metadata import version as _version
 from distlin import raw_ops
 from distlin._core.errors import MatrixError, ShapeError, StoreError
 from distlin._core.status import Status
+from distlin._graph.open import open
 from distlin._ops.cholesky import cholesky, cholesky_grad, cholesky_solve
 from distlin._ops.eigen import eigh, eigvalsh, expm_hermitian, logm_hermitian, powm_hermitian, sqrtm
 from distlin._ops.entries import (
@@ -21,6 +22,7 @@ from distlin._ops.least_squares import lstsq, qr, regress
 from distlin._ops.lu import det, inv, lu, slogdet, solve
 from distlin._ops.singular import cond, matrix_rank, pinv, svd, svdvals
 from distlin._ops.structured import solve_triangular, solve_tridiagonal
+from distlin._run import info, rechunk, store, verify
 
 __version__ = _version("distlin")
 
@@ -38,6 +40,7 @@ __all__ = [
     "eigvalsh",
     "expm_hermitian",
     "infer",
+    "info",
     "inv",
     "logm_hermitian",
     "lstsq",
@@ -47,19 +50,23 @@ __all__ = [
     "matrix_diag_part",
     "matrix_rank",
     "matrix_transpose",
+    "open",
     "pack_symmetric",
     "pinv",
     "powm_hermitian",
     "qr",
     "raw_ops",
+    "rechunk",
     "regress",
     "slogdet",
     "solve",
     "solve_triangular",
     "solve_tridiagonal",
     "sqrtm",
+    "store",
     "svd",
     "svdvals",
     "trace",
     "unpack_symmetric",
+    "verify",
 ]

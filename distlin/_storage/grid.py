@@ -1,0 +1,63 @@
+"""Regions of an array that is cut into chunks of one shape."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from distlin._core.operation import Array
+
+Shape = tuple[int, ...]
+Region = tuple[slice, ...]
+
+
+def counts(shape: Sequence[int], chunk: Sequence[int]) -> Shape:
+    """How many chunks there are on each axis."""
+    return tuple(-(-length // size) for length, size in zip(shape, chunk, strict=True))
+
+
+def whole(shape: Sequence[int]) -> Region:
+    return tuple(slice(0, length) for length in shape)
+
+
+def extent(region: Region) -> Shape:
+    return tuple(axis.stop - axis.start for axis in region)
+
+
+def view(array: Array, region: Region) -> Array:
+    """A view even of an array without axes, where plain indexing gives a scalar."""
+    index: Any = (*region, ...)
+    return array[index]  # type: ignore[no-any-return]
+
+
+def region_of(index: Sequence[int], chunk: Sequence[int], shape: Sequence[int]) -> Region:
+    return tuple(
+        slice(i * size, min((i + 1) * size, length))
+        for i, size, length in zip(index, chunk, shape, strict=True)
+    )
+
+
+def pieces(region: Region, chunk: Sequence[int]) -> Iterator[tuple[Shape, Region, Region]]:
+    """Each chunk that a region touches: its index, and the overlap in it and in the region."""
+    if 0 in extent(region):
+        return
+    axes = []
+    for axis, size in zip(region, chunk, strict=True):
+        overlaps = []
+        for i in range(axis.start // size, -(-axis.stop // size)):
+            start, stop = max(axis.start, i * size), min(axis.stop, (i + 1) * size)
+            in_chunk = slice(start - i * size, stop - i * size)
+            overlaps.append((i, in_chunk, slice(start - axis.start, stop - axis.start)))
+        axes.append(overlaps)
+    for piece in itertools.product(*axes):
+        yield tuple(zip(*piece, strict=True)) or ((), (), ())
+
+
+def contiguous_offset(region: Region, shape: Sequence[int]) -> int | None:
+    """Where a region starts in a C-ordered array, in entries, or None if it has gaps."""
+    offset, spread = 0, False
+    for axis, length in zip(region, shape, strict=True):
+        if spread and axis.stop - axis.start != length:
+            return None
+        spread = spread or axis.stop - axis.start > 1
+        offset = offset * length + axis.start
+    return offset

@@ -25,7 +25,7 @@ from distlin._kernels.lapack.launching import (
 )
 from distlin._kernels.lapack.pointers import Pointer, parts, scratch, skip
 from distlin._kernels.lapack.routines import routine
-from distlin._kernels.lapack.scalars import epsilon, exponent_of, over, squared
+from distlin._kernels.lapack.scalars import epsilon, exponent_of, mul, over, squared
 from distlin._kernels.lapack.substitution import BY_COLUMNS, IS_UPPER, substitute
 from distlin._kernels.lapack.triangular import has_zero_diagonal
 
@@ -68,7 +68,7 @@ def factor_cholesky(a: Pointer, n: int, lower: bool) -> bool:
             below = skip(a, i * down)
             entry = below[j * across]
             for k in range(j):
-                entry -= below[k * across] * row[k * across].conjugate()
+                entry -= mul(below[k * across], row[k * across].conjugate())
             below[j * across] = over(entry, root)
     return True
 

@@ -12,6 +12,7 @@ from distlin._kernels.lapack.scalars import (
     exponent_of,
     larger,
     like,
+    mul,
     power_of_two,
     quotient,
     real_like,
@@ -106,14 +107,14 @@ def divide(x: Pointer, count: int, divisor: Scalar) -> None:
 def subtract(y: Pointer, count: int, factor: Scalar, x: Pointer) -> None:
     """y -= factor · x"""
     for i in range(count):
-        y[i] -= factor * x[i]
+        y[i] -= mul(factor, x[i])
 
 
 @summation
 def dot(x: Pointer, y: Pointer, count: int) -> Scalar:
     total = like(x, 0)
     for i in range(count):
-        total += x[i] * y[i]
+        total += mul(x[i], y[i])
     return total
 
 
@@ -122,7 +123,7 @@ def inner(x: Pointer, y: Pointer, count: int) -> Scalar:
     """xᴴ y"""
     total = like(x, 0)
     for i in range(count):
-        total += x[i].conjugate() * y[i]
+        total += mul(x[i].conjugate(), y[i])
     return total
 
 

@@ -34,6 +34,7 @@ from distlin._kernels.lapack.pointers import Pointer, Scalar, parts, real_dtype,
 from distlin._kernels.lapack.routines import routine
 from distlin._kernels.lapack.scalars import (
     like,
+    mul,
     over,
     power_of_two,
     quotient,
@@ -87,7 +88,7 @@ def make_reflector(x: Pointer, length: int) -> Scalar:
     gap = head - like(x, beta)
     factor = quotient(like(x, 1), gap)
     for i in range(length - 1):
-        tail[i] *= factor
+        tail[i] = mul(tail[i], factor)
     x[0] = beta * power_of_two(x, exponent)
     return over(-gap, beta)
 
@@ -106,7 +107,7 @@ def reflect(
     else:
         for j in range(columns):
             column = skip(c, j * step)
-            subtract(column, length, tau * inner(v, column, length), v)
+            subtract(column, length, mul(tau, inner(v, column, length)), v)
     v[0] = head
 
 

@@ -34,6 +34,7 @@ from distlin._kernels.lapack.scalars import (
     exponent_of,
     larger,
     like,
+    mul,
     over,
     power_of_two,
     safe_minimum,
@@ -188,7 +189,7 @@ def _factor_regular(a: Pointer, rows: Rows, factors: Factors) -> int:
             return OVERFLOW
         total = abs(column[k])
         for j in range(k):
-            total += abs(work[j * n + k] * column[j])
+            total += abs(mul(work[j * n + k], column[j]))
         if abs(column[k]) <= tolerance * total:
             return SINGULAR
     return OK
@@ -223,7 +224,7 @@ def _determinant(rows: Rows, factors: Factors, mantissa: Pointer) -> int:
     for k in range(n):
         pivot = work[k * n + k]
         own = exponent_of(larger(0.0, pivot))
-        value *= times(pivot, power_of_two(work, -own))
+        value = mul(value, times(pivot, power_of_two(work, -own)))
         drift = exponent_of(larger(0.0, value))
         value = times(value, power_of_two(work, -drift))
         if factors.swaps[k] != k + 1:

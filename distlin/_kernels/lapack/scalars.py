@@ -99,6 +99,24 @@ times = _by_real("fmul")
 over = _by_real("fdiv")
 
 
+@intrinsic
+def mul(typing: Any, left: Any, right: Any) -> Any:
+    """`left * right`, for entries that may be complex.
+
+    Numba compiles its complex product once, with the fast-math flags of whichever function needed
+    it first. With `*`, the last bit of a result would depend on what the process ran before.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if not isinstance(left, types.Complex):
+            return builder.fmul(*args)
+        (a, b), (c, d) = (_components(builder, left, arg) for arg in args)
+        real = builder.fsub(builder.fmul(a, c), builder.fmul(b, d))
+        return _assembled(builder, [real, builder.fadd(builder.fmul(a, d), builder.fmul(b, c))])
+
+    return left(left, left), generate
+
+
 def _summed(term: Callable[[Any, Any], Any]) -> Any:
     @intrinsic
     def summed(typing: Any, value: Any) -> Any:
@@ -172,7 +190,7 @@ def power_of_two(typing: Any, model: Any, exponent: Any) -> Any:
 def _complex_quotient(value: Scalar, divisor: Scalar) -> Scalar:
     scale = power_of_two(divisor, -exponent_of(larger(0.0, divisor)))
     unit = times(divisor, scale)
-    return over(times(value, scale) * unit.conjugate(), squared(unit))
+    return over(mul(times(value, scale), unit.conjugate()), squared(unit))
 
 
 @intrinsic

@@ -4,7 +4,7 @@ import math
 
 from distlin._kernels.lapack.pointers import Pointer, Scalar
 from distlin._kernels.lapack.routines import routine
-from distlin._kernels.lapack.scalars import epsilon, larger, over, real_like, squared
+from distlin._kernels.lapack.scalars import epsilon, larger, mul, over, real_like, squared
 
 
 @routine
@@ -23,6 +23,6 @@ def orient(x: Pointer, count: int, step: int) -> Scalar:
     modulus = math.sqrt(squared(x[leader * step]))
     phase = over(x[leader * step].conjugate(), modulus)
     for i in range(count):
-        x[i * step] *= phase
+        x[i * step] = mul(x[i * step], phase)
     x[leader * step] = modulus
     return phase

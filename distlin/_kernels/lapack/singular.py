@@ -25,6 +25,7 @@ from distlin._kernels.lapack.launching import (
 )
 from distlin._kernels.lapack.pointers import Pointer, real_dtype, scratch, skip
 from distlin._kernels.lapack.routines import routine
+from distlin._kernels.lapack.scalars import mul
 from distlin._kernels.lapack.signs import orient
 from distlin._kernels.lapack.small_singular import small_svd
 
@@ -181,7 +182,7 @@ def _svd(a: Pointer, u: Pointer, s: Pointer, vh: Pointer, plan: Decomposition) -
     for j in range(columns):
         phase = orient(skip(u, j), m, columns).conjugate()
         for i in range(n if j < plan.short else 0):
-            vh[j * n + i] *= phase
+            vh[j * n + i] = mul(vh[j * n + i], phase)
     return OK
 
 

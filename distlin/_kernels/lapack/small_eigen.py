@@ -6,7 +6,7 @@ from distlin._kernels.lapack.dense import inner, set_identity, subtract
 from distlin._kernels.lapack.householder import make_reflector, reflect
 from distlin._kernels.lapack.pointers import Pointer, Scalar, as_reals, parts, skip
 from distlin._kernels.lapack.routines import routine
-from distlin._kernels.lapack.scalars import epsilon, like, safe_minimum, times
+from distlin._kernels.lapack.scalars import epsilon, like, mul, safe_minimum, times
 
 _SWEEPS_PER_VALUE = 30  # as in LAPACK
 
@@ -51,12 +51,12 @@ def _tridiagonalise(
         # Hᴴ A H = A - v wᴴ - w vᴴ
         rest = skip(v, n)
         for j in range(length):
-            w[j] = tau * inner(skip(rest, j * n), v, length)
-        subtract(w, length, times(tau * inner(w, v, length), 0.5), v)
+            w[j] = mul(tau, inner(skip(rest, j * n), v, length))
+        subtract(w, length, times(mul(tau, inner(w, v, length)), 0.5), v)
         for j in range(length):
             column, w_j, v_j = skip(rest, j * n), w[j].conjugate(), v[j].conjugate()
             for i in range(length):
-                column[i] -= v[i] * w_j + w[i] * v_j
+                column[i] -= mul(v[i], w_j) + mul(w[i], v_j)
 
 
 @routine

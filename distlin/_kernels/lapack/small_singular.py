@@ -5,6 +5,7 @@ from distlin._kernels.lapack.dense import clear, conjugate, set_identity, subtra
 from distlin._kernels.lapack.householder import make_reflector, reflect
 from distlin._kernels.lapack.pointers import Pointer, skip
 from distlin._kernels.lapack.routines import routine
+from distlin._kernels.lapack.scalars import mul
 
 
 @routine
@@ -44,7 +45,7 @@ def small_svd(
         for j in range(length):
             subtract(work, m - k - 1, -row[j], skip(rest, j * m + 1))
         for j in range(length):
-            subtract(skip(rest, j * m + 1), m - k - 1, tau * row[j].conjugate(), work)
+            subtract(skip(rest, j * m + 1), m - k - 1, mul(tau, row[j].conjugate()), work)
     if kept:
         set_identity(u, kept, m)
         set_identity(v, n, n)

@@ -10,7 +10,7 @@ from distlin._kernels.lapack.eigen import Spectrum, decompose_hermitian, spectru
 from distlin._kernels.lapack.launching import NO_SOLUTION, OK, OVERFLOW, for_each_matrix
 from distlin._kernels.lapack.pointers import Pointer, parts, scratch
 from distlin._kernels.lapack.routines import routine
-from distlin._kernels.lapack.scalars import from_parts, larger, like, power_of_two
+from distlin._kernels.lapack.scalars import from_parts, larger, like, mul, power_of_two
 
 # The four functions share one compiled loop, since nearly all of it is the decomposition.
 SQUARE_ROOT, POWER, LOGARITHM, EXPONENTIAL = range(4)
@@ -91,7 +91,7 @@ def apply_function(a: Pointer, result: Pointer, function: MatrixFunction) -> int
         if not math.isfinite(larger(0.0, weight)):
             code = OVERFLOW
         for i in range(n):
-            weighted[j * n + i] = weight * vectors[j * n + i].conjugate()
+            weighted[j * n + i] = mul(weight, vectors[j * n + i].conjugate())
     if code != OK:
         return code
     product(TRANSPOSED, vectors, PLAIN, weighted, (n, n, n), image, 1.0, 0.0)

@@ -15,6 +15,7 @@ from distlin._kernels.lapack.scalars import (
     exponent_of,
     larger,
     like,
+    mul,
     power_of_two,
     quotient,
     real_like,
@@ -75,8 +76,9 @@ def _factor(sub: Pointer, diag: Pointer, sup: Pointer, rows: Rows, bands: Bands)
             factor = quotient(head, below)
             middle, right = diagonal[k + 1], first[k + 1]
             diagonal[k], first[k], second[k] = below, middle, right
-            diagonal[k + 1], first[k + 1] = tail - factor * middle, -factor * right
-            taken, taken_next = taken_next + size_of(factor * middle), size_of(factor * right)
+            update, fill = mul(factor, middle), mul(factor, right)
+            diagonal[k + 1], first[k + 1] = tail - update, -fill
+            taken, taken_next = taken_next + size_of(update), size_of(fill)
         else:
             if not math.isfinite(size_of(head)):
                 return OVERFLOW
@@ -86,8 +88,8 @@ def _factor(sub: Pointer, diag: Pointer, sup: Pointer, rows: Rows, bands: Bands)
                 break
             factor = quotient(below, head)
             second[k] = 0
-            diagonal[k + 1] -= factor * tail
-            taken, taken_next = size_of(factor * tail), real_like(diag, 0)
+            diagonal[k + 1] -= mul(factor, tail)
+            taken, taken_next = size_of(mul(factor, tail)), real_like(diag, 0)
         multipliers[k] = factor
     return OK
 
@@ -104,7 +106,7 @@ def _solve(rows: Rows, bands: Bands, panel: Pointer, width: int) -> None:
         exchanged = bands.exchanged[k]
         for j in range(width):
             kept, reduced = (below[j], row[j]) if exchanged else (row[j], below[j])
-            row[j], below[j] = kept, reduced - factor * kept
+            row[j], below[j] = kept, reduced - mul(factor, kept)
     for k in range(n - 1, -1, -1):
         row, pivot = skip(panel, k * width), bands.diagonal[k]
         first, second = bands.first[k], bands.second[k]
@@ -112,7 +114,7 @@ def _solve(rows: Rows, bands: Bands, panel: Pointer, width: int) -> None:
         for j in range(width):
             value = row[j]
             if has_second:
-                value -= second * row[2 * width + j]
+                value -= mul(second, row[2 * width + j])
             if has_first:
-                value -= first * row[width + j]
+                value -= mul(first, row[width + j])
             row[j] = quotient(value, pivot)

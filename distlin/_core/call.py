@@ -26,6 +26,8 @@ class Policy:
     def from_keywords(cls, op: str, on_error: str | None, return_status: bool) -> "Policy":
         if on_error not in (None, "raise", "nan"):
             raise ValueError(f"{op}: on_error must be 'raise' or 'nan', not {on_error!r}")
+        if not isinstance(return_status, bool | np.bool_):
+            raise TypeError(f"{op}: return_status must be True or False, not {return_status!r}")
         if return_status and on_error == "raise":
             raise ValueError(f"{op}: return_status=True needs on_error='nan', not 'raise'")
         return cls(on_error != "nan" and not return_status, bool(return_status))
@@ -51,6 +53,8 @@ class Call:
         options: The checked options, as JSON values. With `op.name` they identify the work.
         outputs: What the kernel writes, dropped outputs included.
         results: What the caller gets, with the status last if it was asked for.
+        cost: Roughly the floating-point operations for one matrix.
+        factoring_cost: The part of `cost` that is paid only once for a shared matrix.
         engine: "lapack" or "simd" once one has been chosen.
     """
 
@@ -64,6 +68,7 @@ class Call:
     outputs: tuple[Result, ...]
     results: tuple[Result, ...]
     cost: float
+    factoring_cost: float
     engine: str = "auto"
 
     @property
@@ -116,8 +121,9 @@ def bind(
     kernel_options = dict(form.kernel_options)
     if kernel_options.get("rcond", 0) is None:
         kernel_options["rcond"] = default_rcond(np.dtype(dtype), cores[0])
-    if kernel_options.get("min_obs", 0) is None:
-        kernel_options["min_obs"] = inferred.lengths["N"]
+    if "min_obs" in kernel_options:
+        fewest, (rows, terms) = kernel_options["min_obs"], cores[0]
+        kernel_options["min_obs"] = terms if fewest is None else min(fewest, rows + 1)
     return Call(
         op=op,
         options=options,
@@ -128,7 +134,8 @@ def bind(
         input_cores=tuple(cores),
         outputs=sized(form.outputs),
         results=sized(policy.results(form)),
-        cost=op.cost(inferred.lengths),
+        cost=op.cost({"K": 1, **inferred.lengths}),
+        factoring_cost=op.cost({**inferred.lengths, "K": 0}),
     )
 
 

@@ -93,6 +93,12 @@ class Operation:
         """True for the operators of `raw_ops`, which have no `on_error`."""
         return isinstance(self.dtypes, tuple)
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A registered record travels as its name, which is short and needs no cloudpickle."""
+        if OPERATIONS.get(self.name) is self:
+            return _registered, (self.name,)
+        return super().__reduce_ex__(protocol)
+
     def check_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Every option's checked value, with defaults filled in."""
         known = [option.name for option in self.options]
@@ -103,3 +109,11 @@ class Operation:
             option.name: option.check(self.name, given.get(option.name, option.default))
             for option in self.options
         }
+
+
+# Filled as distlin is imported.
+OPERATIONS: dict[str, Operation] = {}
+
+
+def _registered(name: str) -> Operation:
+    return OPERATIONS[name]

@@ -50,6 +50,8 @@ def infer_shapes(op: Operation, form: Form, shapes: Sequence[Shape | None]) -> S
                 letter = "M" if letter == "S" else letter
                 source = given_by.get(letter, argument.name)
                 why = f" with {letter} = {lengths.get(letter)} as in {source}"
+                if argument.core[-1] == "K" and shape[-1] == lengths[letter] and _has_vector(op):
+                    why += "; vector=True reads it as a stack of vectors"
                 raise _refusal(op, argument, shape, why if source != argument.name else "")
             given_by.setdefault(letter, argument.name)
         merged = _broadcast(batch, shape[:split])
@@ -64,6 +66,10 @@ def infer_shapes(op: Operation, form: Form, shapes: Sequence[Shape | None]) -> S
     elif 0 in (lengths.get("M"), lengths.get("N")):
         lengths["P"] = 0
     return Shapes(batch if len(known) == len(shapes) else None, lengths)
+
+
+def _has_vector(op: Operation) -> bool:
+    return any(option.name == "vector" for option in op.options)
 
 
 def _merge(lengths: dict[str, int], letter: str, length: int) -> bool:

@@ -1,13 +1,11 @@
 """Applies an operation to NumPy, Dask, Zarr or xarray inputs."""
 
-import math
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dask.array as da
 import numpy as np
-import zarr
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
@@ -16,6 +14,7 @@ from distlin._core.operation import Operation
 from distlin._core.results import package
 from distlin._graph import settings
 from distlin._graph.blocks import align
+from distlin._graph.inputs import as_arrays, dtype_of, shape_of
 from distlin._graph.layers import CallLayer, Operand, ResultLayer
 from distlin._kernels import choose_engine, run
 
@@ -37,16 +36,19 @@ def apply(
         return package(*apply_labelled(op, inputs, options, policy, dims))
     if dims is not None:
         raise TypeError(f"{op.name}: dims names dimensions, but no input is an xarray.DataArray")
-    return package(*apply_arrays(op, inputs, options, policy))
+    call, results = apply_arrays(op, inputs, options, policy)
+    # As in NumPy, one number comes as a scalar.
+    scalars = [r[()] if isinstance(r, np.ndarray) and not r.ndim else r for r in results]
+    return package(call, scalars)
 
 
 def apply_arrays(
     op: Operation, inputs: Sequence[Any], options: Mapping[str, Any], policy: Policy
 ) -> tuple[Call, Sequence[Any]]:
     """The bound call, and one array for each of its `results`."""
-    arrays = [_as_array(op, value) for value in inputs]
-    shapes = [tuple(None if math.isnan(n) else n for n in array.shape) for array in arrays]
-    call = bind(op, shapes, [_dtype_of(op, array) for array in arrays], options, policy)
+    arrays = as_arrays(op, inputs, options)
+    shapes = [shape_of(array) for array in arrays]
+    call = bind(op, shapes, [dtype_of(op, array) for array in arrays], options, policy)
     call = choose_engine(call, settings.engine())
     if any(isinstance(array, da.Array) for array in arrays):
         return call, _lazy(call, arrays)
@@ -54,35 +56,7 @@ def apply_arrays(
     return call, run(call, arrays, (0,) * batch_rank)
 
 
-def _as_array(op: Operation, value: Any) -> Any:
-    if isinstance(value, da.Array | np.ndarray):
-        return value
-    if isinstance(value, zarr.Array):
-        from distlin._graph.open import open as open_store
-
-        return open_store(value)
-    if value is None or isinstance(value, str) or hasattr(value, "__fspath__"):
-        raise TypeError(
-            f"{op.name}: an input is {value!r}, but needs to be an array; dl.open opens a store"
-        )
-    return np.ma.asarray(value) if _holds_masked(value) else np.asarray(value)
-
-
-def _holds_masked(value: Any) -> bool:
-    return isinstance(value, list | tuple) and any(map(np.ma.isMaskedArray, value))
-
-
-def _dtype_of(op: Operation, array: Any) -> Any:
-    """Masked integers become float64, because their masked entries count as NaN."""
-    masked = np.ma.isMaskedArray(array._meta if isinstance(array, da.Array) else array)
-    promotes = masked and array.dtype.kind in "biu" and not op.always_raises
-    return np.dtype(np.float64) if promotes else array.dtype
-
-
 def _lazy(call: Call, arrays: Sequence[Any]) -> list[da.Array]:
-    arrays = [
-        np.ma.filled(a.astype(call.dtype), np.nan) if np.ma.isMaskedArray(a) else a for a in arrays
-    ]
     grid, aligned = align(call, arrays, settings.block_size())
     token = tokenize(call.options, call.policy, call.engine, [array.name for array in aligned])
     operands = [Operand(array.name, array.chunks, array.dtype) for array in aligned]

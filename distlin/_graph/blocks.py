@@ -13,6 +13,7 @@ from distlin._core.dtypes import working_dtype
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Array
 from distlin._graph.layers import Chunks, Source, SourceLayer, own_layer, read_blocks, value_blocks
+from distlin._kernels.contract import FACTORED
 
 # Splitting a stored chunk, or a block that the caller chose, costs tasks and copies. So it is
 # left whole until it would take this many times the block size.
@@ -37,12 +38,26 @@ def grow(shape: Sequence[int], grain: Sequence[int], most: int) -> tuple[int, ..
 
 def bytes_per_matrix(call: Call, batches: Sequence[Sequence[float]]) -> int:
     """The memory that one matrix of the batch takes: inputs, outputs and converted copies."""
-    counts = [math.prod(batch) for batch in batches]
     # An input that the batch shares is in memory once for each block, not once for each matrix.
-    shares = [1 if math.isnan(n) or not max(counts) else n / max(counts) for n in counts]
+    shares = _shares(batches)
     entries = sum(s * math.prod(core) for s, core in zip(shares, call.input_cores, strict=True))
     total = math.ceil(entries * call.dtype.itemsize) + call.output_bytes
     return total if working_dtype(call.dtype) == call.dtype else 3 * total
+
+
+def _flops_per_matrix(call: Call, batches: Sequence[Sequence[float]]) -> float:
+    """A shared matrix is factored once for each block, so small blocks would only repeat that."""
+    shares = _shares(batches)
+    factored = [shares[i] for i in FACTORED.get(call.form.kernel, ()) if i < len(shares)]
+    return call.cost - call.factoring_cost * (1 - max(factored, default=1))
+
+
+def _shares(batches: Sequence[Sequence[float]]) -> list[float]:
+    """For each input, how many matrices it has for each matrix of the largest."""
+    counts = [math.prod(batch) for batch in batches]
+    if math.isnan(sum(counts)) or not max(counts):
+        return [1] * len(counts)
+    return [count / max(counts) for count in counts]
 
 
 def reblock(array: Operand, chunks: Chunks) -> da.Array:
@@ -51,6 +66,8 @@ def reblock(array: Operand, chunks: Chunks) -> da.Array:
         return value_blocks(array, chunks)
     if array.chunks == chunks:
         return array
+    if not array.size:  # Dask does not always rechunk an empty array.
+        return value_blocks(np.empty(array.shape, array.dtype), chunks)
     if source := _source_of(array):
         if reads_cheaply(source, chunks):
             return read_blocks(source, chunks)
@@ -93,7 +110,9 @@ def align(
 
 def _grid(call: Call, operands: Sequence[Operand], ranks: list[int], block_size: int) -> Chunks:
     batches = [array.shape[:rank] for array, rank in zip(operands, ranks, strict=True)]
-    per_matrix = max(bytes_per_matrix(call, batches), call.cost / _FLOPS_PER_BYTE)
+    per_matrix = max(
+        bytes_per_matrix(call, batches), _flops_per_matrix(call, batches) / _FLOPS_PER_BYTE
+    )
     wanted = max(1, int(block_size / per_matrix))
     tolerated = max(1, _TOLERANCE * block_size // bytes_per_matrix(call, batches))
 
@@ -108,7 +127,9 @@ def _grid(call: Call, operands: Sequence[Operand], ranks: list[int], block_size:
         unknown = [sizes for _, sizes in options if not _is_known(sizes)]
         if unknown:
             _check_block_counts(call, options)
-        chunks.append(unknown[0] if unknown else options[0][1])
+        sizes = unknown[0] if unknown else options[0][1]
+        # An axis of length 1 is broadcast, so its only block would stand in for empty ones too.
+        chunks.append((1,) if sum(sizes) == 1 else sizes)
         grains.append(None if unknown else _grain(operands[spanning[0][0]], spanning[0][1]))
     if not all(map(_is_known, chunks)):
         return tuple(chunks)

@@ -24,6 +24,7 @@ from distlin._core.call import Call
 from distlin._core.dtypes import DType
 from distlin._core.operation import Array
 from distlin._graph.task import Region, run_block, run_unsized_block
+from distlin._kernels.batches import without_repeats
 
 Chunks = tuple[tuple[int, ...], ...]
 Key = tuple[Any, ...]
@@ -111,15 +112,24 @@ class SourceLayer(BlockLayer):
 
 
 class ValuesLayer(BlockLayer):
-    """The blocks of a NumPy argument. A block that many tasks share is in the graph once."""
+    """The blocks of a NumPy argument. A block that many tasks share is in the graph once.
+
+    `values` has length 1 on axes that the caller repeated with `np.broadcast_to`.
+    """
 
     def __init__(self, name: str, chunks: Chunks, values: Array, digest: str) -> None:
         super().__init__(name, chunks)
         self.values_given = values
         self.digest = digest
 
-    def task(self, key: Key) -> DataNode:
-        return DataNode(key, self.values_given[self.region(key[1:])])
+    def task(self, key: Key) -> DataNode | Task:
+        region = self.region(key[1:])
+        lengths = self.values_given.shape
+        stored = (part if n != 1 else slice(1) for part, n in zip(region, lengths, strict=True))
+        block, shape = self.values_given[*stored], tuple(p.stop - p.start for p in region)
+        if block.shape == shape:
+            return DataNode(key, block)
+        return Task(key, np.broadcast_to, block, shape)
 
 
 @dataclass(frozen=True)
@@ -195,10 +205,14 @@ def read_blocks(source: Source, chunks: Chunks) -> da.Array:
 
 def value_blocks(values: Array, chunks: Chunks) -> da.Array:
     """A copy of a NumPy array as a lazy array with these chunks."""
-    values = np.array(values, order="C")
-    if values.dtype.hasobject:
-        digest = tokenize(values)
+    distinct = np.array(without_repeats(values, 0), order="C")
+    if distinct.dtype.hasobject:
+        digest = tokenize(distinct)
     else:
-        digest = hashlib.sha256(values.reshape(-1).view(np.uint8).data).hexdigest()
+        hashed = hashlib.sha256(distinct.reshape(-1).view(np.uint8).data)
+        if distinct.shape != values.shape:
+            hashed.update(repr(distinct.shape).encode())
+        digest = hashed.hexdigest()
     name = f"values-{tokenize(digest, values.dtype, chunks)}"
-    return _as_array(ValuesLayer(name, chunks, values, digest), values.dtype)
+    layer = ValuesLayer(name, chunks, distinct, digest)
+    return _as_array(layer, values.dtype)

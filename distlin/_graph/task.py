@@ -1,7 +1,8 @@
 """What a Dask task does with one block of a call."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -45,7 +46,7 @@ def run_unsized_block(
 def _run_serially(
     call: Call, blocks: Sequence[Array], offset: tuple[int, ...] | None
 ) -> tuple[Array, ...]:
-    if call.engine == "simd":
+    if call.engine == "simd" or not call.cost:
         return run(call, blocks, offset)
     with _BLAS.one_thread():
         return run(call, blocks, offset)
@@ -54,7 +55,8 @@ def _run_serially(
 class _BlasThreads:
     """Keeps BLAS on one thread while any task runs, because Dask supplies the threads.
 
-    The limit is the whole process's, so the first task in sets it and the last one out lifts it.
+    Where the limit is the whole process's, the first task in sets it and the last one out lifts
+    it. Where each thread has its own, each task sets that.
     """
 
     def __init__(self) -> None:
@@ -66,15 +68,22 @@ class _BlasThreads:
     def one_thread(self) -> Iterator[None]:
         with self._lock:
             if not self._tasks:
-                self._limit = _blas_libraries().limit(limits=1)
+                self._limit = _on_a_passing_thread(lambda: _blas_libraries().limit(limits=1))
             self._tasks += 1
         try:
-            yield
+            with _blas_libraries().limit(limits=1):
+                yield
         finally:
             with self._lock:
                 self._tasks -= 1
                 if not self._tasks:
-                    self._limit.restore_original_limits()
+                    _on_a_passing_thread(self._limit.restore_original_limits)
+
+
+def _on_a_passing_thread(function: Callable[[], Any]) -> Any:
+    """threadpoolctl ignores all other threads for as long as the one that set a limit lives."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
 
 
 @cache

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from distlin._core.operation import Operation
+from distlin._core.operation import OPERATIONS, Operation
 
-OPERATIONS: dict[str, Operation] = {}
+__all__ = ["FUNCTIONS", "OPERATIONS", "public"]
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 Function = TypeVar("Function", bound=Callable[..., Any])

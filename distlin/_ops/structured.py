@@ -1,6 +1,7 @@
 """Solving triangular and tridiagonal systems."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from distlin._core.operation import Arrays, Form, Input, Operation
@@ -29,15 +30,15 @@ def _triangular_form(lower: bool, adjoint: bool, vector: bool) -> Form:
 
 def _tridiagonal_form(pivot: bool, vector: bool) -> Form:
     diagonals = [Input("sub", "S"), Input("diag", "M"), Input("sup", "S")]
-
-    def drop_padding(inputs: Arrays, outputs: Arrays) -> tuple[Arrays, Arrays]:
-        sub, diag, sup, b = inputs
-        length = max(diag.shape[-1] - 1, 0)
-        trimmed = [sub[..., sub.shape[-1] - length :], diag, sup[..., :length], b]
-        return as_columns(trimmed, outputs) if vector else (trimmed, outputs)
-
     form = system(diagonals, "solve_tridiagonal", vector, "MM", pivot=pivot)
-    return replace(form, arrange=drop_padding)
+    return replace(form, arrange=partial(_without_padding, vector))
+
+
+def _without_padding(vector: bool, inputs: Arrays, outputs: Arrays) -> tuple[Arrays, Arrays]:
+    sub, diag, sup, b = inputs
+    length = max(diag.shape[-1] - 1, 0)
+    trimmed = [sub[..., sub.shape[-1] - length :], diag, sup[..., :length], b]
+    return as_columns(trimmed, outputs) if vector else (trimmed, outputs)
 
 
 SOLVE_TRIANGULAR = Operation(

@@ -1,0 +1,49 @@
+"""Diffusion MRI: from the signal to a colour map of the direction of nerve fibres.
+
+Data: `small_64D`, 10x10x10 voxels of a brain scan in 64 directions, from DIPY (BSD licence).
+"""
+
+import dask
+import matplotlib.pyplot as plt
+import numpy as np
+from dipy.data import get_fnames
+from dipy.io.image import load_nifti
+
+import distlin as dl
+
+scan, b_values, directions = get_fnames(name="small_64D")
+signal, _ = load_nifti(scan)  # (x, y, z, measurement)
+b = np.loadtxt(b_values)
+gx, gy, gz = np.nan_to_num(np.loadtxt(directions)).T  # A measurement at b = 0 has no direction.
+
+# log S = log S0 - b gᵀ D g is linear in log S0 and in the six entries of the tensor D.
+products = [gx * gx, 2 * gx * gy, gy * gy, 2 * gx * gz, 2 * gy * gz, gz * gz]
+design = np.column_stack([*(-b * product for product in products), np.ones_like(b)])
+log_signal = np.log(np.maximum(signal, 1e-4))
+
+# The logarithm magnifies the noise in a weak signal, so fit again with the signal as weight.
+predicted = np.exp(dl.regress(design, log_signal).coef @ design.T)
+fit = dl.regress(design, log_signal, weights=predicted**2)
+dl.store(dl.unpack_symmetric(fit.coef[..., :6], "lower"), "tensors.zarr", overwrite=True)
+
+# From Zarr to Zarr, block by block. The default engine, "auto", would choose "simd" too.
+with dask.config.set({"distlin.engine": "simd"}):
+    dl.store(dl.eigh(dl.open("tensors.zarr")), "eigen.zarr", overwrite=True)
+
+values = dl.open("eigen.zarr", "eigenvalues").clip(1e-9)  # Noise makes a few negative.
+fibre = dl.open("eigen.zarr", "eigenvectors")[..., -1]
+anisotropy = np.sqrt(1.5 * values.var(axis=-1) / (values**2).mean(axis=-1))
+colour = abs(fibre) * anisotropy[..., None]
+print(f"mean fractional anisotropy: {float(anisotropy.mean()):.4f}")
+
+figure, axes = plt.subplots(2, 5, figsize=(9, 4.1), layout="constrained")
+for (above, below), z in zip(axes.T, range(1, 10, 2), strict=True):
+    grey = above.imshow(anisotropy[:, :, z], cmap="gray", vmin=0, vmax=1)
+    below.imshow(colour[:, :, z])
+    above.set(title=f"z = {z}", xticks=[], yticks=[])
+    below.set(xticks=[], yticks=[])
+axes[0, 0].set_ylabel("fractional anisotropy")
+axes[1, 0].set_ylabel("fibre direction")
+axes[1, 2].set_xlabel("red: down the page     green: across it     blue: through it")
+figure.colorbar(grey, ax=axes[0], pad=0.01)
+figure.savefig("diffusion_mri.png")

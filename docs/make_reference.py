@@ -1,0 +1,183 @@
+"""Writes reference.md from the records and docstrings: `python docs/make_reference.py`.
+
+The tables can be read as they are. On the site, each `:::` line becomes a whole docstring.
+"""
+
+import inspect
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import dask
+
+import distlin as dl
+from distlin._core.errors import _CAUSES
+from distlin._core.operation import Input, Operation, Output
+from distlin._core.options import REQUIRED
+from distlin._core.shapes import spell
+from distlin._ops.registry import FUNCTIONS, OPERATIONS
+from distlin._run import StoreReport
+
+PAGE = Path(__file__).with_name("reference.md")
+SHARED_KEYWORDS = ("on_error", "return_status", "dims")
+SETTINGS = {
+    "block-size": "The memory that one block's inputs and outputs should take.",
+    "engine": "`simd` puts a small real matrix in each vector lane, and `lapack` does every size "
+    "and dtype. `auto` chooses by operation, core shape and dtype.",
+}
+OTHER_STATUSES = {
+    dl.Status.OK: "has its result",
+    dl.Status.NOT_COMPUTED: "is in a part of a store that is not yet written",
+}
+
+TEMPLATE = """\
+<!-- Made by `python docs/make_reference.py`. Edit that script, the records or the docstrings. -->
+
+# Reference
+
+Everything here is in `import distlin as dl`, and `help(dl.eigh)` prints an entry in full.
+
+## Operations
+
+The last axes of each input are its core, and the axes before them are the batch, which broadcasts
+as in NumPy. NumPy inputs give NumPy results at once. A Dask or Zarr input makes them lazy.
+
+The table has the core shapes for the default options. P is min(M, N), and `()` is a scalar.
+Several results come as a named tuple. Functions marked † cannot fail, and keep their dtype.
+
+{operations}
+
+### Options
+
+{options}
+
+### Keywords that operations share
+
+| Keyword | Meaning |
+|---|---|
+| `on_error=None` | `"raise"`, the default, raises `MatrixError` at a failed matrix. `"nan"` \
+gives it NaN, or -1 in integers, and carries on. Not in functions marked †. |
+| `return_status=False` | Adds `status` as the last result, with a `Status` for each matrix, and \
+implies `"nan"`. Not in functions marked †. |
+| `dims=None` | The core dimensions of [xarray inputs](xarray.md). |
+
+## Stores and inference
+
+{others}
+
+`store` returns a `StoreReport`, with these fields:
+{report_fields}.
+
+## Statuses
+
+`dl.Status` is an `IntEnum`, and arrays hold it as uint8. See
+[Failures and accuracy](failures-and-accuracy.md).
+
+{statuses}
+
+## Errors
+
+{errors}
+
+## Settings
+
+These are Dask configuration, read when an operation is called. Set one with
+`dask.config.set({{"distlin.engine": "lapack"}})`, or in the environment as
+`DASK_DISTLIN__ENGINE=lapack`.
+
+{settings}
+
+## Operators of `raw_ops`
+
+{raw_ops_summary}
+
+{operators}
+
+## Every entry in full
+
+{entries}
+::: {report}
+
+::: distlin.raw_ops
+"""
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def summary(thing: object) -> str:
+    return " ".join(inspect.getdoc(thing).split("\n\n")[0].split())
+
+
+def signature(function) -> str:
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name not in SHARED_KEYWORDS
+    ]
+    return f"`{function.__name__}{inspect.Signature(parameters)}`".replace("'", '"')
+
+
+def cores(arrays: Sequence[Input | Output]) -> str:
+    def core(array: Input | Output) -> str:
+        shape = spell(array.core).replace("..., ", "").replace("...", "")
+        return shape if len(arrays) == 1 or isinstance(array, Input) else f"`{array.name}` {shape}"
+
+    return ", ".join(map(core, arrays))
+
+
+def operation_row(op: Operation) -> list[str]:
+    # A required option has no default, and none of them changes a shape.
+    form = op.form(**{o.name: None if o.default is REQUIRED else o.default for o in op.options})
+    function = FUNCTIONS[op.name]
+    call = signature(function) + ("" if op.can_fail else " †")
+    return [call, f"{cores(form.inputs)} → {cores(form.results)}", summary(function)]
+
+
+def option_rows(operations: Iterable[Operation]) -> list[list[str]]:
+    users: dict[tuple[str, str], list[str]] = {}
+    for op in operations:
+        for option in op.options:
+            choices = " or ".join(f'`"{choice}"`' for choice in option.choices)
+            meaning = f"{choices}: {option.help}" if choices else option.help
+            users.setdefault((option.name, meaning), []).append(f"`{op.name}`")
+    return [
+        [f"`{name}`", ", ".join(users[name, meaning]), meaning] for name, meaning in sorted(users)
+    ]
+
+
+def render() -> str:
+    public = {name: getattr(dl, name) for name in dl.__all__ if name != "raw_ops"}
+    operations = [OPERATIONS[name] for name in public if name in OPERATIONS]
+    functions = [f for n, f in public.items() if inspect.isfunction(f) and n not in OPERATIONS]
+    errors = [e for e in public.values() if inspect.isclass(e) and issubclass(e, Exception)]
+    defaults = dask.config.merge(*dask.config.defaults)["distlin"]
+    meanings = _CAUSES | OTHER_STATUSES
+    columns = ["Call", "Core shapes", "Meaning"]
+    return TEMPLATE.format(
+        operations=table(columns, map(operation_row, operations)),
+        options=table(["Option", "In", "Meaning"], option_rows(operations)),
+        others=table(["Call", "Meaning"], ([signature(f), summary(f)] for f in functions)),
+        report=f"{StoreReport.__module__}.StoreReport",
+        report_fields=", ".join(f"`{name}`" for name in StoreReport.__annotations__),
+        statuses=table(
+            ["Status", "Value", "The matrix"],
+            ([f"`{status.name}`", status.value, meanings[status]] for status in dl.Status),
+        ),
+        errors=table(
+            ["Error", "Base class", "Meaning"],
+            ([f"`{e.__name__}`", f"`{e.__base__.__name__}`", summary(e)] for e in errors),
+        ),
+        settings=table(
+            ["Setting", "Default", "Meaning"],
+            ([f"`distlin.{key}`", f"`{value}`", SETTINGS[key]] for key, value in defaults.items()),
+        ),
+        raw_ops_summary=inspect.getdoc(dl.raw_ops),
+        operators=table(columns, (operation_row(OPERATIONS[name]) for name in dl.raw_ops.__all__)),
+        entries="\n".join(f"::: distlin.{name}" for name in sorted(public, key=str.swapcase)),
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")

@@ -61,6 +61,5 @@ plugins:
             docstring_section_style: list
             docstring_options:
               returns_multiple_items: false
-              returns_named_value: false
 
 watch: [distlin, examples]

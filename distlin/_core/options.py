@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -25,7 +26,7 @@ class Option:
             raise TypeError(f"{op}: {self.name} is required; it must be {self._needed}")
         if value is None and self.default is None:
             return None
-        plain = value.item() if _is_numpy_scalar(value) else value
+        plain: Any = value.item() if _is_numpy_scalar(value) else value
         if self.kind == "index_type" and not isinstance(value, str):
             plain = next((name for name in self.choices if np.dtype(name) == value), value)
         problem = f"{op}: {self.name} must be {self._needed}, not {value!r}"
@@ -37,10 +38,11 @@ class Option:
             if not isinstance(plain, int) or plain not in (0, 1):
                 raise TypeError(problem)
             return bool(plain)
-        number = numbers.Integral if self.kind == "count" else numbers.Real
+        number: Any = numbers.Integral if self.kind == "count" else numbers.Real
         if isinstance(plain, bool) or not isinstance(plain, number):
             raise TypeError(problem)
-        if not math.isfinite(plain) or (self.kind != "real" and float(plain) < 0):
+        is_finite = -sys.float_info.max <= plain <= sys.float_info.max  # also for a huge integer
+        if not is_finite or (self.kind != "real" and plain < 0):
             raise ValueError(problem)
         return math.floor(plain) if self.kind == "count" else float(plain)
 

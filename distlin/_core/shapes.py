@@ -75,7 +75,10 @@ def _has_vector(op: Operation) -> bool:
 def _merge(lengths: dict[str, int], letter: str, length: int) -> bool:
     """Record that an axis has this length. False if that contradicts what is known."""
     if letter == "S":
-        return lengths.get("M", length) in (length, length + 1)
+        other = lengths.setdefault("S", length)
+        if other != length and not _merge(lengths, "M", max(other, length)):
+            return False
+        return lengths.get("M", length) - min(other, length) in (0, 1)
     if letter == "T":
         side = math.isqrt(2 * length)
         return side * (side + 1) == 2 * length and _merge(lengths, "M", side)

@@ -119,17 +119,19 @@ class ValuesLayer(BlockLayer):
 
     def __init__(self, name: str, chunks: Chunks, values: Array, digest: str) -> None:
         super().__init__(name, chunks)
-        self.values_given = values
+        self._distinct = values
         self.digest = digest
 
+    @property
+    def values_given(self) -> Array:
+        return np.broadcast_to(self._distinct, tuple(map(sum, self.chunks)))
+
     def task(self, key: Key) -> DataNode | Task:
-        region = self.region(key[1:])
-        lengths = self.values_given.shape
-        stored = (part if n != 1 else slice(1) for part, n in zip(region, lengths, strict=True))
-        block, shape = self.values_given[*stored], tuple(p.stop - p.start for p in region)
-        if block.shape == shape:
+        block = self.values_given[self.region(key[1:])]
+        distinct = without_repeats(block, 0)
+        if distinct.shape == block.shape:
             return DataNode(key, block)
-        return Task(key, np.broadcast_to, block, shape)
+        return Task(key, np.broadcast_to, distinct, block.shape)  # Pickling would expand the view.
 
 
 @dataclass(frozen=True)
@@ -210,9 +212,7 @@ def value_blocks(values: Array, chunks: Chunks) -> da.Array:
         digest = tokenize(distinct)
     else:
         hashed = hashlib.sha256(distinct.reshape(-1).view(np.uint8).data)
-        if distinct.shape != values.shape:
-            hashed.update(repr(distinct.shape).encode())
+        hashed.update(repr(distinct.shape).encode())
         digest = hashed.hexdigest()
     name = f"values-{tokenize(digest, values.dtype, chunks)}"
-    layer = ValuesLayer(name, chunks, distinct, digest)
-    return _as_array(layer, values.dtype)
+    return _as_array(ValuesLayer(name, chunks, distinct, digest), values.dtype)

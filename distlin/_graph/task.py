@@ -20,7 +20,17 @@ Region = tuple[slice, ...]
 
 def run_block(call: Call, region: Region, *blocks: Array) -> tuple[Array, ...]:
     """The call's results for one region of its batch."""
-    return _run_serially(call, blocks, tuple(axis.start for axis in region))
+    results = _run_serially(call, blocks, tuple(axis.start for axis in region))
+    declared = tuple(axis.stop - axis.start for axis in region) + call.results[0].core
+    if results[0].shape != declared:
+        raise ShapeError(_undeclared(call, blocks))
+    return results
+
+
+def _undeclared(call: Call, blocks: Sequence[Array]) -> str:
+    named = zip(call.form.inputs, blocks, strict=False)
+    found = " and ".join(f"a block of {a.name} has shape {np.shape(block)}" for a, block in named)
+    return f"{call.op.name}: {found}, but each needs the shape that its array's chunks declare"
 
 
 def run_unsized_block(

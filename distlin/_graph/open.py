@@ -124,7 +124,7 @@ def _blocks(opened: OpenedArray, core_rank: int, chunks: Any) -> Chunks:
     elif isinstance(chunks, dict):
         by_axis = dict(zip(check_core_axes(chunks, len(shape)), chunks.values(), strict=True))
         chunks = tuple(by_axis.get(axis, size) for axis, size in enumerate(block))
-    elif isinstance(chunks, int | str):
+    elif not isinstance(chunks, list | tuple):
         chunks = (*[chunks] * batch_rank, *[-1] * core_rank)
 
     # Dask would spell out every block of an absurd shape before anything could be counted.

@@ -6,11 +6,9 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import zarr
 
 from distlin._graph.source import OpenedArray
-from distlin._storage.local import Folder
 from distlin._storage.locate import footprint, objects_of
 from distlin._storage.objects import Objects
 
@@ -34,8 +32,6 @@ def stores_within(roots: Iterable[Any]) -> tuple[list[OpenedArray], list[Objects
             opened.append(item)
         elif isinstance(item, zarr.Array):
             places.append(footprint(objects_of(item)))
-        elif isinstance(item, np.memmap) and item.filename:
-            places.append(Folder(str(item.filename)))
         elif isinstance(item, _CONTAINERS) or _is_wrapper(item):
             pending.extend(gc.get_referents(item))
     return opened, places

@@ -22,7 +22,7 @@ from distlin._storage.objects import WritableObjects, join
 from distlin._storage.output import Output, count_failures
 from distlin._storage.record import Record, record_of, state_of
 from distlin._storage.survey import Survey, survey
-from distlin._storage.target import Hold, with_record
+from distlin._storage.target import Hold, root_bytes, with_record
 from distlin._storage.zarr_array import ZarrArray
 
 _CHUNKS_AT_ONCE = 1024
@@ -89,7 +89,7 @@ def verify(
         raise RefusedError(
             f"cannot repair {place.name}: it needs to be the whole target of a job, not zipped"
         )
-    seen = root.objects.get(METADATA)
+    seen = root_bytes(root.objects)
     damaged: dict[str, str] = {}
     arrays = _arrays_of_job(root, record, damaged) if record else _arrays(root)
     outputs = {output.path: output for output in record.outputs.values()} if record else {}

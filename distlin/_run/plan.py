@@ -19,7 +19,7 @@ from distlin._storage.objects import WritableObjects, is_partial
 from distlin._storage.output import Output
 from distlin._storage.record import Record, record_of
 from distlin._storage.survey import Family, Survey, family_of, nothing_done, survey
-from distlin._storage.target import already_exists
+from distlin._storage.target import already_exists, root_bytes
 
 Action = Literal["create", "replace", "resume"]
 
@@ -81,7 +81,7 @@ def make_plan(
         coordinates={name: value.digest for name, value in results.coordinates.items()},
     )
     with reported(f"read {target.name}", RefusedError):
-        seen = target.get(METADATA)
+        seen = root_bytes(target)
         action = _action(target, resume, overwrite)
     root = None
     if action == "resume":

@@ -55,7 +55,7 @@ def rechunk(
 ) -> StoreReport:
     """Copy a stored array so that the axes `core_axes` are whole in each chunk.
 
-    The copy keeps the order of the axes, packed values, names and coordinates, so it is opened
+    The copy keeps the order of the axes, packed integers, names and coordinates, so it is opened
     just as the source was. Chunks take about `distlin.block-size`, and a task about three times
     that. While it runs, the target also holds one or two intermediate copies.
 
@@ -107,15 +107,15 @@ def _copy_of(source: Location, name: str | None, options: Options) -> tuple[Resu
     if not isinstance(stored, ZarrArray):
         opened = _as_stored(stored, Packing(stored.dtype))
         return as_results(_lazy(opened)), opened
-    packing = Packing.of(stored)
-    opened = _as_stored(stored, Packing(packing.stored))
+    packing, own_attributes = Packing.of(stored).for_copy(plain_attributes(stored.attributes))
+    opened = _as_stored(stored, packing)
     root = require_node(unzipped(locate(source, options, "rechunk: source")))
     member = SINGLE if root.is_array else stored.name.rpartition("/")[2]
     results = replace(
         as_results({member: _lazy(opened)}),
         is_group=not root.is_array,
         dims={member: opened.dims} if opened.dims else {},
-        attributes={member: plain_attributes(packing.attributes_of_copy(stored.attributes))},
+        attributes={member: own_attributes},
     )
     if not root.is_array:
         coordinates = {k: v for k, v in source_coordinates(opened).items() if k != member}
@@ -150,7 +150,7 @@ def _run_stage(
         place.delete(zarr_keys(place))
     stage = make_plan(results, lineage, {SINGLE: output}, place, resume=True, overwrite=False)
     Job(stage, time.perf_counter()).run(progress)
-    return _as_stored(ZarrArray(require_node(place), complete=True), opened.packing)
+    return _as_stored(ZarrArray(require_node(place), complete=True), Packing(opened.dtype))
 
 
 def _stages(opened: OpenedArray, core: Shape, block_size: int) -> Iterator[tuple[Shape, Shape]]:

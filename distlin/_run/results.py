@@ -126,7 +126,7 @@ def _labels_of(xarray: Any, given: Any, labelled: Mapping[str, Any]) -> Results:
     dataset = given
     if not isinstance(given, xarray.Dataset):
         parts = [value.to_dataset(name=name) for name, value in labelled.items()]
-        dataset = xarray.merge(parts, join="exact", compat="no_conflicts", combine_attrs="drop")
+        dataset = xarray.merge(parts, join="exact", compat="no_conflicts", combine_attrs="override")
     return Results(
         {},
         dims={name: tuple(map(str, value.dims)) for name, value in labelled.items()},

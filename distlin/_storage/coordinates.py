@@ -87,12 +87,11 @@ def _read(node: Node) -> Coordinate:
     array = ZarrArray(node, complete=state_of(node) == "finished")
     size = math.prod(array.shape) * array.dtype.itemsize
     check_fits(size, f"the coordinate {array.name}", "leave it out of the store")
-    packing = Packing.of(array)
+    packing, attributes = Packing.of(array).for_copy(plain_attributes(node.attributes))
     values = array.read(grid.whole(array.shape))
     if values.dtype.kind in "OSUT":  # Only text of variable length has a specification in format 3.
         values = values.astype(np.dtypes.StringDType())
     else:
-        values = values.view(packing.stored)
-    attributes = plain_attributes(packing.attributes_of_copy(node.attributes))
+        values = packing.unpack(values)
     attributes.pop("bounds", None)  # They have a dimension of their own, and are not copied.
     return Coordinate(node.dims or (), values, attributes)

@@ -22,6 +22,7 @@ class Packing:
     missing: tuple[Any, ...] = ()
     scale: float | None = None
     offset: float | None = None
+    has_marker: bool = False  # NaN included, unlike in `missing`
 
     @classmethod
     def of(cls, array: ZarrArray) -> "Packing":
@@ -55,10 +56,13 @@ class Packing:
             stored = np.dtype(f"{kind}{stored.itemsize}")
             fills = [np.array(int(value)).astype(stored).item() for value in fills]
         missing = dict.fromkeys([*fills, *_numbers(attributes.get("missing_value"))])
-        return cls(stored, tuple(missing), scale, offset)
+        has_marker = fill is not None or "missing_value" in attributes
+        return cls(stored, tuple(missing), scale, offset, has_marker)
 
     @property
     def dtype(self) -> DType:
+        if self.stored.kind == "f" and self.has_marker and not self.missing:
+            return self.stored  # xarray keeps the dtype of floats whose gaps are already NaN.
         if self.scale is not None or self.offset is not None:
             return np.result_type(self.stored, np.float64)
         if self.missing and self.stored.kind in "iu":
@@ -78,13 +82,20 @@ class Packing:
                 values += self.offset
         return values
 
-    def attributes_of_copy(self, attributes: Json) -> Json:
-        """Attributes that mean the same on a copy of dtype `stored` with another fill value."""
-        dropped = ("_ARRAY_DIMENSIONS", "_FillValue", "_Unsigned", "missing_value")
+    def for_copy(self, attributes: Json) -> tuple["Packing", Json]:
+        """How to read values for a copy that has another fill value, and the copy's attributes.
+
+        Integers stay packed, since that keeps them small.
+        """
+        dropped = ["_ARRAY_DIMENSIONS", "_FillValue", "_Unsigned", "missing_value"]
+        if self.stored.kind in "fc":
+            dropped += ["scale_factor", "add_offset"]
         kept = {key: value for key, value in attributes.items() if key not in dropped}
+        if self.stored.kind in "fc":
+            return self, kept
         if self.missing:
             kept["missing_value"] = list(self.missing) if self.missing[1:] else self.missing[0]
-        return kept
+        return Packing(self.stored), kept
 
 
 def _numbers(value: Any) -> list[Any]:

@@ -107,10 +107,10 @@ class Remote(WritableObjects):
         return mine.startswith(theirs) or theirs.startswith(mine)
 
 
-def _public(url: str) -> str:
-    """The URL without a user, a password or a signed query."""
-    url = re.sub(r"(?<=://)[^/]*@", "", url)
-    return url.partition("?")[0] if url.startswith("http") else url
+def _public(text: str) -> str:
+    """The text without the user, the password or the signed query of any URL in it."""
+    text = re.sub(r"(?<=://)[^/]*@", "", text)
+    return re.sub(r"(https?://[^?\s]*)\?[^\s'\"]*", r"\1", text)
 
 
 @contextmanager
@@ -121,4 +121,4 @@ def _as_os_errors() -> Iterator[None]:
     except OSError:
         raise
     except Exception as error:
-        raise OSError(f"{type(error).__name__}: {error}") from error
+        raise OSError(_public(f"{type(error).__name__}: {error}")) from error

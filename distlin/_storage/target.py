@@ -10,8 +10,9 @@ from functools import partial
 from distlin._core.errors import StoreError
 from distlin._storage.codecs import Json
 from distlin._storage.errors import RefusedError, reported, retried
+from distlin._storage.limits import MOST_METADATA_BYTES
 from distlin._storage.nodes import METADATA, METADATA_NAMES, encode_json, find_node
-from distlin._storage.objects import Parts, WritableObjects, is_partial
+from distlin._storage.objects import Objects, Parts, WritableObjects, is_partial
 from distlin._storage.record import ATTRIBUTE, Record
 
 _ARRAY_OBJECT = re.compile(r"(?:^|/)(?=(c([./]\d+)*|\d+([./]\d+)*|failed/block[-.x\d]+)$)")
@@ -54,7 +55,7 @@ class Hold:
         """Replaces the root's metadata, provided that it is still what was `seen`."""
 
         def unchanged() -> None:
-            if self.objects.get(METADATA) != seen:
+            if root_bytes(self.objects) != seen:
                 raise RefusedError(f"another job has just changed {self.objects.name}; try again")
 
         with reported(f"write {METADATA} in {self.objects.name}", RefusedError):
@@ -76,6 +77,12 @@ class Hold:
 
 def with_record(root: Json, record: Record) -> Json:
     return {**root, "attributes": {**root.get("attributes", {}), ATTRIBUTE: record.to_json()}}
+
+
+def root_bytes(objects: Objects) -> bytes | None:
+    """The root's metadata as it is stored, to tell later whether another job has changed it."""
+    size = objects.size(METADATA)
+    return b"" if size and size > MOST_METADATA_BYTES else objects.get(METADATA)
 
 
 def already_exists(objects: WritableObjects) -> RefusedError:

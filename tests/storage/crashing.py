@@ -1,0 +1,72 @@
+"""Jobs that run in a process of their own, so that it can be killed."""
+
+import itertools
+import multiprocessing
+import os
+import resource
+import signal
+import sys
+
+import dask
+
+import distlin as dl
+
+_CHANGES = ("os.link", "os.mkdir", "os.remove", "os.rename", "os.rmdir")
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(["distlin", "distlin._run.execute", "scipy.linalg"])
+
+
+def two_outputs(target, **options):
+    with dask.config.set({"distlin.engine": "lapack"}):
+        a = dl.open("a.zarr")
+        status = (a[:, 0, 0] > 5).astype("u1")
+        return dl.store({"square": dl.matmul(a, a), "status": status}, target, **options)
+
+
+def eigh(target, **options):
+    return dl.store(dl.eigh(dl.open("a.zarr"), return_status=True), target, **options)
+
+
+def rechunk(target, **options):
+    return dl.rechunk("a.zarr", target, 0, **options)
+
+
+def run_until(job, change, how, **options):
+    """Runs a job into out.zarr, disturbs it just before its nth change to the disk, and waits."""
+    process = _CONTEXT.Process(target=_disturbed, args=(os.getcwd(), job, change, how, options))
+    process.start()
+    process.join()
+    return process.exitcode
+
+
+def kill():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def interrupt():
+    os.kill(os.getpid(), signal.SIGINT)
+
+
+def fill_disk():
+    """From now on, writes fail partway as on a full disk."""
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+
+def _disturbed(folder, job, change, how, options):
+    changes = itertools.count()
+
+    def watch(event, arguments):
+        is_change = event in _CHANGES or (event == "open" and arguments[1] == "x")
+        if is_change and "out.zarr" in str(arguments[0]) and next(changes) == change:
+            how()
+
+    os.chdir(folder)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.addaudithook(watch)
+    try:
+        with dask.config.set({"distlin.block-size": 1000, "num_workers": 2}):
+            job("out.zarr", **options)
+    except KeyboardInterrupt:
+        os._exit(130)
+    except dl.StoreError as error:
+        os._exit(28 if "cannot write" in str(error) else 1)

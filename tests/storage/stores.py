@@ -1,0 +1,40 @@
+"""Small stores for the tests, and ways to look at them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import zarr
+
+
+def spd(*batch, n=3, seed=0):
+    a = np.random.default_rng(seed).normal(size=(*batch, n, n))
+    return a @ a.swapaxes(-1, -2) + np.eye(n)
+
+
+def write(path, data, chunks=None, **options):
+    chunks = chunks or (10, *data.shape[1:])
+    zarr.create_array(str(path), data=data, chunks=chunks, overwrite=True, **options)
+    return str(path)
+
+
+def files(path):
+    """Every file's bytes, by its key."""
+    root = Path(path)
+    return {p.relative_to(root).as_posix(): p.read_bytes() for p in root.rglob("*") if p.is_file()}
+
+
+def record(path):
+    return json.loads(Path(path, "zarr.json").read_text())["attributes"]["distlin"]
+
+
+def edit_json(path, change):
+    document = json.loads(Path(path).read_text())
+    change(document)
+    Path(path).write_text(json.dumps(document))
+
+
+def flip_bit(path, position):
+    data = bytearray(Path(path).read_bytes())
+    data[position] ^= 0x10
+    Path(path).write_bytes(data)

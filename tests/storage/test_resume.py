@@ -1,0 +1,182 @@
+"""Resuming computes only what is missing, and only for the same job."""
+
+import os
+import shutil
+from pathlib import Path
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import zarr
+from numpy.testing import assert_array_equal
+
+import distlin as dl
+from distlin._run import RefusedError, dry_run
+from tests.storage.stores import files, write
+
+SAMPLES = Path(__file__).parent / "format_1"
+
+
+@pytest.mark.parametrize("block_size", [1, 1000, "1 MiB"])
+@pytest.mark.parametrize("own_code", [False, True])
+def test_a_stop_at_a_bad_matrix_resumes_on_the_recorded_grid(block_size, own_code, a, kernel_runs):
+    a[25] = -a[25]
+    write("a.zarr", a)
+
+    def job(**options):
+        lazy = dl.open("a.zarr")
+        factor = dl.cholesky(lazy * 1 if own_code else lazy, **options)
+        return {"l": factor, "x": dl.solve_triangular(factor, np.ones((45, 3, 1)), **options)}
+
+    dl.store(job(on_error="nan"), "clean.zarr")
+    with dask.config.set(scheduler="sync"), pytest.raises(dl.MatrixError):
+        dl.store(job(), "out.zarr")
+    left = 5 - dl.info("out.zarr")["job"]["blocks_done"]
+    before = kernel_runs()
+    with dask.config.set({"distlin.block-size": block_size}):
+        assert dry_run(job(on_error="nan"), "out.zarr", resume=True).blocks_done == 5 - left
+        report = dl.store(job(on_error="nan"), "out.zarr", resume=True, compressors=None)
+    assert (report.blocks_total, report.blocks_computed) == (5, left)
+    assert 0 < left < 5
+    assert kernel_runs() - before == {"cholesky": left, "solve_triangular": left}
+    assert files("out.zarr") == files("clean.zarr")
+
+
+def test_resume_starts_a_job_and_leaves_a_finished_one_alone(a):
+    assert dl.store(dl.inv(dl.open("a.zarr")), "out.zarr", resume=True).blocks_computed == 5
+    before = os.stat("out.zarr/zarr.json")
+    assert dl.store(dl.inv(dl.open("a.zarr")), "out.zarr", resume=True).blocks_computed == 0
+    assert os.stat("out.zarr/zarr.json").st_ino == before.st_ino
+
+
+def test_failures_are_counted_over_the_whole_store(a):
+    a[[1, 2, 30]], a[31] = 0, np.nan
+
+    def job():
+        lazy = dl.open("a.zarr")
+        inverse, status = dl.inv(lazy, return_status=True)
+        return {"inv": inverse, "status": status, "det_status": dl.det(lazy, return_status=True)[1]}
+
+    write("a.zarr", a)
+    expected = {dl.Status.SINGULAR: 3, dl.Status.NON_FINITE_INPUT: 2}
+    assert dl.store(job(), "out.zarr").failures == expected
+    Path("out.zarr/inv/c/3/0/0").unlink()
+    for computed in (1, 0):
+        report = dl.store(job(), "out.zarr", resume=True)
+        assert (report.blocks_computed, report.failures) == (computed, expected)
+    assert dl.info("out.zarr")["job"]["failures"] == {"SINGULAR": 3, "NON_FINITE_INPUT": 2}
+
+
+def solved(first="a.zarr", second="b.zarr", shift=1.0, **options):
+    return dl.solve(dl.open(first), dl.matmul(dl.open(second) + 0, shift * np.eye(3)), **options)
+
+
+def touch():
+    os.utime("b.zarr/c/2/0/0", ns=(1, 1))
+    return solved()
+
+
+def set_attribute():
+    zarr.open_array("a.zarr").attrs["scale_factor"] = 2.0
+    return solved()
+
+
+def lose_chunk():
+    Path("a.zarr/c/1/0/0").unlink()
+    return solved()
+
+
+def other_engine():
+    with dask.config.set({"distlin.engine": "lapack"}):
+        return solved()
+
+
+@pytest.mark.parametrize(
+    ("changed", "text"),
+    [
+        (touch, r"input \S*b.zarr differs in its objects"),
+        (lose_chunk, r"input \S*a.zarr differs in its objects"),
+        (set_attribute, r"input \S*a.zarr differs in its metadata"),
+        (other_engine, "distlin.engine was simd"),
+        (lambda: solved("b.zarr", "a.zarr"), r"b.zarr differs from \S*a.zarr"),
+        (lambda: solved(shift=2.0), "<NumPy array> differs in its values"),
+        (lambda: solved(adjoint=True), "option adjoint of solve was False, and is now True"),
+        (lambda: dl.inv(solved()), "operations were matmul, solve, and are now matmul, solve, inv"),
+        (lambda: solved()[:40], r"shape of result was \(45, 3, 3\)"),
+        (lambda: solved().astype("f4"), "dtype of result"),
+        (lambda: {"x": solved()}, "outputs were result, and are now x"),
+        (lambda: {"result": solved()}, "of result was"),
+    ],
+)
+def test_another_job_is_refused_by_name(changed, text, a):
+    write("b.zarr", a + 1)
+    dl.store(solved(), "out.zarr")
+    before = files("out.zarr")
+    with pytest.raises(RefusedError, match=text):
+        dl.store(changed(), "out.zarr", resume=True)
+    assert files("out.zarr") == before
+
+
+def test_outputs_that_swap_names_are_refused(a):
+    q, r = dl.qr(dl.open("a.zarr"))
+    dl.store({"x": q + 0, "y": r + 0}, "out.zarr")
+    with pytest.raises(RefusedError, match=r"x came from operations\[0\].Q"):
+        dl.store({"x": r + 0, "y": q + 0}, "out.zarr", resume=True)
+
+
+def test_a_changed_npy_file_is_refused_even_with_its_old_time(a):
+    np.save("a.npy", a)
+    dl.store(dl.open("a.npy"), "out.zarr")
+    time = os.stat("a.npy").st_mtime_ns
+    np.save("a.npy", a + 1)
+    os.utime("a.npy", ns=(time, time))
+    with pytest.raises(RefusedError, match=r"a\.npy differs"):
+        dl.store(dl.open("a.npy"), "out.zarr", resume=True)
+
+
+def test_inputs_and_target_may_move(a):
+    dl.store(dl.inv(dl.open("a.zarr")), "out.zarr")
+    Path("out.zarr/c/0/0/0").unlink()
+    Path("a.zarr").rename("b.zarr")
+    Path("out.zarr").rename("moved.zarr")
+    assert dl.store(dl.inv(dl.open("b.zarr")), "moved.zarr", resume=True).blocks_computed == 1
+
+
+def test_dask_keeps_a_block_that_two_arrays_need_in_one_task():
+    calls = []
+
+    def costly(block):
+        calls.append(block.shape)
+        return block
+
+    shared = da.ones((6, 2, 2), chunks=2).map_blocks(costly, meta=np.empty((0, 0, 0)))
+    results = {"x": shared + 1, "y": dl.trace(shared)}
+    dl.store(results, "out.zarr")
+    Path("out.zarr/y/c/1").unlink()
+    dl.store(results, "out.zarr", resume=True)
+    assert len(calls) == 3 + 1
+
+
+def sample_job():
+    """The job that wrote the stores in format_1. They must never be written again."""
+    diagonals = np.array([[1.0, 2.0], [0.0, 4.0], [8.0, 0.5], [2.0, 2.0], [0.0, 0.0]])
+    with dask.config.set({"distlin.engine": "lapack", "distlin.block-size": 100}):
+        lazy = da.from_array(diagonals[:, None] * np.eye(2), chunks=(2, 2, 2))
+        return dl.inv(lazy, return_status=True)
+
+
+def test_the_finished_store_of_format_1_still_opens():
+    assert_array_equal(dl.open(SAMPLES / "finished.zarr"), sample_job().result)
+    assert dl.info(SAMPLES / "finished.zarr")["job"]["failures"] == {"SINGULAR": 2}
+    assert not dl.verify(SAMPLES / "finished.zarr").damaged
+
+
+def test_the_unfinished_store_of_format_1_still_resumes():
+    shutil.copytree(SAMPLES / "unfinished.zarr", "out.zarr")
+    with pytest.raises(dl.StoreError, match="unfinished"):
+        dl.open("out.zarr")
+    assert_array_equal(dl.open("out.zarr", "status", allow_incomplete=True), [0, 2, 255, 255, 255])
+    report = dl.store(sample_job(), "out.zarr", resume=True)
+    assert (report.blocks_computed, report.failures) == (2, {dl.Status.SINGULAR: 2})
+    assert_array_equal(dl.open("out.zarr"), sample_job().result)

@@ -22,12 +22,13 @@ from distlin._run.cluster_checks import (
     check_scheduler,
     check_workers,
     guarded,
+    watch_for_missing_distlin,
 )
 from distlin._run.events import BlockReport
 from distlin._run.progress import Progress, printable
 
 _GATHER_SECONDS = 0.1
-_PUBLISH_SECONDS = 0.5
+_CHORE_SECONDS = 0.5
 # Dask warns of a large graph in case it holds data. This much for each block is only its task.
 _TASK_BYTES = 2000
 _GRAPH_WARNING = "distributed.admin.large-graph-warning-threshold"
@@ -50,13 +51,14 @@ def run_on_cluster(
     admission = Admission(progress.snapshot().id, distlin.__version__, visibility_probe)
     add_job_board(client)
     with _shown_on_page(client, progress) as publish, _explaining_losses():
+        check_newcomers = watch_for_missing_distlin(client)
         check_workers(client, admission)
-        tasks = guarded(graph, admission)
+        tasks = guarded(graph, keys, admission)
         allowed = parse_bytes(dask.config.get(_GRAPH_WARNING)) + _TASK_BYTES * len(keys)
         with dask.config.set({_GRAPH_WARNING: allowed}):
             futures = client.get(tasks, list(keys), sync=False)
         try:
-            reports = _gather(client, futures, progress, publish)
+            reports = _gather(client, futures, progress, [publish, check_newcomers])
         except BaseException:
             _stop(client, futures, admission.job_id)
             raise
@@ -64,11 +66,14 @@ def run_on_cluster(
 
 
 def _gather(
-    client: Client, futures: Sequence[Future[Any]], progress: Progress, publish: Callable[[], None]
+    client: Client,
+    futures: Sequence[Future[Any]],
+    progress: Progress,
+    chores: Sequence[Callable[[], None]],
 ) -> dict[Any, BlockReport]:
     reports: dict[Any, BlockReport] = {}
     finished = as_completed(futures, loop=client.loop)
-    published = time.monotonic()
+    chores_done = time.monotonic()
     while len(reports) < len(futures):
         time.sleep(_GATHER_SECONDS)
         batch = finished.next_batch(block=False)
@@ -78,9 +83,11 @@ def _gather(
             # Dask forgets a released task, so it does not run again if its worker is lost.
             future.release()
         progress.add(results)
-        if time.monotonic() - published >= _PUBLISH_SECONDS:
-            publish()
-            published = time.monotonic()
+        # Without a scheduler, the cancelled futures say what happened.
+        if client.status == "running" and time.monotonic() - chores_done >= _CHORE_SECONDS:
+            for chore in chores:
+                chore()
+            chores_done = time.monotonic()
     return reports
 
 

@@ -1,14 +1,15 @@
 """Makes sure that every process of a cluster has this distlin and sees the job's stores."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib import metadata
+from importlib.util import find_spec
 from typing import Any
 
 from dask.task_spec import Task
-from distributed import Client, get_worker
+from distributed import Client, WorkerPlugin, get_worker
 
 import distlin
 from distlin._core.errors import StoreError
@@ -56,11 +57,40 @@ def check_workers(client: Client, admission: Admission) -> None:
             raise answer
 
 
-def guarded(graph: Mapping[Any, Any], admission: Admission) -> dict[Any, Any]:
-    """The graph with each task behind the same checks, for workers that join later."""
-    check = Task(None, _admit_this_worker, admission)
+def watch_for_missing_distlin(client: Client) -> Callable[[], None]:
+    """A check that raises once a worker without distlin has joined after this call.
+
+    Such a worker cannot unpickle a task, and dies before any check inside one could speak.
+    """
+    topic = "distlin-missing"
+
+    class ReportMissing(WorkerPlugin):  # A local class is pickled by value.
+        name = topic
+        idempotent = True
+
+        async def setup(self, worker: Any) -> None:
+            if not find_spec("distlin"):
+                await worker.scheduler.log_event(topic=topic, msg=worker.address)
+
+    client.register_plugin(ReportMissing())
+    earlier = set(client.get_events(topic))
+
+    def check() -> None:
+        for _, address in set(client.get_events(topic)) - earlier:
+            _check_version(f"worker {address}", None, distlin.__version__)
+
+    return check
+
+
+def guarded(graph: Mapping[Any, Any], keys: Iterable[Any], admission: Admission) -> dict[Any, Any]:
+    """The graph with each task behind the same checks, for workers that join later.
+
+    The block tasks `keys` probe the stores themselves, so they carry only the version.
+    """
+    checks = dict.fromkeys(keys, Task(None, _check_this_version, admission.version))
+    whole = Task(None, _admit_this_worker, admission)
     return {
-        key: Task(key, _second, check, node) if isinstance(node, Task) else node
+        key: Task(key, _second, checks.get(key, whole), node) if isinstance(node, Task) else node
         for key, node in graph.items()
     }
 
@@ -72,6 +102,11 @@ def _second(first: None, second: Any) -> Any:
 
 async def _admit_off_the_loop(admission: Admission, dask_worker: Any) -> None:
     await asyncio.to_thread(_admit, admission, dask_worker.address)
+
+
+def _check_this_version(needed: str) -> None:
+    if distlin.__version__ != needed:
+        _check_version(f"worker {get_worker().address}", distlin.__version__, needed)
 
 
 def _admit_this_worker(admission: Admission) -> None:

@@ -28,12 +28,16 @@ def execute(
 
     `visibility_probe` raises StoreError in a process that does not see this run's stores.
     """
-    get = get_scheduler() or dask.threaded.get
-    client = getattr(get, "__self__", None)
     with closing(Progress(summary, progress)) as totals:
-        if isinstance(client, Client):
+        if client := active_client():
             return run_on_cluster(client, graph, keys, totals, visibility_probe)
-        return _run_here(get, graph, keys, totals)
+        return _run_here(get_scheduler() or dask.threaded.get, graph, keys, totals)
+
+
+def active_client() -> Client | None:
+    """The client on whose cluster Dask would compute now."""
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if isinstance(owner, Client) else None
 
 
 def _run_here(

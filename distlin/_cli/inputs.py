@@ -1,0 +1,115 @@
+"""Opens the inputs that the command line names, each with the core axes meant for it."""
+
+import argparse
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+
+from distlin._cli.errors import UsageError
+from distlin._core.operation import Input, Operation
+from distlin._core.shapes import spell
+from distlin._graph.open import open as open_store
+from distlin._graph.open import open_stored
+from distlin._graph.source import StoredArray
+from distlin._storage.errors import RefusedError
+from distlin._storage.locate import locate
+from distlin._storage.nodes import find_node
+
+
+@dataclass(frozen=True)
+class CoreAxes:
+    """One use of `--core-axes`. `owner` is the input that it names, if any."""
+
+    text: str
+    owner: str | None
+    axes: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, text: str) -> "CoreAxes":
+        owner, equals, listed = text.rpartition("=")
+        axes = tuple(axis.strip() for axis in listed.split(","))
+        if not all(axes) or (equals and not owner):
+            raise argparse.ArgumentTypeError(
+                f"{text!r} needs to be axes with commas between, such as 0, time or 0,1"
+            )
+        return cls(text, owner or None, axes)
+
+    def numbers(self, stored: StoredArray) -> list[int]:
+        """The axes as numbers, where some may be names of dimensions."""
+        dims, rank = stored.dims or (), len(stored.shape)
+        numbers = []
+        for axis in self.axes:
+            if axis in dims:
+                numbers.append(dims.index(axis))
+            elif re.fullmatch(r"-?\d{1,9}", axis) and -rank <= int(axis) < rank:
+                numbers.append(int(axis) % rank)
+            else:
+                has = f"the dimensions {', '.join(dims)}" if dims else f"shape {stored.shape}"
+                raise UsageError(f"--core-axes {self.text}: {stored.name} has {has}, but no {axis}")
+        if len(set(numbers)) < len(numbers):
+            raise UsageError(f"--core-axes {self.text} names one axis twice")
+        return numbers
+
+
+def split_member(path: str, storage_options: Mapping[str, Any]) -> tuple[str, str | None]:
+    """GROUP/NAME as the group and the name, and any other path with None."""
+    if archive := next((parent for parent in Path(path).parents if os.path.isfile(parent)), None):
+        return str(archive), Path(path).relative_to(archive).as_posix()
+    group, _, name = path.rstrip("/").rpartition("/")
+    if group.endswith("/") or not group or name in (".", ".."):  # Nothing is above a bucket.
+        return path, None
+    # Credentials may reach the array but not the folder above it.
+    with suppress(RefusedError):
+        above = locate(group, storage_options, "a store")
+        if (parent := find_node(above)) and not parent.is_array:
+            member = find_node(above.child(name))
+            if member.is_array if member else not name.lower().endswith((".npy", ".zip")):
+                return group, name
+    return path, None
+
+
+def open_inputs(
+    op: Operation,
+    options: Mapping[str, Any],
+    paths: Sequence[str],
+    core_axes: Sequence[CoreAxes],
+    storage_options: Mapping[str, Any],
+) -> tuple[list[da.Array], dict[str, Any]]:
+    """The lazy inputs, and the options: one core axis for a right-hand side means a vector."""
+    options = dict(options)
+    last = op.form(**options).inputs[-1].name
+    if "vector" in options and any(len(c.axes) == 1 and c.owner in (None, last) for c in core_axes):
+        options["vector"] = True
+    members = [split_member(path, storage_options) for path in paths]
+    places = dict(zip(op.form(**options).inputs, members, strict=False))
+    numbers: dict[Input, list[int]] = {}
+    if core_axes:
+        stored = {a: open_stored(*place, storage_options) for a, place in places.items()}
+        # One that names its input comes last, so it wins over one that does not.
+        for given in sorted(core_axes, key=lambda given: given.owner is not None):
+            numbers |= {a: given.numbers(stored[a]) for a in _meant_for(op, given, stored)}
+    arrays = [
+        open_store(*place, core_axes=numbers.get(argument), storage_options=storage_options)
+        for argument, place in places.items()
+    ]
+    return arrays, options
+
+
+def _meant_for(op: Operation, given: CoreAxes, stored: Mapping[Input, StoredArray]) -> list[Input]:
+    fitting = [
+        a for a in stored if given.owner in (None, a.name) and len(a.core) == len(given.axes)
+    ]
+    if not fitting:
+        cores = ", ".join(f"{a.name} {spell(a.core)}" for a in stored)
+        raise UsageError(
+            f"--core-axes {given.text} fits no input of {op.name}; it needs one axis for each "
+            f"letter of an input among {cores}"
+        )
+    # An input without a batch, such as weights that all series share, is a bare core already.
+    return [a for a in fitting if len(stored[a].shape) > len(a.core)] or fitting

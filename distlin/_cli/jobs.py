@@ -1,0 +1,46 @@
+"""What `run` and `rechunk` share: running a job where the flags say, and reporting on it."""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from dask.utils import format_bytes
+
+from distlin._cli.output import count, print_json, show, spell_failures
+from distlin._run import StoreReport
+
+
+def store_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {
+        "resume": arguments.resume,
+        "overwrite": arguments.overwrite,
+        "storage_options": dict(arguments.storage_options),
+    }
+
+
+def run_job(job: Callable[..., StoreReport], arguments: argparse.Namespace) -> None:
+    # This imports distributed, which takes a second that the other commands can save.
+    from distlin._cli.scheduler import chosen_scheduler
+
+    try:
+        with chosen_scheduler(arguments):
+            report = job(**store_keywords(arguments))
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note("Finished blocks are kept; run it again with --resume to carry on.")
+        raise
+    failures = {status.name: number for status, number in report.failures.items()}
+    if arguments.json:
+        print_json({**asdict(report), "failures": failures})
+        return
+    if report.blocks_computed:
+        earlier = report.blocks_total - report.blocks_computed
+        show(
+            f"Wrote {report.target}: {count(report.blocks_computed, 'block')}, "
+            f"{format_bytes(report.bytes_written)}, in {report.seconds:.1f} s"
+            + (f" ({earlier:,} more were there already)." if earlier else ".")
+        )
+    else:
+        show(f"{report.target} is finished; there was nothing to compute.")
+    if failures:
+        show(f"Failed matrices: {spell_failures(failures)}. The array `status` says which.")

@@ -1,0 +1,123 @@
+"""An operation's record as help text and flags, and the `ops` command."""
+
+import argparse
+import inspect
+import re
+import textwrap
+from typing import Any
+
+from distlin._cli.output import print_json, print_table
+from distlin._core.operation import Form, Input, Operation, Output
+from distlin._core.options import REQUIRED, Option
+from distlin._core.shapes import spell
+from distlin._ops.registry import FUNCTIONS, OPERATIONS
+
+_PARSERS = {"real": float, "non_negative": float, "count": int}
+_SECTION = re.compile(r"^(\w+):\n((?: .*\n?)+)", re.MULTILINE)
+_LEGEND = """
+... is the batch, which broadcasts as in NumPy. P is min(M, N). An input in brackets is optional.
+`distlin run OP --help` describes one operation and its flags."""
+
+
+def add_commands(commands: Any) -> None:
+    summary = "list the operations and their shapes"
+    parser = commands.add_parser("ops", help=summary, description=f"{summary.capitalize()}.")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    parser.set_defaults(handle=_list_operations)
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def default_form(op: Operation) -> Form:
+    """The form without any flag. No required option changes a shape."""
+    return op.form(**{option.name: _usual_value(option) for option in op.options})
+
+
+def add_option_flags(parser: argparse.ArgumentParser, op: Operation) -> None:
+    group = parser.add_argument_group(f"options of {op.name}")
+    for option in op.options:
+        keywords: dict[str, Any] = {"dest": option.name, "help": option.help.replace("%", "%%")}
+        if option.default is REQUIRED:
+            keywords["required"] = True
+        else:
+            keywords["default"] = option.default
+        if option.kind == "flag":
+            keywords["action"] = argparse.BooleanOptionalAction if option.default else "store_true"
+        elif option.choices:
+            keywords["choices"] = option.choices
+        else:
+            keywords |= {"type": _PARSERS[option.kind], "metavar": "NUMBER"}
+        if option.default not in (REQUIRED, None) and option.default is not False:
+            keywords["help"] += f" (default: {'yes' if option.default is True else option.default})"
+        group.add_argument(flag(option.name), **keywords)
+
+
+def describe(op: Operation) -> str:
+    """The function's own description, and what the command writes."""
+    prose, sections = _documentation(op)
+    paragraphs = [*prose.split("\n\n")]
+    written = [_shape(output) for output in default_form(op).results]
+    paragraphs.append(f"Writes {', '.join([*written, *['status (...)'] * op.can_fail])}.")
+    if "Returns" in sections:
+        paragraphs.append(f"In detail: {sections['Returns']}")
+    return "\n\n".join(textwrap.fill(" ".join(text.split()), 79) for text in paragraphs)
+
+
+def describe_input(op: Operation, argument: Input) -> str:
+    arguments = textwrap.dedent(_documentation(op)[1].get("Args", ""))
+    entry = re.search(rf"^{argument.name}: (.*(?:\n .*)*)", arguments, re.MULTILINE)
+    return (entry[1] if entry else spell(argument.core)).replace("%", "%%")
+
+
+def _documentation(op: Operation) -> tuple[str, dict[str, str]]:
+    """The docstring's prose and its sections, with keywords spelled as flags."""
+    text = inspect.getdoc(FUNCTIONS[op.name]) or op.name
+    for option in op.options:
+        name = flag(option.name)
+        text = text.replace(f"`{option.name}=True`", name).replace(f"`{option.name}`", name)
+        text = text.replace(f"`{option.name}` is False", f"--no-{name[2:]} is given")
+    text = text.replace("`", "")
+    return _SECTION.split(text)[0].strip(), dict(_SECTION.findall(text))
+
+
+def _usual_value(option: Option) -> Any:
+    if option.default is not REQUIRED:
+        return option.default
+    return option.choices[0] if option.choices else 1.0
+
+
+def _shape(array: Input | Output) -> str:
+    return f"{array.name} {spell(array.core)}"
+
+
+def _list_operations(arguments: argparse.Namespace) -> None:
+    # The operator names of raw_ops begin with a capital, and come last.
+    ops = sorted(OPERATIONS.values(), key=lambda op: (op.name[0].isupper(), op.name))
+    if arguments.json:
+        print_json({op.name: _as_json(op) for op in ops})
+        return
+    for title, is_operator in (("OPERATION", False), ("TENSORFLOW NAME", True)):
+        rows = [_row(op) for op in ops if op.name[0].isupper() == is_operator]
+        print("\n" * is_operator, end="")
+        print_table([(title, "INPUTS -> OUTPUTS"), *rows])
+    print(_LEGEND)
+
+
+def _row(op: Operation) -> tuple[str, str]:
+    form = default_form(op)
+    required = len(form.inputs) - op.optional_inputs
+    inputs = [_shape(a) if i < required else f"[{_shape(a)}]" for i, a in enumerate(form.inputs)]
+    return op.name, f"{', '.join(inputs)} -> {', '.join(map(_shape, form.results))}"
+
+
+def _as_json(op: Operation) -> dict[str, Any]:
+    form = default_form(op)
+    return {
+        "summary": _documentation(op)[0].splitlines()[0],
+        "inputs": {argument.name: spell(argument.core) for argument in form.inputs},
+        "outputs": {output.name: spell(output.core) for output in form.results},
+        "flags": [flag(option.name) for option in op.options],
+        "can_fail": op.can_fail,
+    }

@@ -1,0 +1,52 @@
+"""`distlin rechunk`: a copy of a store with whole cores in each chunk."""
+
+import argparse
+from functools import partial
+from typing import Any
+
+from distlin._cli.errors import UsageError
+from distlin._cli.flags import add_common_flags, add_job_flags
+from distlin._cli.inputs import CoreAxes, split_member
+from distlin._cli.jobs import run_job
+from distlin._graph.open import open_stored
+from distlin._run import rechunk
+
+_DESCRIPTION = """\
+Copy an array so that the given axes are whole in each chunk, in bounded memory.
+A cube stored one time step to a chunk needs this before work on each series.
+The copy keeps the order of the axes, so give `run` the same --core-axes."""
+_EXAMPLE = """\
+example:
+  distlin rechunk ocean.zarr/sst series.zarr --core-axes time"""
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser(
+        "rechunk",
+        help="copy a store so that its cores are whole in each chunk",
+        usage="%(prog)s SRC DEST --core-axes AXES [flags]",
+        description=_DESCRIPTION,
+        epilog=_EXAMPLE,
+    )
+    parser.add_argument("source", metavar="SRC", help="a Zarr array, GROUP/NAME or a .npy file")
+    parser.add_argument("target", metavar="DEST", help="the Zarr store to write")
+    parser.add_argument(
+        "--core-axes",
+        type=CoreAxes.parse,
+        required=True,
+        metavar="AXES",
+        help="the axes to keep whole: numbers or names, such as 0, time or 0,1",
+    )
+    add_common_flags(parser)
+    add_job_flags(parser)
+    parser.set_defaults(handle=_rechunk)
+
+
+def _rechunk(arguments: argparse.Namespace) -> None:
+    given = arguments.core_axes
+    if given.owner:
+        raise UsageError(f"--core-axes {given.text} names an input, but needs only the axes")
+    options = dict(arguments.storage_options)
+    source, name = split_member(arguments.source, options)
+    axes = given.numbers(open_stored(source, name, options))
+    run_job(partial(rechunk, source, arguments.target, axes, name=name), arguments)

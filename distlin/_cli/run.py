@@ -1,0 +1,184 @@
+"""`distlin run`: one operation, from stores to a store."""
+
+import argparse
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+from dask.utils import format_bytes
+
+from distlin._cli.errors import Parser, UsageError
+from distlin._cli.flags import add_common_flags, add_job_flags, threads_per_worker
+from distlin._cli.inputs import CoreAxes, open_inputs
+from distlin._cli.jobs import run_job, store_keywords
+from distlin._cli.operations import add_option_flags, default_form, describe, describe_input, flag
+from distlin._cli.output import print_arrays, print_json, print_table
+from distlin._core.call import Policy
+from distlin._core.operation import Operation
+from distlin._graph.apply import apply_arrays
+from distlin._ops.inference import find_operation
+from distlin._run import Estimate, dry_run, store, with_source_labels
+
+_DESCRIPTION = """\
+Run one operation on every matrix of a stack, and write the results to a Zarr
+group. The last axes of an input are the matrix, and all others are the batch.
+
+An INPUT is a Zarr array or group (a folder, a zip file or a URL), or a .npy
+file. Name an array in a group as GROUP/NAME."""
+_EXAMPLES = """\
+examples:
+  distlin run eigh tensors.zarr -o eigen.zarr
+  distlin run solve a.zarr b.npy -o x.zarr --vector --on-error nan
+  distlin run regress design.npy ocean.zarr/sst -o fit.zarr --core-axes time --missing omit
+  distlin run inv s3://bucket/a.zarr -o s3://bucket/inverse.zarr --workers 4 --resume"""
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser(
+        "run",
+        help="run an operation on stored matrices",
+        usage="%(prog)s OP INPUT... -o OUT [flags]",
+        description=_DESCRIPTION,
+        epilog=_EXAMPLES,
+    )
+    parser.add_argument(
+        "operation",
+        metavar="OP",
+        help="such as eigh; `distlin ops` lists them, and `distlin run OP --help` describes one",
+    )
+    inputs = parser.add_argument(
+        "rest", nargs=argparse.REMAINDER, metavar="INPUT", help="one for each input of OP"
+    )
+    inputs.required = False
+    _add_flags(parser, can_fail=True)
+    parser.set_defaults(handle=_run)
+
+
+def parse_operation_arguments(arguments: argparse.Namespace) -> None:
+    """Reads what follows OP, with a parser made from that operation's record."""
+    op = arguments.op = find_operation(arguments.operation)
+    inputs = default_form(op).inputs
+    required = len(inputs) - op.optional_inputs
+    names = [a.name if i < required else f"[{a.name}]" for i, a in enumerate(inputs)]
+    parser = Parser(
+        prog=f"distlin run {op.name}",
+        usage=f"%(prog)s {' '.join(names)} -o OUT [flags]",
+        description=describe(op),
+    )
+    group = parser.add_argument_group("inputs (Zarr, GROUP/NAME or .npy; ... is the batch)")
+    for position, argument in enumerate(inputs):
+        group.add_argument(
+            f"input_{position}",
+            metavar=argument.name,
+            nargs=None if position < required else "?",
+            help=describe_input(op, argument),
+        )
+    add_option_flags(parser, op)
+    _add_flags(parser, op.can_fail)
+    parser.parse_intermixed_args(arguments.rest, arguments)
+    if arguments.output is None:
+        parser.error("-o OUT is required")
+    paths = (getattr(arguments, f"input_{position}") for position in range(len(inputs)))
+    arguments.paths = [path for path in paths if path is not None]
+
+
+def _add_flags(parser: argparse.ArgumentParser, can_fail: bool) -> None:
+    group = parser.add_argument_group("flags of every operation")
+    group.add_argument("-o", "--output", metavar="OUT", help="the Zarr group to write")
+    group.add_argument(
+        "--on-error",
+        choices=("raise", "nan"),
+        default="raise",
+        help="raise (the default) stops at a matrix that fails; nan gives it NaN results, notes "
+        "why in the array `status`, and carries on"
+        if can_fail
+        else argparse.SUPPRESS,
+    )
+    group.add_argument(
+        "--core-axes",
+        type=CoreAxes.parse,
+        action="append",
+        default=[],
+        metavar="AXES",
+        help="the stored axes that form the matrix or vector, if they are not last: numbers or "
+        "names, such as 0, time or 0,1. It applies to each input that needs that many axes; "
+        "write it as y=0 for the input y alone. May be repeated",
+    )
+    group.add_argument(
+        "--engine",
+        choices=("auto", "lapack", "simd"),
+        help="the kernels: simd for small real matrices, lapack for any (default: auto)",
+    )
+    group.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="print shapes, blocks and the expected memory, and write nothing",
+    )
+    add_common_flags(group)
+    add_job_flags(parser)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    op = arguments.op
+    inputs, options = open_inputs(
+        op,
+        _checked_options(op, arguments),
+        arguments.paths,
+        arguments.core_axes,
+        dict(arguments.storage_options),
+    )
+    policy = Policy(raises=arguments.on_error == "raise", returns_status=op.can_fail)
+    call, arrays = apply_arrays(op, inputs, options, policy)
+    results = with_source_labels({r.name: a for r, a in zip(call.results, arrays, strict=True)})
+    if not arguments.dry_run:
+        run_job(partial(store, results, arguments.output), arguments)
+        return
+    workers = arguments.workers or 0
+    threads = workers * threads_per_worker(workers) if workers else None
+    keywords = store_keywords(arguments)
+    estimate = dry_run(results, arguments.output, threads=threads, workers=workers, **keywords)
+    _print_estimate(estimate, call.engine, arguments)
+
+
+def _checked_options(op: Operation, arguments: argparse.Namespace) -> dict[str, Any]:
+    options = {}
+    for option in op.options:
+        try:
+            options[option.name] = option.check(op.name, getattr(arguments, option.name))
+        except ValueError as error:
+            as_flag = str(error).replace(f": {option.name} ", f": {flag(option.name)} ", 1)
+            raise UsageError(as_flag) from error
+    return options
+
+
+def _print_estimate(estimate: Estimate, engine: str, arguments: argparse.Namespace) -> None:
+    arrays = {
+        name: {
+            "shape": output.shape,
+            "dtype": output.dtype.name,
+            "chunks": output.chunks,
+            "dims": output.dims,
+            "bytes": output.nbytes,
+        }
+        for name, output in estimate.outputs.items()
+    }
+    if arguments.json:
+        plain = {field.name: getattr(estimate, field.name) for field in fields(estimate)}
+        print_json({**plain, "outputs": arrays, "engine": engine})
+        return
+    memory = f"about {format_bytes(estimate.peak_bytes)} at the peak"
+    if arguments.scheduler:  # A dry run does not connect, so the cluster's threads are unknown.
+        memory = "depends on the workers' threads"
+    print_table(
+        [
+            ("Dry run", f"nothing is written to {estimate.target}"),
+            ("Operation", f"{', '.join(estimate.operations)}, on the {engine} engine"),
+            ("Matrices", f"{estimate.matrices:,}"),
+            ("Blocks", f"{estimate.blocks_total:,}, of which {estimate.blocks_done:,} are done"),
+            ("Reads", format_bytes(estimate.input_bytes)),
+            ("Writes", f"{format_bytes(estimate.output_bytes)} before compression"),
+            ("Memory", f"{memory}; each task takes {format_bytes(estimate.block_bytes)}"),
+        ]
+    )
+    print()
+    print_arrays(arrays)

@@ -1,0 +1,91 @@
+"""Starts or joins the cluster that the flags ask for."""
+
+import argparse
+import ipaddress
+import logging
+import signal
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from urllib.parse import urlsplit
+
+from distributed import Client, LocalCluster
+
+from distlin._cli.errors import UsageError
+from distlin._cli.flags import threads_per_worker
+from distlin._cli.output import note
+from distlin._dashboard.plugin import page_location
+from distlin._run.cluster import add_job_board
+from distlin._run.cluster_checks import ClusterError, check_installations
+from distlin._run.execute import active_client
+
+_DASHBOARD = "127.0.0.1:8787"
+
+
+@contextmanager
+def chosen_scheduler(arguments: argparse.Namespace) -> Iterator[None]:
+    """Makes the cluster that the flags ask for the active one, once it is known to be fit."""
+    with ExitStack() as stack:
+        if arguments.workers:
+            stack.enter_context(_local_cluster(arguments.workers))
+        elif arguments.scheduler:
+            stack.enter_context(_connect(arguments.scheduler))
+        if client := active_client():
+            add_job_board(client)
+            check_installations(client)
+            _print_dashboard(client)
+        yield
+
+
+@contextmanager
+def _local_cluster(workers: int) -> Iterator[None]:
+    with warnings.catch_warnings():
+        # Dask then takes a free port, and the address is printed anyway.
+        warnings.filterwarnings("ignore", "Port 8787 is already in use")
+        cluster = LocalCluster(
+            n_workers=workers,
+            threads_per_worker=threads_per_worker(workers),
+            host="127.0.0.1",
+            dashboard_address=_DASHBOARD,
+            worker_dashboard_address="127.0.0.1:0",
+            silence_logs=logging.CRITICAL,  # A worker would log each error with its traceback.
+        )
+    with cluster, Client(cluster) as client:
+        client.run(_ignore_ctrl_c)
+        yield
+
+
+def _ignore_ctrl_c() -> None:
+    """It reaches the whole process group. The command alone answers it, and stops its workers."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _connect(address: str) -> Client:
+    try:
+        with warnings.catch_warnings():
+            # distlin compares its own versions, and says so in one line.
+            warnings.filterwarnings("ignore", "Mismatched versions")
+            return Client(address)
+    except (TypeError, RuntimeError) as error:
+        raise UsageError(
+            f"--scheduler {address} does not fit the TLS settings; a tls:// address needs "
+            f"DASK_CONFIG to name the cluster's file, and a tcp:// address none ({error})"
+        ) from error
+    except OSError as error:
+        reason = str(error.__cause__ or error).rpartition(">: ")[2]
+        raise ClusterError(
+            f"cannot connect to the scheduler at {address}; check that it runs and, for TLS, "
+            f"that DASK_CONFIG names its certificate ({reason})"
+        ) from error
+
+
+def _print_dashboard(client: Client) -> None:
+    if location := client.run_on_scheduler(page_location):
+        host, port, path = location
+        head = urlsplit(client.scheduler.address).hostname
+        bound = ipaddress.ip_address(host)
+        host = head if bound.is_unspecified else host
+        hint = ""
+        if bound.is_loopback and not client.cluster and head not in (host, "localhost"):
+            hint = f" (on {head}; from elsewhere: ssh -L {port}:{host}:{port} {head})"
+        note(f"Dashboard: http://{f'[{host}]' if ':' in host else host}:{port}{path}{hint}")

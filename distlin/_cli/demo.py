@@ -51,7 +51,8 @@ def _demo(arguments: argparse.Namespace) -> int:
     ):
         source, target = Path(folder, "tensors.zarr"), Path(folder, "eigen.zarr")
         stack = _symmetric_stack(total)
-        _step(f"Writing {total:,} symmetric 3x3 matrices ({format_bytes(stack.nbytes)}) to Zarr")
+        size = format_bytes(int(stack.nbytes))
+        _step(f"Writing {total:,} symmetric 3x3 matrices ({size}) to Zarr")
         dl.store(stack, source, progress=False)
 
         _step("Compiling the kernel, or loading it from the cache")

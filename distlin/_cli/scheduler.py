@@ -7,9 +7,10 @@ import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from urllib.parse import urlsplit
 
 from distributed import Client, LocalCluster
+from distributed.comm import get_address_host
+from distributed.utils import silence_logging_cmgr
 
 from distlin._cli.errors import UsageError
 from distlin._cli.flags import threads_per_worker
@@ -29,6 +30,8 @@ def chosen_scheduler(arguments: argparse.Namespace) -> Iterator[None]:
         if arguments.workers:
             stack.enter_context(_local_cluster(arguments.workers))
         elif arguments.scheduler:
+            # The client would log a lost scheduler with a traceback, before distlin explains it.
+            stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
             stack.enter_context(_connect(arguments.scheduler))
         if client := active_client():
             add_job_board(client)
@@ -82,7 +85,7 @@ def _connect(address: str) -> Client:
 def _print_dashboard(client: Client) -> None:
     if location := client.run_on_scheduler(page_location):
         host, port, path = location
-        head = urlsplit(client.scheduler.address).hostname
+        head = get_address_host(client.scheduler.address)  # type: ignore[union-attr]
         bound = ipaddress.ip_address(host)
         host = head if bound.is_unspecified else host
         hint = ""

@@ -100,7 +100,8 @@ class Job:
     @property
     def history(self) -> list[Rates]:
         samples = self.samples
-        return [_between(samples[max(0, i - _SMOOTHING)], now) for i, now in enumerate(samples)]
+        later = enumerate(samples[1:], start=1)
+        return [_between(samples[max(0, i - _SMOOTHING)], now) for i, now in later]
 
 
 def _sample(snapshot: Snapshot) -> Sample:

@@ -6,7 +6,8 @@ from typing import Any
 
 from bokeh.document import Document
 from bokeh.layouts import column, row
-from bokeh.models import ColumnDataSource, CustomJSTickFormatter, Div
+from bokeh.models import ColumnDataSource, CustomJSTickFormatter
+from bokeh.models.widgets.markups import Div
 from bokeh.plotting import figure
 from bokeh.server.tornado import BokehTornado
 from distributed import Scheduler
@@ -51,8 +52,9 @@ class _JobsView:
         self._lines = ColumnDataSource(name="throughput")
         self.update()
         plots = row(
-            self._plot("Matrices a second", "matrices"),
-            self._plot("Bytes a second, read and written", "bytes"),
+            # Jobs on small and on large matrices lie several powers of ten apart.
+            self._plot("Matrices a second", "matrices", "log"),
+            self._plot("Bytes a second, read and written", "bytes", "linear"),
             sizing_mode="stretch_width",
         )
         self.root = column(plots, self._table, sizing_mode="stretch_width")
@@ -71,11 +73,13 @@ class _JobsView:
         }
         self._lines.data = {**lines, "colour": [colour(job) for job in plotted]}
 
-    def _plot(self, title: str, field: str) -> Any:
-        plot: Any = figure(title=title, height=260, sizing_mode="stretch_width")
+    def _plot(self, title: str, field: str, scale: Any) -> Any:
+        plot: Any = figure(title=title, y_axis_type=scale, height=260, sizing_mode="stretch_width")
         plot.multi_line("seconds", field, line_color="colour", line_width=2, source=self._lines)
         plot.toolbar_location = plot.toolbar.active_drag = None
-        plot.x_range.start = plot.y_range.start = 0
+        plot.x_range.start = 0
+        if scale == "linear":
+            plot.y_range.start = 0
         plot.xaxis.axis_label = "seconds since the job began"
         plot.yaxis.formatter = CustomJSTickFormatter(code=_SI_PREFIXES)
         return plot

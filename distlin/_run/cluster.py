@@ -3,14 +3,15 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from typing import Any
 
 import dask
 from dask.utils import parse_bytes
-from distributed import Client, Future, KilledWorker, as_completed
+from distributed import Client, Future, KilledWorker
 from distributed.client import ClosedClientError, FutureCancelledError
+from distributed.comm import CommClosedError
 
 import distlin
 from distlin._core.errors import MatrixError, StoreError
@@ -27,7 +28,8 @@ from distlin._run.cluster_checks import (
 from distlin._run.events import BlockReport
 from distlin._run.progress import Progress, printable
 
-_GATHER_SECONDS = 0.1
+_POLL_SECONDS = 0.05
+_POLL_SECONDS_PER_BLOCK = 1e-5  # keeps polling to a few percent of the client's time
 _CHORE_SECONDS = 0.5
 # Dask warns of a large graph in case it holds data. This much for each block is only its task.
 _TASK_BYTES = 2000
@@ -50,7 +52,7 @@ def run_on_cluster(
     """The reports of the block tasks `keys`, in that order."""
     admission = Admission(progress.snapshot().id, distlin.__version__, visibility_probe)
     add_job_board(client)
-    with _shown_on_page(client, progress) as publish, _explaining_losses():
+    with _shown_on_page(client, progress) as publish, _explaining_losses(client):
         check_newcomers = watch_for_missing_distlin(client)
         check_workers(client, admission)
         tasks = guarded(graph, keys, admission)
@@ -71,17 +73,19 @@ def _gather(
     progress: Progress,
     chores: Sequence[Callable[[], None]],
 ) -> dict[Any, BlockReport]:
+    """Polls, because `as_completed` keeps several coroutines alive for each future."""
     reports: dict[Any, BlockReport] = {}
-    finished = as_completed(futures, loop=client.loop)
+    pending = list(futures)
     chores_done = time.monotonic()
-    while len(reports) < len(futures):
-        time.sleep(_GATHER_SECONDS)
-        batch = finished.next_batch(block=False)
+    while pending:
+        time.sleep(_POLL_SECONDS + _POLL_SECONDS_PER_BLOCK * len(pending))
+        batch = [future for future in pending if future.done()]
         results = client.gather(batch) if batch else []
         for future, report in zip(batch, results, strict=True):
             reports[future.key] = report
             # Dask forgets a released task, so it does not run again if its worker is lost.
             future.release()
+        pending = [future for future in pending if future.key not in reports] if batch else pending
         progress.add(results)
         # Without a scheduler, the cancelled futures say what happened.
         if client.status == "running" and time.monotonic() - chores_done >= _CHORE_SECONDS:
@@ -94,8 +98,9 @@ def _gather(
 def _stop(client: Client, futures: Sequence[Future[Any]], job_id: str) -> None:
     """Drop the remaining blocks and wait for the running ones, so that nothing is written later."""
     if client.status == "running":
-        client.cancel(futures)
-        client.run(_wait_for_tasks, job_id, on_error="ignore")
+        with suppress(OSError, ClosedClientError):  # The error that led here matters more.
+            client.cancel(futures)
+            client.run(_wait_for_tasks, job_id, on_error="ignore")
 
 
 async def _wait_for_tasks(job_id: str, dask_worker: Any) -> None:
@@ -109,7 +114,8 @@ def _shown_on_page(client: Client, progress: Progress) -> Iterator[Callable[[], 
     def publish(state: State = "running", error: str = "") -> None:
         if client.status == "running":
             snapshot = replace(progress.snapshot(), client=client.id, state=state, error=error)
-            client.log_event(TOPIC, asdict(snapshot))
+            with suppress(OSError, ClosedClientError):  # The page must not fail the job.
+                client.log_event(TOPIC, asdict(snapshot))
 
     publish()
     try:
@@ -131,16 +137,16 @@ def _public_message(error: Exception) -> str:
 
 
 @contextmanager
-def _explaining_losses() -> Iterator[None]:
+def _explaining_losses(client: Client) -> Iterator[None]:
     kept = "Finished blocks are kept, and resuming the job computes the rest."
     try:
         yield
-    except FutureCancelledError as error:
-        lost = error.reason == "scheduler-connection-lost"
-        what = "the connection to the scheduler was lost" if lost else "the job was cancelled"
-        raise ClusterError(f"{what}. {kept}") from None
-    except (ClosedClientError, ConnectionError) as error:
-        raise ClusterError(f"a connection was lost: {error}. {kept}") from error
+    except (FutureCancelledError, ClosedClientError, OSError) as error:
+        if isinstance(error, CommClosedError) or client.status != "running":
+            raise ClusterError(f"the connection to the scheduler was lost. {kept}") from error
+        if isinstance(error, FutureCancelledError):
+            raise ClusterError(f"the job was cancelled ({error.reason}). {kept}") from error
+        raise
     except KilledWorker as error:
         raise ClusterError(
             f"{error.allowed_failures + 1} workers died on one task, most likely for lack of "

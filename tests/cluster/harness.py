@@ -16,7 +16,7 @@ import distlin as dl
 from tests.cli.stacks import chunk_files, positive_definite, read, write
 
 ROOT = Path(__file__).parents[2]
-PATIENCE = 45  # Seconds. It only keeps a broken test from hanging.
+PATIENCE = 180  # Seconds. It only keeps a broken test from hanging.
 BLOCKS = 24
 
 

@@ -1,0 +1,113 @@
+"""How a job scales over workers, and what the scheduler spends on each block.
+
+    python benchmarks/cluster.py [--matrices N] [--size M] [--blocks N] [--folder PATH]
+
+It prints two Markdown tables. Run it on an idle machine with at least two cores.
+"""
+
+import argparse
+import logging
+import shutil
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import dask
+import dask.array as da
+import numpy as np
+import psutil
+import zarr
+from distributed import Client
+
+import distlin as dl
+
+WARM_UP_BLOCKS = 8
+
+
+@contextmanager
+def local_cluster(workers: int) -> Iterator[Client]:
+    """Workers of one thread each. The scheduler is a thread of this process."""
+    with Client(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+        silence_logs=logging.ERROR,
+    ) as client:
+        yield client
+
+
+def warm_up(client: Client, size: int, folder: Path) -> None:
+    """Loads the kernel, the storage code and the dashboard's page, which a long job does once."""
+    stack = np.eye(size) * np.ones((WARM_UP_BLOCKS, 1, 1))
+    client.run(dl.eigh, stack)
+    small = da.from_array(stack, chunks=(1, size, size))
+    dl.store(dl.eigh(small), folder / "warm-up.zarr", overwrite=True, progress=False)
+
+
+def scaling(matrices: int, size: int, repeats: int, folder: Path) -> None:
+    source, target = folder / "stack.zarr", folder / "eigen.zarr"
+    rows = max(1, min(2**22 // (8 * size**2), matrices // 8))
+    # eigh reads the lower triangle, so any values will do.
+    rng = da.random.default_rng(0)
+    dl.store(rng.standard_normal((matrices, size, size), chunks=(rows, -1, -1)), source)
+
+    print(f"`eigh` of {matrices:,} float64 matrices of {size}x{size}, from Zarr to Zarr:\n")
+    print("| Workers | Blocks | Seconds | Matrices/s | Speed-up |\n|--:|--:|--:|--:|--:|")
+    medians = []
+    for workers in (1, 2):
+        with local_cluster(workers) as client:
+            warm_up(client, size, folder)
+            reports = []
+            for _ in range(repeats):
+                reports.append(dl.store(dl.eigh(dl.open(source)), target))
+                shutil.rmtree(target)
+        medians.append(seconds := statistics.median(report.seconds for report in reports))
+        cells = f"{seconds:.2f} | {matrices / seconds:,.0f} | {medians[0] / seconds:.2f}"
+        print(f"| {workers} | {reports[0].blocks_total:,} | {cells} |", flush=True)
+
+
+def scheduler_cost(blocks: int, folder: Path) -> None:
+    # With no chunk written, every matrix reads as the fill value, and the store takes no space.
+    source = folder / "ones.zarr"
+    zarr.create_array(source, shape=(blocks, 3, 3), chunks=(1, 3, 3), dtype="f8", fill_value=1)
+    process = psutil.Process()
+    with local_cluster(1) as client, dask.config.set({"distlin.block-size": 160}):
+        warm_up(client, 3, folder)
+        memory, own = process.memory_info().rss, time.process_time()
+        workers = sum(client.run(time.process_time).values())
+        report = dl.store(dl.eigh(dl.open(source)), folder / "tiny-blocks.zarr")
+        own = time.process_time() - own
+        workers = sum(client.run(time.process_time).values()) - workers
+        memory = process.memory_info().rss - memory
+
+    blocks = report.blocks_total
+    print(f"\nThe cost of each of {blocks:,} blocks of one 3x3 matrix, on one worker:\n")
+    print("| Measure | For each block |\n|---|--:|")
+    print(f"| Wall time | {1e3 * report.seconds / blocks:.2f} ms |")
+    print(f"| CPU time of the scheduler and the client | {1e3 * own / blocks:.2f} ms |")
+    print(f"| CPU time of the worker | {1e3 * workers / blocks:.2f} ms |")
+    print(f"| Memory gained by the scheduler and the client | {memory / 1024 / blocks:.1f} KiB |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--matrices", type=int, default=500_000, help="for scaling; 0 skips it")
+    parser.add_argument("--size", type=int, default=16, help="the side of each of those")
+    parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of")
+    parser.add_argument("--blocks", type=int, default=100_000, help="for the cost; 0 skips it")
+    parser.add_argument("--folder", help="where the stores go (default: the temporary folder)")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="distlin-", dir=arguments.folder) as folder:
+        if arguments.matrices:
+            scaling(arguments.matrices, arguments.size, arguments.repeats, Path(folder))
+        if arguments.blocks:
+            scheduler_cost(arguments.blocks, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

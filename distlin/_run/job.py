@@ -46,7 +46,7 @@ class Job:
 
     def __init__(self, plan: Plan, began: float) -> None:
         self.plan, self.began = plan, began
-        self.hold = Hold(plan.target, uuid.uuid4().hex)
+        self.hold = Hold(plan.target, uuid.uuid4().hex, plan.record.job)
         self._labels = _label_objects(plan)
         self._root = plan.root or _root(plan, self._labels)
 
@@ -111,6 +111,9 @@ class Job:
                     f"the input {source.name} changed while the job ran, so {plan.target.name} "
                     "stays unfinished; run the job again with overwrite"
                 )
+        with reported(f"tidy {plan.target.name}"):
+            self.hold.check()
+            plan.target.delete(found.litter)  # from workers that died
         record = replace(plan.record, state="finished", run=None, failures=found.failures)
         self.hold.replace_root(with_record(self._root, record))
         return found.failures

@@ -2,6 +2,7 @@
 
 import math
 import os
+import uuid
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Literal
@@ -73,6 +74,7 @@ def make_plan(
             )
     record = Record(
         "unfinished",
+        job=None if target.fences_writes else uuid.uuid4().hex,
         version=version("distlin"),
         inputs=lineage.inputs,
         operations=lineage.operations,

@@ -16,9 +16,10 @@ from distlin._run.results import as_results
 from distlin._storage.locate import Location, Options, locate
 from distlin._storage.output import Output
 
-# Measured by benchmarks/memory.py: Python with the libraries and a kernel loaded, and what Dask
-# keeps for each task.
-_PROCESS_BYTES = 260 * 2**20
+# Measured by benchmarks/memory.py: Python with the libraries and a kernel loaded, what each worker
+# adds, and what Dask keeps for each task.
+_PROCESS_BYTES = 240 * 2**20
+_WORKER_BYTES = 190 * 2**20
 _TASK_BYTES = 4 * 2**10
 
 
@@ -105,6 +106,7 @@ def dry_run(
     plan = _plan(results, target, resume, overwrite, compressors, storage_options)
     left = plan.progress.blocks_total - plan.progress.blocks_done
     at_once = min(left, threads or dask.config.get("num_workers", None) or CPU_COUNT)
+    fixed = _PROCESS_BYTES + workers * _WORKER_BYTES
     return Estimate(
         target=plan.target.name,
         operations=tuple(step["name"] for step in plan.record.operations),
@@ -115,7 +117,7 @@ def dry_run(
         input_bytes=sum(math.prod(s.shape) * s.dtype.itemsize for s, _ in plan.lineage.sources),
         output_bytes=sum(output.nbytes for output in plan.record.outputs.values()),
         block_bytes=plan.block_bytes,
-        peak_bytes=(1 + workers) * _PROCESS_BYTES + at_once * plan.block_bytes + left * _TASK_BYTES,
+        peak_bytes=fixed + at_once * plan.block_bytes + left * _TASK_BYTES,
     )
 
 

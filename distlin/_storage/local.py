@@ -15,6 +15,7 @@ _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 @dataclass(frozen=True)
 class Folder(WritableObjects):
+    fences_writes = True
     path: str  # absolute, because a worker has its own working directory
 
     @property

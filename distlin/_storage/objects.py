@@ -4,7 +4,7 @@ import io
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, BinaryIO, NamedTuple, Self
+from typing import Any, BinaryIO, ClassVar, NamedTuple, Self
 
 from zarr.storage import StorePath
 
@@ -68,13 +68,16 @@ class Objects(ABC):
 
 
 class WritableObjects(Objects):
+    # Whether a write that has passed its guard can still be stopped by whoever takes over.
+    fences_writes: ClassVar[bool] = False
+
     @abstractmethod
     def create(self, key: str, data: bytes) -> None:
         """Writes an object atomically, or raises FileExistsError if there is one."""
 
     @abstractmethod
     def put(self, objects: Mapping[str, Parts], guard: Guard, durable: bool = False) -> None:
-        """Writes each object atomically, in order, and leaves none if `guard` raises."""
+        """Writes each object atomically, in order, unless `guard` raises first."""
 
     @abstractmethod
     def delete(self, keys: Iterable[str]) -> None: ...

@@ -29,6 +29,7 @@ class Record:
     Attributes:
         state: "clearing" while `overwrite` deletes what was there before.
         run: Names the one run that may write. A finished job has none.
+        job: Stays the same over a job's runs. Only jobs on object storage need one.
         origins: For each output, the operation or the inputs that it comes from.
         coordinates: A digest of each coordinate.
         failures: The totals, once finished.
@@ -36,6 +37,7 @@ class Record:
 
     state: State
     run: str | None = None
+    job: str | None = None
     version: str = ""
     inputs: list[Json] = field(default_factory=list)
     operations: list[Json] = field(default_factory=list)
@@ -49,6 +51,7 @@ class Record:
             "format": FORMAT,
             "state": self.state,
             "run": self.run,
+            "job": self.job,
             "version": self.version,
             "inputs": self.inputs,
             "operations": self.operations,
@@ -69,6 +72,7 @@ class Record:
         return cls(
             state=entry["state"],
             run=entry["run"],
+            job=entry["job"],
             version=entry["version"],
             inputs=[{"name": given["name"], **given} for given in entry["inputs"]],
             operations=[

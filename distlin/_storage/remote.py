@@ -9,7 +9,6 @@ from typing import Any
 
 import fsspec
 
-from distlin._core.errors import StoreError
 from distlin._storage.errors import RefusedError
 from distlin._storage.objects import Entry, Guard, Objects, Parts, WritableObjects, join
 
@@ -84,14 +83,6 @@ class Remote(WritableObjects):
         for key, parts in objects.items():
             with _as_os_errors():
                 self.filesystem.pipe_file(join(self.path, key), b"".join(parts))
-        if durable:  # This is the job record, which the guard no longer recognises.
-            return
-        try:
-            guard()
-        except StoreError:
-            # The store changed hands meanwhile. A gap is noticed, but a wrong chunk is not.
-            self.delete(objects)
-            raise
 
     def delete(self, keys: Iterable[str]) -> None:
         def delete_one(key: str) -> None:

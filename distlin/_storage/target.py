@@ -21,8 +21,11 @@ _DELETES_PER_CHECK = 1000
 
 @dataclass(frozen=True)
 class Hold:
+    """`run` and `job` are as in the record."""
+
     objects: WritableObjects
     run: str
+    job: str | None = None
 
     def check(self) -> None:
         """Raises unless this process sees the very store that this run took."""
@@ -38,7 +41,15 @@ class Hold:
         """Writes whole objects. It is safe to repeat."""
         if objects:
             action = f"write {list(objects)[-1]} in {self.objects.name}"
-            retried(partial(self.objects.put, objects, self.check), action)
+            retried(partial(self._put_once, objects), action)
+
+    def _put_once(self, objects: Mapping[str, Parts]) -> None:
+        self.objects.put(objects, self.check)
+        # Another job may have replaced the store meanwhile. It notices a gap, but would not notice
+        # a wrong chunk. A later run of this same job has no quarrel with these objects.
+        if self.job and self.job.encode() not in (self.objects.get(METADATA) or b""):
+            self.objects.delete(objects)
+            self.check()
 
     def create(self, root: Json) -> None:
         with reported(f"create {self.objects.name}", RefusedError):

@@ -11,7 +11,7 @@ import zarr
 from distlin._core.errors import StoreError
 from distlin._core.operation import Array
 from distlin._storage import grid
-from distlin._storage.codecs import Chain, as_bytes, read_exactly
+from distlin._storage.codecs import Chain, Json, as_bytes, read_exactly
 from distlin._storage.errors import DamagedError, RefusedError, reported, retried
 from distlin._storage.fingerprint import Fingerprint, digest, fingerprint
 from distlin._storage.grid import Region, Shape
@@ -41,6 +41,7 @@ class ZarrArray:
         ):
             raise RefusedError(f"{self.objects.name} uses the pickle codec, which could run code")
         try:
+            _check_chunk_shape(document)
             self._general = zarr.Array.from_dict(self.objects.for_zarr(), dict(document))
             self.shape: Shape = tuple(self._general.shape)
             self.grain: Shape = tuple(self._general.chunks)
@@ -166,9 +167,7 @@ class ZarrArray:
     def _check_sizes(self) -> None:
         if len(self.shape) > _MOST_AXES or math.prod(max(1, n) for n in self.shape) >= 2**60:
             raise broken(self.objects, f"its shape {self.shape} is too large")
-        if len(self.grain) != len(self.shape) or 0 in (*self.grain, *self.stored_chunk):
-            if 0 not in self.shape:
-                raise broken(self.objects, f"chunks of {self.grain} do not fit {self.shape}")
+        if 0 in (*self.grain, *self.stored_chunk):  # Old writers gave an empty array empty chunks.
             self.grain = self.stored_chunk = (1,) * len(self.shape)
         index = _SHARD_INDEX_ENTRY_BYTES * math.prod(grid.counts(self.stored_chunk, self.grain))
         check_fits(
@@ -176,3 +175,12 @@ class ZarrArray:
             f"one stored chunk of {self.name}",
             "write the store again with smaller chunks",
         )
+
+
+def _check_chunk_shape(document: Json) -> None:
+    """Some versions of zarr-python guess at an empty chunk, and others accept it."""
+    shape = document["shape"]
+    is_v2 = document["zarr_format"] == 2
+    chunks = document["chunks"] if is_v2 else document["chunk_grid"]["configuration"]["chunk_shape"]
+    if len(chunks) != len(shape) or (0 in chunks and 0 not in shape):
+        raise ValueError(f"chunks of {chunks} do not fit the shape {shape}")

@@ -114,19 +114,20 @@ def test_a_sharded_array_that_zarr_python_wrote_and_opened(s3):
 
 
 def test_resuming_pages_through_a_listing_and_asks_for_no_chunk(s3):
-    values = da.arange(101, chunks=1)
-    results = {f"v{n}": values for n in range(9)} | {"status": (values % 2).astype("u1")}
+    values = da.arange(51, chunks=1)
+    results = {f"v{n}": values for n in range(19)} | {"status": (values % 2).astype("u1")}
     target = f"{s3.url}/out.zarr"
     dl.store(results, target, **s3.at)
     assert len(s3.fs.find(target)) > 1000
-    s3.fs.rm_file(f"{target}/v8/c/99")
+    s3.fs.rm_file(f"{target}/v8/c/49")
 
     s3.requests.clear()
     report = dl.store(results, target, resume=True, **s3.at)
-    assert (report.blocks_computed, report.failures) == (1, {dl.Status.NON_FINITE_INPUT: 50})
+    assert (report.blocks_computed, report.failures) == (1, {dl.Status.NON_FINITE_INPUT: 25})
     assert any("continuation-token" in query for _, _, query in s3.requests)
-    assert all(method == "PUT" for method, path, _ in s3.requests if "/c/" in path)
-    assert len(s3.requests) < 50
+    on_chunks = [method for method, path, _ in s3.requests if "/c/" in path]
+    assert on_chunks == ["PUT"] * len(results)
+    assert len(s3.requests) - len(on_chunks) < 40
 
 
 def test_passing_errors_are_retried_inside_the_task(s3, a, monkeypatch, kernel_runs):
@@ -135,7 +136,7 @@ def test_passing_errors_are_retried_inside_the_task(s3, a, monkeypatch, kernel_r
     failed = []
 
     def twice(method, path):
-        if path.endswith("c/2/0/0") and failed.count((method, path)) < 2:
+        if method != "HEAD" and path.endswith("c/2/0/0") and failed.count((method, path)) < 2:
             failed.append((method, path))
             return "502 Bad Gateway", "BadGateway"
         return None
@@ -181,6 +182,20 @@ def test_a_chunk_that_lands_in_a_newer_store_is_taken_back(s3):
         dl.store(np.ones(2), target, **s3.at)
     with pytest.raises(dl.StoreError, match="c/0 is missing"):
         dl.open(target, **s3.at).compute()
+
+
+def test_a_late_chunk_of_the_same_job_does_no_harm(s3):
+    target = f"{s3.url}/out.zarr"
+
+    def finish_first(method, path):
+        if method == "PUT" and path.endswith("c/0"):
+            s3.fault = lambda method, path: None
+            dl.store(np.ones(2), target, resume=True, **s3.at)
+
+    s3.fault = finish_first
+    with dask.config.set(scheduler="sync"), pytest.raises(dl.StoreError, match="another"):
+        dl.store(np.ones(2), target, **s3.at)
+    assert_array_equal(dl.open(target, **s3.at), np.ones(2))
 
 
 def test_an_absent_bucket(s3):

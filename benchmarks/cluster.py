@@ -35,7 +35,6 @@ def local_cluster(workers: int) -> Iterator[Client]:
         threads_per_worker=1,
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",
-        worker_dashboard_address="127.0.0.1:0",
         silence_logs=logging.ERROR,
     ) as client:
         yield client

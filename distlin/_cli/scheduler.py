@@ -50,7 +50,6 @@ def _local_cluster(workers: int) -> Iterator[None]:
             threads_per_worker=threads_per_worker(workers),
             host="127.0.0.1",
             dashboard_address=_DASHBOARD,
-            worker_dashboard_address="127.0.0.1:0",
             silence_logs=logging.CRITICAL,  # A worker would log each error with its traceback.
         )
     with cluster, Client(cluster) as client:
@@ -85,7 +84,7 @@ def _connect(address: str) -> Client:
 def _print_dashboard(client: Client) -> None:
     if location := client.run_on_scheduler(page_location):
         host, port, path = location
-        head = get_address_host(client.scheduler.address)  # type: ignore[union-attr]
+        head = get_address_host(str(client.scheduler.address))  # type: ignore[union-attr]
         bound = ipaddress.ip_address(host)
         host = head if bound.is_unspecified else host
         hint = ""

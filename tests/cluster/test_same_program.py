@@ -74,6 +74,15 @@ def test_each_block_is_one_task_named_after_the_operation(client, tmp_path):
     assert len(names) <= 11
 
 
+def test_many_blocks_are_not_taken_for_a_graph_that_holds_data(client, tmp_path):
+    results = dl.eigh(dl.open(write(tmp_path / "a.zarr", positive_definite(2000))))
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": 1}):
+        assert dl.store(results, tmp_path / "out.zarr").blocks_computed == 200
+        one_block = dask.config.set({"distlin.block-size": "1 MB"})
+        with one_block, pytest.warns(UserWarning, match="large graph"):
+            dl.store(np.zeros((1, 100, 100)), tmp_path / "values.zarr")
+
+
 def count_received_bytes():
     """Runs in a scheduler or a worker. Returns what arrived there since the last call."""
     from distributed.comm import tcp

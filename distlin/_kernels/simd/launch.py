@@ -85,7 +85,7 @@ def _compiled(variant: Variant) -> tuple[Any, int]:
     signature = types.int64(types.int64, types.int64, types.int64)
 
     def lanes_kernel(table: int, parameters: int, scratch: int) -> Any:
-        return _run_variant(marker, table, parameters, scratch)
+        return _run_variant(marker, table, parameters, scratch)  # type: ignore[call-arg]
 
     name = (variant.algorithm.__name__, *list(vars(variant).values())[1:], variant.lanes)
     marker = repr(name)

@@ -70,10 +70,14 @@ def _block_start(band: _Band, last: Position, floor: Lanes) -> tuple[Lanes, Lane
     return first.get(), head.get(), beside.get(), least.get()
 
 
-def _smaller_singular_value(band: _Band, last: Position) -> Lanes:
-    """Of the 2x2 block that ends at `last`."""
+def _wilkinson_shift(band: _Band, last: Position) -> Lanes:
+    """The singular value of the 2x2 block at `last` that is nearer its corner.
+
+    Always taking the smaller one can stall on small integer matrices.
+    """
     f, g, h = abs(band.d[last - 1]), band.e[last], abs(band.d[last])
-    return 2 * f * h / (sqrt(square(f + h) + square(g)) + sqrt(square(f - h) + square(g)))
+    larger = 0.5 * (sqrt(square(f + h) + square(g)) + sqrt(square(f - h) + square(g)))
+    return where(square(f) + square(g) < square(h), larger, f * h / larger)
 
 
 def _sweep(band: _Band, first: Lanes, last: Position, f: Variable, g: Variable) -> None:
@@ -106,7 +110,7 @@ def _diagonalise(group: Group, band: _Band) -> None:
             group.fail(active & (as_lanes(sweep) == MOST_SWEEPS - 1), Status.NO_CONVERGENCE)
             # A shift cannot pass a zero on the diagonal, but a sweep without one deflates it.
             shifted = least > floor
-            shift = where(shifted, _smaller_singular_value(band, last), 0)
+            shift = where(shifted, _wilkinson_shift(band, last), 0)
             for i in loop(0, last + 1):
                 d[i] = where(active & (as_lanes(i) >= first) & (abs(d[i]) <= floor), 0, d[i])
             head = where(abs(head) > floor, head, 0)

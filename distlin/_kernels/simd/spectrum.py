@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 
 from distlin._kernels.simd.control import Position, as_lanes, backwards, blocks, loop
-from distlin._kernels.simd.lanes import Lanes, Mask, Variable, copysign, sqrt, where
+from distlin._kernels.simd.lanes import Lanes, Mask, Variable, copysign, maximum, sqrt, where
 from distlin._kernels.simd.program import limits
 from distlin._kernels.simd.tile import Tile, exchange_rows, largest, place_of_largest, square
 
@@ -27,10 +27,11 @@ def noise_floor(sweep: Position) -> Lanes:
     """Entries of a lifted band up to this count as zero.
 
     It starts far down, so that the small values of a graded matrix come out accurately if they
-    converge soon, and then rises to the rounding error of the whole matrix.
+    converge soon, and then creeps up from the rounding error of the whole matrix. That ends the
+    stall between two equal values, where the shift's own rounding error is all that is left.
     """
     eps = float(limits().eps)
-    return where(as_lanes(sweep) < _PATIENT_SWEEPS, lift() * eps**2, lift() * eps / 2)
+    return maximum((as_lanes(sweep) - _PATIENT_SWEEPS) * (lift() * eps / 2), lift() * eps**2)
 
 
 def couples(off_diagonal: Lanes, above: Lanes, below: Lanes, floor: Lanes) -> Mask:

@@ -1,7 +1,7 @@
 """Substitution, and solving with a triangular matrix."""
 
 from distlin._core.status import Status
-from distlin._kernels.simd.control import backwards, blocks, loop
+from distlin._kernels.simd.control import Position, backwards, blocks, loop
 from distlin._kernels.simd.group import Group
 from distlin._kernels.simd.powers import binade, inverse
 from distlin._kernels.simd.tile import Tile, filled, largest, sums
@@ -15,7 +15,7 @@ def substitute(a: Tile, b: Tile, *, lower: bool, unit: bool = False) -> None:
     n = a.columns
     for some in blocks(0, b.columns):
         for i in loop(0, n) if lower else backwards(0, n):
-            known = (0, i) if lower else (i + 1, n)
+            known: tuple[Position, Position] = (0, i) if lower else (i + 1, n)
             rest = sums(
                 *known, lambda k: [-a[i, k] * b[k, j] for j in some], [b[i, j] for j in some]
             )
@@ -56,7 +56,7 @@ def solve_triangular(group: Group, *, lower: bool, adjoint: bool) -> None:
     # Without scaling, a large entry times a large unknown could overflow though x fits.
     scales = Tile(a.rows)
     for i in loop(0, a.rows):
-        span = (0, i + 1) if lower else (i, a.rows)
+        span: tuple[Position, Position] = (0, i + 1) if lower else (i, a.rows)
         scales[i] = scale = inverse(binade(largest(*span, lambda j: a[i, j])))
         for j in loop(*span):
             a[i, j] *= scale

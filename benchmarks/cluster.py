@@ -2,7 +2,7 @@
 
     python benchmarks/cluster.py [--matrices N] [--size M] [--blocks N] [--folder PATH]
 
-It prints two Markdown tables. Run it on an idle machine with at least two cores.
+Run it on an idle machine with at least two cores.
 """
 
 import argparse
@@ -21,6 +21,7 @@ import numpy as np
 import psutil
 import zarr
 from distributed import Client
+from publishing import publish, table
 
 import distlin as dl
 
@@ -50,14 +51,12 @@ def warm_up(client: Client, size: int, folder: Path) -> None:
 
 def scaling(matrices: int, size: int, repeats: int, folder: Path) -> None:
     source, target = folder / "stack.zarr", folder / "eigen.zarr"
-    rows = max(1, min(2**22 // (8 * size**2), matrices // 8))
+    chunk = max(1, min(2**22 // (8 * size**2), matrices // 8))
     # eigh reads the lower triangle, so any values will do.
     rng = da.random.default_rng(0)
-    dl.store(rng.standard_normal((matrices, size, size), chunks=(rows, -1, -1)), source)
+    dl.store(rng.standard_normal((matrices, size, size), chunks=(chunk, -1, -1)), source)
 
-    print(f"`eigh` of {matrices:,} float64 matrices of {size}x{size}, from Zarr to Zarr:\n")
-    print("| Workers | Blocks | Seconds | Matrices/s | Speed-up |\n|--:|--:|--:|--:|--:|")
-    medians = []
+    rows, medians = [], []
     for workers in (1, 2):
         with local_cluster(workers) as client:
             warm_up(client, size, folder)
@@ -66,8 +65,11 @@ def scaling(matrices: int, size: int, repeats: int, folder: Path) -> None:
                 reports.append(dl.store(dl.eigh(dl.open(source)), target))
                 shutil.rmtree(target)
         medians.append(seconds := statistics.median(report.seconds for report in reports))
-        cells = f"{seconds:.2f} | {matrices / seconds:,.0f} | {medians[0] / seconds:.2f}"
-        print(f"| {workers} | {reports[0].blocks_total:,} | {cells} |", flush=True)
+        figures = f"{seconds:.2f}", f"{matrices / seconds:,.0f}", f"{medians[0] / seconds:.2f}"
+        rows.append([workers, f"{reports[0].blocks_total:,}", *figures])
+    title = f"`eigh` of {matrices:,} float64 matrices of {size}x{size}, from Zarr to Zarr:"
+    header = ["Workers", "Blocks", "Seconds", "Matrices/s", "Speed-up"]
+    publish("workers", f"{title}\n\n{table(header, rows, labels=0)}")
 
 
 def scheduler_cost(blocks: int, folder: Path) -> None:
@@ -85,12 +87,14 @@ def scheduler_cost(blocks: int, folder: Path) -> None:
         memory = process.memory_info().rss - memory
 
     blocks = report.blocks_total
-    print(f"\nThe cost of each of {blocks:,} blocks of one 3x3 matrix, on one worker:\n")
-    print("| Measure | For each block |\n|---|--:|")
-    print(f"| Wall time | {1e3 * report.seconds / blocks:.2f} ms |")
-    print(f"| CPU time of the scheduler and the client | {1e3 * own / blocks:.2f} ms |")
-    print(f"| CPU time of the worker | {1e3 * workers / blocks:.2f} ms |")
-    print(f"| Memory gained by the scheduler and the client | {memory / 1024 / blocks:.1f} KiB |")
+    rows = [
+        ["Wall time", f"{1e3 * report.seconds / blocks:.2f} ms"],
+        ["CPU time of the scheduler and the client", f"{1e3 * own / blocks:.2f} ms"],
+        ["CPU time of the worker", f"{1e3 * workers / blocks:.2f} ms"],
+        ["Memory gained by the scheduler and the client", f"{memory / 1024 / blocks:.1f} KiB"],
+    ]
+    title = f"A job of {blocks:,} blocks, each of one 3x3 matrix, on one worker:"
+    publish("scheduler", f"{title}\n\n{table(['Measure', 'For each block'], rows)}")
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ from contextlib import ExitStack
 import dask
 import stacks_on_disk as stacks
 from distributed import Client, LocalCluster
+from publishing import publish, table
 
 import distlin as dl
 from distlin._run import dry_run
@@ -81,7 +82,7 @@ def main():
             rows.append([op, where, *figures, *(f"{x:.2f}" for x in ratios)])
     header = ["Operation", "On", "Input, GiB", "Time, s", "Peak, MiB", "Estimate, MiB"]
     ratios = ["Estimate / peak", "Peak / smaller job's", "Time / smaller job's"]
-    stacks.print_table("Memory", [*header, *ratios], rows)
+    publish("memory", table([*header, *ratios], rows, labels=2))
     if any(not 0.7 <= estimate / peak <= 1.5 for _, peak, estimate in found.values()):
         sys.exit("An estimate is not between 0.7 and 1.5 times the measured peak.")
 

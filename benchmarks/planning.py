@@ -12,6 +12,7 @@ import dask
 import stacks_on_disk as stacks
 import zarr
 from memory import in_fresh_process, peak_of_this_process
+from publishing import publish, table
 
 import distlin as dl
 
@@ -63,7 +64,7 @@ def main():
             rows.append([f"{size / 2**30:.4g}", f"{blocks:,}", f"{tasks:,}", *figures])
             shutil.rmtree(folder)
     header = ["Input, GiB", "Blocks", "Tasks", "Time, s", "µs a block", "Peak, MiB"]
-    stacks.print_table("Planning `open`, `cholesky`, `solve_triangular`, `store`", header, rows)
+    publish("planning", table(header, rows, labels=0))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Inputs, checks and tables for the benchmarks that go from Zarr to Zarr."""
+"""Inputs and checks for the benchmarks that go from Zarr to Zarr."""
 
 import argparse
 from pathlib import Path
@@ -64,9 +64,3 @@ def run(op, source, target, **options):
 
 def size_on_disk(path):
     return sum(file.stat().st_size for file in Path(path).rglob("*") if file.is_file())
-
-
-def print_table(title, header, rows):
-    print(f"\n### {title}\n")
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(map(str, row))} |", flush=True)

@@ -12,6 +12,7 @@ import numpy as np
 import stacks_on_disk as stacks
 import zarr
 from dask.system import CPU_COUNT
+from publishing import publish, table
 from zarr.codecs import Crc32cCodec
 
 import distlin as dl
@@ -71,7 +72,7 @@ def same_codecs(source, target, repeats):
         rows.append([op, *(f"{x:.2f}" for x in (ours, theirs, floor, gains[-1], costs[-1]))])
     means = (f"{statistics.geometric_mean(ratios):.2f}" for ratios in (gains, costs))
     header = ["Operation", "distlin, s", "Dask and NumPy, s", "Dask copy, s", "Speed-up", "/ copy"]
-    stacks.print_table("No compression", header, [*rows, ["geometric mean", "", "", "", *means]])
+    publish("same-codecs", table(header, [*rows, ["geometric mean", "", "", "", *means]]))
 
 
 def own_defaults(label, source, target, repeats):
@@ -84,10 +85,8 @@ def own_defaults(label, source, target, repeats):
         figures = (ours, theirs, gains[-1], our_size / raw, their_size / raw)
         rows.append([op, *(f"{x:.2f}" for x in figures)])
     rows.append(["geometric mean", "", "", f"{statistics.geometric_mean(gains):.2f}", "", ""])
-    header = ["Operation", "distlin, s", "Dask and NumPy, s", "Speed-up"]
-    stacks.print_table(
-        f"Each with its defaults, {label} data", [*header, "distlin size", "Zarr size"], rows
-    )
+    header = [f"{label.capitalize()} data", "distlin, s", "Dask and NumPy, s", "Speed-up"]
+    publish(f"defaults-{label}", table([*header, "distlin size", "Zarr size"], rows))
 
 
 def threads(size, repeats):
@@ -110,7 +109,7 @@ def threads(size, repeats):
             figures = (wall, one_thread / wall, processor / wall)
             rows.append([f"{count:,} of {n}x{n}", workers, *(f"{x:.2f}" for x in figures)])
     header = ["Matrices", "Dask threads", "Time, s", "Speed-up", "Busy cores"]
-    stacks.print_table("`eigh` in memory", header, rows)
+    publish("threads", table(header, rows))
 
 
 def main():

@@ -1,0 +1,74 @@
+"""Times every operation beside its NumPy form, in four dtypes, on one core.
+
+Without arguments it rewrites its table in docs/performance.md. With --engines it compares simd
+with lapack instead, which is where the limits of `auto` come from.
+"""
+
+import argparse
+
+import dask
+import timing
+from problems import PROBLEMS, ours
+from publishing import figure, publish, table
+
+DTYPES = ["float64", "float32", "complex128", "complex64"]
+SIZES = [2, 3, 4, 8, 16, 32, 128, 512]
+# Where the whole stack would take longer than this, memory sets no limit, and a part will do.
+_SECONDS = 0.1
+
+
+def on_engine(engine, function):
+    def call(*inputs):
+        with dask.config.set({"distlin.engine": engine}):
+            return function(*inputs)
+
+    return call
+
+
+def speed_up(problem, first, second, n, dtype):
+    """The second function's time over the first's, on the same matrices and in turns."""
+    small = problem.inputs(n, dtype, 1)
+    size = timing.STACK_BYTES // (n if problem is PROBLEMS["matrix_diag"] else 1)
+    stack = problem.inputs(n, dtype, size)
+    first(*small), second(*small)
+
+    def time_of(count):
+        return timing.best_time(lambda: second(*(array[:count] for array in stack)), budget=0.003)
+
+    count = timing.count_within(_SECONDS, time_of, len(stack[0]))
+    inputs = [array[: -(-count // 16) * 16 if n <= 64 else count] for array in stack]
+
+    def seconds(function):
+        return timing.best_time(
+            lambda: function(*inputs), lambda result: problem.check(inputs, result), _SECONDS
+        )
+
+    turns = [(seconds(first), seconds(second)) for _ in range(2)]
+    first_time, second_time = map(min, zip(*turns, strict=True))
+    return second_time / first_time
+
+
+def main():
+    timing.pin_to_one_core()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ops", nargs="+", default=list(PROBLEMS))
+    parser.add_argument("--sizes", nargs="+", type=int, default=SIZES)
+    parser.add_argument("--dtypes", nargs="+", default=DTYPES)
+    parser.add_argument("--engines", action="store_true", help="lapack's time over simd's")
+    arguments = parser.parse_args()
+    rows = []
+    for name in arguments.ops:
+        problem = PROBLEMS[name]
+        pair = ours(name), problem.numpy
+        if arguments.engines:
+            pair = on_engine("simd", ours(name)), on_engine("lapack", ours(name))
+        for dtype in arguments.dtypes:
+            if pair[1] and not (dtype.startswith("c") and (problem.real_only or arguments.engines)):
+                ratios = [speed_up(problem, *pair, n, dtype) for n in arguments.sizes]
+                rows.append([f"`{name}`", dtype, *map(figure, ratios)])
+                print(*rows[-1], sep="\t", flush=True)
+    publish("every-operation", table(["Operation", "dtype, n =", *arguments.sizes], rows, labels=2))
+
+
+if __name__ == "__main__":
+    main()

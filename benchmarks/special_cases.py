@@ -1,0 +1,153 @@
+"""Times bad matrices, shared matrices, fits with gaps, and first calls, on one core.
+
+Without arguments it rewrites its tables in docs/performance.md.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import timing
+from problems import PROBLEMS, ours
+from publishing import figure, publish, table
+
+import distlin as dl
+
+_FIRST_CALL = """
+import sys, time
+from problems import PROBLEMS, ours
+inputs = PROBLEMS[sys.argv[1]].inputs(int(sys.argv[2]), sys.argv[3], 1)
+started = time.perf_counter()
+ours(sys.argv[1])(*inputs)
+print(time.perf_counter() - started)
+"""
+
+
+def cost_of_failures(name, n):
+    """Of the bad matrices, half hold NaN and half are zero."""
+    good = PROBLEMS[name].inputs(n, "float64", timing.STACK_BYTES)
+    bad = [array.copy() for array in good]
+    count = len(good[0])
+    spoilt = np.random.default_rng(0).choice(count, count // 100, replace=False)
+    bad[0][spoilt[::2]], bad[0][spoilt[1::2]] = np.nan, 0
+
+    def seconds(inputs, failing):
+        def check(result):
+            assert (result.status[spoilt[::2]] != 0).all() == failing
+            assert not np.delete(result.status, spoilt).any()
+
+        return timing.best_time(lambda: getattr(dl, name)(*inputs, return_status=True), check)
+
+    turns = [(seconds(bad, True), seconds(good, False)) for _ in range(2)]
+    with_bad, without = map(min, zip(*turns, strict=True))
+    return with_bad / without
+
+
+def bad_matrices():
+    sizes = [2, 3, 8, 32]
+    names = ["cholesky", "det", "inv", "solve", "lstsq", "qr", "eigh", "svd"]
+    rows = [[f"`{name}`", *(figure(cost_of_failures(name, n)) for n in sizes)] for name in names]
+    return table(["n =", *sizes], rows)
+
+
+def shared_matrices():
+    rng = np.random.default_rng(0)
+    design, series = rng.normal(size=(100, 5)), rng.normal(size=(1_000_000, 100))
+    square = rng.normal(size=(100, 100)) + 20 * np.eye(100)
+    bands = np.ones(99), np.full(100, 3.0), np.ones(99)
+    dense = np.diag(bands[1]) + np.eye(100, k=1) + np.eye(100, k=-1)
+    jobs = [
+        ("`lstsq`, 100x5", design, lambda: dl.lstsq(design, series, vector=True).x),
+        ("`regress`, 100x5", design, lambda: dl.regress(design, series).coef),
+        ("`solve`, 100x100", square, lambda: dl.solve(square, series, vector=True)),
+        (
+            "`solve_tridiagonal`, 100",
+            dense,
+            lambda: dl.solve_tridiagonal(*bands, series, vector=True),
+        ),
+    ]
+    rows = []
+    for label, matrix, call in jobs:
+        inverse = np.linalg.pinv(matrix).T.copy()
+
+        def check(result, expected=series[-9:] @ inverse):
+            np.testing.assert_allclose(result[-9:], expected, atol=1e-12)
+
+        seconds = timing.best_time(call, check, budget=3)
+        product = timing.best_time(lambda inverse=inverse: series @ inverse, check, budget=3)
+        rows.append([label, *map(figure, (seconds, product, seconds / product))])
+    return table(["Shared matrix", "distlin, s", "One product, s", "Ratio"], rows)
+
+
+def fits_with_gaps():
+    rng = np.random.default_rng(0)
+    design, y = rng.normal(size=(120, 6)), rng.normal(size=(1_000_000, 120))
+    y[rng.random(y.shape) < 0.2] = np.nan
+
+    def by_loop(series):
+        masks = zip(series, ~np.isnan(series), strict=True)
+        return np.array([np.linalg.lstsq(design[seen], one[seen])[0] for one, seen in masks])
+
+    def by_normal_equations():
+        seen = ~np.isnan(y)
+        products = np.einsum("ti,tj->tij", design, design)
+        gram = np.einsum("st,tij->sij", seen.astype(float), products, optimize=True)
+        return np.linalg.solve(gram, (np.where(seen, y, 0) @ design)[..., None])[..., 0]
+
+    def check(coef):
+        np.testing.assert_allclose(coef[-50:], by_loop(y[-50:]), atol=1e-12)
+
+    calls = {
+        '`dl.regress(design, y, missing="omit")`': lambda: dl.regress(design, y, missing="omit")[0],
+        "A loop of `np.linalg.lstsq`": lambda: by_loop(y),
+        "Masked normal equations, by `einsum` and `solve`": by_normal_equations,
+    }
+    dl.regress(design, y[:1], missing="omit")
+    times = [timing.best_time(call, check, budget=4) for call in calls.values()]
+    rows = [[name, figure(t), figure(t / times[0])] for name, t in zip(calls, times, strict=True)]
+    return table(["Method", "Seconds", "Over distlin's"], rows)
+
+
+def first_call(name, n, dtype, cache):
+    command = [sys.executable, "-c", _FIRST_CALL, name, str(n), dtype]
+    environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+    return float(subprocess.check_output(command, env=environment, cwd=Path(__file__).parent))
+
+
+def first_calls():
+    rows = []
+    for n, dtype in [(3, "float64"), (16, "float64"), (128, "float64"), (3, "complex128")]:
+        times = {}
+        for name in ("cholesky", "inv", "lstsq", "eigh", "svd", "pinv", "sqrtm"):
+            with tempfile.TemporaryDirectory() as cache:
+                times[name] = [first_call(name, n, dtype, cache) for _ in range(2)]
+        spans = [f"{min(c):.2f} to {max(c):.2f}" for c in zip(*times.values(), strict=True)]
+        rows.append([f"{n}x{n}, {dtype}", f"`{max(times, key=times.get)}`", *spans])
+    one = np.eye(3)
+    later = timing.best_time(lambda: [ours("inv")(one) for _ in range(1000)]) * 1e3
+    header = ["Matrices", "Slowest", "Compiling, s", "From the cache, s"]
+    return (
+        f"{table(header, rows, labels=2)}\n\nA later call on one 3x3 matrix takes {later:.0f} µs."
+    )
+
+
+PARTS = {
+    part.__name__.replace("_", "-"): part
+    for part in (bad_matrices, shared_matrices, fits_with_gaps, first_calls)
+}
+
+
+def main():
+    timing.pin_to_one_core()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    for name in parser.parse_args().parts:
+        publish(name, PARTS[name]())
+
+
+if __name__ == "__main__":
+    main()

@@ -14,7 +14,7 @@ from publishing import figure, publish, table
 DTYPES = ["float64", "float32", "complex128", "complex64"]
 SIZES = [2, 3, 4, 8, 16, 32, 128, 512]
 # Where the whole stack would take longer than this, memory sets no limit, and a part will do.
-_SECONDS = 0.1
+_SECONDS = 0.04
 
 
 def on_engine(engine, function):

@@ -73,8 +73,10 @@ def test_whole_powers_take_negative_eigenvalues(engine, p):
     assert_close(dl.powm_hermitian(a, p), np.linalg.matrix_power(a, p), 1e-13)
 
 
-def test_other_powers_of_negative_eigenvalues_have_no_solution(engine):
-    result = dl.powm_hermitian(np.diag([-2, 0.5, 1]), 1.5, return_status=True)
+@pytest.mark.parametrize("p", [1.5, 2 + 1e-9])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_other_powers_of_negative_eigenvalues_have_no_solution(engine, p, dtype):
+    result = dl.powm_hermitian(np.diag([-2, 0.5, 1]).astype(dtype), p, return_status=True)
     assert result.status == Status.NO_SOLUTION
 
 

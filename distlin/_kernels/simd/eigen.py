@@ -12,7 +12,6 @@ from distlin._kernels.simd.lanes import (
     Variable,
     copysign,
     exp,
-    floor,
     log,
     maximum,
     power,
@@ -180,7 +179,7 @@ def sqrtm_hermitian(group: Group, *, rcond: Lanes) -> None:
 def powm_hermitian(group: Group, *, p: Parameter, rcond: Lanes) -> None:
     def raised(w: Lanes, radius: Lanes, size: Lanes) -> Lanes:
         counts = abs(w) > rcond * radius
-        group.fail(counts & (w < 0) & (floor(p) < p), Status.NO_SOLUTION)
+        group.fail(counts & (w < 0) & ~p.is_whole(), Status.NO_SOLUTION)
         return where(counts, power(where(counts, w * size, 1), p), 0)
 
     _apply(group, raised)

@@ -14,6 +14,9 @@ Watcher = Callable[[Lanes], None]
 
 # The bytes moved for one matrix at a time. Wider pieces need more shuffles than they save loads.
 _PIECE_BYTES = 32
+# Memory is asked for a group ahead, and at least this far, which covers its latency.
+_PREFETCH_BYTES = 4096
+_LINE_BYTES = 64
 
 
 def gather(matrices: Sequence[Any], tile: Tile, watch: Watcher | None) -> None:
@@ -21,6 +24,7 @@ def gather(matrices: Sequence[Any], tile: Tile, watch: Watcher | None) -> None:
     program = current()
     builder = program.builder
     for offset, slot, width in _pieces(tile):
+        _prefetch(matrices[0], tile, offset, width)
         pieces = [
             builder.load(_address(matrix, offset, program.scalar, width), align=4)
             for matrix in matrices
@@ -37,6 +41,8 @@ def scatter(tile: Tile, matrices: Sequence[Any], integers: bool, watch: Watcher 
     program = current()
     builder = program.builder
     for offset, slot, width in _pieces(tile):
+        if not integers:
+            _prefetch(matrices[0], tile, offset, width)
         entries = [builder.load(tile.slot(slot + i)) for i in range(width)]
         if integers:
             entries = [builder.fptosi(e, ir.VectorType(I32, program.lanes)) for e in entries]
@@ -48,6 +54,19 @@ def scatter(tile: Tile, matrices: Sequence[Any], integers: bool, watch: Watcher 
             row, first = rows[lane % width], lane - lane % width
             piece = program.shuffle(row, row, list(range(first, first + width)))
             builder.store(piece, _address(matrix, offset, row.type.element, width), align=4)
+
+
+def _prefetch(first: Any, tile: Tile, offset: Position, width: int) -> None:
+    """Asks for this piece's share of a later group, in the order of memory.
+
+    The processor's own prefetcher does not follow a walk through many matrices at once.
+    """
+    program = current()
+    vector_bytes = program.lanes * program.limits.bits // 8
+    ahead = max(tile.rows * tile.columns * vector_bytes, _PREFETCH_BYTES)
+    for line in range(0, width * vector_bytes, _LINE_BYTES):
+        distance = offset * vector_bytes + (ahead + line)
+        program.prefetch(program.builder.gep(first, [integer(distance)]))
 
 
 def _pieces(tile: Tile) -> Iterator[tuple[Position, Position, int]]:

@@ -142,6 +142,11 @@ class Parameter(Lanes):
         self.exact = current().splat(double)
         super().__init__(_narrowed(self.exact))
 
+    def is_whole(self) -> Mask:
+        program = current()
+        below = program.call("floor", self.exact.type, self.exact)
+        return Mask(program.builder.fcmp_ordered("==", below, self.exact))
+
 
 def lanes(number: Number) -> Lanes:
     return number if isinstance(number, Lanes) else Lanes(current().vector(float(number)))
@@ -171,10 +176,6 @@ def log(x: Lanes) -> Lanes:
 
 def exp(x: Lanes) -> Lanes:
     return _intrinsic("exp", x)
-
-
-def floor(x: Lanes) -> Lanes:
-    return _intrinsic("floor", x)
 
 
 def copysign(size: Number, sign: Lanes) -> Lanes:

@@ -14,15 +14,19 @@ from numba.extending import intrinsic
 from distlin._core.operation import Array, Arrays
 from distlin._kernels.compiling import compile_cached, target
 from distlin._kernels.contract import FACTORED, Kernel
+from distlin._kernels.simd import eigen
 from distlin._kernels.simd.group import Group, describe
 from distlin._kernels.simd.lanes import Parameter
 from distlin._kernels.simd.program import I64, SCRATCH_ALIGNMENT, Program, writing
 
 Algorithm = Callable[..., None]
 
-# Up to this side, loops are written out so that matrices stay in registers. Beyond it that
-# gains little, and the compile time grows with the cube of the side.
+# Up to this side, loops are written out so that matrices stay in registers. At 8 that
+# gains a tenth at most, and triples the compile time.
 _UNROLLED_SIDE = 4
+# Eigenvalue sweeps are a chain of roots and divisions. Up to this side, a second vector of matrices
+# fills the waits and saves a fifth. Other kernels lose as much to the registers that it takes.
+_TWO_VECTOR_SIDE = 16
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,9 @@ class Variant:
 
     @property
     def lanes(self) -> int:
-        return vector_bytes() // np.dtype(self.dtype).itemsize
+        is_latency_bound = self.algorithm.__module__ == eigen.__name__
+        vectors = 2 if is_latency_bound and self.longest <= _TWO_VECTOR_SIDE else 1
+        return vectors * vector_bytes() // np.dtype(self.dtype).itemsize
 
 
 @cache

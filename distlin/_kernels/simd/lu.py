@@ -7,18 +7,11 @@ from distlin._kernels.contract import NOISE
 from distlin._kernels.simd.control import as_lanes, backwards, blocks, loop
 from distlin._kernels.simd.group import Group
 from distlin._kernels.simd.lanes import Lanes, Variable, copysign, log, where
+from distlin._kernels.simd.pivoting import exchange_rows, place_of_largest
 from distlin._kernels.simd.powers import binade, exponent_of, inverse, times_two_to
 from distlin._kernels.simd.program import current, limits
 from distlin._kernels.simd.scaling import normalise_columns
-from distlin._kernels.simd.tile import (
-    Tile,
-    exchange_rows,
-    filled,
-    largest,
-    place_of_largest,
-    sums,
-    total,
-)
+from distlin._kernels.simd.tile import Tile, filled, largest, sums, total
 from distlin._kernels.simd.triangular import invert_lower, scale_rows, substitute
 
 

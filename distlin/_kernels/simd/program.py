@@ -65,6 +65,12 @@ class Program:
             ir.Function(module, ir.FunctionType(result, [a.type for a in arguments]), symbol)
         return self.builder.call(module.globals[symbol], arguments)
 
+    def prefetch(self, address: Any) -> None:
+        """Into the second-level cache. Any address will do, because a prefetch cannot fault."""
+        signature = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
+        function = self.builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=signature)
+        self.builder.call(function, [address, I32(0), I32(2), I32(1)])
+
     def shuffle(self, left: Any, right: Any, picks: list[int]) -> Any:
         return self.builder.shuffle_vector(left, right, ir.VectorType(I32, len(picks))(picks))
 

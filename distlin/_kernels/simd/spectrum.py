@@ -10,8 +10,9 @@ from collections.abc import Sequence
 
 from distlin._kernels.simd.control import Position, as_lanes, backwards, blocks, loop
 from distlin._kernels.simd.lanes import Lanes, Mask, Variable, copysign, maximum, sqrt, where
+from distlin._kernels.simd.pivoting import exchange_rows, place_of_largest
 from distlin._kernels.simd.program import limits
-from distlin._kernels.simd.tile import Tile, exchange_rows, largest, place_of_largest, square
+from distlin._kernels.simd.tile import Tile, largest, square
 
 # A value takes two or three sweeps. LAPACK gives up after an average of 30.
 MOST_SWEEPS = 60

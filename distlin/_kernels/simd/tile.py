@@ -4,17 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from typing import Any, TypeAlias
 
-from distlin._kernels.simd.control import (
-    Loop,
-    Position,
-    as_lanes,
-    blocks,
-    integer,
-    loop,
-    smaller,
-    when,
-)
-from distlin._kernels.simd.lanes import Lanes, Number, Variable, lanes, maximum, where
+from distlin._kernels.simd.control import Loop, Position, blocks, integer, loop, smaller
+from distlin._kernels.simd.lanes import Lanes, Number, Variable, lanes, maximum
 from distlin._kernels.simd.program import current
 
 Key: TypeAlias = "Position | tuple[Position, Position]"
@@ -161,33 +152,3 @@ def product(left: Tile, right: Tile) -> Tile:
             for j, dot in zip(some, dots, strict=True):
                 out[i, j] = dot
     return result
-
-
-def place_of_largest(start: Position, stop: int, term: Callable[[Position], Lanes]) -> Lanes:
-    """In each lane, the first position with the largest term."""
-    best, place = Variable(term(start)), Variable(as_lanes(start))
-    for i in loop(start + 1, stop):
-        value = term(i)
-        place.set(where(value > best, as_lanes(i), place))
-        best.set(maximum(value, best))
-    return place.get()
-
-
-def exchange_rows(tiles: Sequence[Tile], k: Position, other: Lanes, stop: int) -> None:
-    """In each lane, exchanges row k with that lane's row `other`, which is in [k, stop)."""
-    # Skipping the rows that no lane wants pays once they cost more than a mispredicted branch.
-    skips = not current().unrolled and sum(tile.columns for tile in tiles) > 8
-
-    def exchange(i: Position) -> None:
-        for tile in tiles:
-            for j in (j for some in blocks(0, tile.columns) for j in some):
-                top, bottom = tile[k, j], tile[i, j]
-                tile[k, j], tile[i, j] = where(chosen, bottom, top), where(chosen, top, bottom)
-
-    for i in loop(k + 1, stop):
-        chosen = other == as_lanes(i)
-        if skips:
-            with when(chosen.any()):
-                exchange(i)
-        else:
-            exchange(i)

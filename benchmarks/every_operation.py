@@ -38,14 +38,9 @@ def speed_up(problem, first, second, n, dtype):
     count = timing.count_within(_SECONDS, time_of, len(stack[0]))
     inputs = [array[: -(-count // 16) * 16 if n <= 64 else count] for array in stack]
 
-    def seconds(function):
-        return timing.best_time(
-            lambda: function(*inputs), lambda result: problem.check(inputs, result), _SECONDS
-        )
-
-    turns = [(seconds(first), seconds(second)) for _ in range(2)]
-    first_time, second_time = map(min, zip(*turns, strict=True))
-    return second_time / first_time
+    for function in (first, second):
+        problem.check(inputs, function(*inputs))
+    return timing.ratio(lambda: second(*inputs), lambda: first(*inputs))
 
 
 def main():

@@ -35,16 +35,12 @@ def cost_of_failures(name, n):
     spoilt = np.random.default_rng(0).choice(count, count // 100, replace=False)
     bad[0][spoilt[::2]], bad[0][spoilt[1::2]] = np.nan, 0
 
-    def seconds(inputs, failing):
-        def check(result):
-            assert (result.status[spoilt[::2]] != 0).all() == failing
-            assert not np.delete(result.status, spoilt).any()
+    def status_of(inputs):
+        return getattr(dl, name)(*inputs, return_status=True).status
 
-        return timing.best_time(lambda: getattr(dl, name)(*inputs, return_status=True), check)
-
-    turns = [(seconds(bad, True), seconds(good, False)) for _ in range(2)]
-    with_bad, without = map(min, zip(*turns, strict=True))
-    return with_bad / without
+    assert not status_of(good).any()
+    assert set(spoilt[::2]) <= set(np.flatnonzero(status_of(bad))) <= set(spoilt)
+    return timing.ratio(lambda: status_of(bad), lambda: status_of(good))
 
 
 def bad_matrices():

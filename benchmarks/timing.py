@@ -1,6 +1,7 @@
 """Timing on one core, for the benchmarks that run in memory. It needs Linux."""
 
 import os
+import statistics
 import sys
 import time
 
@@ -21,7 +22,7 @@ def pin_to_one_core():
 def best_time(call, check=None, budget=0.5):
     """The least seconds of up to 7 calls, which stop once they have used the budget."""
     times = []
-    while len(times) < 7 and sum(times) < budget:
+    while not times or (len(times) < 7 and sum(times) < budget):
         started = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - started)
@@ -29,6 +30,14 @@ def best_time(call, check=None, budget=0.5):
             check(result)
         del result
     return min(times)
+
+
+def ratio(first, second, budget=0.6):
+    """The first call's time over the second's. Taking turns cancels a machine's changing load."""
+    turns = []
+    while len(turns) < 5 or (len(turns) < 25 and sum(map(sum, turns)) < budget):
+        turns.append([best_time(call, budget=0) for call in (first, second)])
+    return statistics.median(one / other for one, other in turns)
 
 
 def count_within(seconds, time_of, most):

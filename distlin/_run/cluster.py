@@ -42,13 +42,14 @@ def add_job_board(client: Client) -> None:
     client.register_plugin(JobBoard())
 
 
+@contextmanager
 def run_on_cluster(
     client: Client,
     graph: Mapping[Any, Any],
     keys: Sequence[Any],
     progress: Progress,
     visibility_probe: Callable[[], None],
-) -> list[BlockReport]:
+) -> Iterator[list[BlockReport]]:
     """The reports of the block tasks `keys`, in that order."""
     admission = Admission(progress.snapshot().id, distlin.__version__, visibility_probe)
     add_job_board(client)
@@ -64,7 +65,7 @@ def run_on_cluster(
         except BaseException:
             _stop(client, futures, admission.job_id)
             raise
-    return [reports[key] for key in keys]
+        yield [reports[key] for key in keys]
 
 
 def _gather(

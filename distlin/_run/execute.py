@@ -1,8 +1,8 @@
 """Runs a job's graph on Dask's current scheduler."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any
 
 import dask
@@ -17,21 +17,25 @@ from distlin._run.events import BlockReport, JobSummary
 from distlin._run.progress import Progress
 
 
+@contextmanager
 def execute(
     graph: Mapping[Any, Any],
     keys: Sequence[Any],
     summary: JobSummary,
     progress: bool | None,
     visibility_probe: Callable[[], None],
-) -> list[BlockReport]:
+) -> Iterator[list[BlockReport]]:
     """The reports of the block tasks `keys`, from a plain and already culled task graph.
 
-    `visibility_probe` raises StoreError in a process that does not see this run's stores.
+    The job shows as finished only if the `with` block ends well. `visibility_probe` raises
+    StoreError in a process that does not see this run's stores.
     """
     with closing(Progress(summary, progress)) as totals:
         if client := active_client():
-            return run_on_cluster(client, graph, keys, totals, visibility_probe)
-        return _run_here(get_scheduler() or dask.threaded.get, graph, keys, totals)
+            with run_on_cluster(client, graph, keys, totals, visibility_probe) as reports:
+                yield reports
+        else:
+            yield _run_here(get_scheduler() or dask.threaded.get, graph, keys, totals)
 
 
 def active_client() -> Client | None:

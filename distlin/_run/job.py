@@ -92,8 +92,10 @@ class Job:
         probe = Probe(self.hold, plan.lineage.sources)
         name = f"{(summary.operations or ('copy',))[-1]}-store-{summary.id}"
         graph, keys = task_graph(plan.fused, plan.progress, probe, name)
-        reports = execute(graph, keys, summary, progress, probe) if keys else []
-        return self._report(reports, self._finish())
+        if not keys:
+            return self._report([], self._finish())
+        with execute(graph, keys, summary, progress, probe) as reports:
+            return self._report(reports, self._finish())
 
     def _finish(self) -> dict[Status, int]:
         """Trusts no task's word: the store is finished when this process sees every chunk."""

@@ -16,11 +16,12 @@ from distlin._run.results import as_results
 from distlin._storage.locate import Location, Options, locate
 from distlin._storage.output import Output
 
-# Measured by benchmarks/memory.py: Python with the libraries and a kernel loaded, what each worker
-# adds, and what Dask keeps for each task.
+# Measured by the benchmarks: Python with the libraries and a kernel loaded, what each worker adds,
+# and what Dask keeps for each task, on threads and on a cluster.
 _PROCESS_BYTES = 240 * 2**20
 _WORKER_BYTES = 190 * 2**20
 _TASK_BYTES = 4 * 2**10
+_CLUSTER_TASK_BYTES = 8 * 2**10
 
 
 def store(
@@ -107,6 +108,7 @@ def dry_run(
     left = plan.progress.blocks_total - plan.progress.blocks_done
     at_once = min(left, threads or dask.config.get("num_workers", None) or CPU_COUNT)
     fixed = _PROCESS_BYTES + workers * _WORKER_BYTES
+    task_bytes = _CLUSTER_TASK_BYTES if workers else _TASK_BYTES
     return Estimate(
         target=plan.target.name,
         operations=tuple(step["name"] for step in plan.record.operations),
@@ -117,7 +119,7 @@ def dry_run(
         input_bytes=sum(math.prod(s.shape) * s.dtype.itemsize for s, _ in plan.lineage.sources),
         output_bytes=sum(output.nbytes for output in plan.record.outputs.values()),
         block_bytes=plan.block_bytes,
-        peak_bytes=fixed + at_once * plan.block_bytes + left * _TASK_BYTES,
+        peak_bytes=fixed + at_once * plan.block_bytes + left * task_bytes,
     )
 
 

@@ -1,8 +1,10 @@
 """The `/distlin` page, in a real browser during real jobs."""
 
+import os
 import re
 import shutil
 from dataclasses import asdict, replace
+from pathlib import Path
 from urllib.request import urlopen
 
 import numpy as np
@@ -86,6 +88,19 @@ def test_the_page_says_how_a_job_ended(page, processes, cluster, client, job, tm
     expect(newest.locator(".state")).to_have_text("running")
     processes.kill(other)
     expect(newest.locator(".state")).to_have_text("client lost")
+
+
+def test_a_job_that_fails_its_last_check_is_not_shown_as_finished(
+    page, cluster, client, job, background
+):
+    running = background(job.run)
+    job.wait_until_paused(workers=2)
+    os.utime(next(Path(job.source).glob("c/0/*/*")), (0, 0))
+    job.carry_on()
+    with pytest.raises(dl.StoreError, match="changed while the job ran"):
+        running.result(PATIENCE)
+    page.goto(f"{cluster.dashboard}/distlin")
+    expect(page.locator("tr.job .state").first).to_have_text("failed")
 
 
 def test_the_page_follows_the_prefix_of_the_dashboard(processes):

@@ -15,11 +15,11 @@ from distlin._kernels.contract import Kernel
 # simd holds one group of matrices in scratch memory, at up to 128 bytes an entry.
 SIMD_MOST_ENTRIES = 1 << 16
 
-# `auto` takes simd while the matrix's shorter side is at most this, per kernel.
-_AUTO_SIDE = 32
-_AUTO_SIDE_OF = {"matmul": 8}
-# Beyond this many entries in one core, a group no longer fits in the second-level cache.
-_AUTO_MOST_ENTRIES = 1 << 12
+# The limits of `auto`, from `benchmarks/every_operation.py --engines`.
+# simd wins for every factorisation up to 64x64. Larger groups leave the second-level cache.
+_AUTO_MOST_ENTRIES = 64 * 64
+# From 8 float64 numbers a row fills a vector by itself, and BLAS needs no transposition.
+_AUTO_MATMUL_SIDE = 7
 
 
 def choose_engine(call: Call, engine: str) -> Call:
@@ -32,11 +32,8 @@ def choose_engine(call: Call, engine: str) -> Call:
     if engine == "simd" and obstacle:
         raise ValueError(f"{call.op.name}: engine 'simd' {obstacle}; use 'auto' or 'lapack'")
     if engine == "auto":
-        side = 1 if call.form.kernel == "solve_tridiagonal" else min(cores[0])
-        wins = side <= _AUTO_SIDE_OF.get(call.form.kernel, _AUTO_SIDE)
-        engine = (
-            "simd" if wins and not obstacle and max(entries) <= _AUTO_MOST_ENTRIES else "lapack"
-        )
+        blas_wins = call.form.kernel == "matmul" and min(cores[0]) > _AUTO_MATMUL_SIDE
+        engine = "lapack" if obstacle or blas_wins or max(entries) > _AUTO_MOST_ENTRIES else "simd"
     # An empty core has nothing to put in a lane.
     is_empty = any(0 in core for core in _cores_that_hold_data(call))
     return replace(call, engine="lapack" if is_empty else engine)

@@ -22,15 +22,13 @@ def run(call: Call, arrays: Sequence[Any], offset: tuple[int, ...] | None) -> tu
     """The call's results. `offset` is where these arrays start in the whole batch, if known."""
     inputs = [_unmasked(call, position, array) for position, array in enumerate(arrays)]
     batches = [_batch_of(call, position, array) for position, array in enumerate(inputs)]
+    if call.form.kernel in plain.KERNELS:
+        return (_move_entries(call, inputs[0], batches[0]),)
+
     batch = np.broadcast_shapes(*batches)
     outputs = [np.empty(batch + output.core, output.dtype) for output in call.outputs]
     status = np.zeros(batch, np.uint8)
-
-    if call.form.kernel in plain.KERNELS:
-        if outputs[0].size:
-            with np.errstate(all="ignore"):
-                plain.KERNELS[call.form.kernel](*inputs, *outputs, **call.kernel_options)
-    elif status.size:
+    if status.size:
         inputs = [spread(a, batch, len(c)) for a, c in zip(inputs, call.input_cores, strict=True)]
         _compute(call, *call.form.arrange(inputs, outputs), status)
         if status.any():
@@ -40,6 +38,14 @@ def run(call: Call, arrays: Sequence[Any], offset: tuple[int, ...] | None) -> tu
         a for a, output in zip(outputs, call.form.outputs, strict=True) if not output.dropped
     ]
     return (*results, status) if call.policy.returns_status else tuple(results)
+
+
+def _move_entries(call: Call, array: Array, batch: tuple[int, ...]) -> Array:
+    (output,) = call.outputs
+    if not array.size:
+        return np.zeros(batch + output.core, output.dtype)
+    with np.errstate(all="ignore"):
+        return plain.KERNELS[call.form.kernel](array, output.dtype, **call.kernel_options)
 
 
 def _unmasked(call: Call, position: int, array: Any) -> Array:

@@ -1,61 +1,83 @@
-"""Kernels that only move or add entries. They take any dtype, and serve under every engine."""
+"""Kernels that only move or add entries. They take any dtype, and serve under every engine.
+
+Each is called as `kernel(array, dtype, **options)`, on an array that is not empty, and returns a
+new C-contiguous array.
+"""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
+from distlin._core.dtypes import DType
 from distlin._core.operation import Array
 
-# Bytes of output written at a time, so that a second pass over them finds them in the cache.
+# Bytes of matrices handled at a time, so that a second pass over them finds them in the cache.
 _SLICE_BYTES = 1 << 18
+# NumPy restarts its inner loop for each matrix, so below this length it should run along the batch.
+_SHORT = 8
 
 
-def matrix_diag(d: Array, out: Array) -> None:
+def matrix_diag(d: Array, dtype: DType) -> Array:
     side = d.shape[-1]
-    flat_in, flat_out = d.reshape(-1, side), out.reshape(-1, side * side)
-    step = max(1, _SLICE_BYTES // max(1, side * side * out.itemsize))
-    for start in range(0, len(flat_out), step):
-        part = flat_out[start : start + step]
-        part[...] = np.zeros((), out.dtype)
-        part[:, :: side + 1] = flat_in[start : start + step]
+    result = np.zeros((*d.shape, side), dtype)
+    result.reshape(*d.shape[:-1], side * side)[..., :: side + 1] = d
+    return result
 
 
-def matrix_diag_part(a: Array, out: Array) -> None:
-    out[...] = np.diagonal(a, axis1=-2, axis2=-1)
+def matrix_diag_part(a: Array, dtype: DType) -> Array:
+    return a.diagonal(0, -2, -1).astype(dtype, order="C")
 
 
-def matrix_transpose(a: Array, out: Array) -> None:
-    out[...] = np.swapaxes(a, -1, -2)
+def trace(a: Array, dtype: DType) -> Array:
+    """Adds in an order that only the length decides. That of np.trace depends on the layout."""
+    result = np.zeros(a.shape[:-2], np.float32 if dtype == np.float16 else dtype)
+    totals, length = result.reshape(-1), min(a.shape[-2:])
+    diagonals = a.diagonal(0, -2, -1).reshape(len(totals), length)
+    if length < _SHORT:
+        step = _SLICE_BYTES // (length * length * a.itemsize)
+        for start in range(0, len(totals), step):
+            for column in diagonals[start : start + step].T:
+                totals[start : start + step] += column
+    else:
+        if not (a.flags.c_contiguous and a.flags.aligned and a.dtype == result.dtype):
+            diagonals = diagonals.astype(result.dtype, order="C")
+        diagonals.sum(axis=1, dtype=result.dtype, out=totals)
+    return result.astype(dtype, copy=False)
 
 
-def trace(a: Array, out: Array) -> None:
-    # Adding in a fixed order gives the same bits whatever the layout; np.trace does not.
-    total = np.zeros(out.shape, np.float32) if out.dtype == np.float16 else out
-    total[...] = 0
-    for i in range(min(a.shape[-2:])):
-        total += a[..., i, i]
-    out[...] = total
+def matrix_transpose(a: Array, dtype: DType) -> Array:
+    return a.mT.astype(dtype, order="C")
 
 
-def pack_symmetric(a: Array, out: Array, order: str) -> None:
+def pack_symmetric(a: Array, dtype: DType, order: str) -> Array:
     side = a.shape[-1]
-    rows, columns = _triangle(side, order)
-    flat = a.reshape(*a.shape[:-2], side * side).astype(out.dtype, copy=False)
-    np.take(flat, rows * side + columns, axis=-1, out=out, mode="clip")
+    flat = a.reshape(*a.shape[:-2], side * side)
+    return flat.take(_packed_entries(side, order), axis=-1).astype(dtype, copy=False)
 
 
-def unpack_symmetric(v: Array, out: Array, order: str) -> None:
-    rows, columns = _triangle(out.shape[-1], order)
-    source = np.empty(out.shape[-2:], np.intp)
-    source[rows, columns] = source[columns, rows] = np.arange(len(rows))
-    np.take(v.astype(out.dtype, copy=False), source, axis=-1, out=out, mode="clip")
+def unpack_symmetric(v: Array, dtype: DType, order: str) -> Array:
+    places = _packed_places(int((2 * v.shape[-1]) ** 0.5), order)
+    return v.astype(dtype, copy=False).take(places, axis=-1)
 
 
-def _triangle(side: int, order: str) -> tuple[Array, Array]:
-    return np.tril_indices(side) if order == "lower" else np.triu_indices(side)
+@lru_cache(2)
+def _packed_entries(side: int, order: str) -> Array:
+    """For each packed number, where it is in the flattened matrix."""
+    lower = np.tri(side, dtype=bool)
+    return np.flatnonzero(lower if order == "lower" else lower.T)
 
 
-KERNELS: dict[str, Callable[..., None]] = {
+@lru_cache(2)
+def _packed_places(side: int, order: str) -> Array:
+    """For each entry of the matrix, where it is in the packed vector."""
+    entries = _packed_entries(side, order)
+    places = np.zeros((side, side), np.intp)
+    places.flat[entries] = np.arange(len(entries))
+    return np.maximum(places, places.T)
+
+
+KERNELS: dict[str, Callable[..., Array]] = {
     kernel.__name__: kernel
     for kernel in (
         matrix_diag,

@@ -84,6 +84,13 @@ CASES = [
     for shape in _shapes_for(row, options)
     for case in _on_each_engine(Case(name, options, "lapack", *shape))
 ]
+# The largest squares that `auto` gives to simd.
+LARGEST = [
+    replace(case, rows=64, columns=64, dtype=dtype)
+    for case in CASES
+    if (case.engine, case.rows, case.columns) == ("simd", 32, 32)
+    for dtype in ("float64", "float32")
+]
 # For behaviour that does not depend on size.
 SMALL = [case for case in CASES if (case.rows, case.columns) in {(3, 3), (4, 2), (7, 7), (5, 9)}]
 # Each function and variant once on each engine.

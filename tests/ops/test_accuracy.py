@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from tests.ops.cases import CASES, each
+from tests.ops.cases import CASES, LARGEST, each
 from tests.ops.matrices import adjoint
 from tests.ops.stress import Stress, norm, precise
 
+ALL = CASES + LARGEST
 # An inverse can be 1/eps times larger than a scaled-down matrix suggests, and must still fit.
 ROOM_FOR_AN_INVERSE = {"float32": 0.5, "complex64": 0.5, "float64": 0.85, "complex128": 0.85}
 
@@ -35,7 +36,7 @@ def assert_signs_follow_the_rule(stack, columns):
     assert np.all(at_edge | ((leading.real > 0) & (leading.imag == 0)))
 
 
-@each(CASES, "cholesky")
+@each(ALL, "cholesky")
 def test_cholesky(case):
     stack = Stress(case, "definite")
     (factor,) = stack.run(stack.given, may_fail=stack.nearly_singular)
@@ -44,7 +45,7 @@ def test_cholesky(case):
     stack.assert_small(norm(l @ adjoint(l) - stack.a), norm(stack.a))
 
 
-@each(CASES, "cholesky_solve")
+@each(ALL, "cholesky_solve")
 def test_cholesky_solve(case):
     stack = Stress(case, part=lambda a: adjoint(np.linalg.qr(a, mode="r")))
     given = stack.scaled(stack.a, 0.5)
@@ -52,7 +53,7 @@ def test_cholesky_solve(case):
     assert_solves(stack, [given], l @ adjoint(l), stack.nearly_singular)
 
 
-@each(CASES, "lu")
+@each(ALL, "lu")
 def test_lu(case):
     stack = Stress(case)
     packed, perm = stack.run(stack.given)
@@ -65,7 +66,7 @@ def test_lu(case):
     stack.assert_small(norm(product - permuted), norm(stack.a))
 
 
-@each(CASES, "slogdet")
+@each(ALL, "slogdet")
 def test_slogdet(case):
     stack = Stress(case)
     sign, logabsdet = stack.run(stack.given)
@@ -76,7 +77,7 @@ def test_slogdet(case):
     stack.assert_small(np.abs(logabsdet - logarithm), stack.condition + np.abs(logarithm))
 
 
-@each(CASES, "det")
+@each(ALL, "det")
 def test_det(case):
     stack = Stress(case, reach=1 / case.rows)
     (det,) = stack.run(stack.given)
@@ -87,7 +88,7 @@ def test_det(case):
     stack.assert_small(error, stack.condition * np.abs(expected))
 
 
-@each(CASES, "inv")
+@each(ALL, "inv")
 def test_inv(case):
     stack = Stress(case, reach=ROOM_FOR_AN_INVERSE[case.dtype])
     (inverse,) = stack.run(stack.given, may_fail=stack.nearly_singular)
@@ -98,20 +99,20 @@ def test_inv(case):
     stack.assert_small(residual, norm(a) * norm(x))
 
 
-@each(CASES, "solve")
+@each(ALL, "solve")
 def test_solve(case):
     stack = Stress(case)
     assert_solves(stack, [stack.given], stack.a, stack.nearly_singular)
 
 
-@each(CASES, "solve_triangular")
+@each(ALL, "solve_triangular")
 def test_solve_triangular(case):
     orient = adjoint if case.options.get("lower", True) else np.asarray
     stack = Stress(case, part=lambda a: orient(np.linalg.qr(a, mode="r")))
     assert_solves(stack, [stack.given], stack.a, stack.nearly_singular)
 
 
-@each(CASES, "solve_tridiagonal")
+@each(ALL, "solve_tridiagonal")
 def test_solve_tridiagonal(case):
     def band(a):
         a = np.triu(np.tril(a, 1), -1)
@@ -123,7 +124,7 @@ def test_solve_tridiagonal(case):
     assert_solves(stack, diagonals, stack.a, stack.nearly_singular)
 
 
-@each(CASES, "qr")
+@each(ALL, "qr")
 def test_qr(case):
     stack = Stress(case)
     q, r = stack.run(stack.given)
@@ -132,7 +133,7 @@ def test_qr(case):
     stack.assert_small(norm(precise(q) @ stack.unscaled(r) - stack.a), norm(stack.a))
 
 
-@each(CASES, "eigh")
+@each(ALL, "eigh")
 def test_eigh(case):
     stack = Stress(case, "hermitian")
     values, vectors = stack.run(stack.given)
@@ -143,7 +144,7 @@ def test_eigh(case):
     assert_signs_follow_the_rule(stack, vectors)
 
 
-@each(CASES, "eigvalsh")
+@each(ALL, "eigvalsh")
 def test_eigvalsh(case):
     stack = Stress(case, "hermitian")
     (values,) = stack.run(stack.given)
@@ -152,7 +153,7 @@ def test_eigvalsh(case):
     stack.assert_small(np.abs(error).max(axis=-1), norm(stack.a))
 
 
-@each(CASES, "svd")
+@each(ALL, "svd")
 def test_svd(case):
     stack = Stress(case)
     u, s, vh = stack.run(stack.given)
@@ -166,7 +167,7 @@ def test_svd(case):
     assert_signs_follow_the_rule(stack, u)
 
 
-@each(CASES, "svdvals")
+@each(ALL, "svdvals")
 def test_svdvals(case):
     stack = Stress(case)
     (values,) = stack.run(stack.given)
@@ -175,7 +176,7 @@ def test_svdvals(case):
     stack.assert_small(np.abs(error).max(axis=-1), norm(stack.a))
 
 
-@each(CASES, "cond")
+@each(ALL, "cond")
 def test_cond(case):
     stack = Stress(case)
     (condition,) = stack.run(stack.given, may_fail=stack.nearly_singular)
@@ -189,14 +190,14 @@ def clear_rank(stack):
     return (values > cut).sum(axis=-1), ~((values > cut / 4) & (values < 4 * cut)).any(axis=-1)
 
 
-@each(CASES, "matrix_rank", where=lambda case: not case.options)
+@each(ALL, "matrix_rank", where=lambda case: not case.options)
 def test_matrix_rank(case):
     stack = Stress(case)
     expected, is_clear = clear_rank(stack)
     np.testing.assert_array_equal(stack.run(stack.given)[0][is_clear], expected[is_clear])
 
 
-@each(CASES, "pinv", where=lambda case: not case.options)
+@each(ALL, "pinv", where=lambda case: not case.options)
 def test_pinv(case):
     stack = Stress(case, reach=ROOM_FOR_AN_INVERSE[case.dtype])
     a, x = stack.a, stack.unscaled(stack.run(stack.given)[0], -1)
@@ -206,7 +207,7 @@ def test_pinv(case):
         stack.assert_small(norm(projector - adjoint(projector)), norm(a) * norm(x))
 
 
-@each(CASES, "lstsq", where=lambda case: not case.options.keys() & {"fast", "rcond", "l2"})
+@each(ALL, "lstsq", where=lambda case: not case.options.keys() & {"fast", "rcond", "l2"})
 def test_lstsq(case):
     stack = Stress(case)
     a = stack.a
@@ -228,7 +229,7 @@ def test_lstsq(case):
     stack.assert_small(np.abs(np.sqrt(rss).reshape(lengths.shape) - lengths).max(axis=-1), size)
 
 
-@each(CASES, "lstsq", where=lambda case: "l2" in case.options)
+@each(ALL, "lstsq", where=lambda case: "l2" in case.options)
 def test_lstsq_with_a_penalty(case):
     stack = Stress(case, reach=0)
     a, l2 = stack.a, case.options["l2"]
@@ -237,7 +238,7 @@ def test_lstsq_with_a_penalty(case):
     stack.assert_small(norm(adjoint(a) @ (a @ x - b) + l2 * x), size)
 
 
-@each(CASES, "lstsq", where=lambda case: case.options == {"fast": True})
+@each(ALL, "lstsq", where=lambda case: case.options == {"fast": True})
 def test_lstsq_by_the_normal_equations(case):
     stack = Stress(case)
     a, may_fail = stack.a, stack.condition**2 * stack.side * case.eps > 1 / 64
@@ -247,7 +248,7 @@ def test_lstsq_by_the_normal_equations(case):
     stack.assert_small(norm(adjoint(a) @ (a @ x - b)), size * growth)
 
 
-@each(CASES, "regress", where=lambda case: not case.options)
+@each(ALL, "regress", where=lambda case: not case.options)
 def test_regress(case):
     stack = Stress(case)
     a, y = stack.a, stack.scaled(stack.draw.normal(case.rows))
@@ -258,14 +259,14 @@ def test_regress(case):
     stack.assert_small(norm(adjoint(a) @ (a @ x - b)), size)
 
 
-@each(CASES, "sqrtm")
+@each(ALL, "sqrtm")
 def test_sqrtm_of_semi_definite_matrices(case):
     stack = Stress(case, "definite")
     root = stack.unscaled(stack.run(stack.given)[0], 0.5)
     stack.assert_small(norm(root @ root - stack.a), norm(root) ** 2)
 
 
-@each(CASES, "sqrtm", where=lambda case: not case.options)
+@each(ALL, "sqrtm", where=lambda case: not case.options)
 def test_sqrtm_of_general_matrices(case):
     def with_a_principal_root(a):
         return a + (1.1 * np.abs(np.linalg.eigvals(a)).max(axis=-1))[:, None, None] * np.eye(
@@ -278,7 +279,7 @@ def test_sqrtm_of_general_matrices(case):
     assert np.all(np.linalg.eigvals(root.astype(complex)).real[~stack.nearly_singular] > 0)
 
 
-@each(CASES, "powm_hermitian", where=lambda case: "rcond" not in case.options)
+@each(ALL, "powm_hermitian", where=lambda case: "rcond" not in case.options)
 def test_whitening(case):
     stack = Stress(case, "definite")
     w = stack.unscaled(stack.run(stack.given)[0], -0.5)
@@ -298,14 +299,14 @@ def exponential(a, squarings=10):
     return total + np.eye(a.shape[-1])
 
 
-@each(CASES, "expm_hermitian")
+@each(ALL, "expm_hermitian")
 def test_expm_hermitian(case):
     stack = Stress(case, "hermitian", reach=0)
     expected = exponential(stack.a)
     stack.assert_small(norm(stack.run(stack.given)[0] - expected), norm(expected))
 
 
-@each(CASES, "logm_hermitian", where=lambda case: not case.options)
+@each(ALL, "logm_hermitian", where=lambda case: not case.options)
 def test_logm_hermitian(case):
     stack = Stress(case, "definite")
     (logarithm,) = stack.run(stack.given, may_fail=stack.nearly_singular)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from distlin._kernels.lapack.bindings import PLAIN, gemm
+from distlin._kernels.lapack.bindings import ADJOINT, PLAIN, gemm
 from distlin._kernels.lapack.launching import OK, OVERFLOW
 from distlin._kernels.lapack.pointers import Pointer, Scalar, as_reals, parts, skip
 from distlin._kernels.lapack.routines import routine, summation
@@ -21,6 +21,8 @@ from distlin._kernels.lapack.scalars import (
 
 # Rows transposed together. Few enough to stay in the cache when they all map to one set of it.
 _STRIP = 8
+# Up to this many multiplications, plain loops are done before gemm has packed its operands.
+_TINY_PRODUCT = 64
 
 
 @routine
@@ -176,6 +178,12 @@ def copy_hermitian(source: Pointer, n: int, lower: bool, target: Pointer) -> Non
 
 
 @routine
+def _entry(form: np.uint8, a: Pointer, step: int, row: int, column: int) -> Scalar:
+    value = a[row * step + column if form == PLAIN else column * step + row]
+    return value.conjugate() if form == ADJOINT else value
+
+
+@routine
 def product(
     a_form: np.uint8,
     a: Pointer,
@@ -189,10 +197,17 @@ def product(
     """result = weight · a b + kept · result. In their forms, a is m by k and b is k by n."""
     m, k, n = shape
     a_step, b_step = (k if a_form == PLAIN else m), (n if b_form == PLAIN else k)
-    if k == 0:
-        if kept == 0:
-            clear(result, m * n)
-    elif m and n:
+    if m * k * n <= _TINY_PRODUCT:
+        for i in range(m):
+            for j in range(n):
+                total = like(a, 0)
+                for p in range(k):
+                    total += mul(_entry(a_form, a, a_step, i, p), _entry(b_form, b, b_step, p, j))
+                total = times(total, real_like(a, weight))
+                if kept != 0:
+                    total += times(result[i * n + j], real_like(a, kept))
+                result[i * n + j] = total
+    else:
         # To BLAS these are their transposes, so the factors change places.
         alpha, beta = like(a, weight), like(a, kept)
         gemm(b_form, a_form, n, m, k, alpha, b, b_step, a, a_step, beta, result, n)

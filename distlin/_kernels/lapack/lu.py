@@ -27,7 +27,7 @@ from distlin._kernels.lapack.launching import (
     SINGULAR,
     for_each_matrix,
 )
-from distlin._kernels.lapack.pointers import Pointer, parts, scratch, skip
+from distlin._kernels.lapack.pointers import Pointer, scratch, skip
 from distlin._kernels.lapack.routines import routine
 from distlin._kernels.lapack.scalars import (
     epsilon,
@@ -52,8 +52,8 @@ from distlin._kernels.lapack.substitution import (
 )
 from distlin._kernels.lapack.systems import Rows, rows_for, solve_systems
 
-# Up to this many real numbers in a column, plain loops beat the overheads of getrf.
-_SHORT_COLUMN = 16
+# Up to this side, plain loops beat the overheads of getrf.
+_SMALL_SIDE = 16
 
 _L = IS_LOWER | UNIT_DIAGONAL | BY_COLUMNS
 _U = IS_UPPER | BY_COLUMNS
@@ -129,7 +129,7 @@ def _factor(a: Pointer, rows: Rows, factors: Factors) -> None:
     """Factor the matrix that has been loaded, after scaling its rows by `rows.scales`."""
     n, order, scales = rows
     work, swaps, adjoint = factors
-    by_lapack = n * parts(a) > _SHORT_COLUMN
+    by_lapack = n > _SMALL_SIDE
     while True:
         for j in range(n):
             column = skip(work, j * n)

@@ -32,6 +32,8 @@ from distlin._kernels.lapack.small_singular import small_svd
 # Up to these sides LAPACK would run the same algorithm, behind many more calls.
 _SMALL_SHORT_SIDE = 16
 _SMALL_LONG_SIDE = 128
+# Complex vectors are dearer to rotate, so LAPACK's real intermediates pay off sooner.
+_SMALL_WITH_COMPLEX_VECTORS = 12
 
 
 class Decomposition(NamedTuple):
@@ -58,6 +60,7 @@ def decomposition_for(a: Array, kept: int) -> Decomposition:
     squares = short * short if kept else 0
     length = work_length(4 * squares + 7 * short + long, m + n)
     real_length = 7 * short
+    small = _SMALL_WITH_COMPLEX_VECTORS if kept and a.dtype.kind == "c" else _SMALL_SHORT_SIDE
     if a.dtype.kind == "c":
         real_length += 5 * squares + 2 * short * (long if kept else 0)
     return Decomposition(
@@ -65,7 +68,7 @@ def decomposition_for(a: Array, kept: int) -> Decomposition:
         n,
         short,
         kept,
-        short <= _SMALL_SHORT_SIDE and long <= _SMALL_LONG_SIDE,
+        short <= small and long <= _SMALL_LONG_SIDE,
         scratch(m * n, a.dtype),
         scratch(long * kept, a.dtype),
         scratch(short, real),

@@ -92,7 +92,7 @@ def own_defaults(label, source, target, repeats):
 def threads(size, repeats):
     """Processor time over wall time shows how many threads were busy, BLAS's included."""
     rows = []
-    for n, count in ((3, size // 4 // stacks.MATRIX_BYTES), (256, max(4, size // 2**23))):
+    for n, count in ((3, size // stacks.MATRIX_BYTES), (256, max(4, size // 2**22))):
         values = stacks.noisy(count, 0, n)
         blocks = (-(-count // 32), n, n)
         result = dl.eigh(da.from_array(values, chunks=blocks).persist())
@@ -101,9 +101,10 @@ def threads(size, repeats):
             runs = []
             for _ in range(1 + repeats):
                 wall, processor = time.perf_counter(), time.process_time()
-                w, _ = dask.persist(*result, num_workers=workers)
+                w, v = dask.persist(*result, num_workers=workers)
                 runs.append((time.perf_counter() - wall, time.process_time() - processor))
-            np.testing.assert_allclose(w[:4], np.linalg.eigvalsh(values[:4]), rtol=1e-9)
+                np.testing.assert_allclose(w[:4], np.linalg.eigvalsh(values[:4]), rtol=1e-9)
+                del w, v  # Freeing them is no part of the next run.
             wall, processor = min(runs)
             one_thread = one_thread or wall
             figures = (wall, one_thread / wall, processor / wall)

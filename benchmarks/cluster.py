@@ -7,8 +7,8 @@ Run it on an idle machine with at least two cores.
 
 import argparse
 import logging
+import math
 import shutil
-import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -26,6 +26,7 @@ from publishing import publish, table
 import distlin as dl
 
 WARM_UP_BLOCKS = 8
+TURNS = 3
 
 
 @contextmanager
@@ -56,17 +57,25 @@ def scaling(matrices: int, size: int, repeats: int, folder: Path) -> None:
     rng = da.random.default_rng(0)
     dl.store(rng.standard_normal((matrices, size, size), chunks=(chunk, -1, -1)), source)
 
-    rows, medians = [], []
-    for workers in (1, 2):
+    best = {1: math.inf, 2: math.inf}
+    # Taking turns keeps a slow spell of the machine from falling on one side only.
+    for workers in [*best] * TURNS:
         with local_cluster(workers) as client:
             warm_up(client, size, folder)
-            reports = []
             for _ in range(repeats):
-                reports.append(dl.store(dl.eigh(dl.open(source)), target))
+                report = dl.store(dl.eigh(dl.open(source)), target)
+                best[workers] = min(best[workers], report.seconds)
                 shutil.rmtree(target)
-        medians.append(seconds := statistics.median(report.seconds for report in reports))
-        figures = f"{seconds:.2f}", f"{matrices / seconds:,.0f}", f"{medians[0] / seconds:.2f}"
-        rows.append([workers, f"{reports[0].blocks_total:,}", *figures])
+    rows = [
+        [
+            workers,
+            f"{report.blocks_total:,}",
+            f"{s:.2f}",
+            f"{matrices / s:,.0f}",
+            f"{best[1] / s:.2f}",
+        ]
+        for workers, s in best.items()
+    ]
     title = f"`eigh` of {matrices:,} float64 matrices of {size}x{size}, from Zarr to Zarr:"
     header = ["Workers", "Blocks", "Seconds", "Matrices/s", "Speed-up"]
     publish("workers", f"{title}\n\n{table(header, rows, labels=0)}")
@@ -99,9 +108,9 @@ def scheduler_cost(blocks: int, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--matrices", type=int, default=500_000, help="for scaling; 0 skips it")
+    parser.add_argument("--matrices", type=int, default=1_500_000, help="for scaling; 0 skips it")
     parser.add_argument("--size", type=int, default=16, help="the side of each of those")
-    parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of")
+    parser.add_argument("--repeats", type=int, default=3, help="runs in each turn")
     parser.add_argument("--blocks", type=int, default=100_000, help="for the cost; 0 skips it")
     parser.add_argument("--folder", help="where the stores go (default: the temporary folder)")
     arguments = parser.parse_args()

@@ -73,8 +73,8 @@ def shared_matrices():
         def check(result, expected=series[-9:] @ inverse):
             np.testing.assert_allclose(result[-9:], expected, atol=1e-12)
 
-        seconds = timing.best_time(call, check, budget=3)
-        product = timing.best_time(lambda inverse=inverse: series @ inverse, check, budget=3)
+        seconds = timing.best_time(call, check, budget=20)
+        product = timing.best_time(lambda inverse=inverse: series @ inverse, check, budget=20)
         rows.append([label, *map(figure, (seconds, product, seconds / product))])
     return table(["Shared matrix", "distlin, s", "One product, s", "Ratio"], rows)
 
@@ -103,7 +103,7 @@ def fits_with_gaps():
         "Masked normal equations, by `einsum` and `solve`": by_normal_equations,
     }
     dl.regress(design, y[:1], missing="omit")
-    times = [timing.best_time(call, check, budget=4) for call in calls.values()]
+    times = [timing.best_time(call, check, budget=20) for call in calls.values()]
     rows = [[name, figure(t), figure(t / times[0])] for name, t in zip(calls, times, strict=True)]
     return table(["Method", "Seconds", "Over distlin's"], rows)
 
@@ -120,10 +120,12 @@ def first_calls():
         times = {}
         for name in ("cholesky", "inv", "lstsq", "eigh", "svd", "pinv", "sqrtm"):
             with tempfile.TemporaryDirectory() as cache:
-                times[name] = [first_call(name, n, dtype, cache) for _ in range(2)]
+                first, *cached = (first_call(name, n, dtype, cache) for _ in range(4))
+                times[name] = first, min(cached)
         spans = [f"{min(c):.2f} to {max(c):.2f}" for c in zip(*times.values(), strict=True)]
         rows.append([f"{n}x{n}, {dtype}", f"`{max(times, key=times.get)}`", *spans])
     one = np.eye(3)
+    dl.inv(one)
     later = timing.best_time(lambda: [ours("inv")(one) for _ in range(1000)]) * 1e3
     header = ["Matrices", "Slowest", "Compiling, s", "From the cache, s"]
     return (
@@ -133,7 +135,7 @@ def first_calls():
 
 PARTS = {
     part.__name__.replace("_", "-"): part
-    for part in (bad_matrices, shared_matrices, fits_with_gaps, first_calls)
+    for part in (first_calls, bad_matrices, shared_matrices, fits_with_gaps)
 }
 
 

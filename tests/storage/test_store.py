@@ -48,7 +48,7 @@ def test_a_named_tuple_becomes_a_group(a):
         codecs.BloscCodec(cname="zstd"),
         {"name": "gzip", "configuration": {"level": 1}},
     ],
-    ids=str,
+    ids=["auto", "none", "name", "codec", "list", "blosc", "dict"],
 )
 def test_compressors(compressors):
     values = np.concatenate([spd(25), np.zeros((25, 3, 3))])

@@ -20,7 +20,7 @@ def _entry_type(kind: Any) -> Any:
     return getattr(kind, "dtype", kind)
 
 
-def _limits(kind: Any) -> np.finfo[Any]:
+def _limits(kind: Any) -> "np.finfo[Any]":
     return np.finfo(str(_entry_type(kind)))
 
 
@@ -68,7 +68,7 @@ def from_parts(typing: Any, model: Any, real: Any, imag: Any) -> Any:
     return kind(model, real_type(kind), real_type(kind)), generate
 
 
-def _constant(read: Callable[[np.finfo[Any]], Any]) -> Any:
+def _constant(read: Callable[["np.finfo[Any]"], Any]) -> Any:
     @intrinsic
     def constant(typing: Any, model: Any) -> Any:
         kind, value = real_type(_entry_type(model)), float(read(_limits(model)))

@@ -24,7 +24,7 @@ _MOST_ON_STACK = 100
 @dataclass
 class Program:
     builder: Any
-    limits: np.finfo[Any]
+    limits: "np.finfo[Any]"
     lanes: int
     unrolled: bool  # whether loops with known bounds are written out in full
     longest: int  # the longest axis of any core
@@ -87,7 +87,7 @@ def current() -> Program:
     return _CURRENT.get()
 
 
-def limits() -> np.finfo[Any]:
+def limits() -> "np.finfo[Any]":
     """The floating-point limits of the current program's dtype."""
     return current().limits
 

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -14,6 +13,7 @@ from distlin._core.call import Call
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Array
 from distlin._kernels import run
+from distlin._threads import InterruptiblePool
 
 Region = tuple[slice, ...]
 
@@ -92,7 +92,7 @@ class _BlasThreads:
 
 def _on_a_passing_thread(function: Callable[[], Any]) -> Any:
     """threadpoolctl ignores all other threads for as long as the one that set a limit lives."""
-    with ThreadPoolExecutor(1) as pool:
+    with InterruptiblePool(1) as pool:
         return pool.submit(function).result()
 
 

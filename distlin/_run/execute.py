@@ -1,7 +1,6 @@
 """Runs a job's graph on Dask's current scheduler."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -15,6 +14,7 @@ from distributed import Client
 from distlin._run.cluster import run_on_cluster
 from distlin._run.events import BlockReport, JobSummary
 from distlin._run.progress import Progress
+from distlin._threads import InterruptiblePool
 
 
 @contextmanager
@@ -56,5 +56,5 @@ def _run_here(
     if get is not dask.threaded.get or dask.config.get("pool", None):
         return list(get(graph, list(keys), callbacks=callbacks))
     # Leaving the pool waits for running tasks, so nothing is written after an error is raised.
-    with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
+    with InterruptiblePool(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
         return list(get(graph, list(keys), callbacks=callbacks, pool=pool))

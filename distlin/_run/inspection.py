@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -24,6 +23,7 @@ from distlin._storage.record import Record, record_of, state_of
 from distlin._storage.survey import Survey, survey
 from distlin._storage.target import Hold, root_bytes, with_record
 from distlin._storage.zarr_array import ZarrArray
+from distlin._threads import InterruptiblePool
 
 _CHUNKS_AT_ONCE = 1024
 _MOST_CHUNKS = 100 * MOST_BLOCKS
@@ -96,7 +96,7 @@ def verify(
     found = survey(root.objects, outputs.values()) if record else Survey({})
 
     checked = 0
-    with ThreadPoolExecutor(CPU_COUNT) as pool:
+    with InterruptiblePool(CPU_COUNT) as pool:
         for path, node in arrays.items():
             state = record.state if record else state_of(node)
             array = ZarrArray(node, complete=state == "finished")

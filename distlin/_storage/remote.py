@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,6 +10,7 @@ import fsspec
 
 from distlin._storage.errors import RefusedError
 from distlin._storage.objects import Entry, Guard, Objects, Parts, WritableObjects, join
+from distlin._threads import InterruptiblePool
 
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _STAMPS = ("ETag", "etag", "LastModified", "last_modified", "mtime", "created")
@@ -90,7 +90,7 @@ class Remote(WritableObjects):
             with suppress(FileNotFoundError), _as_os_errors():
                 self.filesystem.rm_file(join(self.path, key))
 
-        with ThreadPoolExecutor(_PARALLEL_DELETES) as pool:
+        with InterruptiblePool(_PARALLEL_DELETES) as pool:
             list(pool.map(delete_one, keys))
 
     def overlaps(self, other: Objects) -> bool:

@@ -17,6 +17,7 @@ nav:
   - Gallery: gallery.md
   - Guides:
       - Stores: stores.md
+      - Sources and places: reading.md
       - xarray: xarray.md
       - Command line: command-line.md
       - Clusters: cluster.md

@@ -18,7 +18,7 @@ from distributed import Client, LocalCluster
 from publishing import publish, table
 
 import distlin as dl
-from distlin._run import dry_run
+from distlin._jobs import dry_run
 
 THREADS = 2
 

@@ -36,7 +36,7 @@ def hollow_store(path, count, core):
 
 
 def plan(folder):
-    import distlin._run.execute  # noqa: F401  Imports are not planning.
+    import distlin._jobs.execute  # noqa: F401  Imports are not planning.
 
     started = time.perf_counter()
     factor = dl.cholesky(dl.open(f"{folder}/a.zarr"))

@@ -3,9 +3,10 @@
 from importlib.metadata import version as _version
 
 from distlin import raw_ops
-from distlin._core.errors import MatrixError, ShapeError, StoreError
+from distlin._arrays.open import open
+from distlin._core.errors import ClusterError, MatrixError, ShapeError, StoreError
 from distlin._core.status import Status
-from distlin._graph.open import open
+from distlin._jobs import StoreReport, info, rechunk, store, verify
 from distlin._ops.cholesky import cholesky, cholesky_grad, cholesky_solve
 from distlin._ops.eigen import eigh, eigvalsh, expm_hermitian, logm_hermitian, powm_hermitian, sqrtm
 from distlin._ops.entries import (
@@ -22,15 +23,16 @@ from distlin._ops.least_squares import lstsq, qr, regress
 from distlin._ops.lu import det, inv, lu, slogdet, solve
 from distlin._ops.singular import cond, matrix_rank, pinv, svd, svdvals
 from distlin._ops.structured import solve_triangular, solve_tridiagonal
-from distlin._run import info, rechunk, store, verify
 
 __version__ = _version("distlin")
 
 __all__ = [
+    "ClusterError",
     "MatrixError",
     "ShapeError",
     "Status",
     "StoreError",
+    "StoreReport",
     "cholesky",
     "cholesky_grad",
     "cholesky_solve",

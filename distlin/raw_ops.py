@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from distlin._graph.apply import apply
+from distlin._arrays.apply import apply
 from distlin._ops import raw_records as records
 from distlin._ops.common import Stack
 from distlin._ops.registry import public

@@ -11,11 +11,11 @@ import dask
 
 import distlin as dl
 from distlin._core.errors import _CAUSES
-from distlin._core.operation import Input, Operation, Output
+from distlin._core.operation import InputSpec, OperationSpec, OutputSpec
 from distlin._core.options import REQUIRED
 from distlin._core.shapes import spell
+from distlin._jobs import StoreReport
 from distlin._ops.registry import FUNCTIONS, OPERATIONS
-from distlin._run import StoreReport
 
 PAGE = Path(__file__).with_name("reference.md")
 SHARED_KEYWORDS = ("on_error", "return_status", "dims")
@@ -119,15 +119,17 @@ def signature(function) -> str:
     return f"`{function.__name__}{inspect.Signature(parameters)}`".replace("'", '"')
 
 
-def cores(arrays: Sequence[Input | Output]) -> str:
-    def core(array: Input | Output) -> str:
+def cores(arrays: Sequence[InputSpec | OutputSpec]) -> str:
+    def core(array: InputSpec | OutputSpec) -> str:
         shape = spell(array.core).replace("..., ", "").replace("...", "")
-        return shape if len(arrays) == 1 or isinstance(array, Input) else f"`{array.name}` {shape}"
+        return (
+            shape if len(arrays) == 1 or isinstance(array, InputSpec) else f"`{array.name}` {shape}"
+        )
 
     return ", ".join(map(core, arrays))
 
 
-def operation_row(op: Operation) -> list[str]:
+def operation_row(op: OperationSpec) -> list[str]:
     # A required option has no default, and none of them changes a shape.
     form = op.form(**{o.name: None if o.default is REQUIRED else o.default for o in op.options})
     function = FUNCTIONS[op.name]
@@ -135,7 +137,7 @@ def operation_row(op: Operation) -> list[str]:
     return [call, f"{cores(form.inputs)} → {cores(form.results)}", summary(function)]
 
 
-def option_rows(operations: Iterable[Operation]) -> list[list[str]]:
+def option_rows(operations: Iterable[OperationSpec]) -> list[list[str]]:
     users: dict[tuple[str, str], list[str]] = {}
     for op in operations:
         for option in op.options:

@@ -5,7 +5,7 @@ import re
 from typing import Any, NoReturn
 
 from distlin._core.errors import MatrixError
-from distlin._run import RefusedError
+from distlin._jobs import RefusedError
 
 FAILED = 1
 BAD_USAGE = 2

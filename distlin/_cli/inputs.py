@@ -11,15 +11,15 @@ from typing import Any
 
 import dask.array as da
 
+from distlin._arrays.open import open as open_store
+from distlin._arrays.open import open_stored
 from distlin._cli.errors import UsageError
-from distlin._core.operation import Input, Operation
+from distlin._core.operation import InputSpec, OperationSpec
 from distlin._core.shapes import spell
-from distlin._graph.open import open as open_store
-from distlin._graph.open import open_stored
-from distlin._graph.source import StoredArray
-from distlin._storage.errors import RefusedError
-from distlin._storage.locate import locate
-from distlin._storage.nodes import find_node
+from distlin._io.errors import RefusedError
+from distlin._io.nodes import find_node
+from distlin._io.opened import StoredArray
+from distlin._io.places.locate import locate
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def split_member(path: str, storage_options: Mapping[str, Any]) -> tuple[str, st
 
 
 def open_inputs(
-    op: Operation,
+    op: OperationSpec,
     options: Mapping[str, Any],
     paths: Sequence[str],
     core_axes: Sequence[CoreAxes],
@@ -88,7 +88,7 @@ def open_inputs(
         options["vector"] = True
     members = [split_member(path, storage_options) for path in paths]
     places = dict(zip(op.form(**options).inputs, members, strict=False))
-    numbers: dict[Input, list[int]] = {}
+    numbers: dict[InputSpec, list[int]] = {}
     if core_axes:
         stored = {a: open_stored(*place, storage_options) for a, place in places.items()}
         # One that names its input comes last, so it wins over one that does not.
@@ -101,7 +101,9 @@ def open_inputs(
     return arrays, options
 
 
-def _meant_for(op: Operation, given: CoreAxes, stored: Mapping[Input, StoredArray]) -> list[Input]:
+def _meant_for(
+    op: OperationSpec, given: CoreAxes, stored: Mapping[InputSpec, StoredArray]
+) -> list[InputSpec]:
     fitting = [
         a for a in stored if given.owner in (None, a.name) and len(a.core) == len(given.axes)
     ]

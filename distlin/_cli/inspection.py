@@ -7,7 +7,7 @@ from typing import Any
 from distlin._cli.errors import FAILED
 from distlin._cli.flags import add_common_flags
 from distlin._cli.output import count, print_arrays, print_json, print_table, show, spell_failures
-from distlin._run import Verification, info, verify
+from distlin._jobs import Verification, info, verify
 
 _INFO = """\
 Show a store's arrays and, if distlin wrote it, what made it, how far that job

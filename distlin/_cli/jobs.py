@@ -8,7 +8,7 @@ from typing import Any
 from dask.utils import format_bytes
 
 from distlin._cli.output import count, print_json, show, spell_failures
-from distlin._run import StoreReport
+from distlin._jobs import StoreReport
 
 
 def store_keywords(arguments: argparse.Namespace) -> dict[str, Any]:

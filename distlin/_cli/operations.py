@@ -7,7 +7,7 @@ import textwrap
 from typing import Any
 
 from distlin._cli.output import print_json, print_table
-from distlin._core.operation import Form, Input, Operation, Output
+from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.options import REQUIRED, Option
 from distlin._core.shapes import spell
 from distlin._ops.registry import FUNCTIONS, OPERATIONS
@@ -30,12 +30,12 @@ def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def default_form(op: Operation) -> Form:
+def default_form(op: OperationSpec) -> Form:
     """The form without any flag. No required option changes a shape."""
     return op.form(**{option.name: _usual_value(option) for option in op.options})
 
 
-def add_option_flags(parser: argparse.ArgumentParser, op: Operation) -> None:
+def add_option_flags(parser: argparse.ArgumentParser, op: OperationSpec) -> None:
     group = parser.add_argument_group(f"options of {op.name}")
     for option in op.options:
         keywords: dict[str, Any] = {"dest": option.name, "help": option.help.replace("%", "%%")}
@@ -54,7 +54,7 @@ def add_option_flags(parser: argparse.ArgumentParser, op: Operation) -> None:
         group.add_argument(flag(option.name), **keywords)
 
 
-def describe(op: Operation) -> str:
+def describe(op: OperationSpec) -> str:
     """The function's own description, and what the command writes."""
     prose, sections = _documentation(op)
     paragraphs = [*prose.split("\n\n")]
@@ -65,13 +65,13 @@ def describe(op: Operation) -> str:
     return "\n\n".join(textwrap.fill(" ".join(text.split()), 79) for text in paragraphs)
 
 
-def describe_input(op: Operation, argument: Input) -> str:
+def describe_input(op: OperationSpec, argument: InputSpec) -> str:
     arguments = textwrap.dedent(_documentation(op)[1].get("Args", ""))
     entry = re.search(rf"^{argument.name}: (.*(?:\n .*)*)", arguments, re.MULTILINE)
     return (entry[1] if entry else spell(argument.core)).replace("%", "%%")
 
 
-def _documentation(op: Operation) -> tuple[str, dict[str, str]]:
+def _documentation(op: OperationSpec) -> tuple[str, dict[str, str]]:
     """The docstring's prose and its sections, with keywords spelled as flags."""
     text = inspect.getdoc(FUNCTIONS[op.name]) or op.name
     for option in op.options:
@@ -88,7 +88,7 @@ def _usual_value(option: Option) -> Any:
     return option.choices[0] if option.choices else 1.0
 
 
-def _shape(array: Input | Output) -> str:
+def _shape(array: InputSpec | OutputSpec) -> str:
     return f"{array.name} {spell(array.core)}"
 
 
@@ -105,14 +105,14 @@ def _list_operations(arguments: argparse.Namespace) -> None:
     print(_LEGEND)
 
 
-def _row(op: Operation) -> tuple[str, str]:
+def _row(op: OperationSpec) -> tuple[str, str]:
     form = default_form(op)
     required = len(form.inputs) - op.optional_inputs
     inputs = [_shape(a) if i < required else f"[{_shape(a)}]" for i, a in enumerate(form.inputs)]
     return op.name, f"{', '.join(inputs)} -> {', '.join(map(_shape, form.results))}"
 
 
-def _as_json(op: Operation) -> dict[str, Any]:
+def _as_json(op: OperationSpec) -> dict[str, Any]:
     form = default_form(op)
     return {
         "summary": _documentation(op)[0].splitlines()[0],

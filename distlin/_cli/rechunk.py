@@ -4,12 +4,12 @@ import argparse
 from functools import partial
 from typing import Any
 
+from distlin._arrays.open import open_stored
 from distlin._cli.errors import UsageError
 from distlin._cli.flags import add_common_flags, add_job_flags
 from distlin._cli.inputs import CoreAxes, split_member
 from distlin._cli.jobs import run_job
-from distlin._graph.open import open_stored
-from distlin._run import rechunk
+from distlin._jobs import rechunk
 
 _DESCRIPTION = """\
 Copy an array so that the given axes are whole in each chunk, in bounded memory.

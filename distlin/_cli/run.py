@@ -7,6 +7,7 @@ from typing import Any
 
 from dask.utils import format_bytes
 
+from distlin._arrays.apply import apply_arrays
 from distlin._cli.errors import Parser, UsageError
 from distlin._cli.flags import add_common_flags, add_job_flags, threads_per_worker
 from distlin._cli.inputs import CoreAxes, open_inputs
@@ -14,10 +15,9 @@ from distlin._cli.jobs import run_job, store_keywords
 from distlin._cli.operations import add_option_flags, default_form, describe, describe_input, flag
 from distlin._cli.output import print_arrays, print_json, print_table
 from distlin._core.call import Policy
-from distlin._core.operation import Operation
-from distlin._graph.apply import apply_arrays
+from distlin._core.operation import OperationSpec
+from distlin._jobs import Estimate, dry_run, store, with_source_labels
 from distlin._ops.inference import find_operation
-from distlin._run import Estimate, dry_run, store, with_source_labels
 
 _DESCRIPTION = """\
 Run one operation on every matrix of a stack, and write the results to a Zarr
@@ -140,7 +140,7 @@ def _run(arguments: argparse.Namespace) -> None:
     _print_estimate(estimate, call.engine, arguments)
 
 
-def _checked_options(op: Operation, arguments: argparse.Namespace) -> dict[str, Any]:
+def _checked_options(op: OperationSpec, arguments: argparse.Namespace) -> dict[str, Any]:
     options = {}
     for option in op.options:
         try:

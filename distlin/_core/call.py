@@ -9,10 +9,10 @@ import numpy as np
 
 from distlin._core.dtypes import DType, common_dtype, default_rcond, output_dtype
 from distlin._core.errors import ShapeError
-from distlin._core.operation import Form, Operation, Output
+from distlin._core.operation import Form, OperationSpec, OutputSpec
 from distlin._core.shapes import Shape, infer_shapes, spell
 
-STATUS = Output("status", "", "uint8")
+STATUS = OutputSpec("status", "", "uint8")
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Policy:
             raise ValueError(f"{op}: return_status=True needs on_error='nan', not 'raise'")
         return cls(on_error != "nan" and not return_status, bool(return_status))
 
-    def results(self, form: Form) -> tuple[Output, ...]:
+    def results(self, form: Form) -> tuple[OutputSpec, ...]:
         return form.results + (STATUS,) * self.returns_status
 
 
@@ -58,7 +58,7 @@ class Call:
         engine: "lapack" or "simd" once one has been chosen.
     """
 
-    op: Operation
+    op: OperationSpec
     options: Mapping[str, Any]
     form: Form
     kernel_options: Mapping[str, Any]
@@ -78,7 +78,7 @@ class Call:
 
 
 def choose_form(
-    op: Operation, shapes: Sequence[Shape | None], given: Mapping[str, Any]
+    op: OperationSpec, shapes: Sequence[Shape | None], given: Mapping[str, Any]
 ) -> tuple[dict[str, Any], Form]:
     """The checked options and the form that they select."""
     options = op.check_options(given)
@@ -92,7 +92,7 @@ def choose_form(
 
 
 def bind(
-    op: Operation,
+    op: OperationSpec,
     shapes: Sequence[Shape],
     dtypes: Sequence[DType],
     given: Mapping[str, Any],
@@ -112,7 +112,7 @@ def bind(
             )
         cores.append(_known(core))
 
-    def sized(outputs: Sequence[Output]) -> tuple[Result, ...]:
+    def sized(outputs: Sequence[OutputSpec]) -> tuple[Result, ...]:
         return tuple(
             Result(out.name, _known(inferred.core(out.core)), output_dtype(out, dtype))
             for out in outputs

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
-from distlin._core.operation import Form, Output
+from distlin._core.operation import Form, OutputSpec
 
 # The rows and the columns of a square matrix stand in for each other when only one has a name.
 TWINS = {"M": "m", "m": "M"}
@@ -26,7 +26,10 @@ _NEW_NAMES_BY_KERNEL = {
 
 
 def result_dims(
-    form: Form, output: Output, input_dims: Sequence[Sequence[Hashable]], batch: Sequence[Hashable]
+    form: Form,
+    output: OutputSpec,
+    input_dims: Sequence[Sequence[Hashable]],
+    batch: Sequence[Hashable],
 ) -> tuple[Hashable, ...]:
     """One output's core dimensions."""
     names = axis_names(form, input_dims, batch)

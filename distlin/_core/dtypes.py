@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from distlin._core.operation import Form, Operation, Output
+from distlin._core.operation import Form, OperationSpec, OutputSpec
 
 DType = np.dtype[Any]
 
 _FLOATS = ("float16", "float32", "float64", "complex64", "complex128")
 
 
-def common_dtype(op: Operation, form: Form, dtypes: Sequence[DType]) -> DType:
+def common_dtype(op: OperationSpec, form: Form, dtypes: Sequence[DType]) -> DType:
     """The dtype that the inputs promote to, which is that of the main result."""
     promoted: list[DType] = []
     for argument, dtype in zip(form.inputs, dtypes, strict=False):
@@ -24,7 +24,7 @@ def common_dtype(op: Operation, form: Form, dtypes: Sequence[DType]) -> DType:
     return np.result_type(*promoted)
 
 
-def _needed_instead(op: Operation, dtype: DType, earlier: Sequence[DType]) -> str | None:
+def _needed_instead(op: OperationSpec, dtype: DType, earlier: Sequence[DType]) -> str | None:
     if isinstance(op.dtypes, tuple):
         if earlier and dtype != earlier[0]:
             return f"{earlier[0]}, the dtype of the first input"
@@ -37,7 +37,7 @@ def _needed_instead(op: Operation, dtype: DType, earlier: Sequence[DType]) -> st
     return None if dtype.name in accepted else f"{', '.join(accepted)}, an integer or bool"
 
 
-def output_dtype(output: Output, common: DType) -> DType:
+def output_dtype(output: OutputSpec, common: DType) -> DType:
     if output.dtype == "same":
         return common
     return np.finfo(common).dtype if output.dtype == "real" else np.dtype(output.dtype)

@@ -26,6 +26,10 @@ class StoreError(Exception):
     """A store is damaged or unfinished, or cannot be used as asked."""
 
 
+class ClusterError(RuntimeError):
+    """The cluster cannot run the job, or was lost while it did."""
+
+
 class MatrixError(np.linalg.LinAlgError):
     """One matrix of a stack failed.
 

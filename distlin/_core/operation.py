@@ -27,13 +27,13 @@ Lengths = Mapping[str, int]
 
 
 @dataclass(frozen=True)
-class Input:
+class InputSpec:
     name: str
     core: str
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputSpec:
     """One output. `dtype` is "same" as the inputs', their "real" part's, or a NumPy name."""
 
     name: str
@@ -50,20 +50,20 @@ def as_given(inputs: Arrays, outputs: Arrays) -> tuple[Arrays, Arrays]:
 class Form:
     """An operation once its options are known: its core shapes, and the kernel that runs it."""
 
-    inputs: tuple[Input, ...]
-    outputs: tuple[Output, ...]
+    inputs: tuple[InputSpec, ...]
+    outputs: tuple[OutputSpec, ...]
     kernel: str
     kernel_options: Mapping[str, Any] = field(default_factory=dict)
     # Turns the operation's arrays into the kernel's. It changes core axes only, and by views.
     arrange: Callable[[Arrays, Arrays], tuple[Arrays, Arrays]] = as_given
 
     @property
-    def results(self) -> tuple[Output, ...]:
+    def results(self) -> tuple[OutputSpec, ...]:
         return tuple(output for output in self.outputs if not output.dropped)
 
 
 @dataclass(frozen=True)
-class Operation:
+class OperationSpec:
     """All that distlin knows of an operation. Every other part reads this record.
 
     Attributes:
@@ -112,8 +112,8 @@ class Operation:
 
 
 # Filled as distlin is imported.
-OPERATIONS: dict[str, Operation] = {}
+OPERATIONS: dict[str, OperationSpec] = {}
 
 
-def _registered(name: str) -> Operation:
+def _registered(name: str) -> OperationSpec:
     return OPERATIONS[name]

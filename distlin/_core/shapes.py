@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from distlin._core.errors import ShapeError
-from distlin._core.operation import Form, Input, Operation
+from distlin._core.operation import Form, InputSpec, OperationSpec
 
 Shape = tuple[int | None, ...]
 
@@ -32,7 +32,7 @@ def spell(core: str) -> str:
     return f"({', '.join(['...', *(_SPELLED.get(letter, letter) for letter in core)])})"
 
 
-def infer_shapes(op: Operation, form: Form, shapes: Sequence[Shape | None]) -> Shapes:
+def infer_shapes(op: OperationSpec, form: Form, shapes: Sequence[Shape | None]) -> Shapes:
     lengths: dict[str, int] = {"3": 3}
     given_by: dict[str, str] = {}
     batch: Shape = ()
@@ -68,7 +68,7 @@ def infer_shapes(op: Operation, form: Form, shapes: Sequence[Shape | None]) -> S
     return Shapes(batch if len(known) == len(shapes) else None, lengths)
 
 
-def _has_vector(op: Operation) -> bool:
+def _has_vector(op: OperationSpec) -> bool:
     return any(option.name == "vector" for option in op.options)
 
 
@@ -96,7 +96,7 @@ def _broadcast(left: Shape, right: Shape) -> Shape | None:
     return tuple(merged)
 
 
-def _refusal(op: Operation, argument: Input, shape: Shape, detail: str) -> ShapeError:
+def _refusal(op: OperationSpec, argument: InputSpec, shape: Shape, detail: str) -> ShapeError:
     return ShapeError(
         f"{op.name}: {argument.name} has shape {shape}, but needs {spell(argument.core)}{detail}"
     )

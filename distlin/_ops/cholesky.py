@@ -2,29 +2,31 @@
 
 from typing import Any
 
-from distlin._core.operation import Form, Input, Operation, Output
+from distlin._arrays.apply import apply
+from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.options import Option
-from distlin._graph.apply import apply
 from distlin._ops.common import VECTOR, Dims, OnError, Stack, cubic, square_to_square, system
 from distlin._ops.registry import public
 
-CHOLESKY = Operation(
+CHOLESKY = OperationSpec(
     "cholesky",
     lambda upper: square_to_square("cholesky", upper=upper),
     cubic(1 / 3),
     (Option("upper", "flag", False, "read and return the upper triangle"),),
 )
-CHOLESKY_GRAD = Operation(
+CHOLESKY_GRAD = OperationSpec(
     "cholesky_grad",
     lambda: Form(
-        (Input("l", "Mm"), Input("grad", "Mm")), (Output("result", "Mm"),), "cholesky_grad"
+        (InputSpec("l", "Mm"), InputSpec("grad", "Mm")),
+        (OutputSpec("result", "Mm"),),
+        "cholesky_grad",
     ),
     cubic(3),
     dtypes="real",
 )
-CHOLESKY_SOLVE = Operation(
+CHOLESKY_SOLVE = OperationSpec(
     "cholesky_solve",
-    lambda vector: system([Input("l", "Mm")], "cholesky_solve", vector, "MM"),
+    lambda vector: system([InputSpec("l", "Mm")], "cholesky_solve", vector, "MM"),
     cubic(0),
     (VECTOR,),
 )

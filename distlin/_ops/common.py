@@ -7,7 +7,7 @@ import dask.array as da
 import zarr
 from numpy.typing import ArrayLike
 
-from distlin._core.operation import Arrays, Form, Input, Lengths, Output, as_given
+from distlin._core.operation import Arrays, Form, InputSpec, Lengths, OutputSpec, as_given
 from distlin._core.options import Option
 
 Stack: TypeAlias = "ArrayLike | da.Array | zarr.Array[Any]"
@@ -20,8 +20,8 @@ RCOND = Option(
     "rcond", "non_negative", None, "values below this fraction of the largest count as zero"
 )
 
-SQUARE = (Input("a", "Mm"),)
-RECTANGLE = (Input("a", "MN"),)
+SQUARE = (InputSpec("a", "Mm"),)
+RECTANGLE = (InputSpec("a", "MN"),)
 
 
 def cubic(factor: float) -> Callable[[Lengths], float]:
@@ -39,17 +39,17 @@ def no_arithmetic(lengths: Lengths) -> float:
 
 
 def square_to_square(kernel: str, **kernel_options: Any) -> Form:
-    return Form(SQUARE, (Output("result", "Mm"),), kernel, kernel_options)
+    return Form(SQUARE, (OutputSpec("result", "Mm"),), kernel, kernel_options)
 
 
 def system(
-    matrix: Sequence[Input], kernel: str, vector: bool, rows: str = "Mm", **kernel_options: Any
+    matrix: Sequence[InputSpec], kernel: str, vector: bool, rows: str = "Mm", **kernel_options: Any
 ) -> Form:
     """The form of a solver. `rows` holds the letters of the rows of b and of the result."""
     columns = "" if vector else "K"
     return Form(
-        (*matrix, Input("b", rows[0] + columns)),
-        (Output("result", rows[1] + columns),),
+        (*matrix, InputSpec("b", rows[0] + columns)),
+        (OutputSpec("result", rows[1] + columns),),
         kernel,
         kernel_options,
         as_columns if vector else as_given,

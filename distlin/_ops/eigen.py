@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from distlin._core.operation import Form, Operation, Output
+from distlin._arrays.apply import apply
+from distlin._core.operation import Form, OperationSpec, OutputSpec
 from distlin._core.options import REQUIRED, Option
-from distlin._graph.apply import apply
 from distlin._ops.common import (
     RCOND,
     SQUARE,
@@ -17,33 +17,35 @@ from distlin._ops.common import (
 )
 from distlin._ops.registry import public
 
-_VALUES = Output("eigenvalues", "E", "real")
+_VALUES = OutputSpec("eigenvalues", "E", "real")
 
-EIGH = Operation(
-    "eigh", lambda: Form(SQUARE, (_VALUES, Output("eigenvectors", "ME")), "eigh"), cubic(20)
+EIGH = OperationSpec(
+    "eigh", lambda: Form(SQUARE, (_VALUES, OutputSpec("eigenvectors", "ME")), "eigh"), cubic(20)
 )
-EIGVALSH = Operation(
+EIGVALSH = OperationSpec(
     "eigvalsh", lambda: Form(SQUARE, (replace(_VALUES, name="result"),), "eigvalsh"), cubic(8)
 )
-SQRTM = Operation(
+SQRTM = OperationSpec(
     "sqrtm",
     lambda hermitian: square_to_square("sqrtm_hermitian" if hermitian else "sqrtm", rcond=None),
     cubic(60),
     (Option("hermitian", "flag", False, "read the lower triangle as a Hermitian matrix"),),
 )
-POWM_HERMITIAN = Operation(
+POWM_HERMITIAN = OperationSpec(
     "powm_hermitian",
     lambda p, rcond: square_to_square("powm_hermitian", p=p, rcond=rcond),
     cubic(22),
     (Option("p", "real", REQUIRED, "the exponent"), RCOND),
 )
-LOGM_HERMITIAN = Operation(
+LOGM_HERMITIAN = OperationSpec(
     "logm_hermitian",
     lambda rcond: square_to_square("logm_hermitian", rcond=rcond),
     cubic(22),
     (RCOND,),
 )
-EXPM_HERMITIAN = Operation("expm_hermitian", lambda: square_to_square("expm_hermitian"), cubic(22))
+EXPM_HERMITIAN = OperationSpec(
+    "expm_hermitian", lambda: square_to_square("expm_hermitian"), cubic(22)
+)
 
 
 @public(EIGH)

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any, Literal
 
-from distlin._core.operation import Form, Input, Operation, Output
+from distlin._arrays.apply import apply
+from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.options import REQUIRED, Option
-from distlin._graph.apply import apply
 from distlin._ops.common import (
     Dims,
     Stack,
@@ -19,22 +19,24 @@ ORDER = Option(
 )
 
 
-def _moving(name: str, source: Input, core: str, *options: Option) -> Operation:
+def _moving(name: str, source: InputSpec, core: str, *options: Option) -> OperationSpec:
     def form(**values: Any) -> Form:
-        return Form((source,), (Output("result", core),), name, values)
+        return Form((source,), (OutputSpec("result", core),), name, values)
 
-    return Operation(name, form, no_arithmetic, options, dtypes="any")
+    return OperationSpec(name, form, no_arithmetic, options, dtypes="any")
 
 
-MATRIX_DIAG = _moving("matrix_diag", Input("d", "M"), "Mm")
-MATRIX_DIAG_PART = _moving("matrix_diag_part", Input("a", "MN"), "P")
-MATRIX_TRANSPOSE = _moving("matrix_transpose", Input("a", "MN"), "NM")
-PACK_SYMMETRIC = _moving("pack_symmetric", Input("a", "Mm"), "T", ORDER)
-UNPACK_SYMMETRIC = _moving("unpack_symmetric", Input("v", "T"), "Mm", ORDER)
-TRACE = replace(_moving("trace", Input("a", "MN"), ""), dtypes="number")
-MATMUL = Operation(
+MATRIX_DIAG = _moving("matrix_diag", InputSpec("d", "M"), "Mm")
+MATRIX_DIAG_PART = _moving("matrix_diag_part", InputSpec("a", "MN"), "P")
+MATRIX_TRANSPOSE = _moving("matrix_transpose", InputSpec("a", "MN"), "NM")
+PACK_SYMMETRIC = _moving("pack_symmetric", InputSpec("a", "Mm"), "T", ORDER)
+UNPACK_SYMMETRIC = _moving("unpack_symmetric", InputSpec("v", "T"), "Mm", ORDER)
+TRACE = replace(_moving("trace", InputSpec("a", "MN"), ""), dtypes="number")
+MATMUL = OperationSpec(
     "matmul",
-    lambda: Form((Input("a", "MN"), Input("b", "NK")), (Output("result", "MK"),), "matmul"),
+    lambda: Form(
+        (InputSpec("a", "MN"), InputSpec("b", "NK")), (OutputSpec("result", "MK"),), "matmul"
+    ),
     cubic(0),
     dtypes="number",
 )

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from distlin._core.call import Policy, choose_form
 from distlin._core.dtypes import DType, common_dtype, output_dtype
 from distlin._core.errors import ShapeError
-from distlin._core.operation import Operation
+from distlin._core.operation import OperationSpec
 from distlin._core.shapes import Shape, infer_shapes
 from distlin._ops.registry import OPERATIONS
 
@@ -48,7 +48,7 @@ def infer(
     }
 
 
-def find_operation(name: str) -> Operation:
+def find_operation(name: str) -> OperationSpec:
     if name not in OPERATIONS:
         close = difflib.get_close_matches(str(name), OPERATIONS, n=1)
         hint = f"did you mean {close[0]!r}?" if close else "`distlin ops` lists them"

@@ -2,9 +2,9 @@
 
 from typing import Any, Literal
 
-from distlin._core.operation import Arrays, Form, Input, Operation, Output, as_given
+from distlin._arrays.apply import apply
+from distlin._core.operation import Arrays, Form, InputSpec, OperationSpec, OutputSpec, as_given
 from distlin._core.options import Option
-from distlin._graph.apply import apply
 from distlin._ops.common import RCOND, RECTANGLE, VECTOR, Dims, OnError, Stack, cubic
 from distlin._ops.registry import public
 
@@ -13,14 +13,18 @@ L2 = Option("l2", "non_negative", 0.0, "the weight of the penalty on the squared
 
 def _qr_form(mode: str) -> Form:
     inner = "E" if mode == "complete" else "P"
-    return Form(RECTANGLE, (Output("Q", f"M{inner}"), Output("R", f"{inner}N")), "qr")
+    return Form(RECTANGLE, (OutputSpec("Q", f"M{inner}"), OutputSpec("R", f"{inner}N")), "qr")
 
 
 def _lstsq_form(l2: float, fast: bool, rcond: float | None, vector: bool) -> Form:
     columns = "" if vector else "K"
     return Form(
-        (*RECTANGLE, Input("b", f"M{columns}")),
-        (Output("x", f"N{columns}"), Output("rss", columns, "real"), Output("rank", "", "int32")),
+        (*RECTANGLE, InputSpec("b", f"M{columns}")),
+        (
+            OutputSpec("x", f"N{columns}"),
+            OutputSpec("rss", columns, "real"),
+            OutputSpec("rank", "", "int32"),
+        ),
         "lstsq_fast" if fast else "lstsq",
         {"l2": l2} if fast else {"l2": l2, "rcond": rcond},
         _fit_as_columns if vector else as_given,
@@ -34,31 +38,31 @@ def _fit_as_columns(inputs: Arrays, outputs: Arrays) -> tuple[Arrays, Arrays]:
 
 def _regress_form(missing: str, min_obs: int | None) -> Form:
     return Form(
-        (Input("design", "MN"), Input("y", "M"), Input("weights", "M")),
+        (InputSpec("design", "MN"), InputSpec("y", "M"), InputSpec("weights", "M")),
         (
-            Output("coef", "N"),
-            Output("stderr", "N"),
-            Output("rss", ""),
-            Output("nobs", "", "int32"),
+            OutputSpec("coef", "N"),
+            OutputSpec("stderr", "N"),
+            OutputSpec("rss", ""),
+            OutputSpec("nobs", "", "int32"),
         ),
         "regress",
         {"omit": missing == "omit", "min_obs": min_obs, "rcond": None},
     )
 
 
-QR = Operation(
+QR = OperationSpec(
     "qr",
     _qr_form,
     cubic(4),
     (Option("mode", "choice", "reduced", "complete makes Q square", ("reduced", "complete")),),
 )
-LSTSQ = Operation(
+LSTSQ = OperationSpec(
     "lstsq",
     _lstsq_form,
     cubic(6),
     (L2, Option("fast", "flag", False, "solve the normal equations by Cholesky"), RCOND, VECTOR),
 )
-REGRESS = Operation(
+REGRESS = OperationSpec(
     "regress",
     _regress_form,
     cubic(2),

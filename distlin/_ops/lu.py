@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from distlin._core.operation import Form, Operation, Output
-from distlin._graph.apply import apply
+from distlin._arrays.apply import apply
+from distlin._core.operation import Form, OperationSpec, OutputSpec
 from distlin._ops.common import (
     ADJOINT,
     SQUARE,
@@ -17,21 +17,21 @@ from distlin._ops.common import (
 )
 from distlin._ops.registry import public
 
-DET = Operation("det", lambda: Form(SQUARE, (Output("result", ""),), "det"), cubic(2 / 3))
-SLOGDET = Operation(
+DET = OperationSpec("det", lambda: Form(SQUARE, (OutputSpec("result", ""),), "det"), cubic(2 / 3))
+SLOGDET = OperationSpec(
     "slogdet",
-    lambda: Form(SQUARE, (Output("sign", ""), Output("logabsdet", "", "real")), "slogdet"),
+    lambda: Form(SQUARE, (OutputSpec("sign", ""), OutputSpec("logabsdet", "", "real")), "slogdet"),
     cubic(2 / 3),
 )
-INV = Operation(
+INV = OperationSpec(
     "inv", lambda adjoint: square_to_square("inv", adjoint=adjoint), cubic(2), (ADJOINT,)
 )
-LU = Operation(
+LU = OperationSpec(
     "lu",
-    lambda: Form(SQUARE, (Output("lu", "Mm"), Output("perm", "M", "int32")), "lu"),
+    lambda: Form(SQUARE, (OutputSpec("lu", "Mm"), OutputSpec("perm", "M", "int32")), "lu"),
     cubic(2 / 3),
 )
-SOLVE = Operation(
+SOLVE = OperationSpec(
     "solve",
     lambda adjoint, vector: system(
         SQUARE, "solve", vector, "mM" if adjoint else "Mm", adjoint=adjoint

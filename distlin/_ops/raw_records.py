@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from distlin._core.operation import Arrays, Form, Input, Operation, Output
+from distlin._core.operation import Arrays, Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.options import REQUIRED, Option
 from distlin._ops import cholesky, eigen, entries, least_squares, lu, singular, structured
 from distlin._ops.common import ADJOINT
@@ -12,13 +12,13 @@ from distlin._ops.common import ADJOINT
 
 def _operator(
     name: str,
-    base: Operation,
+    base: OperationSpec,
     form: Callable[..., Form],
     inputs: Sequence[str] = ("x",),
     outputs: Sequence[str] = ("result",),
     options: tuple[Option, ...] = (),
     **differences: Any,
-) -> Operation:
+) -> OperationSpec:
     """An operator with its own names for the inputs and outputs of `form`."""
 
     def renamed(**values: Any) -> Form:
@@ -30,10 +30,10 @@ def _operator(
         )
 
     differences.setdefault("dtypes", ("float32", "float64") if base.can_fail else base.dtypes)
-    return Operation(name, renamed, base.cost, options, **differences)
+    return OperationSpec(name, renamed, base.cost, options, **differences)
 
 
-def _batched(op: Operation) -> Operation:
+def _batched(op: OperationSpec) -> OperationSpec:
     return replace(op, name=f"Batch{op.name}", min_batch_rank=1)
 
 
@@ -63,9 +63,9 @@ def _lu_form(output_idx_type: str) -> Form:
 
 
 def _tridiagonal_form(partial_pivoting: bool) -> Form:
-    inputs = (Input("diagonals", "3M"), Input("rhs", "MK"))
+    inputs = (InputSpec("diagonals", "3M"), InputSpec("rhs", "MK"))
     options = {"pivot": partial_pivoting}
-    return Form(inputs, (Output("result", "MK"),), "solve_tridiagonal", options, _as_diagonals)
+    return Form(inputs, (OutputSpec("result", "MK"),), "solve_tridiagonal", options, _as_diagonals)
 
 
 def _as_diagonals(inputs: Arrays, outputs: Arrays) -> tuple[Arrays, Arrays]:

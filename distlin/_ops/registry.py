@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from distlin._core.operation import OPERATIONS, Operation
+from distlin._core.operation import OPERATIONS, OperationSpec
 
 __all__ = ["FUNCTIONS", "OPERATIONS", "public"]
 
@@ -12,7 +12,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {}
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def public(op: Operation) -> Callable[[Function], Function]:
+def public(op: OperationSpec) -> Callable[[Function], Function]:
     """Registers a record together with its public function."""
 
     def register(function: Function) -> Function:

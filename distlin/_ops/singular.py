@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from distlin._core.operation import Form, Operation, Output
+from distlin._arrays.apply import apply
+from distlin._core.operation import Form, OperationSpec, OutputSpec
 from distlin._core.options import Option
-from distlin._graph.apply import apply
 from distlin._ops.common import RCOND, RECTANGLE, Dims, OnError, Stack, cubic
 from distlin._ops.registry import public
 
@@ -13,25 +13,27 @@ FULL_MATRICES = Option("full_matrices", "flag", False, "make the orthogonal fact
 
 def _svd_form(full_matrices: bool) -> Form:
     u, vh = ("ME", "FN") if full_matrices else ("MP", "PN")
-    return Form(RECTANGLE, (Output("U", u), Output("S", "P", "real"), Output("Vh", vh)), "svd")
+    return Form(
+        RECTANGLE, (OutputSpec("U", u), OutputSpec("S", "P", "real"), OutputSpec("Vh", vh)), "svd"
+    )
 
 
 def _single(kernel: str, core: str, dtype: str, **kernel_options: Any) -> Form:
-    return Form(RECTANGLE, (Output("result", core, dtype),), kernel, kernel_options)
+    return Form(RECTANGLE, (OutputSpec("result", core, dtype),), kernel, kernel_options)
 
 
-SVD = Operation("svd", _svd_form, cubic(40), (FULL_MATRICES,))
-SVDVALS = Operation("svdvals", lambda: _single("svdvals", "P", "real"), cubic(12))
-PINV = Operation(
+SVD = OperationSpec("svd", _svd_form, cubic(40), (FULL_MATRICES,))
+SVDVALS = OperationSpec("svdvals", lambda: _single("svdvals", "P", "real"), cubic(12))
+PINV = OperationSpec(
     "pinv", lambda rcond: _single("pinv", "NM", "same", rcond=rcond), cubic(42), (RCOND,)
 )
-MATRIX_RANK = Operation(
+MATRIX_RANK = OperationSpec(
     "matrix_rank",
     lambda rcond: _single("matrix_rank", "", "int32", rcond=rcond),
     cubic(12),
     (RCOND,),
 )
-COND = Operation("cond", lambda: _single("cond", "", "real"), cubic(12))
+COND = OperationSpec("cond", lambda: _single("cond", "", "real"), cubic(12))
 
 
 @public(SVD)

@@ -4,9 +4,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from distlin._core.operation import Arrays, Form, Input, Operation
+from distlin._arrays.apply import apply
+from distlin._core.operation import Arrays, Form, InputSpec, OperationSpec
 from distlin._core.options import Option
-from distlin._graph.apply import apply
 from distlin._ops.common import (
     ADJOINT,
     SQUARE,
@@ -29,7 +29,7 @@ def _triangular_form(lower: bool, adjoint: bool, vector: bool) -> Form:
 
 
 def _tridiagonal_form(pivot: bool, vector: bool) -> Form:
-    diagonals = [Input("sub", "S"), Input("diag", "M"), Input("sup", "S")]
+    diagonals = [InputSpec("sub", "S"), InputSpec("diag", "M"), InputSpec("sup", "S")]
     form = system(diagonals, "solve_tridiagonal", vector, "MM", pivot=pivot)
     return replace(form, arrange=partial(_without_padding, vector))
 
@@ -41,10 +41,10 @@ def _without_padding(vector: bool, inputs: Arrays, outputs: Arrays) -> tuple[Arr
     return as_columns(trimmed, outputs) if vector else (trimmed, outputs)
 
 
-SOLVE_TRIANGULAR = Operation(
+SOLVE_TRIANGULAR = OperationSpec(
     "solve_triangular", _triangular_form, cubic(0), (LOWER, ADJOINT, VECTOR)
 )
-SOLVE_TRIDIAGONAL = Operation(
+SOLVE_TRIDIAGONAL = OperationSpec(
     "solve_tridiagonal",
     _tridiagonal_form,
     lambda lengths: 8 * lengths["M"] * (1 + lengths.get("K", 1)),

@@ -13,9 +13,9 @@ from distributed import Client
 from playwright.sync_api import expect, sync_playwright
 
 import distlin as dl
-from distlin._dashboard.jobs import MOST_SAMPLES, Job, Snapshot
-from distlin._dashboard.plugin import MOST_ENDED_JOBS, TOPIC, page_location
-from distlin._run.cluster import add_job_board
+from distlin._cluster.history import MOST_SAMPLES, JobHistory, Snapshot
+from distlin._cluster.plugin import MOST_ENDED_JOBS, TOPIC, page_location
+from distlin._cluster.running import add_job_board
 from tests.cli.stacks import positive_definite, write
 from tests.cluster.harness import BLOCKS, PATIENCE, Cluster, PausingJob
 from tests.support import needs
@@ -123,7 +123,7 @@ def test_a_job_runs_on_a_scheduler_without_a_dashboard(processes, job):
 
 
 def test_rates_follow_the_recent_pace_and_a_long_history_stays_short():
-    job = Job(1, replace(FIRST, blocks_total=7000))
+    job = JobHistory(1, replace(FIRST, blocks_total=7000))
     for second in range(1, 5001):
         blocks = second + max(0, second - 4000)  # A second worker joins.
         now = {"seconds": second, "blocks_done": blocks, "matrices": 10 * blocks}

@@ -8,8 +8,8 @@ from dask.utils import key_split
 from distributed import get_task_stream
 
 import distlin as dl
+from distlin._arrays.apply import apply_arrays
 from distlin._core.call import Policy
-from distlin._graph.apply import apply_arrays
 from distlin._ops.registry import OPERATIONS
 from tests.cli.stacks import (
     assert_same_bits,

@@ -10,7 +10,7 @@ import pytest
 from distributed import Client
 
 import distlin as dl
-from distlin._run.cluster_checks import ClusterError
+from distlin import ClusterError
 from tests.cli.stacks import assert_same_bits, chunk_files, positive_definite, write
 from tests.cluster.harness import PATIENCE, ROOT, Cluster, wait_until
 from tests.support import needs

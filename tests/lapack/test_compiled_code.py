@@ -8,14 +8,14 @@ from types import FunctionType
 import numba
 import numpy as np
 
-from distlin._kernels.lapack import dense, singular
-from distlin._kernels.lapack.pointers import Address, scratch
-from distlin._kernels.lapack.routines import routine
+from distlin._engines.lapack import dense, singular
+from distlin._engines.lapack.pointers import Address, scratch
+from distlin._engines.lapack.routines import routine
 from tests.lapack.samples import assert_small, norm, random
 
 COUNT_COMPILATIONS = """
 import numpy as np
-from distlin._kernels.lapack import KERNELS, routines
+from distlin._engines.lapack import KERNELS, routines
 
 print(routines._translate.cache_info().currsize)
 result = np.empty((1, 1))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from distlin._core.call import Policy, bind
-from distlin._kernels import choose_engine
+from distlin._engines import choose_engine
 from distlin._ops.registry import OPERATIONS
 
 

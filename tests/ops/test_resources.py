@@ -15,7 +15,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import distlin as dl
-from distlin._graph import task
+from distlin._arrays import task
 from tests.ops.cases import CASES, ONE_EACH, each
 from tests.ops.checks import assert_close, assert_same_bits, computed
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from llvmlite import binding, ir
 
-from distlin._kernels.simd import eigen, launch, lu
+from distlin._engines.lanes import eigen, launch, lu
 from tests.support import needs
 
 ROOT = Path(__file__).parents[2]
@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[2]
 # Each function against its reference, in a batch that does not fill the last vector.
 CHECK_EVERY_FUNCTION = """
 import numpy as np
-from distlin._kernels.simd.launch import vector_bytes
+from distlin._engines.lanes.launch import vector_bytes
 from tests.ops.cases import CASES
 
 shapes = {(3, 3, "float64"), (4, 2, "float64"), (5, 9, "float32"), (16, 16, "float32")}

@@ -3,7 +3,7 @@ from collections import Counter
 import dask
 import pytest
 
-from distlin._graph import task
+from distlin._arrays import task
 from tests.storage.stores import spd, write
 
 

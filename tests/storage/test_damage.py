@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from zarr import codecs
 
 import distlin as dl
-from distlin._run import RefusedError
+from distlin._jobs import RefusedError
 from tests.storage.stores import files, flip_bit, write
 
 DAMAGE = {

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from distlin._threads import InterruptiblePool
+from distlin._core.threads import InterruptiblePool
 from tests.cluster.harness import PATIENCE
 
 INTERRUPTED_WITH_A_LOCK_TAKEN = """

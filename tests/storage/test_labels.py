@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 
 import distlin as dl
-from distlin._run import RefusedError, with_source_labels
+from distlin._jobs import RefusedError, with_source_labels
 from tests.storage.stores import spd
 
 
@@ -93,7 +93,7 @@ def test_labels_do_not_need_xarray():
     save(tensors(), "a.zarr")
     script = (
         "import sys; sys.modules['xarray'] = None\n"
-        "import distlin as dl; from distlin._run import with_source_labels\n"
+        "import distlin as dl; from distlin._jobs import with_source_labels\n"
         "dl.store(with_source_labels({'t': dl.matrix_diag_part(dl.open('a.zarr'))}), 'out.zarr')"
     )
     subprocess.run([sys.executable, "-W", "error", "-c", script], check=True)

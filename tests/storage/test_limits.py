@@ -12,7 +12,7 @@ import pytest
 import zarr
 
 import distlin as dl
-from distlin._run import RefusedError
+from distlin._jobs import RefusedError
 from tests.storage.stores import edit_json, write
 
 

@@ -11,7 +11,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import distlin as dl
-from distlin._run import dry_run
+from distlin._jobs import dry_run
 from tests.storage.stores import spd, write
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import distlin as dl
-from distlin._run import RefusedError, rechunking
+from distlin._jobs import RefusedError, rechunking
 from tests.storage.stores import files, write
 
 

@@ -12,7 +12,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 import distlin as dl
-from distlin._run import RefusedError, dry_run
+from distlin._jobs import RefusedError, dry_run
 from tests.storage.stores import files, write
 
 SAMPLES = Path(__file__).parent / "format_1"

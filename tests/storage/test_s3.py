@@ -16,9 +16,9 @@ from numpy.testing import assert_array_equal
 from werkzeug.serving import make_server
 
 import distlin as dl
-from distlin._run import RefusedError
-from distlin._storage import errors
-from distlin._storage.remote import Remote
+from distlin._io import errors
+from distlin._io.places.remote import Remote
+from distlin._jobs import RefusedError
 from tests.storage.stores import files, spd
 
 KEY, SECRET = "dummy-key-id", "dummy-secret"

@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 from zarr import codecs
 
 import distlin as dl
-from distlin._run import dry_run
+from distlin._jobs import dry_run
 from tests.storage.stores import files, record, spd, write
 
 

@@ -14,9 +14,9 @@ import zarr
 from numpy.testing import assert_array_equal
 
 import distlin as dl
-from distlin._run import RefusedError
-from distlin._storage.local import Folder
-from distlin._storage.target import Hold
+from distlin._io.lease import WriteLease
+from distlin._io.places.folder import Folder
+from distlin._jobs import RefusedError
 from tests.storage.stores import files, record, spd, write
 
 
@@ -131,7 +131,7 @@ def test_a_job_that_is_overwritten_stops_writing():
 def test_a_write_that_has_passed_its_check_cannot_land_in_a_newer_store():
     with pytest.raises(dl.MatrixError):
         dl.store(dl.inv(da.zeros((2, 2))), "out.zarr")
-    hold = Hold(Folder(str(Path("out.zarr").resolve())), record("out.zarr")["run"])
+    hold = WriteLease(Folder(str(Path("out.zarr").resolve())), record("out.zarr")["run"])
 
     def overwritten_after_the_check():
         hold.check()

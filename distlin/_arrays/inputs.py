@@ -1,0 +1,93 @@
+"""Turns whatever the caller passed into NumPy and Dask arrays."""
+
+import math
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import zarr
+
+from distlin._core.dtypes import DType
+from distlin._core.errors import ShapeError
+from distlin._core.operation import Array, OperationSpec
+from distlin._core.shapes import Shape
+
+
+def as_arrays(op: OperationSpec, inputs: Sequence[Any], options: Mapping[str, Any]) -> list[Any]:
+    """Dask arrays, and NumPy arrays with NaN for their masked entries."""
+    if all(type(value) is np.ndarray for value in inputs):
+        return list(inputs)
+    arguments = op.form(**op.check_options(options)).inputs
+    return [
+        _as_array(op, argument.name, value)
+        for argument, value in zip(arguments[: len(inputs)], inputs, strict=True)
+    ]
+
+
+def shape_of(array: Array | da.Array) -> Shape:
+    return tuple(None if math.isnan(length) else int(length) for length in array.shape)
+
+
+def dtype_of(op: OperationSpec, array: Array | da.Array) -> DType:
+    """The dtype once masked entries are NaN, which Dask's blocks are only when they are read."""
+    is_masked = isinstance(array, da.Array) and np.ma.isMaskedArray(array._meta)
+    return _with_room_for_nan(op, array.dtype) if is_masked else array.dtype
+
+
+def _with_room_for_nan(op: OperationSpec, dtype: DType) -> DType:
+    return np.dtype(np.float64) if dtype.kind in "biu" and not op.always_raises else dtype
+
+
+def _as_array(op: OperationSpec, name: str, value: Any) -> Any:
+    if isinstance(value, da.Array):
+        return value
+    if isinstance(value, zarr.Array):
+        from distlin._arrays.open import open as open_store
+
+        return open_store(value)
+    if np.ma.isMaskedArray(value):
+        return _filled(op, name, value)
+    if isinstance(value, list | tuple):
+        return _from_nested(op, name, value)
+    is_location = isinstance(value, str | zarr.Group) or hasattr(value, "__fspath__")
+    if not is_location:
+        array = np.asarray(value)
+        if array.ndim or array.dtype != object:
+            return array
+    hint = "; dl.open opens a store" if is_location else ""
+    raise TypeError(f"{op.name}: {name} is {reprlib.repr(value)}, but needs to be an array{hint}")
+
+
+def _filled(op: OperationSpec, name: str, array: Any) -> Array:
+    dtype = _with_room_for_nan(op, array.dtype)
+    if not np.ma.is_masked(array):
+        return np.asarray(array, dtype)
+    if dtype.kind not in "fc":
+        raise TypeError(
+            f"{op.name}: {name} has masked entries and dtype {dtype}, but needs a float dtype to "
+            "hold them as NaN"
+        )
+    return np.asarray(array.astype(dtype, copy=False).filled(np.nan))
+
+
+def _from_nested(op: OperationSpec, name: str, items: Sequence[Any]) -> Any:
+    try:
+        if not _needs_care(items):
+            return np.asarray(items)
+        parts = [_as_array(op, name, item) for item in items]
+        is_lazy = any(isinstance(part, da.Array) for part in parts)
+        return da.stack(parts) if is_lazy else np.stack(parts)
+    except ValueError as error:
+        raise ShapeError(f"{op.name}: {name} is a list whose items need equal shapes") from error
+
+
+def _needs_care(item: Any) -> bool:
+    """`np.asarray` would drop the masks in a list, and compute its lazy arrays."""
+    if isinstance(item, list | tuple):
+        return any(map(_needs_care, item))
+    return isinstance(item, _SPECIAL)
+
+
+_SPECIAL = (np.ma.MaskedArray, da.Array, zarr.Array)

@@ -1,0 +1,165 @@
+"""Applies an operation to xarray inputs, whose axes are found by name."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from distlin._arrays.apply import apply_arrays
+from distlin._arrays.labels import Labelled, Names, check_coordinates, labelled_result
+from distlin._core.call import Call, Policy, choose_form
+from distlin._core.dims import axis_names
+from distlin._core.errors import ShapeError
+from distlin._core.operation import Form, InputSpec, OperationSpec
+from distlin._core.shapes import spell
+
+
+def apply_labelled(
+    op: OperationSpec, inputs: Sequence[Any], options: Mapping[str, Any], policy: Policy, dims: Any
+) -> tuple[Call, list[xr.DataArray]]:
+    """The bound call, and one DataArray for each of its `results`."""
+    shapes = [None if isinstance(value, xr.Dataset) else np.shape(value) for value in inputs]
+    options, form = choose_form(op, shapes, options)
+    for argument, value in zip(form.inputs, inputs, strict=False):
+        if isinstance(value, xr.Dataset):
+            raise TypeError(
+                f"{op.name}: {argument.name} is a Dataset, but needs to be a DataArray; "
+                f"pick one of its variables: {list(value.data_vars)}"
+            )
+    given = _names_given(op, form, inputs, dims)
+    if "vector" in options and given[-1] is not None and len(given[-1]) == 1:
+        options, form = choose_form(op, shapes, options | {"vector": True})
+
+    arguments = list(zip(form.inputs, inputs, given, strict=False))
+    cores = [_core_dims(op, *argument) for argument in arguments]
+    labelled = [
+        Labelled(argument, value, core)
+        for (argument, value, _), core in zip(arguments, cores, strict=True)
+        if isinstance(value, xr.DataArray)
+    ]
+    batch = _batch_sizes(op, labelled)
+    check_coordinates(op, labelled)
+    arrays = [
+        _laid_out(value, tuple(batch), core)
+        if isinstance(value, xr.DataArray)
+        else _fitting(op, argument, value, batch)
+        for (argument, value, _), core in zip(arguments, cores, strict=True)
+    ]
+
+    call, results = apply_arrays(op, arrays, options, policy)
+    names = axis_names(form, cores, tuple(batch))
+    return call, [
+        labelled_result(values, output, tuple(batch), names, labelled)
+        for values, output in zip(results, policy.results(form), strict=True)
+    ]
+
+
+def _names_given(
+    op: OperationSpec, form: Form, inputs: Sequence[Any], dims: Any
+) -> list[Names | None]:
+    """What `dims` says of each input: None where it leaves the default."""
+    if dims is None:
+        return [None] * len(inputs)
+    if _is_sequence(dims) and any(entry is None or _is_sequence(entry) for entry in dims):
+        if len(dims) != len(inputs):
+            needed = ", ".join(argument.name for argument in form.inputs[: len(inputs)])
+            raise ValueError(
+                f"{op.name}: dims is {dims!r}, but needs one entry for each input: {needed}"
+            )
+        return [None if entry is None else _as_names(op, entry) for entry in dims]
+
+    # A lone tuple serves each DataArray whose core it can be.
+    names = _as_names(op, dims)
+    takes_vector = any(option.name == "vector" for option in op.options)
+    named = [isinstance(value, xr.DataArray) for value in inputs]
+    fits = [len(argument.core) == len(names) for argument in form.inputs[: len(inputs)]]
+    fits[-1] |= takes_vector and len(names) == 1
+    served = [is_named and fit for is_named, fit in zip(named, fits, strict=True)]
+    # If it fits none, the first one reports what it needs.
+    return [names if serves else None for serves in (served if any(served) else named)]
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+
+
+def _as_names(op: OperationSpec, entry: Any) -> Names:
+    names = tuple(entry) if _is_sequence(entry) else (entry,)
+    if not all(isinstance(name, Hashable) for name in names):
+        raise TypeError(f"{op.name}: dims holds {entry!r}, but needs tuples of dimension names")
+    return names
+
+
+def _core_dims(op: OperationSpec, argument: InputSpec, value: Any, given: Names | None) -> Names:
+    """An input's core dimensions. A plain array has none, unless `dims` gives it some."""
+    rank = len(argument.core)
+    if given is not None and not len(given) == len(set(given)) == rank:
+        needed = "one name" if rank == 1 else f"{rank} different names"
+        raise ShapeError(
+            f"{op.name}: dims gives {argument.name} the core {given}, but "
+            f"{spell(argument.core)} needs {needed}"
+        )
+    if not isinstance(value, xr.DataArray):
+        return given or ()
+    subject = f"{op.name}: {argument.name} has dimensions {value.dims}"
+    if len(set(value.dims)) < value.ndim:
+        raise ShapeError(f"{subject}, but needs a different name for each")
+    if value.ndim < rank:
+        raise ShapeError(f"{subject}, but needs {spell(argument.core)}")
+    if missing := [dim for dim in given or () if dim not in value.dims]:
+        raise ShapeError(f"{subject}, but dims names {missing[0]!r}")
+    return given or value.dims[-rank:]
+
+
+def _batch_sizes(op: OperationSpec, labelled: Sequence[Labelled]) -> dict[Hashable, int]:
+    """The batch, in the order of the input with most of it, which then needs no transposing."""
+    sizes: dict[Hashable, int] = {}
+    given_by: dict[Hashable, str] = {}
+    for one in sorted(labelled, key=lambda one: -len(one.batch)):
+        for dim in one.batch:
+            if other := next((other for other in labelled if dim in other.core), None):
+                raise ShapeError(
+                    f"{op.name}: {dim!r} is a core dimension of {other.name} {other.core}, but a "
+                    f"batch dimension of {one.name}, whose core is {one.core}; name the core "
+                    "dimensions with dims="
+                )
+            length = one.array.sizes[dim]
+            if _differ(sizes.setdefault(dim, length), length):
+                raise ShapeError(
+                    f"{op.name}: {one.name} has length {length} along {dim!r}, but needs "
+                    f"{sizes[dim]} as in {given_by[dim]}"
+                )
+            given_by.setdefault(dim, one.name)
+    return sizes
+
+
+def _laid_out(array: xr.DataArray, batch: Names, core: Names) -> Any:
+    """The data, in an order that broadcasts. It is untouched if it is in that order already."""
+    order = [dim for dim in (*batch, *core) if dim in array.dims]
+    data = array.variable.transpose(*order).data
+    spanned = (*batch, *core)[(*batch, *core).index(order[0]) :]
+    if len(spanned) == len(order):
+        return data
+    return data[tuple(slice(None) if dim in order else None for dim in spanned)]
+
+
+def _fitting(
+    op: OperationSpec, argument: InputSpec, value: Any, batch: Mapping[Hashable, int]
+) -> Any:
+    """A plain array, once it is known not to add to the batch: such an axis would have no name."""
+    shape = np.shape(value)
+    own = shape[: -len(argument.core)]
+    pairs = zip(reversed(own), reversed(list(batch.values())), strict=False)
+    if len(own) > len(batch) or any(length != 1 and _differ(length, n) for length, n in pairs):
+        raise ShapeError(
+            f"{op.name}: {argument.name} has shape {shape}, but needs {spell(argument.core)} with "
+            f"a batch that broadcasts to {dict(batch)}; make it a DataArray to name its dimensions"
+        )
+    return value
+
+
+def _differ(left: float, right: float) -> bool:
+    """Unknown lengths are compared later, block by block."""
+    return left != right and not math.isnan(left + right)

@@ -1,0 +1,144 @@
+"""`dl.open`: a store as a lazy array."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import dask.array as da
+import zarr
+from dask.array.core import normalize_chunks
+
+from distlin._arrays import settings
+from distlin._arrays.blocks import grow
+from distlin._arrays.layers import Chunks, read_blocks
+from distlin._io import grid
+from distlin._io.errors import RefusedError
+from distlin._io.limits import check_block_count, check_fits
+from distlin._io.manifest import manifest_of, state_of
+from distlin._io.nodes import Node, pick_array, require_node
+from distlin._io.opened import OpenedArray, StoredArray
+from distlin._io.packing import Packing
+from distlin._io.places.folder import Folder
+from distlin._io.places.locate import Location, Options, locate, objects_of, unzipped
+from distlin._io.sources.npy import NpyArray
+from distlin._io.sources.zarr import ZarrArray
+
+
+def open(
+    source: "Location | zarr.Array[Any]",
+    name: str | None = None,
+    *,
+    core_axes: int | Sequence[int] | None = None,
+    chunks: Any = None,
+    decode: bool = True,
+    storage_options: Options = None,
+    allow_incomplete: bool = False,
+) -> da.Array:
+    """Open a stored array, read-only and lazily.
+
+    Args:
+        source: The path or URL of a Zarr array or group (format 2 or 3), a zip file of one, a
+            `.npy` file, or a `zarr.Array`.
+        name: The array in a group. It may be left out if the group has one data array.
+        core_axes: Axes to move last and keep whole, such as `(0,)` for a cube stored time first.
+        chunks: The blocks, in any form that Dask takes, after `core_axes` has moved the axes. By
+            default they are whole multiples of the stored chunks, up to `distlin.block-size`.
+        decode: Whether to unpack values and turn missing ones into NaN, as xarray does.
+        storage_options: Options for the fsspec file system of a URL, such as credentials.
+        allow_incomplete: Whether to open the store of an unfinished job. What is not yet written
+            reads as NaN.
+
+    Raises:
+        StoreError: The store is absent, unfinished, broken or past a limit. A damaged chunk
+            raises it later, when it is read.
+    """
+    stored = open_stored(source, name, storage_options, allow_incomplete)
+    core = check_core_axes(core_axes, len(stored.shape))
+    axes = (*(axis for axis in range(len(stored.shape)) if axis not in core), *core)
+    unpacks = decode and isinstance(stored, ZarrArray)
+    packing = Packing.of(stored) if unpacks else Packing(stored.dtype)  # type: ignore[arg-type]
+    opened = OpenedArray(stored, axes, packing)
+    return read_blocks(opened, _blocks(opened, len(core), chunks))
+
+
+def open_stored(
+    source: Any, name: str | None, options: Options, allow_incomplete: bool = False
+) -> StoredArray:
+    if name is not None and not isinstance(name, str):
+        raise TypeError(f"open: name is {name!r}, but needs to be the name of an array")
+    is_array = isinstance(source, zarr.Array)
+    place = objects_of(source) if is_array else locate(source, options, "open: source")
+    stored: StoredArray
+    if not is_array and place.name.lower().endswith(".npy"):
+        if not isinstance(place, Folder) or name is not None:
+            raise RefusedError(f"{place.name} needs to be a local file, and opened without a name")
+        stored = NpyArray(place.path)
+    else:
+        stored = _open_zarr(require_node(unzipped(place)), name, allow_incomplete)
+    if stored.dtype.kind not in "biufcmMSU":
+        raise RefusedError(f"{stored.name} has dtype {stored.dtype}, but needs to hold numbers")
+    return stored
+
+
+def check_core_axes(core_axes: Any, rank: int) -> tuple[int, ...]:
+    given: Any = () if core_axes is None else core_axes
+    try:
+        axes = [operator.index(axis) for axis in (given if hasattr(given, "__iter__") else [given])]
+    except TypeError:
+        raise TypeError(f"core_axes is {core_axes!r}, but needs to hold integers") from None
+    if any(not -rank <= axis < rank for axis in axes) or len({a % rank for a in axes}) < len(axes):
+        raise ValueError(
+            f"core_axes is {core_axes!r}, but needs distinct axes of an array that has {rank}"
+        )
+    return tuple(axis % rank for axis in axes)
+
+
+def _open_zarr(root: Node, name: str | None, allow_incomplete: bool) -> ZarrArray:
+    # The root comes first, because a job that has only just begun has no arrays yet.
+    if (record := manifest_of(root)) and record.state != "finished":
+        _refuse_unfinished(root, allow_incomplete and record.state == "unfinished")
+    node = pick_array(root, name)
+    if (state := state_of(node)) in ("clearing", "unfinished"):
+        _refuse_unfinished(node, allow_incomplete and state == "unfinished")
+    return ZarrArray(node, complete=state == "finished")
+
+
+def _refuse_unfinished(node: Node, allowed: bool) -> None:
+    if not allowed:
+        raise RefusedError(
+            f"{node.objects.name} is unfinished; run its job again with resume, or open it with "
+            "allow_incomplete=True"
+        )
+
+
+def _blocks(opened: OpenedArray, core_rank: int, chunks: Any) -> Chunks:
+    shape, itemsize = opened.shape, max(opened.dtype.itemsize, 1)
+    batch_rank = len(shape) - core_rank
+    grain = (*opened.grain[:batch_rank], *shape[batch_rank:])
+    block = grow(shape, grain, max(1, settings.block_size() // itemsize))
+    if chunks is None:
+        advice = "run `distlin rechunk` on it first, or pass smaller chunks"
+        check_fits(math.prod(block) * itemsize, f"the smallest block of {opened.name}", advice)
+        chunks = block
+    elif isinstance(chunks, dict):
+        by_axis = dict(zip(check_core_axes(chunks, len(shape)), chunks.values(), strict=True))
+        chunks = tuple(by_axis.get(axis, size) for axis, size in enumerate(block))
+    elif not isinstance(chunks, list | tuple):
+        chunks = (*[chunks] * batch_rank, *[-1] * core_rank)
+
+    # Dask would spell out every block of an absurd shape before anything could be counted.
+    sizes = [
+        size if isinstance(size, int) and size > 0 else automatic
+        for size, automatic in zip(chunks, block, strict=False)
+    ]
+    check_block_count(math.prod(grid.counts(shape[: len(sizes)], sizes)), opened.name)
+    try:
+        blocks: Chunks = normalize_chunks(
+            chunks, shape, dtype=opened.dtype, previous_chunks=block if all(shape) else None
+        )
+    except (ValueError, TypeError, ZeroDivisionError) as error:
+        raise ValueError(f"open: chunks is {chunks!r}, which does not fit {shape}") from error
+    if any(min(sizes) < 0 for sizes in blocks) or tuple(map(sum, blocks)) != shape:
+        raise ValueError(f"open: chunks is {chunks!r}, which does not fit {shape}")
+    return (*blocks[:batch_rank], *((length,) for length in shape[batch_rank:]))

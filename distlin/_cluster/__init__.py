@@ -1,0 +1,1 @@
+"""Running a job on `distributed`: checks of the workers, and the dashboard's `/distlin` page."""

@@ -1,0 +1,154 @@
+"""Runs a job's graph on a `distributed` cluster, and tells the dashboard how it is going."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
+from typing import Any
+
+import dask
+from dask.utils import parse_bytes
+from distributed import Client, Future, KilledWorker
+from distributed.client import ClosedClientError, FutureCancelledError
+from distributed.comm import CommClosedError
+
+import distlin
+from distlin._cluster.checks import (
+    Admission,
+    check_scheduler,
+    check_workers,
+    guarded,
+    watch_for_missing_distlin,
+)
+from distlin._cluster.history import State
+from distlin._cluster.plugin import TOPIC, JobBoard
+from distlin._core.errors import ClusterError, MatrixError, StoreError
+from distlin._jobs.events import BlockReport
+from distlin._jobs.progress import Progress, printable
+
+_POLL_SECONDS = 0.05
+_POLL_SECONDS_PER_BLOCK = 1e-5  # keeps polling to a few percent of the client's time
+_CHORE_SECONDS = 0.5
+# Dask warns of a large graph in case it holds data. This much for each block is only its task.
+_TASK_BYTES = 2000
+_GRAPH_WARNING = "distributed.admin.large-graph-warning-threshold"
+
+
+def add_job_board(client: Client) -> None:
+    """Give the scheduler its list of jobs and their page, unless it has them."""
+    check_scheduler(client)
+    client.register_plugin(JobBoard())
+
+
+@contextmanager
+def run_on_cluster(
+    client: Client,
+    graph: Mapping[Any, Any],
+    keys: Sequence[Any],
+    progress: Progress,
+    visibility_probe: Callable[[], None],
+) -> Iterator[list[BlockReport]]:
+    """The reports of the block tasks `keys`, in that order."""
+    admission = Admission(progress.snapshot().id, distlin.__version__, visibility_probe)
+    add_job_board(client)
+    with _shown_on_page(client, progress) as publish, _explaining_losses(client):
+        check_newcomers = watch_for_missing_distlin(client)
+        check_workers(client, admission)
+        tasks = guarded(graph, keys, admission)
+        allowed = parse_bytes(dask.config.get(_GRAPH_WARNING)) + _TASK_BYTES * len(keys)
+        with dask.config.set({_GRAPH_WARNING: allowed}):
+            futures = client.get(tasks, list(keys), sync=False)
+        try:
+            reports = _gather(client, futures, progress, [publish, check_newcomers])
+        except BaseException:
+            _stop(client, futures, admission.job_id)
+            raise
+        yield [reports[key] for key in keys]
+
+
+def _gather(
+    client: Client,
+    futures: Sequence[Future[Any]],
+    progress: Progress,
+    chores: Sequence[Callable[[], None]],
+) -> dict[Any, BlockReport]:
+    """Polls, because `as_completed` keeps several coroutines alive for each future."""
+    reports: dict[Any, BlockReport] = {}
+    pending = list(futures)
+    chores_done = time.monotonic()
+    while pending:
+        time.sleep(_POLL_SECONDS + _POLL_SECONDS_PER_BLOCK * len(pending))
+        batch = [future for future in pending if future.done()]
+        results = client.gather(batch) if batch else []
+        for future, report in zip(batch, results, strict=True):
+            reports[future.key] = report
+            # Dask forgets a released task, so it does not run again if its worker is lost.
+            future.release()
+        pending = [future for future in pending if future.key not in reports] if batch else pending
+        progress.add(results)
+        # Without a scheduler, the cancelled futures say what happened.
+        if client.status == "running" and time.monotonic() - chores_done >= _CHORE_SECONDS:
+            for chore in chores:
+                chore()
+            chores_done = time.monotonic()
+    return reports
+
+
+def _stop(client: Client, futures: Sequence[Future[Any]], job_id: str) -> None:
+    """Drop the remaining blocks and wait for the running ones, so that nothing is written later."""
+    if client.status == "running":
+        with suppress(OSError, ClosedClientError):  # The error that led here matters more.
+            client.cancel(futures)
+            client.run(_wait_for_tasks, job_id, on_error="ignore")
+
+
+async def _wait_for_tasks(job_id: str, dask_worker: Any) -> None:
+    state = dask_worker.state
+    while any(job_id in str(task.key) for task in (*state.ready, *state.executing)):
+        await asyncio.sleep(0.02)
+
+
+@contextmanager
+def _shown_on_page(client: Client, progress: Progress) -> Iterator[Callable[[], None]]:
+    def publish(state: State = "running", error: str = "") -> None:
+        if client.status == "running":
+            snapshot = replace(progress.snapshot(), client=client.id, state=state, error=error)
+            with suppress(OSError, ClosedClientError):  # The page must not fail the job.
+                client.log_event(TOPIC, asdict(snapshot))
+
+    publish()
+    try:
+        yield publish
+    except KeyboardInterrupt:
+        publish("interrupted")
+        raise
+    except Exception as error:
+        publish("failed", printable(_public_message(error)))
+        raise
+    publish("finished")
+
+
+def _public_message(error: Exception) -> str:
+    """The page has no login, and only distlin's own messages are sure to hold no credentials."""
+    if isinstance(error, MatrixError):
+        return error.cause
+    return str(error) if isinstance(error, StoreError | ClusterError) else type(error).__name__
+
+
+@contextmanager
+def _explaining_losses(client: Client) -> Iterator[None]:
+    kept = "Finished blocks are kept, and resuming the job computes the rest."
+    try:
+        yield
+    except (FutureCancelledError, ClosedClientError, OSError) as error:
+        if isinstance(error, CommClosedError) or client.status != "running":
+            raise ClusterError(f"the connection to the scheduler was lost. {kept}") from error
+        if isinstance(error, FutureCancelledError):
+            raise ClusterError(f"the job was cancelled ({error.reason}). {kept}") from error
+        raise
+    except KilledWorker as error:
+        raise ClusterError(
+            f"{error.allowed_failures + 1} workers died on one task, most likely for lack of "
+            f"memory; the log of {error.last_worker.address} may say more. {kept}"
+        ) from error

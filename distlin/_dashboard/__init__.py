@@ -1,1 +1,0 @@
-"""The `/distlin` page of Dask's dashboard. It runs in the scheduler, and is fed by clients."""

@@ -1,0 +1,124 @@
+"""Runs a call on NumPy arrays: converts inputs, allocates outputs, and deals with failures."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from distlin._core.call import Call
+from distlin._core.dtypes import DType, working_dtype
+from distlin._core.errors import CARRY_ON, MatrixError, ShapeError
+from distlin._core.operation import Array, Arrays
+from distlin._core.status import Status
+from distlin._engines import plain
+from distlin._engines.batches import as_planes, has_contiguous_core, spread, without_repeats
+from distlin._engines.choice import find_kernel
+from distlin._engines.contract import FACTORED
+
+_RAW_ADVICE = 'To carry on past such matrices, use the function in distlin with on_error="nan".'
+
+
+def run(call: Call, arrays: Sequence[Any], offset: tuple[int, ...] | None) -> tuple[Array, ...]:
+    """The call's results. `offset` is where these arrays start in the whole batch, if known."""
+    inputs = [_unmasked(call, position, array) for position, array in enumerate(arrays)]
+    batches = [_batch_of(call, position, array) for position, array in enumerate(inputs)]
+    if call.form.kernel in plain.KERNELS:
+        return (_move_entries(call, inputs[0], batches[0]),)
+
+    batch = np.broadcast_shapes(*batches)
+    outputs = [np.empty(batch + output.core, output.dtype) for output in call.outputs]
+    status = np.zeros(batch, np.uint8)
+    if status.size:
+        inputs = [spread(a, batch, len(c)) for a, c in zip(inputs, call.input_cores, strict=True)]
+        _compute(call, *call.form.arrange(inputs, outputs), status)
+        if status.any():
+            _handle_failures(call, outputs, status, offset)
+
+    results = [
+        a for a, output in zip(outputs, call.form.outputs, strict=True) if not output.dropped
+    ]
+    return (*results, status) if call.policy.returns_status else tuple(results)
+
+
+def _move_entries(call: Call, array: Array, batch: tuple[int, ...]) -> Array:
+    (output,) = call.outputs
+    if not array.size:
+        return np.zeros(batch + output.core, output.dtype)
+    with np.errstate(all="ignore"):
+        return plain.KERNELS[call.form.kernel](array, output.dtype, **call.kernel_options)
+
+
+def _unmasked(call: Call, position: int, array: Any) -> Array:
+    if not np.ma.is_masked(array):
+        return np.asarray(array)
+    if call.dtype.kind not in "fc":
+        name = call.form.inputs[position].name
+        raise TypeError(
+            f"{call.op.name}: {name} has masked entries and dtype {array.dtype}, but needs a "
+            "float dtype to hold them as NaN"
+        )
+    return np.asarray(array.astype(call.dtype).filled(np.nan))
+
+
+def _batch_of(call: Call, position: int, array: Array) -> tuple[int, ...]:
+    """Compiled kernels trust shapes, and a Dask block can differ from what its array declares."""
+    core = call.input_cores[position]
+    split = array.ndim - len(core)
+    if split < 0 or array.shape[split:] != core:
+        raise ShapeError(
+            f"{call.op.name}: a block of {call.form.inputs[position].name} has shape "
+            f"{array.shape}, but needs to end in {core} as its array declares"
+        )
+    return array.shape[:split]
+
+
+def _compute(call: Call, inputs: Arrays, outputs: Arrays, status: Array) -> None:
+    batch = status.shape
+    dtype = working_dtype(call.dtype)
+    ready = [_conformed(array, batch, dtype) for array in inputs]
+    targets = [_writable_by_kernel(array, batch, call.op.can_fail) for array in outputs]
+
+    kernel = find_kernel(call)
+    factored = [i for i in FACTORED.get(call.form.kernel, ()) if i < len(inputs)]
+    for *plane, codes in as_planes([*ready, *targets, status], batch, factored):
+        kernel(plane[: len(ready)], plane[len(ready) :], codes, **call.kernel_options)
+
+    for target, output, declared in zip(targets, outputs, call.outputs, strict=True):
+        if target is output:
+            continue
+        with np.errstate(all="ignore"):
+            output[...] = target
+        if output.dtype == np.float16 and call.op.can_fail and declared.name != "rss":
+            lost = (np.isinf(output) & np.isfinite(target)).reshape(*batch, -1).any(axis=-1)
+            status[lost & (status == Status.OK)] = Status.OVERFLOW
+
+
+def _conformed(array: Array, batch: tuple[int, ...], dtype: DType) -> Array:
+    core_rank = array.ndim - len(batch)
+    if array.dtype == dtype and has_contiguous_core(array, core_rank):
+        return array
+    return spread(np.array(without_repeats(array, core_rank), dtype, order="C"), batch, core_rank)
+
+
+def _writable_by_kernel(array: Array, batch: tuple[int, ...], can_fail: bool) -> Array:
+    is_index = can_fail and array.dtype.kind == "i"
+    dtype = np.dtype(np.int32) if is_index else working_dtype(array.dtype)
+    if array.dtype == dtype and has_contiguous_core(array, array.ndim - len(batch)):
+        return array
+    return np.empty(array.shape, dtype)
+
+
+def _handle_failures(
+    call: Call, outputs: Arrays, status: Array, offset: tuple[int, ...] | None
+) -> None:
+    failed = np.flatnonzero(status != 0)
+    if call.policy.raises:
+        index = None
+        if offset is not None:
+            place = np.unravel_index(failed[0], status.shape)
+            index = tuple(int(i + o) for i, o in zip(place, offset, strict=True))
+        advice = _RAW_ADVICE if call.op.always_raises else CARRY_ON
+        raise MatrixError(call.op.name, status.flat[failed[0]], index, advice)
+    for output in outputs:
+        blank = {"i": -1, "f": np.nan, "c": complex(np.nan, np.nan)}[output.dtype.kind]
+        output.reshape(status.size, -1)[failed] = blank

@@ -1,0 +1,83 @@
+"""Householder reflections, and QR.
+
+Reflection k is I - tau v vᵀ. It is stored in column k of a tile, below the row `top` where v is 1.
+"""
+
+from distlin._engines.lanes.control import Position, backwards, blocks, loop
+from distlin._engines.lanes.group import Group
+from distlin._engines.lanes.lanes import Lanes, copysign, maximum, sqrt, where
+from distlin._engines.lanes.powers import binade, inverse
+from distlin._engines.lanes.scaling import normalise_columns
+from distlin._engines.lanes.tile import Tile, filled, identity, largest, square, sums, total
+
+
+def make_reflection(a: Tile, top: Position, k: Position) -> Lanes:
+    """Reflects column k onto its entry in row `top`, stores v below that, and returns tau."""
+    head = a[top, k]
+    tail_size = largest(top + 1, a.rows, lambda i: a[i, k])
+    # What is left of a column can be so small that its squares would underflow.
+    size = binade(maximum(abs(head), tail_size))
+    scale = inverse(size)
+    alpha = head * scale
+    beta = -copysign(
+        sqrt(total(top + 1, a.rows, lambda i: square(a[i, k] * scale), square(alpha))), head
+    )
+    needed = tail_size > 0
+    reciprocal = where(needed, 1 / (alpha - beta), 0)
+    for i in loop(top + 1, a.rows):
+        a[i, k] = a[i, k] * scale * reciprocal
+    a[top, k] = where(needed, beta * size, head)
+    return where(needed, (beta - alpha) / beta, 0)
+
+
+def reflect(v: Tile, top: Position, k: Position, tau: Lanes, b: Tile, first: Position) -> None:
+    """Applies a stored reflection to the columns of b from `first` on."""
+    for some in blocks(first, b.columns):
+        dots = sums(
+            top + 1, v.rows, lambda i: [v[i, k] * b[i, j] for j in some], [b[top, j] for j in some]
+        )
+        steps = [tau * dot for dot in dots]
+        for j, step in zip(some, steps, strict=True):
+            b[top, j] -= step
+        for i in loop(top + 1, v.rows):
+            entry = v[i, k]
+            for j, step in zip(some, steps, strict=True):
+                b[i, j] -= entry * step
+
+
+def triangularise(a: Tile) -> Tile:
+    """Overwrites a with R and the reflections, and returns their taus."""
+    taus = Tile(min(a.rows - 1, a.columns))
+    for k in loop(0, taus.rows):
+        taus[k] = make_reflection(a, k, k)
+        reflect(a, k, k, taus[k], a, k + 1)
+    return taus
+
+
+def apply_q(a: Tile, taus: Tile, b: Tile, *, transposed: bool) -> None:
+    for k in loop(0, taus.rows) if transposed else backwards(0, taus.rows):
+        reflect(a, k, k, taus[k], b, 0)
+
+
+def accumulate(v: Tile, taus: Tile, q: Tile, offset: int = 0) -> Tile:
+    """Turns the identity q into the product of reflections whose tops are `offset` rows down."""
+    for k in backwards(0, taus.rows):
+        top, tau = k + offset, taus[k]
+        reflect(v, top, k, tau, q, top + 1)
+        q[top, top] = 1 - tau
+        for i in loop(top + 1, v.rows):
+            q[i, top] = 0 - tau * v[i, k]
+    return q
+
+
+def qr(group: Group) -> None:
+    a = group.read(0)
+    sizes = normalise_columns(a)
+    taus = triangularise(a)
+    rows, columns = group.output_shape(0)
+    group.write(0, accumulate(a, taus, identity(rows, columns)), "any")
+    r = filled(columns, a.columns, lambda i, j: 0)
+    for i in loop(0, min(a.rows, a.columns)):
+        for j in loop(i, a.columns):
+            r[i, j] = a[i, j] * sizes[j]
+    group.write(1, r)

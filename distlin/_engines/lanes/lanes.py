@@ -1,0 +1,200 @@
+"""Numbers that hold one value for each matrix of a group, and arithmetic on them."""
+
+from typing import Any, Self, TypeAlias
+
+from llvmlite import ir
+
+from distlin._engines.lanes.program import current
+
+Number: TypeAlias = "Lanes | float"
+
+
+class Mask:
+    """One truth value for each lane."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __and__(self, other: "Mask") -> "Mask":
+        return Mask(current().builder.and_(self.value, other.value))
+
+    def __or__(self, other: "Mask") -> "Mask":
+        return Mask(current().builder.or_(self.value, other.value))
+
+    def __invert__(self) -> "Mask":
+        return Mask(current().builder.not_(self.value))
+
+    def any(self) -> Any:
+        """A condition for `when`."""
+        return current().call("vector.reduce.or", ir.IntType(1), self.value)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a mask has no value while the kernel is written; use where or when")
+
+
+class Lanes:
+    """One float for each lane. Comparisons with NaN are false."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    @property
+    def value(self) -> Any:
+        return self._value
+
+    def __add__(self, other: Number) -> "Lanes":
+        for product, term in ((other, self), (self, other)):
+            if isinstance(product, _Product):
+                return _intrinsic("fmuladd", *product.factors, term)
+        return Lanes(current().builder.fadd(self.value, lanes(other).value))
+
+    def __sub__(self, other: Number) -> "Lanes":
+        return self + -other
+
+    def __rsub__(self, other: float) -> "Lanes":
+        return -self + other
+
+    def __neg__(self) -> "Lanes":
+        return Lanes(current().builder.fneg(self.value))
+
+    def __mul__(self, other: Number) -> "Lanes":
+        return _Product(Lanes(self.value), Lanes(lanes(other).value))
+
+    def __truediv__(self, other: Number) -> "Lanes":
+        return Lanes(current().builder.fdiv(self.value, lanes(other).value))
+
+    def __rtruediv__(self, other: float) -> "Lanes":
+        return lanes(other) / self
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __abs__(self) -> "Lanes":
+        return _intrinsic("fabs", self)
+
+    def _compare(self, how: str, other: Number) -> Mask:
+        return Mask(current().builder.fcmp_ordered(how, self.value, lanes(other).value))
+
+    def __lt__(self, other: Number) -> Mask:
+        return self._compare("<", other)
+
+    def __le__(self, other: Number) -> Mask:
+        return self._compare("<=", other)
+
+    def __gt__(self, other: Number) -> Mask:
+        return self._compare(">", other)
+
+    def __ge__(self, other: Number) -> Mask:
+        return self._compare(">=", other)
+
+    def __eq__(self, other: Number) -> Mask:  # type: ignore[override]
+        return self._compare("==", other)
+
+    def is_nan(self) -> Mask:
+        return ~self._compare("==", self)
+
+
+class _Product(Lanes):
+    """A product that fuses with an addition.
+
+    Fusing here, instead of leaving it to LLVM, rounds every copy of a loop's body the same way.
+    """
+
+    def __init__(self, left: Lanes, right: Lanes) -> None:
+        super().__init__(current().builder.fmul(left.value, right.value))
+        self.factors = left, right
+
+    def __neg__(self) -> Lanes:
+        return _Product(-self.factors[0], self.factors[1])
+
+
+class Variable(Lanes):
+    """A number that loops and branches can change. `get` takes a snapshot."""
+
+    def __init__(self, initial: Number) -> None:
+        self._slot = current().on_stack(current().vector)
+        self.set(initial)
+
+    @property
+    def value(self) -> Any:
+        return current().builder.load(self._slot)
+
+    def get(self) -> Lanes:
+        return Lanes(self.value)
+
+    def set(self, number: Number) -> Self:
+        current().builder.store(lanes(number).value, self._slot)
+        return self
+
+    def __iadd__(self, other: Number) -> Self:
+        return self.set(self + other)
+
+    def __isub__(self, other: Number) -> Self:
+        return self.set(self - other)
+
+    def __imul__(self, other: Number) -> Self:
+        return self.set(self * other)
+
+
+class Parameter(Lanes):
+    """A numeric option, the same in all lanes. `exact` holds it in double precision."""
+
+    def __init__(self, double: Any) -> None:
+        self.exact = current().splat(double)
+        super().__init__(_narrowed(self.exact))
+
+    def is_whole(self) -> Mask:
+        program = current()
+        below = program.call("floor", self.exact.type, self.exact)
+        return Mask(program.builder.fcmp_ordered("==", below, self.exact))
+
+
+def lanes(number: Number) -> Lanes:
+    return number if isinstance(number, Lanes) else Lanes(current().vector(float(number)))
+
+
+def where(mask: Mask, yes: Number, no: Number) -> Lanes:
+    return Lanes(current().builder.select(mask.value, lanes(yes).value, lanes(no).value))
+
+
+def maximum(left: Lanes, right: Number) -> Lanes:
+    """The larger, or `right` if either is NaN."""
+    return where(left > right, left, right)
+
+
+def minimum(left: Lanes, right: Number) -> Lanes:
+    """The smaller, or `right` if either is NaN."""
+    return where(left < right, left, right)
+
+
+def sqrt(x: Lanes) -> Lanes:
+    return _intrinsic("sqrt", x)
+
+
+def log(x: Lanes) -> Lanes:
+    return _intrinsic("log", x)
+
+
+def exp(x: Lanes) -> Lanes:
+    return _intrinsic("exp", x)
+
+
+def copysign(size: Number, sign: Lanes) -> Lanes:
+    return _intrinsic("copysign", size, sign)
+
+
+def power(x: Lanes, exponent: Parameter) -> Lanes:
+    """In double precision, because a power magnifies the rounding of its exponent."""
+    program, doubles = current(), exponent.exact.type
+    wide = x.value if program.vector == doubles else program.builder.fpext(x.value, doubles)
+    return Lanes(_narrowed(program.call("pow", doubles, wide, exponent.exact)))
+
+
+def _narrowed(doubles: Any) -> Any:
+    program = current()
+    same = program.vector == doubles.type
+    return doubles if same else program.builder.fptrunc(doubles, program.vector)
+
+
+def _intrinsic(name: str, *numbers: Number) -> Lanes:
+    program = current()
+    return Lanes(program.call(name, program.vector, *(lanes(n).value for n in numbers)))

@@ -1,0 +1,54 @@
+"""Choosing and exchanging rows, where each lane has a choice of its own."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from llvmlite import ir
+
+from distlin._engines.lanes.control import Index, Loop, Position, as_lanes, blocks, integer, loop
+from distlin._engines.lanes.lanes import Lanes, Variable, maximum, where
+from distlin._engines.lanes.program import I64, current
+from distlin._engines.lanes.tile import Tile
+
+
+def place_of_largest(start: Position, stop: int, term: Callable[[Position], Lanes]) -> Lanes:
+    """In each lane, the first position with the largest term."""
+    best, place = Variable(term(start)), Variable(as_lanes(start))
+    for i in loop(start + 1, stop):
+        value = term(i)
+        place.set(where(value > best, as_lanes(i), place))
+        best.set(maximum(value, best))
+    return place.get()
+
+
+def exchange_rows(tiles: Sequence[Tile], k: Position, other: Lanes, stop: int) -> None:
+    """In each lane, exchanges row k with that lane's row `other`, which is in [k, stop)."""
+    # With this many rows, most are wanted by no lane.
+    is_sparse = stop > 2 * current().lanes and not current().unrolled
+    candidates = _wanted_rows(k + 1, stop, other) if is_sparse else lambda: loop(k + 1, stop)
+    for tile in tiles:
+        for some in blocks(0, tile.columns):
+            tops = [tile[k, j] for j in some]
+            raised = [Variable(top) for top in tops]
+            for i in candidates():
+                chosen = other == as_lanes(i)
+                for j, top, entry in zip(some, tops, raised, strict=True):
+                    entry.set(where(chosen, tile[i, j], entry))
+                    tile[i, j] = where(chosen, top, tile[i, j])
+            for j, entry in zip(some, raised, strict=True):
+                tile[k, j] = entry
+
+
+def _wanted_rows(start: Position, stop: int, choice: Lanes) -> Callable[[], Iterator[Position]]:
+    """Lists the rows that any lane chose, without a branch to mispredict, for loops over them."""
+    program = current()
+    builder = program.builder
+    rows, count = program.on_stack(ir.ArrayType(I64, program.lanes + 1)), program.on_stack(I64)
+    builder.store(I64(0), count)
+    for i in loop(start, stop):
+        builder.store(integer(i), builder.gep(rows, [I64(0), builder.load(count)]))
+        is_wanted = builder.zext((choice == as_lanes(i)).any(), I64)
+        builder.store(builder.add(builder.load(count), is_wanted), count)
+    return lambda: (
+        Index(builder.load(builder.gep(rows, [I64(0), place.value])))
+        for place in Loop(0, Index(builder.load(count)))
+    )

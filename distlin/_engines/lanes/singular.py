@@ -1,0 +1,198 @@
+"""The SVD, by Householder reduction and implicit QR, and what follows from it."""
+
+from dataclasses import dataclass
+
+from distlin._core.status import Status
+from distlin._engines.lanes.control import Loop, Position, as_lanes, backwards, loop
+from distlin._engines.lanes.group import Group
+from distlin._engines.lanes.householder import accumulate, make_reflection, reflect
+from distlin._engines.lanes.lanes import Lanes, Variable, copysign, minimum, sqrt, where
+from distlin._engines.lanes.powers import inverse
+from distlin._engines.lanes.scaling import normalise
+from distlin._engines.lanes.spectrum import (
+    MOST_SWEEPS,
+    couples,
+    flip,
+    leading_sign,
+    lift,
+    noise_floor,
+    rotate,
+    rotation,
+    sort,
+)
+from distlin._engines.lanes.tile import Tile, filled, identity, product, square, total
+
+
+@dataclass
+class _Band:
+    """An upper bidiagonal matrix. e[i] lies above d[i], and both ends of e are padding."""
+
+    d: Tile
+    e: Tile
+    left: Tile | None
+    right: Tile | None
+
+
+def _bidiagonalise(a: Tile, left: Tile | None, right: Tile | None) -> _Band:
+    """Reduces a matrix that is not wide."""
+    m, n = a.rows, a.columns
+    left_taus, right_taus = Tile(min(m - 1, n)), Tile(max(n - 2, 0))
+
+    def clear_column(k: Position) -> None:
+        left_taus[k] = make_reflection(a, k, k)
+        reflect(a, k, k, left_taus[k], a, k + 1)
+
+    for k in loop(0, right_taus.rows):
+        clear_column(k)
+        right_taus[k] = make_reflection(a.T, k + 1, k)
+        reflect(a.T, k + 1, k, right_taus[k], a.T, k + 1)
+    for k in loop(right_taus.rows, left_taus.rows):
+        clear_column(k)
+    if left is not None and right is not None:
+        accumulate(a, left_taus, left.T)
+        accumulate(a.T, right_taus, right.T, offset=1)
+    e = Tile(n + 1)
+    e[0] = e[n] = 0
+    for i in loop(1, n):
+        e[i] = a[i - 1, i] * lift()
+    return _Band(filled(n, 1, lambda i, _: a[i, i] * lift()), e, left, right)
+
+
+def _block_start(band: _Band, last: Position, floor: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """The unreduced block that ends at `last`: its first row, that row, and its least |d|."""
+    d, e = band.d, band.e
+    first, head, beside, least = Variable(0), Variable(d[0]), Variable(e[1]), Variable(abs(d[0]))
+    for i in loop(1, last + 1):
+        coupled = couples(e[i], d[i - 1], d[i], floor)
+        for variable, value in ((first, as_lanes(i)), (head, d[i]), (beside, e[i + 1])):
+            variable.set(where(coupled, variable, value))
+        least.set(where(coupled, minimum(abs(d[i]), least), abs(d[i])))
+    return first.get(), head.get(), beside.get(), least.get()
+
+
+def _wilkinson_shift(band: _Band, last: Position) -> Lanes:
+    """The singular value of the 2x2 block at `last` that is nearer its corner.
+
+    Always taking the smaller one can stall on small integer matrices.
+    """
+    f, g, h = abs(band.d[last - 1]), band.e[last], abs(band.d[last])
+    larger = 0.5 * (sqrt(square(f + h) + square(g)) + sqrt(square(f - h) + square(g)))
+    return where(square(f) + square(g) < square(h), larger, f * h / larger)
+
+
+def _sweep(band: _Band, first: Lanes, last: Position, f: Variable, g: Variable) -> None:
+    """Chases one bulge down each lane's block, starting with the rotation that clears g."""
+    d, e = band.d, band.e
+    for i in loop(0, last):
+        row = as_lanes(i)
+        active = row >= first
+        c, s, r = rotation(f.get(), g.get(), active)
+        e[i] = where(row > first, r, where(active, 0, e[i]))
+        rotate(band.right, i, c, s)
+        beside, below = c * e[i + 1] - s * d[i], c * d[i + 1]
+        c, s, d[i] = rotation(s * e[i + 1] + c * d[i], s * d[i + 1], active)
+        rotate(band.left, i, c, s)
+        e[i + 1], d[i + 1] = s * below + c * beside, c * below - s * beside
+        f.set(where(active, e[i + 1], f))
+        g.set(where(active, s * e[i + 2], g))
+        e[i + 2] *= c
+
+
+def _diagonalise(group: Group, band: _Band) -> None:
+    d = band.d
+    for last in backwards(1, d.rows):
+        sweeps = Loop(0, MOST_SWEEPS)
+        for sweep in sweeps:
+            floor = noise_floor(sweep)
+            first, head, beside, least = _block_start(band, last, floor)
+            active = first < as_lanes(last)
+            sweeps.continue_while(active.any())
+            group.fail(active & (as_lanes(sweep) == MOST_SWEEPS - 1), Status.NO_CONVERGENCE)
+            # A shift cannot pass a zero on the diagonal, but a sweep without one deflates it.
+            shifted = least > floor
+            shift = where(shifted, _wilkinson_shift(band, last), 0)
+            for i in loop(0, last + 1):
+                d[i] = where(active & (as_lanes(i) >= first) & (abs(d[i]) <= floor), 0, d[i])
+            head = where(abs(head) > floor, head, 0)
+            ratio = where(shift > 0, head / (abs(head) + shift), copysign(1, head))
+            _sweep(band, first, last, Variable(abs(head) - shift), Variable(beside * ratio))
+
+
+def decompose(group: Group, a: Tile, left: Tile | None = None, right: Tile | None = None) -> Tile:
+    """The unsorted singular values of a matrix whose largest entry is near 1. It is overwritten.
+
+    `left` and `right` come as identities, and their rows become the singular vectors.
+    """
+    if a.rows < a.columns:
+        a, left, right = a.T, right, left
+    band = _bidiagonalise(a, left, right)
+    _diagonalise(group, band)
+    values = band.d
+    for k in loop(0, values.rows):
+        if right is not None:
+            flip(right, k, where(values[k] < 0, -1, 1))
+        values[k] = abs(values[k]) * (1 / lift())
+    return values
+
+
+def count_above(values: Tile, cutoff: Lanes) -> Lanes:
+    return total(0, values.rows, lambda k: where(values[k] > cutoff, 1, 0))
+
+
+def svd(group: Group) -> None:
+    a = group.read(0)
+    size = normalise(a)
+    left, right = identity(*group.output_shape(0)[::-1]), identity(*group.output_shape(2))
+    values = decompose(group, a, left, right)
+    sort(values, [left, right], descending=True)
+    for k in loop(0, values.rows):
+        sign = leading_sign(left, k)
+        flip(left, k, sign)
+        flip(right, k, sign)
+    for k in loop(values.rows, left.rows):
+        flip(left, k, leading_sign(left, k))
+    values.scale(size)
+    group.write(0, left.T, "any")
+    group.write(1, values)
+    group.write(2, right, "any")
+
+
+def _values(group: Group) -> tuple[Tile, Lanes]:
+    a = group.read(0)
+    size = normalise(a)
+    return decompose(group, a), size
+
+
+def svdvals(group: Group) -> None:
+    values, size = _values(group)
+    sort(values, [], descending=True)
+    values.scale(size)
+    group.write(0, values)
+
+
+def matrix_rank(group: Group, *, rcond: Lanes) -> None:
+    values, _ = _values(group)
+    group.write(0, count_above(values, rcond * values.largest()), "int")
+
+
+def cond(group: Group) -> None:
+    values, _ = _values(group)
+    sort(values, [], descending=True)
+    least = values[values.rows - 1]
+    ratio = values[0] / least
+    group.require_fits(where(least == 0, 0, ratio))
+    group.write(0, where(least == 0, float("inf"), ratio), "any")
+
+
+def pinv(group: Group, *, rcond: Lanes) -> None:
+    a = group.read(0)
+    size = normalise(a)
+    p = min(a.rows, a.columns)
+    left, right = identity(p, a.rows), identity(p, a.columns)
+    values = decompose(group, a, left, right)
+    cutoff = rcond * values.largest()
+    for k in loop(0, p):
+        flip(right, k, where(values[k] > cutoff, 1 / values[k], 0))
+    result = product(right.T, left)
+    result.scale(inverse(size))
+    group.write(0, result)

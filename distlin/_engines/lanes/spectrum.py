@@ -1,0 +1,80 @@
+"""What the eigenvalue and singular value iterations share.
+
+Both sweep plane rotations over a band until its off-diagonal is negligible. A lane that is done
+gets the identity rotation, so its result never depends on how long its neighbours take. Vectors
+are kept as the rows of a tile, which makes a rotation run through consecutive memory.
+"""
+
+import math
+from collections.abc import Sequence
+
+from distlin._engines.lanes.control import Position, as_lanes, backwards, blocks, loop
+from distlin._engines.lanes.lanes import Lanes, Mask, Variable, copysign, maximum, sqrt, where
+from distlin._engines.lanes.pivoting import exchange_rows, place_of_largest
+from distlin._engines.lanes.program import limits
+from distlin._engines.lanes.tile import Tile, largest, square
+
+# A value takes two or three sweeps. LAPACK gives up after an average of 30.
+MOST_SWEEPS = 60
+_PATIENT_SWEEPS = 8
+
+
+def lift() -> float:
+    """The size that a band is scaled to: squares do not overflow, and underflow only far down."""
+    return 2.0 ** (limits().maxexp // 2 - 14)
+
+
+def noise_floor(sweep: Position) -> Lanes:
+    """Entries of a lifted band up to this count as zero.
+
+    It starts far down, so that the small values of a graded matrix come out accurately if they
+    converge soon, and then creeps up from the rounding error of the whole matrix. That ends the
+    stall between two equal values, where the shift's own rounding error is all that is left.
+    """
+    eps = float(limits().eps)
+    return maximum((as_lanes(sweep) - _PATIENT_SWEEPS) * (lift() * eps / 2), lift() * eps**2)
+
+
+def couples(off_diagonal: Lanes, above: Lanes, below: Lanes, floor: Lanes) -> Mask:
+    """Whether an off-diagonal entry still matters. In a lane with NaN, none does."""
+    return abs(off_diagonal) > (abs(above) + abs(below)) * (float(limits().eps) / 2) + floor
+
+
+def rotation(f: Lanes, g: Lanes, active: Mask) -> tuple[Lanes, Lanes, Lanes]:
+    """The cosine and sine that turn (f, g) into (r, 0), and r."""
+    length_squared = square(f) + square(g)
+    turns = active & (length_squared > float(limits().tiny / limits().eps))
+    r = sqrt(length_squared)
+    return where(turns, f / r, 1), where(turns, g / r, 0), where(turns, r, f)
+
+
+def rotate(vectors: Tile | None, i: Position, cosine: Lanes, sine: Lanes) -> None:
+    """Rotates vectors i and i + 1."""
+    if vectors is None:
+        return
+    for j in (j for some in blocks(0, vectors.columns) for j in some):
+        x, y = vectors[i, j], vectors[i + 1, j]
+        vectors[i, j], vectors[i + 1, j] = sine * y + cosine * x, cosine * y - sine * x
+
+
+def sort(values: Tile, vectors: Sequence[Tile], *, descending: bool) -> None:
+    n = values.rows
+    for k in loop(0, n - 1):
+        place = place_of_largest(k, n, lambda i: values[i] if descending else -values[i])
+        exchange_rows([values, *vectors], k, place, n)
+
+
+def leading_sign(vectors: Tile, k: Position) -> Lanes:
+    """The sign of the first component that is within a relative √eps of the largest."""
+    size = largest(0, vectors.columns, lambda j: vectors[k, j])
+    threshold = size * (1 - math.sqrt(limits().eps))
+    leading = Variable(1)
+    for j in backwards(0, vectors.columns):
+        leading.set(where(abs(vectors[k, j]) >= threshold, vectors[k, j], leading))
+    return copysign(1, leading)
+
+
+def flip(vectors: Tile, k: Position, sign: Lanes) -> None:
+    for j in loop(0, vectors.columns):
+        # Adding zero removes a -0.0, whose sign identity rotations may or may not have changed.
+        vectors[k, j] = vectors[k, j] * sign + 0.0

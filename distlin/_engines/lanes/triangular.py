@@ -1,0 +1,67 @@
+"""Substitution, and solving with a triangular matrix."""
+
+from distlin._core.status import Status
+from distlin._engines.lanes.control import Position, backwards, blocks, loop
+from distlin._engines.lanes.group import Group
+from distlin._engines.lanes.powers import binade, inverse
+from distlin._engines.lanes.tile import Tile, filled, largest, sums
+
+
+def substitute(a: Tile, b: Tile, *, lower: bool, unit: bool = False) -> None:
+    """Overwrites b with the solution of a x = b, reading one triangle of a.
+
+    It divides, because the reciprocal of a tiny pivot can overflow where the quotient fits.
+    """
+    n = a.columns
+    for some in blocks(0, b.columns):
+        for i in loop(0, n) if lower else backwards(0, n):
+            known: tuple[Position, Position] = (0, i) if lower else (i + 1, n)
+            rest = sums(
+                *known, lambda k: [-a[i, k] * b[k, j] for j in some], [b[i, j] for j in some]
+            )
+            for j, value in zip(some, rest, strict=True):
+                b[i, j] = value if unit else value / a[i, i]
+
+
+def invert_lower(a: Tile, *, unit: bool = False) -> Tile:
+    """The inverse of a's lower triangle."""
+    n = a.rows
+    x = filled(n, n, lambda i, j: 0)
+    for i in loop(0, n):
+        for some in blocks(0, i):
+            dots = sums(
+                some[0], i, lambda k: [-a[i, k] * x[k, j] for j in some], [-0.0] * len(some)
+            )
+            for j, dot in zip(some, dots, strict=True):
+                x[i, j] = dot if unit else dot / a[i, i]
+        x[i, i] = 1 if unit else 1 / a[i, i]
+    return x
+
+
+def scale_rows(b: Tile, scales: Tile) -> None:
+    for i, j in b.entries():
+        b[i, j] *= scales[i]
+
+
+def require_diagonal(group: Group, a: Tile) -> None:
+    for i in loop(0, a.rows):
+        group.fail(a[i, i] == 0, Status.SINGULAR)
+
+
+def solve_triangular(group: Group, *, lower: bool, adjoint: bool) -> None:
+    a = group.read(0, "lower" if lower else "upper")
+    if adjoint:
+        a, lower = a.T, not lower
+    require_diagonal(group, a)
+    # Without scaling, a large entry times a large unknown could overflow though x fits.
+    scales = Tile(a.rows)
+    for i in loop(0, a.rows):
+        span: tuple[Position, Position] = (0, i + 1) if lower else (i, a.rows)
+        scales[i] = scale = inverse(binade(largest(*span, lambda j: a[i, j])))
+        for j in loop(*span):
+            a[i, j] *= scale
+    with group.each_right_hand_side():
+        b = group.read(1)
+        scale_rows(b, scales)
+        substitute(a, b, lower=lower)
+        group.write(0, b)

@@ -1,0 +1,75 @@
+"""Tridiagonal systems, by elimination with row scaling and optional pivoting."""
+
+from distlin._core.status import Status
+from distlin._engines.contract import NOISE
+from distlin._engines.lanes.control import Position, backwards, loop
+from distlin._engines.lanes.group import Group
+from distlin._engines.lanes.lanes import Lanes, Mask, Variable, lanes, maximum, where
+from distlin._engines.lanes.powers import binade, inverse
+from distlin._engines.lanes.program import limits
+from distlin._engines.lanes.tile import Tile
+
+# The columns of the factors' tile: three diagonals of U, then what each step did to the rows.
+_DIAGONAL, _FIRST, _SECOND, _MULTIPLIER, _EXCHANGED, _SCALE = range(6)
+
+
+def _is_noise(pivot: Lanes, subtracted: Lanes) -> Mask:
+    return abs(pivot) <= NOISE * float(limits().eps) * (abs(pivot) + subtracted)
+
+
+def _factor(group: Group, pivot: bool) -> Tile:
+    sub, diag, sup = (group.read(position) for position in range(3))
+    n = diag.rows
+    factors = Tile(n, 6)
+
+    def scaled_row(i: Position, left: Lanes, right: Lanes) -> list[Lanes]:
+        scale = inverse(binade(maximum(abs(left), maximum(abs(diag[i]), abs(right)))))
+        factors[i, _SCALE] = scale
+        return [left * scale, diag[i] * scale, right * scale]
+
+    # The row still to be eliminated, and the sizes of all that was subtracted from its entries.
+    row = [Variable(x) for x in scaled_row(0, lanes(0), sup[0] if n > 1 else lanes(0))[1:]]
+    subtracted = [Variable(0), Variable(0)]
+
+    def eliminate(k: Position, right: Lanes) -> None:
+        upper, lower = [row[0].get(), row[1].get(), lanes(0)], scaled_row(k + 1, sub[k], right)
+        exchanged = abs(lower[0]) > (abs(upper[0]) if pivot else float("inf"))
+        group.fail(~exchanged & _is_noise(upper[0], subtracted[0]), Status.SINGULAR)
+        kept = [where(exchanged, b, a) for a, b in zip(upper, lower, strict=True)]
+        other = [where(exchanged, a, b) for a, b in zip(upper, lower, strict=True)]
+        multiplier = other[0] / kept[0]
+        for column, value in enumerate([*kept, multiplier, where(exchanged, 1, 0)]):
+            factors[k, column] = value
+        row[0].set(other[1] - multiplier * kept[1])
+        row[1].set(other[2] - multiplier * kept[2])
+        subtracted[0].set(where(exchanged, subtracted[1], 0) + abs(multiplier * kept[1]))
+        subtracted[1].set(abs(multiplier * kept[2]))
+
+    for k in loop(0, n - 2):
+        eliminate(k, sup[k + 1])
+    if n > 1:
+        eliminate(n - 2, lanes(0))
+    group.fail(_is_noise(row[0], subtracted[0]), Status.SINGULAR)
+    factors[n - 1, _DIAGONAL] = row[0]
+    return factors
+
+
+def solve_tridiagonal(group: Group, *, pivot: bool) -> None:
+    factors = _factor(group, pivot)
+    n = factors.rows
+    with group.each_right_hand_side():
+        b = group.read(3)
+        for j in loop(0, b.columns):
+            carried = Variable(b[0, j] * factors[0, _SCALE])
+            for k in loop(0, n - 1):
+                upper, lower = carried.get(), b[k + 1, j] * factors[k + 1, _SCALE]
+                exchanged = factors[k, _EXCHANGED] > 0
+                b[k, j] = kept = where(exchanged, lower, upper)
+                carried.set(where(exchanged, upper, lower) - factors[k, _MULTIPLIER] * kept)
+            near, far = Variable(carried / factors[n - 1, _DIAGONAL]), Variable(0)
+            b[n - 1, j] = near
+            for k in backwards(0, n - 1):
+                rest = b[k, j] - factors[k, _SECOND] * far - factors[k, _FIRST] * near
+                far.set(near)
+                b[k, j] = near.set(rest / factors[k, _DIAGONAL])
+        group.write(0, b)

@@ -1,0 +1,104 @@
+"""A stored array as the user opened it: unpacked, and with its core axes last."""
+
+import math
+import uuid
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from distlin._core.dtypes import DType
+from distlin._core.errors import StoreError
+from distlin._core.operation import Array
+from distlin._io.coordinates import Coordinate, read_coordinates
+from distlin._io.errors import reported
+from distlin._io.fingerprint import Fingerprint, sample
+from distlin._io.grid import Region, Shape, extent
+from distlin._io.nodes import find_node
+from distlin._io.packing import Packing
+from distlin._io.places.folder import Folder
+from distlin._io.places.locate import footprint
+from distlin._io.places.objects import Objects
+from distlin._io.sources.npy import NpyArray
+from distlin._io.sources.zarr import ZarrArray
+
+StoredArray = ZarrArray | NpyArray
+
+
+@dataclass(frozen=True)
+class OpenedArray:
+    """A `Source`. `axes` lists the stored axes in the order in which they come out."""
+
+    stored: StoredArray
+    axes: tuple[int, ...]
+    packing: Packing
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
+
+    @property
+    def name(self) -> str:
+        return self.stored.name
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.stored.shape[axis] for axis in self.axes)
+
+    @property
+    def dtype(self) -> DType:
+        return self.packing.dtype
+
+    @property
+    def grain(self) -> Shape:
+        return tuple(self.stored.grain[axis] for axis in self.axes)
+
+    @property
+    def dims(self) -> tuple[str, ...] | None:
+        names = self.stored.dims
+        return None if names is None else tuple(names[axis] for axis in self.axes)
+
+    @property
+    def footprint(self) -> Objects:
+        is_file = isinstance(self.stored, NpyArray)
+        return Folder(self.name) if is_file else footprint(self.stored.objects)
+
+    @property
+    def is_decoded(self) -> bool:
+        """Whether reading unpacks values or turns missing ones into NaN."""
+        return self.packing != Packing(self.stored.dtype)
+
+    def fingerprint(self) -> Fingerprint:
+        return self.stored.fingerprint()
+
+    def check_unchanged(self) -> None:
+        """Raises unless this process sees the metadata that was opened."""
+        self.stored.check_metadata()
+
+    def coordinates(self) -> dict[str, Coordinate]:
+        """The coordinates that lie beside the array and label it."""
+        above = self.stored.objects.parent()
+        group = find_node(above) if self.dims and above else None
+        if group is None or group.is_array:
+            return {}
+        return read_coordinates(group, set(self.dims or ()))
+
+    def read(self, region: Region) -> Array:
+        stored_region = tuple(region[self.axes.index(axis)] for axis in range(len(region)))
+        raw = self.stored.read(stored_region).transpose(self.axes)
+        return self.packing.unpack(np.asarray(raw, order="C"))
+
+    def scratch_bytes(self, region: Region) -> int:
+        """The memory that reading a region takes beside the result."""
+        entries, stored = math.prod(extent(region)), self.stored
+        copies = (self.axes != tuple(sorted(self.axes))) + (self.dtype != stored.dtype)
+        return copies * entries * stored.dtype.itemsize + stored.scratch_bytes(entries)
+
+    def check_visible(self, expected: Fingerprint) -> None:
+        """Raises unless this process sees the array that the client took the fingerprint of."""
+        self.stored.check_metadata()
+        with reported(f"read {self.name}"):
+            if sample(self.stored.objects, expected.sampled) != expected.sample:
+                raise StoreError(
+                    f"the input {self.name} holds other data here than when the job started; it "
+                    "was changed, or is not on storage that the client and all workers share"
+                )

@@ -1,0 +1,112 @@
+"""Packed and missing values, by the CF conventions and with the results that xarray gives."""
+
+import base64
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distlin._core.dtypes import DType
+from distlin._core.operation import Array
+from distlin._io.codecs import Json
+from distlin._io.nodes import broken
+from distlin._io.sources.zarr import ZarrArray
+
+
+@dataclass(frozen=True)
+class Packing:
+    """How stored values become real ones. `stored` is their dtype once `_Unsigned` is applied."""
+
+    stored: DType
+    missing: tuple[Any, ...] = ()
+    scale: float | None = None
+    offset: float | None = None
+    has_marker: bool = False  # NaN included, unlike in `missing`
+
+    @classmethod
+    def of(cls, array: ZarrArray) -> "Packing":
+        if array.dtype.kind not in "iufc":
+            return cls(array.dtype)
+        try:
+            return cls._parse(array)
+        except (TypeError, ValueError, OverflowError, struct.error) as error:
+            raise broken(
+                array.objects, f"its packing attributes are not numbers ({error})"
+            ) from error
+
+    @classmethod
+    def _parse(cls, array: ZarrArray) -> "Packing":
+        attributes, stored = array.attributes, array.dtype
+        scale, offset = (
+            None if attributes.get(key) is None else float(np.asarray(attributes[key]).item())
+            for key in ("scale_factor", "add_offset")
+        )
+        fill = attributes.get("_FillValue")
+        if array.node.document["zarr_format"] == 2 and "_ARRAY_DIMENSIONS" in attributes:
+            # Zero is Zarr's default, and seldom means "missing" outside packed data.
+            packed = scale is not None or offset is not None
+            if array.node.document.get("fill_value") is not None and (packed or array.fill_value):
+                fill = array.fill_value.item()
+        if stored.kind == "c" and isinstance(fill, list):
+            fill = complex(*map(_number, fill))
+        fills = _numbers(fill)
+        kind = {"true": "u", "false": "i"}.get(str(attributes.get("_Unsigned")))
+        if kind and stored.kind in "iu":
+            stored = np.dtype(f"{kind}{stored.itemsize}")
+            fills = [np.array(int(value)).astype(stored).item() for value in fills]
+        missing = dict.fromkeys([*fills, *_numbers(attributes.get("missing_value"))])
+        has_marker = fill is not None or "missing_value" in attributes
+        return cls(stored, tuple(missing), scale, offset, has_marker)
+
+    @property
+    def dtype(self) -> DType:
+        if self.stored.kind == "f" and self.has_marker and not self.missing:
+            return self.stored  # xarray keeps the dtype of floats whose gaps are already NaN.
+        if self.scale is not None or self.offset is not None:
+            return np.result_type(self.stored, np.float64)
+        if self.missing and self.stored.kind in "iu":
+            return np.dtype(np.float32 if self.stored.itemsize <= 2 else np.float64)
+        return self.stored
+
+    def unpack(self, raw: Array) -> Array:
+        """May change `raw`, and return it."""
+        raw = raw.view(self.stored)
+        values = raw.astype(self.dtype, copy=False)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for marker in self.missing:
+                values[raw == marker] = np.nan
+            if self.scale is not None:
+                values *= self.scale
+            if self.offset is not None:
+                values += self.offset
+        return values
+
+    def for_copy(self, attributes: Json) -> tuple["Packing", Json]:
+        """How to read values for a copy that has another fill value, and the copy's attributes.
+
+        Integers stay packed, since that keeps them small.
+        """
+        dropped = ["_ARRAY_DIMENSIONS", "_FillValue", "_Unsigned", "missing_value"]
+        if self.stored.kind in "fc":
+            dropped += ["scale_factor", "add_offset"]
+        kept = {key: value for key, value in attributes.items() if key not in dropped}
+        if self.stored.kind in "fc":
+            return self, kept
+        if self.missing:
+            kept["missing_value"] = list(self.missing) if self.missing[1:] else self.missing[0]
+        return Packing(self.stored), kept
+
+
+def _numbers(value: Any) -> list[Any]:
+    listed = [] if value is None else value if isinstance(value, list) else [value]
+    return [number for number in map(_number, listed) if number == number]
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, int | float | complex):
+        return value
+    try:
+        return float(value)
+    except ValueError:  # In format 3, xarray writes a float as base64 text.
+        return struct.unpack("<d", base64.b64decode(value, validate=True))[0]

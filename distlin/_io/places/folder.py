@@ -1,0 +1,139 @@
+"""Objects as files in a folder."""
+
+import os
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from distlin._io.places.objects import Entry, Guard, Objects, Parts, WritableObjects, join
+
+_ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+
+
+@dataclass(frozen=True)
+class Folder(WritableObjects):
+    fences_writes = True
+    path: str  # absolute, because a worker has its own working directory
+
+    @property
+    def name(self) -> str:
+        return self.path
+
+    def child(self, key: str) -> "Folder":
+        return Folder(os.path.join(self.path, key)) if key else self
+
+    def parent(self) -> "Folder":
+        return Folder(os.path.dirname(os.path.realpath(self.path)))
+
+    def open(self, key: str) -> BinaryIO | None:
+        try:
+            return open(os.path.join(self.path, key), "rb")
+        except _ABSENT:
+            return None
+
+    def get(self, key: str, start: int = 0, stop: int | None = None) -> bytes | None:
+        if (file := self.open(key)) is None:
+            return None
+        with file:
+            start, stop, _ = slice(start, stop).indices(os.fstat(file.fileno()).st_size)
+            file.seek(start)
+            return file.read(max(0, stop - start))
+
+    def size(self, key: str) -> int | None:
+        try:
+            return os.path.getsize(os.path.join(self.path, key))
+        except _ABSENT:
+            return None
+
+    def entries(self) -> Iterator[Entry]:
+        pending = [""]
+        while pending:
+            prefix = pending.pop()
+            # Another process may remove any of them while they are listed.
+            with suppress(*_ABSENT), os.scandir(os.path.join(self.path, prefix)) as found:
+                for item in found:
+                    key = join(prefix, item.name)
+                    if item.is_dir():
+                        pending.append(key)
+                        continue
+                    with suppress(FileNotFoundError):
+                        status = item.stat()
+                        yield Entry(key, status.st_size, str(status.st_mtime_ns))
+
+    def folders(self) -> list[str]:
+        with os.scandir(self.path) as found:
+            return sorted(item.name for item in found if item.is_dir())
+
+    def create(self, key: str, data: bytes) -> None:
+        os.makedirs(self.path, exist_ok=True)
+        temporary = self._temporary()
+        try:
+            _write(temporary, [data], durable=True)
+            os.link(temporary, os.path.join(self.path, key))
+        finally:
+            Path(temporary).unlink(missing_ok=True)
+
+    def put(self, objects: Mapping[str, Parts], guard: Guard, durable: bool = False) -> None:
+        # Whoever takes a store over first makes `guard` fail, and then deletes temporary files.
+        # So a write that passed the guard either lands before that, or has no file to rename.
+        staged = {key: self._temporary() for key in objects}
+        try:
+            for key, parts in objects.items():
+                _write(staged[key], parts, durable)
+            guard()
+            for key in objects:
+                final = os.path.join(self.path, key)
+                os.makedirs(os.path.dirname(final), exist_ok=True)
+                os.replace(staged[key], final)
+                del staged[key]
+        except FileNotFoundError:
+            guard()  # It gives the better message, if the store was taken over.
+            raise
+        finally:
+            for temporary in staged.values():
+                Path(temporary).unlink(missing_ok=True)
+
+    def delete(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            Path(self.path, key).unlink(missing_ok=True)
+
+    def remove_links(self) -> None:
+        for parent, folders, _ in os.walk(self.path):
+            for folder in folders:
+                if (path := Path(parent, folder)).is_symlink():
+                    path.unlink()
+
+    def remove_empty_folders(self) -> None:
+        for parent, folders, _ in os.walk(self.path, topdown=False):
+            for folder in folders:
+                with suppress(OSError):  # It is not empty.
+                    os.rmdir(os.path.join(parent, folder))
+
+    def overlaps(self, other: Objects) -> bool:
+        return isinstance(other, Folder) and (
+            _holds(self.path, other.path) or _holds(other.path, self.path)
+        )
+
+    def _temporary(self) -> str:
+        return os.path.join(self.path, f"{uuid.uuid4().hex}.partial")
+
+
+def _write(path: str, parts: Parts, durable: bool) -> None:
+    # Python's buffer passes large parts straight to the system, and completes short writes.
+    with open(path, "xb") as file:
+        file.writelines(parts)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _holds(outer: str, inner: str) -> bool:
+    """Compares files and not names, to see through links, mounts and the case of letters."""
+    if not os.path.exists(outer):
+        return False
+    named, real = Path(inner), Path(os.path.realpath(inner))
+    ancestors = {named, real, *named.parents, *real.parents}
+    return any(os.path.exists(path) and os.path.samefile(path, outer) for path in ancestors)

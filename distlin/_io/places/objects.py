@@ -1,0 +1,94 @@
+"""What distlin needs of a place that holds a store: named objects, read in the caller's thread."""
+
+import io
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO, ClassVar, NamedTuple, Self
+
+from zarr.storage import StorePath
+
+from distlin._io.places.bridge import ObjectsStore
+
+Parts = Sequence[Any]  # Buffers that make one object when joined.
+Guard = Callable[[], None]
+
+_PARTIAL = re.compile(r"[0-9a-f]{32}\.partial$")
+
+
+class Entry(NamedTuple):
+    key: str
+    size: int
+    stamp: str  # a time, an ETag or a checksum
+
+
+def is_partial(key: str) -> bool:
+    """Whether this is the temporary file of a write, as distlin and zarr-python name them."""
+    return bool(_PARTIAL.search(key))
+
+
+def join(*keys: str) -> str:
+    return "/".join(key for key in keys if key)
+
+
+class Objects(ABC):
+    """The objects under one prefix. Instances can be pickled, and all I/O errors are OSError."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The absolute path or the URL, without credentials."""
+
+    @abstractmethod
+    def child(self, key: str) -> Self: ...
+
+    @abstractmethod
+    def parent(self) -> Self | None: ...
+
+    @abstractmethod
+    def get(self, key: str, start: int = 0, stop: int | None = None) -> bytes | None:
+        """A slice of an object, or None if there is no such object."""
+
+    @abstractmethod
+    def size(self, key: str) -> int | None: ...
+
+    @abstractmethod
+    def entries(self) -> Iterator[Entry]:
+        """Every object, at any depth, in any order."""
+
+    def folders(self) -> list[str]:
+        return sorted({entry.key.split("/")[0] for entry in self.entries() if "/" in entry.key})
+
+    def open(self, key: str) -> BinaryIO | None:
+        data = self.get(key)
+        return None if data is None else io.BytesIO(data)
+
+    def for_zarr(self) -> StorePath:
+        return StorePath(ObjectsStore(self.get))
+
+
+class WritableObjects(Objects):
+    # Whether a write that has passed its guard can still be stopped by whoever takes over.
+    fences_writes: ClassVar[bool] = False
+
+    @abstractmethod
+    def create(self, key: str, data: bytes) -> None:
+        """Writes an object atomically, or raises FileExistsError if there is one."""
+
+    @abstractmethod
+    def put(self, objects: Mapping[str, Parts], guard: Guard, durable: bool = False) -> None:
+        """Writes each object atomically, in order, unless `guard` raises first."""
+
+    @abstractmethod
+    def delete(self, keys: Iterable[str]) -> None: ...
+
+    @abstractmethod
+    def overlaps(self, other: Objects) -> bool:
+        """Whether this place is, holds or lies inside the other."""
+
+    def remove_links(self) -> None:
+        """Removes links to folders, so that nothing is deleted or written through them."""
+        return
+
+    def remove_empty_folders(self) -> None:
+        return

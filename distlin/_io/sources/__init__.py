@@ -1,0 +1,1 @@
+"""The formats that distlin reads, with one file for each."""

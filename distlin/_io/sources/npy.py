@@ -1,0 +1,112 @@
+"""Reads regions of a .npy file, without loading or mapping all of it."""
+
+import math
+import os
+import tokenize
+from functools import partial
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from distlin._core.dtypes import DType
+from distlin._core.errors import StoreError
+from distlin._core.operation import Array
+from distlin._io import grid
+from distlin._io.codecs import as_bytes, read_exactly
+from distlin._io.errors import DamagedError, RefusedError, reported, retried
+from distlin._io.fingerprint import Fingerprint, fingerprint
+from distlin._io.grid import Region, Shape
+from distlin._io.places.folder import Folder
+from distlin._io.places.objects import Entry
+
+# A region with gaps is read along with them, in spans of at most this size.
+_SPAN_BYTES = 2**16
+
+
+class NpyArray:
+    dims = None
+
+    def __init__(self, path: str) -> None:
+        self.name = path
+        self.objects = Folder(os.path.dirname(path))
+        self.attributes: dict[str, Any] = {}
+        self._header = self._read_header()
+        self.shape, self._fortran, stored, self._start = self._header
+        self._swaps_bytes = not stored.isnative
+        self.dtype = stored.newbyteorder() if self._swaps_bytes else stored
+        self.grain = self.stored_chunk = (1,) * len(self.shape)
+
+    def read(self, region: Region) -> Array:
+        step = -1 if self._fortran else 1
+        out = np.empty(grid.extent(region)[::step], self.dtype)
+        if out.size:
+            retried(partial(self._fill, region[::step], out), f"read {self.name}")
+        if self._swaps_bytes:
+            out.byteswap(inplace=True)
+        return np.asarray(out.T, order="C") if self._fortran else out
+
+    def scratch_bytes(self, entries: int) -> int:
+        return entries * self.dtype.itemsize if self._fortran else 0
+
+    def check_metadata(self) -> None:
+        if self._read_header() != self._header:
+            raise StoreError(f"the input {self.name} is not as it was when opened; open it again")
+
+    def fingerprint(self) -> Fingerprint:
+        with reported(f"read {self.name}"):
+            status = os.stat(self.name)
+            entry = Entry(os.path.basename(self.name), status.st_size, str(status.st_mtime_ns))
+            return fingerprint(self.objects, [self.shape, self._fortran, self.dtype.str], [entry])
+
+    def _fill(self, region: Region, out: Array) -> None:
+        shape = self.shape[::-1] if self._fortran else self.shape
+        strides = tuple(math.prod(shape[i + 1 :]) * out.itemsize for i in range(len(shape)))
+        offset = sum(axis.start * stride for axis, stride in zip(region, strides, strict=True))
+        with open(self.name, "rb") as file:
+            try:
+                _read_strided(file, self._start + offset, strides, out)
+            except ValueError as error:
+                raise DamagedError(f"{self.name} is damaged: {error}") from error
+
+    def _read_header(self) -> tuple[Shape, bool, DType, int]:
+        with reported(f"read {self.name}", RefusedError), open(self.name, "rb") as file:
+            try:
+                version = npy.read_magic(file)
+                if version not in ((1, 0), (2, 0), (3, 0)):
+                    raise ValueError(f"its version is {version}")
+                if version > (1, 0):  # NumPy reads all that a header claims, and then checks.
+                    if int.from_bytes(file.read(4), "little") > _SPAN_BYTES:
+                        raise ValueError("its header is too long")
+                    file.seek(npy.MAGIC_LEN)
+                read = npy.read_array_header_2_0 if version > (1, 0) else npy.read_array_header_1_0
+                shape, fortran, dtype = read(file)
+            except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as error:
+                raise RefusedError(
+                    f"{self.name} is not a usable .npy file: {error!s:.200}; save it again"
+                ) from error
+            start, size = file.tell(), os.fstat(file.fileno()).st_size
+        if dtype.hasobject:
+            raise RefusedError(f"{self.name} holds pickled objects, but needs to hold numbers")
+        if min(shape, default=0) < 0 or start + math.prod(shape) * dtype.itemsize > size:
+            raise RefusedError(
+                f"{self.name} has {size:,} bytes, too few for its shape {shape}; save it again"
+            )
+        return shape, fortran, dtype, start
+
+
+def _read_strided(file: BinaryIO, offset: int, strides: Shape, out: Array) -> None:
+    span = out.itemsize + sum((n - 1) * s for n, s in zip(out.shape, strides, strict=True))
+    if span == out.nbytes:
+        file.seek(offset)
+        read_exactly(file, as_bytes(out))
+    elif span <= _SPAN_BYTES:
+        file.seek(offset)
+        read_exactly(file, scratch := np.empty(span, np.uint8))
+        out[...] = np.ndarray(out.shape, out.dtype, scratch, strides=strides)
+    elif (rows := _SPAN_BYTES // strides[0]) > 1:
+        for row in range(0, len(out), rows):
+            _read_strided(file, offset + row * strides[0], strides, out[row : row + rows])
+    else:
+        for row in range(len(out)):
+            _read_strided(file, offset + row * strides[0], strides[1:], out[row, ...])

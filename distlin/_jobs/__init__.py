@@ -1,0 +1,24 @@
+"""Running a job into a store: its plan, its identity, and one task for each block.
+
+`RefusedError`, a `StoreError`, means that no work was done. Any other means that a run failed.
+"""
+
+from distlin._io.errors import RefusedError
+from distlin._jobs.inspection import Verification, info, verify
+from distlin._jobs.job import StoreReport
+from distlin._jobs.names import with_source_labels
+from distlin._jobs.rechunking import rechunk
+from distlin._jobs.storing import Estimate, dry_run, store
+
+__all__ = [
+    "Estimate",
+    "RefusedError",
+    "StoreReport",
+    "Verification",
+    "dry_run",
+    "info",
+    "rechunk",
+    "store",
+    "verify",
+    "with_source_labels",
+]

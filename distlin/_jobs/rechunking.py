@@ -1,0 +1,185 @@
+"""Copies a store so that its cores are whole in each chunk, with only a block in memory at a time.
+
+A cube stored time first cannot be turned in one pass: every new chunk needs a piece of every old
+one. So each stage reads blocks and writes them cut along the batch, and the next stage joins those
+pieces along the core. Each stage is a job of its own, which makes the whole resumable.
+"""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from dask.array.core import normalize_chunks
+
+from distlin._arrays import settings
+from distlin._arrays.blocks import grow
+from distlin._arrays.layers import read_blocks
+from distlin._arrays.open import check_core_axes, open_stored
+from distlin._io import grid
+from distlin._io.coordinates import plain_attributes
+from distlin._io.errors import reported
+from distlin._io.grid import Shape
+from distlin._io.lease import zarr_keys
+from distlin._io.limits import check_block_count
+from distlin._io.nodes import find_node, require_node
+from distlin._io.opened import OpenedArray, StoredArray
+from distlin._io.packing import Packing
+from distlin._io.places.locate import Location, Options, locate, unzipped
+from distlin._io.places.objects import WritableObjects
+from distlin._io.sources.zarr import ZarrArray
+from distlin._jobs.fusion import fuse
+from distlin._jobs.job import Job, StoreReport
+from distlin._jobs.layout import new_output
+from distlin._jobs.lineage import trace
+from distlin._jobs.names import output_dims
+from distlin._jobs.plan import Plan, make_plan
+from distlin._jobs.results import SINGLE, Results, as_results
+
+# The most pieces that a stage cuts a block into. More would save stages, but make tiny objects.
+_MOST_PIECES = 64
+
+
+def rechunk(
+    source: Location,
+    target: Location,
+    core_axes: int | Sequence[int],
+    *,
+    name: str | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    compressors: Any = "auto",
+    storage_options: Options = None,
+    progress: bool | None = None,
+) -> StoreReport:
+    """Copy a stored array so that the axes `core_axes` are whole in each chunk.
+
+    The copy keeps the order of the axes, packed integers, names and coordinates, so it is opened
+    just as the source was. Chunks take about `distlin.block-size`, and a task about three times
+    that. While it runs, the target also holds one or two intermediate copies.
+
+    Args:
+        source: What `dl.open` takes, as a path or a URL.
+        name: The array, if the source is a group with several.
+
+    The other arguments are those of `store`, and `storage_options` serves both ends.
+    """
+    began = time.perf_counter()
+    place = locate(target, storage_options, "rechunk: target")
+    results, opened = _copy_of(source, name, storage_options)
+    core = tuple(sorted(check_core_axes(core_axes, len(opened.shape))))
+    (member,) = results.arrays
+
+    block_size = settings.block_size()
+    lineage = trace(results)
+    # The block size is not an option, so it may differ on resuming, where the recorded one holds.
+    step = {"name": "rechunk", "options": {"core_axes": list(core)}, "block_size": block_size}
+    lineage = replace(lineage, operations=[{**step, "inputs": [lineage.origins[member]]}])
+    *_, (block, _) = _stages(opened, core, block_size)
+    output = new_output(results, member, output_dims(results)[member], block, block, compressors)
+    job = Job(make_plan(results, lineage, {member: output}, place, resume, overwrite), began)
+
+    plan = job.plan
+    stages = list(_stages(opened, core, plan.record.operations[0]["block_size"]))[:-1]
+    places = [place.child(output.path).child(f"stage-{n + 1}") for n in range(len(stages))]
+    for block, _ in stages:
+        check_block_count(math.prod(grid.counts(opened.shape, block)), f"a stage of {place.name}")
+    if job.is_finished:
+        report = job.run(progress)
+    else:
+        job.start()
+        if job.plan.progress.blocks_done < job.plan.progress.blocks_total:
+            for stage_place, (block, chunks) in zip(places, stages, strict=True):
+                opened = _run_stage(plan, opened, stage_place, block, chunks, progress)
+            staged = replace(results, arrays={member: _lazy(opened)})
+            job.plan = replace(job.plan, fused=fuse(staged, plan.record.outputs))
+        report = job.complete(progress)
+    with reported(f"tidy {place.name}"):
+        for stage_place in places:
+            stage_place.delete(zarr_keys(stage_place))
+        place.remove_empty_folders()
+    return report
+
+
+def _copy_of(source: Location, name: str | None, options: Options) -> tuple[Results, OpenedArray]:
+    stored = open_stored(source, name, options)
+    if not isinstance(stored, ZarrArray):
+        opened = _as_stored(stored, Packing(stored.dtype))
+        return as_results(_lazy(opened)), opened
+    packing, own_attributes = Packing.of(stored).for_copy(plain_attributes(stored.attributes))
+    opened = _as_stored(stored, packing)
+    root = require_node(unzipped(locate(source, options, "rechunk: source")))
+    member = SINGLE if root.is_array else stored.name.rpartition("/")[2]
+    results = replace(
+        as_results({member: _lazy(opened)}),
+        is_group=not root.is_array,
+        dims={member: opened.dims} if opened.dims else {},
+        attributes={member: own_attributes},
+    )
+    if not root.is_array:
+        coordinates = {k: v for k, v in opened.coordinates().items() if k != member}
+        attributes = plain_attributes(root.attributes)
+        attributes.pop("coordinates", None)
+        results = replace(results, coordinates=coordinates, group_attributes=attributes)
+    return results, opened
+
+
+def _as_stored(stored: StoredArray, packing: Packing) -> OpenedArray:
+    return OpenedArray(stored, tuple(range(len(stored.shape))), packing)
+
+
+def _lazy(opened: OpenedArray) -> Any:
+    """As one block, since a program reads a source on its own grid."""
+    return read_blocks(opened, normalize_chunks(-1, opened.shape) if opened.shape else ())
+
+
+def _run_stage(
+    plan: Plan,
+    opened: OpenedArray,
+    place: WritableObjects,
+    block: Shape,
+    chunks: Shape,
+    progress: bool | None,
+) -> OpenedArray:
+    results = as_results(_lazy(opened))
+    output = new_output(results, SINGLE, output_dims(results)[SINGLE], block, chunks, "auto")
+    lineage = replace(plan.lineage, origins={SINGLE: []})
+    # A kill while the stages were being deleted may have left chunks without their metadata.
+    if find_node(place) is None:
+        place.delete(zarr_keys(place))
+    stage = make_plan(results, lineage, {SINGLE: output}, place, resume=True, overwrite=False)
+    Job(stage, time.perf_counter()).run(progress)
+    return _as_stored(ZarrArray(require_node(place), complete=True), Packing(opened.dtype))
+
+
+def _stages(opened: OpenedArray, core: Shape, block_size: int) -> Iterator[tuple[Shape, Shape]]:
+    """The block that each stage reads and the chunks that it writes. The last is the copy."""
+    shape = tuple(max(1, length) for length in opened.shape)
+    most = max(1, block_size // opened.dtype.itemsize)
+    batch = [axis for axis in range(len(shape)) if axis not in core]
+    order = [*batch, *core]
+    grain = tuple(map(min, opened.grain, shape))
+    while True:
+        with_cores = [shape[axis] if axis in core else size for axis, size in enumerate(grain)]
+        is_last = math.prod(with_cores) <= most or all(grain[axis] == 1 for axis in batch)
+        unit = with_cores if is_last else grain
+        grown = grow([shape[axis] for axis in order], [unit[axis] for axis in order], most)
+        block = [grown[order.index(axis)] for axis in range(len(shape))]
+        if is_last:
+            yield tuple(block), tuple(block)
+            return
+        chunks, pieces = list(block), min(_MOST_PIECES, math.ceil(math.prod(with_cores) / most))
+        for axis in batch:
+            chunks[axis] = _piece(block[axis], pieces, must_divide=block[axis] < shape[axis])
+            count = math.ceil(block[axis] / chunks[axis])
+            block[axis], pieces = count * chunks[axis], math.ceil(pieces / count)
+        yield tuple(block), tuple(chunks)
+        grain = tuple(chunks)
+
+
+def _piece(length: int, pieces: int, must_divide: bool) -> int:
+    """About `length / pieces`. A divisor keeps blocks on the edges of the chunks they read."""
+    size = max(1, length // pieces)
+    divisors = (n for n in range(size, size // 2, -1) if length % n == 0)
+    return next(divisors, size) if must_divide else size

@@ -1,0 +1,132 @@
+"""`dl.store`, and its dry run."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+
+from distlin._io.output import StoredOutput
+from distlin._io.places.locate import Location, Options, locate
+from distlin._jobs.job import Job, StoreReport
+from distlin._jobs.layout import lay_out
+from distlin._jobs.lineage import trace
+from distlin._jobs.plan import Plan, make_plan
+from distlin._jobs.results import as_results
+
+# Measured by the benchmarks: Python with the libraries and a kernel loaded, what each worker adds,
+# and what Dask keeps for each task, on threads and on a cluster.
+_PROCESS_BYTES = 240 * 2**20
+_WORKER_BYTES = 190 * 2**20
+_TASK_BYTES = 4 * 2**10
+_CLUSTER_TASK_BYTES = 8 * 2**10
+
+
+def store(
+    results: Any,
+    target: Location,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    compressors: Any = "auto",
+    storage_options: Options = None,
+    progress: bool | None = None,
+) -> StoreReport:
+    """Compute arrays in one pass and write them to Zarr, on threads or on the active Client.
+
+    Args:
+        results: One array, which becomes a Zarr array. A mapping, a named tuple, an
+            `xarray.Dataset` or a `DataArray` becomes a group that `xarray.open_zarr` opens.
+        target: A path or a URL.
+        resume: Start the job, or compute the blocks that it still lacks. It is refused if the
+            operations, their options or an opened input have changed. For your own code in the
+            graph, this is your word that it is unchanged.
+        overwrite: Replace the Zarr array or group at `target`.
+        compressors: "auto" compresses the chunks that shrink by a fifth, with a fast Blosc. Or
+            None, or a `BloscCodec`, `GzipCodec` or `ZstdCodec` of `zarr.codecs`. Every chunk gets
+            a checksum. A resumed job keeps the codecs that it began with.
+        storage_options: Options for the fsspec file system of a URL, such as credentials.
+        progress: Whether to show a progress bar. By default, only a terminal gets one.
+
+    Returns:
+        A report with `blocks_total`, `blocks_computed`, `seconds` and `failures`.
+
+    Raises:
+        StoreError: The target exists or overlaps an input, or a read or a write failed.
+        MatrixError: A matrix failed. Finished blocks are kept for `resume`.
+    """
+    began = time.perf_counter()
+    plan = _plan(results, target, resume, overwrite, compressors, storage_options)
+    return Job(plan, began).run(progress)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a job would do.
+
+    Attributes:
+        outputs: Each has `shape`, `dtype`, `dims`, `chunks` and `nbytes`.
+        blocks_done: The blocks that a resumed job would skip.
+        input_bytes: The size of the opened inputs, once decoded.
+        output_bytes: The size of the outputs, before compression.
+        block_bytes: The memory that one task takes.
+        peak_bytes: The expected peak memory of all processes together.
+    """
+
+    target: str
+    operations: tuple[str, ...]
+    outputs: dict[str, StoredOutput]
+    matrices: int
+    blocks_total: int
+    blocks_done: int
+    input_bytes: int
+    output_bytes: int
+    block_bytes: int
+    peak_bytes: int
+
+
+def dry_run(
+    results: Any,
+    target: Location,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    compressors: Any = "auto",
+    storage_options: Options = None,
+    threads: int | None = None,
+    workers: int = 0,
+) -> Estimate:
+    """Plan a job as `store` would, with the same refusals, but compute and write nothing.
+
+    Args:
+        threads: How many tasks run at once, over all workers. By default, one for each core.
+        workers: How many worker processes there are beside this one.
+    """
+    plan = _plan(results, target, resume, overwrite, compressors, storage_options)
+    left = plan.progress.blocks_total - plan.progress.blocks_done
+    at_once = min(left, threads or dask.config.get("num_workers", None) or CPU_COUNT)
+    fixed = _PROCESS_BYTES + workers * _WORKER_BYTES
+    task_bytes = _CLUSTER_TASK_BYTES if workers else _TASK_BYTES
+    return Estimate(
+        target=plan.target.name,
+        operations=tuple(step["name"] for step in plan.record.operations),
+        outputs=plan.record.outputs,
+        matrices=plan.matrices,
+        blocks_total=plan.progress.blocks_total,
+        blocks_done=plan.progress.blocks_done,
+        input_bytes=sum(math.prod(s.shape) * s.dtype.itemsize for s, _ in plan.lineage.sources),
+        output_bytes=sum(output.nbytes for output in plan.record.outputs.values()),
+        block_bytes=plan.block_bytes,
+        peak_bytes=fixed + at_once * plan.block_bytes + left * task_bytes,
+    )
+
+
+def _plan(
+    given: Any, target: Location, resume: bool, overwrite: bool, compressors: Any, options: Options
+) -> Plan:
+    place = locate(target, options, "store: target")
+    results = as_results(given)
+    outputs = lay_out(results, compressors)
+    return make_plan(results, trace(results), outputs, place, resume, overwrite)

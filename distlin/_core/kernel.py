@@ -1,0 +1,78 @@
+"""What an operation's record says of its kernels, and what a kernel takes and gives.
+
+A kernel, called as `kernel(inputs, outputs, status, **options)`, fills `outputs` and `status`.
+
+- Every array has two batch axes, (outer, inner), of the same lengths, and then its core. Neither
+  length is 0. Cores are C-contiguous and aligned. Batch strides are arbitrary, and may be 0.
+- The `factored` inputs are the same all along `inner`, so a kernel factors them once for each
+  `outer`. For other kernels the two axes mean the same.
+- Float arrays are float32, float64, complex64 or complex128, all of one precision. Integer outputs
+  are int32, and `status` is uint8. Inputs may be read-only, and are never written.
+- `status` comes as `OK`, and the kernel marks every failure, `OVERFLOW` included. The outputs of a
+  failed matrix may hold anything, because the driver blanks them.
+- Kernels are serial, release the GIL, and need scratch space for a few matrices only.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Kernel = Callable[..., None]
+Part = Literal["all", "lower", "upper", "none"]
+
+# A pivot is rounding noise if |u_kk| <= NOISE * eps * (|L||U|)_kk. On exactly singular integer
+# matrices this catches nearly all, where a test for an exact zero catches half or fewer.
+NOISE = 16
+
+
+@dataclass(frozen=True)
+class LanesSpec:
+    """How the `simd` engine runs an operation.
+
+    Attributes:
+        algorithm: Takes a tile for each input, which it may overwrite, and gives the outputs. If
+            some inputs are factored it takes only those, and gives a function of the others.
+        reads: The part of each input that must be finite. Inputs not listed are read whole.
+        unchecked: Outputs that need no check for overflow, as they cannot have one or the
+            algorithm makes its own.
+        two_vectors: Whether the algorithm mostly waits for roots and divisions, so that a second
+            vector of matrices can fill the waits.
+        slower_above: `auto` leaves it to `lapack` if the first input's shorter side is longer.
+    """
+
+    algorithm: Callable[..., Any]
+    reads: tuple[Part, ...] = ()
+    unchecked: tuple[int, ...] = ()
+    two_vectors: bool = False
+    slower_above: int | None = None
+
+    def part_read(self, position: int) -> Part:
+        return self.reads[position] if position < len(self.reads) else "all"
+
+
+@dataclass(frozen=True)
+class KernelSpec:
+    """An operation's kernel on each engine. Positions count the kernel's own inputs and outputs.
+
+    Attributes:
+        lapack: Gives that engine's kernel. It is a function so that Numba is imported only then.
+        lanes: What the `simd` engine runs, or the reason why it cannot.
+        factored: The inputs that make up the matrix, in a kernel that has right-hand sides.
+        may_be_infinite: Outputs in which inf is no `OVERFLOW`.
+    """
+
+    lapack: Callable[[], Kernel]
+    lanes: LanesSpec | str
+    factored: tuple[int, ...] = ()
+    may_be_infinite: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class PlainKernel:
+    """NumPy code that only moves or adds entries, and serves under every engine.
+
+    `function(array, dtype, **options)` takes an array that is not empty, with any batch, and gives
+    a new C-contiguous array.
+    """
+
+    function: Callable[..., Any]

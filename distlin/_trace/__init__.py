@@ -1,0 +1,1 @@
+"""The program of a vectorized function, and the tracer that makes it."""

@@ -13,7 +13,6 @@ from distlin._core.call import Call
 from distlin._core.dtypes import working_dtype
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Array
-from distlin._engines.contract import FACTORED
 
 # Splitting a stored chunk, or a block that the caller chose, costs tasks and copies. So it is
 # left whole until it would take this many times the block size.
@@ -48,7 +47,7 @@ def bytes_per_matrix(call: Call, batches: Sequence[Sequence[float]]) -> int:
 def _flops_per_matrix(call: Call, batches: Sequence[Sequence[float]]) -> float:
     """A shared matrix is factored once for each block, so small blocks would only repeat that."""
     shares = _shares(batches)
-    factored = [shares[i] for i in FACTORED.get(call.form.kernel, ()) if i < len(shares)]
+    factored = [shares[i] for i in call.form.kernel.factored if i < len(shares)]
     return call.cost - call.factoring_cost * (1 - max(factored, default=1))
 
 

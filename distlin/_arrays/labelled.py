@@ -29,7 +29,7 @@ def apply_labelled(
                 f"pick one of its variables: {list(value.data_vars)}"
             )
     given = _names_given(op, form, inputs, dims)
-    if "vector" in options and given[-1] is not None and len(given[-1]) == 1:
+    if op.takes_vector and given[-1] is not None and len(given[-1]) == 1:
         options, form = choose_form(op, shapes, options | {"vector": True})
 
     arguments = list(zip(form.inputs, inputs, given, strict=False))
@@ -72,10 +72,9 @@ def _names_given(
 
     # A lone tuple serves each DataArray whose core it can be.
     names = _as_names(op, dims)
-    takes_vector = any(option.name == "vector" for option in op.options)
     named = [isinstance(value, xr.DataArray) for value in inputs]
     fits = [len(argument.core) == len(names) for argument in form.inputs[: len(inputs)]]
-    fits[-1] |= takes_vector and len(names) == 1
+    fits[-1] |= op.takes_vector and len(names) == 1
     served = [is_named and fit for is_named, fit in zip(named, fits, strict=True)]
     # If it fits none, the first one reports what it needs.
     return [names if serves else None for serves in (served if any(served) else named)]

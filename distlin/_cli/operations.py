@@ -93,13 +93,12 @@ def _shape(array: InputSpec | OutputSpec) -> str:
 
 
 def _list_operations(arguments: argparse.Namespace) -> None:
-    # The operator names of raw_ops begin with a capital, and come last.
-    ops = sorted(OPERATIONS.values(), key=lambda op: (op.name[0].isupper(), op.name))
+    ops = sorted(OPERATIONS.values(), key=lambda op: (op.is_operator, op.name))
     if arguments.json:
         print_json({op.name: _as_json(op) for op in ops})
         return
     for title, is_operator in (("OPERATION", False), ("TENSORFLOW NAME", True)):
-        rows = [_row(op) for op in ops if op.name[0].isupper() == is_operator]
+        rows = [_row(op) for op in ops if op.is_operator == is_operator]
         print("\n" * is_operator, end="")
         print_table([(title, "INPUTS -> OUTPUTS"), *rows])
     print(_LEGEND)

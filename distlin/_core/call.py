@@ -3,11 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from distlin._core.dtypes import DType, common_dtype, default_rcond, output_dtype
+from distlin._core.dtypes import DType, common_dtype, output_dtype
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Form, OperationSpec, OutputSpec
 from distlin._core.shapes import Shape, infer_shapes, spell
@@ -56,11 +57,11 @@ class Call:
         cost: Roughly the floating-point operations for one matrix.
         factoring_cost: The part of `cost` that is paid only once for a shared matrix.
         engine: "lapack" or "simd" once one has been chosen.
+        engine_was_chosen: Whether `auto` picked that engine, rather than the user.
     """
 
     op: OperationSpec
     options: Mapping[str, Any]
-    form: Form
     kernel_options: Mapping[str, Any]
     policy: Policy
     dtype: DType
@@ -70,6 +71,15 @@ class Call:
     cost: float
     factoring_cost: float
     engine: str = "auto"
+    engine_was_chosen: bool = False
+
+    @cached_property
+    def form(self) -> Form:
+        return self.op.form(**self.options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The form holds functions that do not pickle, and is quickly made again."""
+        return {name: value for name, value in vars(self).items() if name != "form"}
 
     @property
     def output_bytes(self) -> int:
@@ -82,7 +92,7 @@ def choose_form(
 ) -> tuple[dict[str, Any], Form]:
     """The checked options and the form that they select."""
     options = op.check_options(given)
-    if "vector" in options and shapes and shapes[-1] is not None and len(shapes[-1]) == 1:
+    if op.takes_vector and shapes and shapes[-1] is not None and len(shapes[-1]) == 1:
         options["vector"] = True
     form = op.form(**options)
     if not 0 <= len(form.inputs) - len(shapes) <= op.optional_inputs:
@@ -118,17 +128,13 @@ def bind(
             for out in outputs
         )
 
-    kernel_options = dict(form.kernel_options)
-    if kernel_options.get("rcond", 0) is None:
-        kernel_options["rcond"] = default_rcond(np.dtype(dtype), cores[0])
-    if "min_obs" in kernel_options:
-        fewest, (rows, terms) = kernel_options["min_obs"], cores[0]
-        kernel_options["min_obs"] = terms if fewest is None else min(fewest, rows + 1)
     return Call(
         op=op,
         options=options,
-        form=form,
-        kernel_options=kernel_options,
+        kernel_options={
+            name: value(dtype, cores[0]) if callable(value) else value
+            for name, value in form.kernel_options.items()
+        },
         policy=policy,
         dtype=dtype,
         input_cores=tuple(cores),

@@ -18,11 +18,6 @@ _NEW_NAMES = {
     "F": "right_mode",
     "T": "packed",
 }
-_NEW_NAMES_BY_KERNEL = {
-    "regress": {"N": "term"},
-    "matrix_diag_part": {"P": "diagonal"},
-    "svd": {"E": "left_mode"},  # A complete U can have more columns than there are values in S.
-}
 
 
 def result_dims(
@@ -48,7 +43,7 @@ def axis_names(
         for letter, dim in zip(argument.core, dims, strict=False):
             named.setdefault(letter, dim)
     in_inputs = {dim for dims in input_dims for dim in dims}
-    new_names = _NEW_NAMES | _NEW_NAMES_BY_KERNEL.get(form.kernel, {})
+    new_names = {**_NEW_NAMES, **form.new_dims}
 
     letters = dict.fromkeys(letter for output in form.outputs for letter in output.core)
     chosen: dict[str, Hashable] = {}

@@ -1,6 +1,5 @@
 """Dtype inference. No rule looks at values."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,8 +45,3 @@ def output_dtype(output: OutputSpec, common: DType) -> DType:
 def working_dtype(dtype: DType) -> DType:
     """The dtype in which a kernel reads or writes an array of this dtype."""
     return np.dtype("float32") if dtype == np.float16 else dtype
-
-
-def default_rcond(dtype: DType, core: Sequence[int]) -> float:
-    """NumPy's eps·max(M, N) ruins long float32 fits, and plain eps keeps noise."""
-    return float(np.finfo(dtype).eps) * max(16, 2 * math.sqrt(max(core)))

@@ -40,9 +40,15 @@ class MatrixError(np.linalg.LinAlgError):
     """
 
     def __init__(
-        self, op: str, status: int, index: tuple[int, ...] | None, advice: str = CARRY_ON
+        self,
+        op: str,
+        status: int,
+        index: tuple[int, ...] | None,
+        advice: str = CARRY_ON,
+        hint: str = "",
     ) -> None:
         self.op, self.status, self.index, self.advice = op, Status(status), index, advice
+        self.hint = hint
         super().__init__(f"{self.cause} {advice}")
 
     @property
@@ -51,10 +57,9 @@ class MatrixError(np.linalg.LinAlgError):
         subject = "a matrix" if self.index is None else "the matrix"
         if self.index:
             subject += f" at index {self.index}"
-        text = f"{self.op}: {subject} {_CAUSES[self.status]} ({self.status.name})."
-        if self.status is Status.OVERFLOW and (self.op == "det" or "Determinant" in self.op):
-            text += " slogdet gives its logarithm."
-        return text
+        return (
+            f"{self.op}: {subject} {_CAUSES[self.status]} ({self.status.name}). {self.hint}".strip()
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.op, int(self.status), self.index, self.advice)
+        return type(self), (self.op, int(self.status), self.index, self.advice, self.hint)

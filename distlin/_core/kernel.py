@@ -38,6 +38,7 @@ class LanesSpec:
         two_vectors: Whether the algorithm mostly waits for roots and divisions, so that a second
             vector of matrices can fill the waits.
         slower_above: `auto` leaves it to `lapack` if the first input's shorter side is longer.
+        auto_objection: Why `auto` should not use it, whatever the shapes.
     """
 
     algorithm: Callable[..., Any]
@@ -45,6 +46,7 @@ class LanesSpec:
     unchecked: tuple[int, ...] = ()
     two_vectors: bool = False
     slower_above: int | None = None
+    auto_objection: str | None = None
 
     def part_read(self, position: int) -> Part:
         return self.reads[position] if position < len(self.reads) else "all"
@@ -76,3 +78,4 @@ class PlainKernel:
     """
 
     function: Callable[..., Any]
+    factored: tuple[int, ...] = ()

@@ -19,7 +19,9 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
-from distlin._core.options import Option
+from distlin._core.kernel import KernelSpec, PlainKernel
+from distlin._core.options import VECTOR, Option
+from distlin._core.status import Status
 
 Array = NDArray[Any]
 Arrays = Sequence[Array]
@@ -48,14 +50,22 @@ def as_given(inputs: Arrays, outputs: Arrays) -> tuple[Arrays, Arrays]:
 
 @dataclass(frozen=True)
 class Form:
-    """An operation once its options are known: its core shapes, and the kernel that runs it."""
+    """An operation once its options are known: its core shapes, and the kernel that runs it.
+
+    Attributes:
+        kernel_options: The kernel's keywords. A value that depends on the inputs is a function of
+            their dtype and of the first one's core shape.
+        arrange: Turns the operation's arrays into the kernel's, by views of their core axes.
+        new_dims: By letter, what an output's axis is called if no input names it and the usual
+            name would not suit.
+    """
 
     inputs: tuple[InputSpec, ...]
     outputs: tuple[OutputSpec, ...]
-    kernel: str
+    kernel: KernelSpec | PlainKernel
     kernel_options: Mapping[str, Any] = field(default_factory=dict)
-    # Turns the operation's arrays into the kernel's. It changes core axes only, and by views.
     arrange: Callable[[Arrays, Arrays], tuple[Arrays, Arrays]] = as_given
+    new_dims: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def results(self) -> tuple[OutputSpec, ...]:
@@ -73,6 +83,9 @@ class OperationSpec:
             any numeric dtype and "any" any dtype. A tuple lists the only dtypes accepted.
         optional_inputs: How many of the last inputs may be left out.
         result_fields: The result's fields, where options can leave some of them None.
+        hints: A sentence for the message of a matrix that fails with that status.
+        is_operator: Whether it is in `raw_ops`, where there is no `on_error`.
+        scalar_inputs: How many options the function takes as further inputs, of shape ().
     """
 
     name: str
@@ -83,6 +96,9 @@ class OperationSpec:
     optional_inputs: int = 0
     min_batch_rank: int = 0
     result_fields: tuple[str, ...] = ()
+    hints: Mapping[Status, str] = field(default_factory=dict)
+    is_operator: bool = False
+    scalar_inputs: int = 0
 
     @property
     def can_fail(self) -> bool:
@@ -90,8 +106,12 @@ class OperationSpec:
 
     @property
     def always_raises(self) -> bool:
-        """True for the operators of `raw_ops`, which have no `on_error`."""
-        return isinstance(self.dtypes, tuple)
+        return self.is_operator and self.can_fail
+
+    @property
+    def takes_vector(self) -> bool:
+        """Whether the last input may be one vector for each matrix, instead of a matrix."""
+        return VECTOR in self.options
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A registered record travels as its name, which is short and needs no cloudpickle."""

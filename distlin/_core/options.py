@@ -58,5 +58,8 @@ class Option:
         }[self.kind]
 
 
+VECTOR = Option("vector", "flag", False, "read b as one vector for each matrix")
+
+
 def _is_numpy_scalar(value: Any) -> bool:
     return isinstance(value, np.generic | np.ndarray) and value.ndim == 0

@@ -50,7 +50,7 @@ def infer_shapes(op: OperationSpec, form: Form, shapes: Sequence[Shape | None]) 
                 letter = "M" if letter == "S" else letter
                 source = given_by.get(letter, argument.name)
                 why = f" with {letter} = {lengths.get(letter)} as in {source}"
-                if argument.core[-1] == "K" and shape[-1] == lengths[letter] and _has_vector(op):
+                if argument.core[-1] == "K" and shape[-1] == lengths[letter] and op.takes_vector:
                     why += "; vector=True reads it as a stack of vectors"
                 raise _refusal(op, argument, shape, why if source != argument.name else "")
             given_by.setdefault(letter, argument.name)
@@ -66,10 +66,6 @@ def infer_shapes(op: OperationSpec, form: Form, shapes: Sequence[Shape | None]) 
     elif 0 in (lengths.get("M"), lengths.get("N")):
         lengths["P"] = 0
     return Shapes(batch if len(known) == len(shapes) else None, lengths)
-
-
-def _has_vector(op: OperationSpec) -> bool:
-    return any(option.name == "vector" for option in op.options)
 
 
 def _merge(lengths: dict[str, int], letter: str, length: int) -> bool:

@@ -2,41 +2,42 @@
 
 import math
 from dataclasses import replace
-from importlib import import_module
+from functools import partial
 
 import numpy as np
 
 from distlin._core.call import Call
 from distlin._core.dtypes import working_dtype
-from distlin._core.operation import Array, Arrays
-from distlin._engines import plain
-from distlin._engines.contract import Kernel
+from distlin._core.kernel import Kernel, KernelSpec, LanesSpec, PlainKernel
 
 # simd holds one group of matrices in scratch memory, at up to 128 bytes an entry.
 SIMD_MOST_ENTRIES = 1 << 16
-
-# The limits of `auto`, from `benchmarks/every_operation.py --engines`.
-# simd wins for every factorisation up to 64x64. Larger groups leave the second-level cache.
-_AUTO_MOST_ENTRIES = 64 * 64
-# From 8 float64 numbers a row fills a vector by itself, and BLAS needs no transposition.
-_AUTO_MATMUL_SIDE = 7
+# simd wins for every factorisation up to 64x64, and larger groups leave the second-level cache.
+# `benchmarks/every_operation.py --engines` measures this.
+AUTO_MOST_ENTRIES = 64 * 64
 
 
 def choose_engine(call: Call, engine: str) -> Call:
     """The call with its engine settled. Naming one that cannot do the job is an error."""
-    if call.form.kernel in plain.KERNELS:
-        return replace(call, engine="lapack")
+    kernel, is_auto = call.form.kernel, engine == "auto"
+    if isinstance(kernel, PlainKernel):
+        return replace(call, engine="lapack", engine_was_chosen=is_auto)
     cores = [*call.input_cores, *(output.core for output in call.outputs)]
-    entries = [math.prod(core) for core in cores]
-    obstacle = _obstacle_to_simd(call, max(entries))
+    entries = max(math.prod(core) for core in cores)
+    obstacle = _obstacle_to_simd(call, kernel, entries)
     if engine == "simd" and obstacle:
         raise ValueError(f"{call.op.name}: engine 'simd' {obstacle}; use 'auto' or 'lapack'")
-    if engine == "auto":
-        blas_wins = call.form.kernel == "matmul" and min(cores[0]) > _AUTO_MATMUL_SIDE
-        engine = "lapack" if obstacle or blas_wins or max(entries) > _AUTO_MOST_ENTRIES else "simd"
+    if is_auto:
+        engine = "lapack" if obstacle or _is_slower_on_simd(call, kernel, entries) else "simd"
     # An empty core has nothing to put in a lane.
     is_empty = any(0 in core for core in _cores_that_hold_data(call))
-    return replace(call, engine="lapack" if is_empty else engine)
+    return replace(call, engine="lapack" if is_empty else engine, engine_was_chosen=is_auto)
+
+
+def _is_slower_on_simd(call: Call, kernel: KernelSpec, entries: int) -> bool:
+    assert isinstance(kernel.lanes, LanesSpec)
+    side = kernel.lanes.slower_above
+    return entries > AUTO_MOST_ENTRIES or (side is not None and min(call.input_cores[0]) > side)
 
 
 def _cores_that_hold_data(call: Call) -> list[tuple[int, ...]]:
@@ -44,25 +45,20 @@ def _cores_that_hold_data(call: Call) -> list[tuple[int, ...]]:
     return [core for argument, core in cores if argument.core != "S"]
 
 
-def _obstacle_to_simd(call: Call, entries: int) -> str | None:
+def _obstacle_to_simd(call: Call, kernel: KernelSpec, entries: int) -> str | None:
     if working_dtype(call.dtype) not in (np.float32, np.float64):
         return f"needs real floats, not {call.dtype}"
-    if call.form.kernel == "sqrtm":
-        return "takes square roots only with hermitian=True"
+    if isinstance(kernel.lanes, str):
+        return kernel.lanes
     if entries > SIMD_MOST_ENTRIES:
         return f"takes matrices of at most {SIMD_MOST_ENTRIES} entries, not {entries}"
     return None
 
 
-def find_kernel(call: Call) -> Kernel:
-    if (call.engine, call.form.kernel) == ("lapack", "matmul"):
-        return _matmul
-    kernel: Kernel = import_module(
-        "distlin._engines." + call.engine.replace("simd", "lanes")
-    ).KERNELS[call.form.kernel]
-    return kernel
+def find_kernel(kernel: KernelSpec, engine: str, factored: tuple[int, ...]) -> Kernel:
+    if engine == "lapack":
+        return kernel.lapack()
+    from distlin._engines.lanes.cpu.launch import launch  # This loads LLVM, which takes a while.
 
-
-def _matmul(inputs: Arrays, outputs: Arrays, status: Array) -> None:
-    with np.errstate(all="ignore"):
-        np.matmul(inputs[0], inputs[1], out=outputs[0])
+    assert isinstance(kernel.lanes, LanesSpec)
+    return partial(launch, kernel.lanes, factored)

@@ -8,12 +8,11 @@ import numpy as np
 from distlin._core.call import Call
 from distlin._core.dtypes import DType, working_dtype
 from distlin._core.errors import CARRY_ON, MatrixError, ShapeError
+from distlin._core.kernel import KernelSpec, PlainKernel
 from distlin._core.operation import Array, Arrays
 from distlin._core.status import Status
-from distlin._engines import plain
 from distlin._engines.batches import as_planes, has_contiguous_core, spread, without_repeats
 from distlin._engines.choice import find_kernel
-from distlin._engines.contract import FACTORED
 
 _RAW_ADVICE = 'To carry on past such matrices, use the function in distlin with on_error="nan".'
 
@@ -22,15 +21,16 @@ def run(call: Call, arrays: Sequence[Any], offset: tuple[int, ...] | None) -> tu
     """The call's results. `offset` is where these arrays start in the whole batch, if known."""
     inputs = [_unmasked(call, position, array) for position, array in enumerate(arrays)]
     batches = [_batch_of(call, position, array) for position, array in enumerate(inputs)]
-    if call.form.kernel in plain.KERNELS:
-        return (_move_entries(call, inputs[0], batches[0]),)
+    kernel = call.form.kernel
+    if isinstance(kernel, PlainKernel):
+        return (_move_entries(call, kernel, inputs[0], batches[0]),)
 
     batch = np.broadcast_shapes(*batches)
     outputs = [np.empty(batch + output.core, output.dtype) for output in call.outputs]
     status = np.zeros(batch, np.uint8)
     if status.size:
         inputs = [spread(a, batch, len(c)) for a, c in zip(inputs, call.input_cores, strict=True)]
-        _compute(call, *call.form.arrange(inputs, outputs), status)
+        _compute(call, kernel, *call.form.arrange(inputs, outputs), status)
         if status.any():
             _handle_failures(call, outputs, status, offset)
 
@@ -40,12 +40,13 @@ def run(call: Call, arrays: Sequence[Any], offset: tuple[int, ...] | None) -> tu
     return (*results, status) if call.policy.returns_status else tuple(results)
 
 
-def _move_entries(call: Call, array: Array, batch: tuple[int, ...]) -> Array:
+def _move_entries(call: Call, kernel: PlainKernel, array: Array, batch: tuple[int, ...]) -> Array:
     (output,) = call.outputs
     if not array.size:
         return np.zeros(batch + output.core, output.dtype)
     with np.errstate(all="ignore"):
-        return plain.KERNELS[call.form.kernel](array, output.dtype, **call.kernel_options)
+        result: Array = kernel.function(array, output.dtype, **call.kernel_options)
+    return result
 
 
 def _unmasked(call: Call, position: int, array: Any) -> Array:
@@ -72,23 +73,23 @@ def _batch_of(call: Call, position: int, array: Array) -> tuple[int, ...]:
     return array.shape[:split]
 
 
-def _compute(call: Call, inputs: Arrays, outputs: Arrays, status: Array) -> None:
+def _compute(call: Call, spec: KernelSpec, inputs: Arrays, outputs: Arrays, status: Array) -> None:
     batch = status.shape
     dtype = working_dtype(call.dtype)
     ready = [_conformed(array, batch, dtype) for array in inputs]
     targets = [_writable_by_kernel(array, batch, call.op.can_fail) for array in outputs]
 
-    kernel = find_kernel(call)
-    factored = [i for i in FACTORED.get(call.form.kernel, ()) if i < len(inputs)]
+    factored = tuple(i for i in spec.factored if i < len(inputs))
+    kernel = find_kernel(spec, call.engine, factored)
     for *plane, codes in as_planes([*ready, *targets, status], batch, factored):
         kernel(plane[: len(ready)], plane[len(ready) :], codes, **call.kernel_options)
 
-    for target, output, declared in zip(targets, outputs, call.outputs, strict=True):
+    for position, (target, output) in enumerate(zip(targets, outputs, strict=True)):
         if target is output:
             continue
         with np.errstate(all="ignore"):
             output[...] = target
-        if output.dtype == np.float16 and call.op.can_fail and declared.name != "rss":
+        if output.dtype == np.float16 and call.op.can_fail and position not in spec.may_be_infinite:
             lost = (np.isinf(output) & np.isfinite(target)).reshape(*batch, -1).any(axis=-1)
             status[lost & (status == Status.OK)] = Status.OVERFLOW
 
@@ -118,7 +119,8 @@ def _handle_failures(
             place = np.unravel_index(failed[0], status.shape)
             index = tuple(int(i + o) for i, o in zip(place, offset, strict=True))
         advice = _RAW_ADVICE if call.op.always_raises else CARRY_ON
-        raise MatrixError(call.op.name, status.flat[failed[0]], index, advice)
+        code = Status(status.flat[failed[0]])
+        raise MatrixError(call.op.name, code, index, advice, call.op.hints.get(code, ""))
     for output in outputs:
         blank = {"i": -1, "f": np.nan, "c": complex(np.nan, np.nan)}[output.dtype.kind]
         output.reshape(status.size, -1)[failed] = blank

@@ -1,16 +1,11 @@
-"""Kernels that only move or add entries. They take any dtype, and serve under every engine.
+"""Kernels in NumPy that only move, add or multiply entries. They take any dtype."""
 
-Each is called as `kernel(array, dtype, **options)`, on an array that is not empty, and returns a
-new C-contiguous array.
-"""
-
-from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
 
 from distlin._core.dtypes import DType
-from distlin._core.operation import Array
+from distlin._core.operation import Array, Arrays
 
 # Bytes of matrices handled at a time, so that a second pass over them finds them in the cache.
 _SLICE_BYTES = 1 << 18
@@ -77,14 +72,7 @@ def _packed_places(side: int, order: str) -> Array:
     return np.maximum(places, places.T)
 
 
-KERNELS: dict[str, Callable[..., Array]] = {
-    kernel.__name__: kernel
-    for kernel in (
-        matrix_diag,
-        matrix_diag_part,
-        matrix_transpose,
-        pack_symmetric,
-        trace,
-        unpack_symmetric,
-    )
-}
+def matmul(inputs: Arrays, outputs: Arrays, status: Array) -> None:
+    """The `lapack` engine's product. NumPy's own calls BLAS, and takes every dtype."""
+    with np.errstate(all="ignore"):
+        np.matmul(inputs[0], inputs[1], out=outputs[0])

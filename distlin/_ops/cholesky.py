@@ -3,30 +3,46 @@
 from typing import Any
 
 from distlin._arrays.apply import apply
+from distlin._core.kernel import KernelSpec, LanesSpec
 from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
-from distlin._core.options import Option
-from distlin._ops.common import VECTOR, Dims, OnError, Stack, cubic, square_to_square, system
+from distlin._core.options import VECTOR, Option
+from distlin._engines import lapack
+from distlin._engines.lanes.algorithms import cholesky as lanes
+from distlin._ops.common import Dims, OnError, Stack, cubic, square_to_square, system
 from distlin._ops.registry import public
+
+
+def _cholesky_form(upper: bool) -> Form:
+    on_lanes = LanesSpec(lanes.cholesky, reads=("upper" if upper else "lower",), unchecked=(0,))
+    return square_to_square(KernelSpec(lambda: lapack.cholesky.cholesky, on_lanes), upper=upper)
+
+
+_GRAD = KernelSpec(
+    lambda: lapack.cholesky.cholesky_grad, LanesSpec(lanes.cholesky_grad, reads=("lower", "lower"))
+)
+_SOLVE = KernelSpec(
+    lambda: lapack.triangular.cholesky_solve,
+    LanesSpec(lanes.cholesky_solve, reads=("lower",)),
+    factored=(0,),
+)
 
 CHOLESKY = OperationSpec(
     "cholesky",
-    lambda upper: square_to_square("cholesky", upper=upper),
+    _cholesky_form,
     cubic(1 / 3),
     (Option("upper", "flag", False, "read and return the upper triangle"),),
 )
 CHOLESKY_GRAD = OperationSpec(
     "cholesky_grad",
     lambda: Form(
-        (InputSpec("l", "Mm"), InputSpec("grad", "Mm")),
-        (OutputSpec("result", "Mm"),),
-        "cholesky_grad",
+        (InputSpec("l", "Mm"), InputSpec("grad", "Mm")), (OutputSpec("result", "Mm"),), _GRAD
     ),
     cubic(3),
     dtypes="real",
 )
 CHOLESKY_SOLVE = OperationSpec(
     "cholesky_solve",
-    lambda vector: system([InputSpec("l", "Mm")], "cholesky_solve", vector, "MM"),
+    lambda vector: system([InputSpec("l", "Mm")], _SOLVE, vector, "MM"),
     cubic(0),
     (VECTOR,),
 )

@@ -1,12 +1,16 @@
 """Options, cost rules and annotations that several families of operations share."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import dask.array as da
+import numpy as np
 import zarr
 from numpy.typing import ArrayLike
 
+from distlin._core.dtypes import DType
+from distlin._core.kernel import KernelSpec
 from distlin._core.operation import Arrays, Form, InputSpec, Lengths, OutputSpec, as_given
 from distlin._core.options import Option
 
@@ -15,7 +19,6 @@ OnError: TypeAlias = Literal["raise", "nan"] | None
 Dims: TypeAlias = Hashable | Sequence[Hashable] | Sequence[Sequence[Hashable]] | None
 
 ADJOINT = Option("adjoint", "flag", False, "use the conjugate transpose of the matrix")
-VECTOR = Option("vector", "flag", False, "read b as one vector for each matrix")
 RCOND = Option(
     "rcond", "non_negative", None, "values below this fraction of the largest count as zero"
 )
@@ -34,16 +37,29 @@ def cubic(factor: float) -> Callable[[Lengths], float]:
     return cost
 
 
+def rcond_or_default(rcond: float | None) -> Any:
+    return _default_rcond if rcond is None else rcond
+
+
+def _default_rcond(dtype: DType, core: Sequence[int]) -> float:
+    """NumPy's eps·max(M, N) ruins long float32 fits, and plain eps keeps noise."""
+    return float(np.finfo(dtype).eps) * max(16, 2 * math.sqrt(max(core)))
+
+
 def no_arithmetic(lengths: Lengths) -> float:
     return 0
 
 
-def square_to_square(kernel: str, **kernel_options: Any) -> Form:
+def square_to_square(kernel: KernelSpec, **kernel_options: Any) -> Form:
     return Form(SQUARE, (OutputSpec("result", "Mm"),), kernel, kernel_options)
 
 
 def system(
-    matrix: Sequence[InputSpec], kernel: str, vector: bool, rows: str = "Mm", **kernel_options: Any
+    matrix: Sequence[InputSpec],
+    kernel: KernelSpec,
+    vector: bool,
+    rows: str = "Mm",
+    **kernel_options: Any,
 ) -> Form:
     """The form of a solver. `rows` holds the letters of the rows of b and of the result."""
     columns = "" if vector else "K"

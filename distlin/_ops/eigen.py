@@ -1,11 +1,15 @@
 """Eigenvalues of Hermitian matrices, and functions of matrices."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from distlin._arrays.apply import apply
+from distlin._core.kernel import KernelSpec, LanesSpec
 from distlin._core.operation import Form, OperationSpec, OutputSpec
 from distlin._core.options import REQUIRED, Option
+from distlin._engines import lapack
+from distlin._engines.lanes.algorithms import eigen as lanes
 from distlin._ops.common import (
     RCOND,
     SQUARE,
@@ -13,39 +17,52 @@ from distlin._ops.common import (
     OnError,
     Stack,
     cubic,
+    rcond_or_default,
     square_to_square,
 )
 from distlin._ops.registry import public
 
+_hermitian = partial(LanesSpec, reads=("lower",), two_vectors=True)
+
+_EIGH = KernelSpec(lambda: lapack.eigen.eigh, _hermitian(lanes.eigh, unchecked=(1,)))
+_EIGVALSH = KernelSpec(lambda: lapack.eigen.eigvalsh, _hermitian(lanes.eigvalsh))
+_ANY_ROOT = KernelSpec(
+    lambda: lapack.square_root.sqrtm, "takes square roots only with hermitian=True"
+)
+_ROOT = KernelSpec(lambda: lapack.spectral.sqrtm_hermitian, _hermitian(lanes.sqrtm_hermitian))
+_POWER = KernelSpec(lambda: lapack.spectral.powm_hermitian, _hermitian(lanes.powm_hermitian))
+_LOG = KernelSpec(lambda: lapack.spectral.logm_hermitian, _hermitian(lanes.logm_hermitian))
+_EXP = KernelSpec(lambda: lapack.spectral.expm_hermitian, _hermitian(lanes.expm_hermitian))
+
 _VALUES = OutputSpec("eigenvalues", "E", "real")
 
 EIGH = OperationSpec(
-    "eigh", lambda: Form(SQUARE, (_VALUES, OutputSpec("eigenvectors", "ME")), "eigh"), cubic(20)
+    "eigh", lambda: Form(SQUARE, (_VALUES, OutputSpec("eigenvectors", "ME")), _EIGH), cubic(20)
 )
 EIGVALSH = OperationSpec(
-    "eigvalsh", lambda: Form(SQUARE, (replace(_VALUES, name="result"),), "eigvalsh"), cubic(8)
+    "eigvalsh", lambda: Form(SQUARE, (replace(_VALUES, name="result"),), _EIGVALSH), cubic(8)
 )
 SQRTM = OperationSpec(
     "sqrtm",
-    lambda hermitian: square_to_square("sqrtm_hermitian" if hermitian else "sqrtm", rcond=None),
+    lambda hermitian: square_to_square(
+        _ROOT if hermitian else _ANY_ROOT, rcond=rcond_or_default(None)
+    ),
     cubic(60),
     (Option("hermitian", "flag", False, "read the lower triangle as a Hermitian matrix"),),
 )
 POWM_HERMITIAN = OperationSpec(
     "powm_hermitian",
-    lambda p, rcond: square_to_square("powm_hermitian", p=p, rcond=rcond),
+    lambda p, rcond: square_to_square(_POWER, p=p, rcond=rcond_or_default(rcond)),
     cubic(22),
     (Option("p", "real", REQUIRED, "the exponent"), RCOND),
 )
 LOGM_HERMITIAN = OperationSpec(
     "logm_hermitian",
-    lambda rcond: square_to_square("logm_hermitian", rcond=rcond),
+    lambda rcond: square_to_square(_LOG, rcond=rcond_or_default(rcond)),
     cubic(22),
     (RCOND,),
 )
-EXPM_HERMITIAN = OperationSpec(
-    "expm_hermitian", lambda: square_to_square("expm_hermitian"), cubic(22)
-)
+EXPM_HERMITIAN = OperationSpec("expm_hermitian", lambda: square_to_square(_EXP), cubic(22))
 
 
 @public(EIGH)

@@ -1,11 +1,15 @@
 """Operations that only move, add or multiply entries. They keep their dtype and cannot fail."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
 from distlin._arrays.apply import apply
+from distlin._core.kernel import KernelSpec, LanesSpec, PlainKernel
 from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.options import REQUIRED, Option
+from distlin._engines import plain
+from distlin._engines.lanes.language.tile import product
 from distlin._ops.common import (
     Dims,
     Stack,
@@ -19,23 +23,32 @@ ORDER = Option(
 )
 
 
-def _moving(name: str, source: InputSpec, core: str, *options: Option) -> OperationSpec:
+def _moving(
+    function: Callable[..., Any], source: InputSpec, core: str, *options: Option, **new_dims: str
+) -> OperationSpec:
     def form(**values: Any) -> Form:
-        return Form((source,), (OutputSpec("result", core),), name, values)
+        outputs = (OutputSpec("result", core),)
+        return Form((source,), outputs, PlainKernel(function), values, new_dims=new_dims)
 
-    return OperationSpec(name, form, no_arithmetic, options, dtypes="any")
+    return OperationSpec(function.__name__, form, no_arithmetic, options, dtypes="any")
 
 
-MATRIX_DIAG = _moving("matrix_diag", InputSpec("d", "M"), "Mm")
-MATRIX_DIAG_PART = _moving("matrix_diag_part", InputSpec("a", "MN"), "P")
-MATRIX_TRANSPOSE = _moving("matrix_transpose", InputSpec("a", "MN"), "NM")
-PACK_SYMMETRIC = _moving("pack_symmetric", InputSpec("a", "Mm"), "T", ORDER)
-UNPACK_SYMMETRIC = _moving("unpack_symmetric", InputSpec("v", "T"), "Mm", ORDER)
-TRACE = replace(_moving("trace", InputSpec("a", "MN"), ""), dtypes="number")
+_MATMUL = KernelSpec(
+    lambda: plain.matmul,
+    # From 8 float64 numbers a row fills a vector by itself, and BLAS needs no transposition.
+    LanesSpec(product, reads=("none", "none"), unchecked=(0,), slower_above=7),
+)
+
+MATRIX_DIAG = _moving(plain.matrix_diag, InputSpec("d", "M"), "Mm")
+MATRIX_DIAG_PART = _moving(plain.matrix_diag_part, InputSpec("a", "MN"), "P", P="diagonal")
+MATRIX_TRANSPOSE = _moving(plain.matrix_transpose, InputSpec("a", "MN"), "NM")
+PACK_SYMMETRIC = _moving(plain.pack_symmetric, InputSpec("a", "Mm"), "T", ORDER)
+UNPACK_SYMMETRIC = _moving(plain.unpack_symmetric, InputSpec("v", "T"), "Mm", ORDER)
+TRACE = replace(_moving(plain.trace, InputSpec("a", "MN"), ""), dtypes="number")
 MATMUL = OperationSpec(
     "matmul",
     lambda: Form(
-        (InputSpec("a", "MN"), InputSpec("b", "NK")), (OutputSpec("result", "MK"),), "matmul"
+        (InputSpec("a", "MN"), InputSpec("b", "NK")), (OutputSpec("result", "MK"),), _MATMUL
     ),
     cubic(0),
     dtypes="number",

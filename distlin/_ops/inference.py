@@ -37,8 +37,10 @@ def infer(
     if op.can_fail and not op.always_raises:
         keywords = options.pop("on_error", None), options.pop("return_status", False)
         policy = Policy.from_keywords(name, *keywords)
-    if name == "MatrixSolveLs" and checked[2:] in ([()], [None]):
-        checked.pop()  # the shape of l2, which is an input there and an option here
+    if op.scalar_inputs:
+        arrays = len(op.form(**op.check_options(options)).inputs)
+        if checked[arrays:] in ([()] * op.scalar_inputs, [None] * op.scalar_inputs):
+            del checked[arrays:]
     _, form = choose_form(op, checked, options)
     inferred = infer_shapes(op, form, checked)
     common = common_dtype(op, form, [np.dtype(dtype)] * len(checked))

@@ -3,17 +3,44 @@
 from typing import Any, Literal
 
 from distlin._arrays.apply import apply
+from distlin._core.dtypes import DType
+from distlin._core.kernel import KernelSpec, LanesSpec
 from distlin._core.operation import Arrays, Form, InputSpec, OperationSpec, OutputSpec, as_given
-from distlin._core.options import Option
-from distlin._ops.common import RCOND, RECTANGLE, VECTOR, Dims, OnError, Stack, cubic
+from distlin._core.options import VECTOR, Option
+from distlin._engines import lapack
+from distlin._engines.lanes.algorithms import householder, least_squares, regression
+from distlin._ops.common import RCOND, RECTANGLE, Dims, OnError, Stack, cubic, rcond_or_default
 from distlin._ops.registry import public
 
 L2 = Option("l2", "non_negative", 0.0, "the weight of the penalty on the squared length of x")
 
+_QR = KernelSpec(lambda: lapack.householder.qr, LanesSpec(householder.qr, unchecked=(0,)))
+_COMPLETE_QR = KernelSpec(
+    lambda: lapack.householder.qr, LanesSpec(householder.complete_qr, unchecked=(0,))
+)
+_LSTSQ = KernelSpec(
+    lambda: lapack.least_squares.lstsq,
+    LanesSpec(least_squares.lstsq, unchecked=(1, 2)),
+    factored=(0,),
+    may_be_infinite=(1,),
+)
+_FAST_LSTSQ = KernelSpec(
+    lambda: lapack.normal_equations.lstsq_fast,
+    LanesSpec(least_squares.lstsq_fast, unchecked=(1, 2)),
+    factored=(0,),
+    may_be_infinite=(1,),
+)
+_REGRESS = KernelSpec(
+    lambda: lapack.regression.regress,
+    LanesSpec(regression.regress, reads=("none",) * 3, unchecked=(1, 2, 3)),
+    factored=(0, 2),
+    may_be_infinite=(2,),
+)
+
 
 def _qr_form(mode: str) -> Form:
-    inner = "E" if mode == "complete" else "P"
-    return Form(RECTANGLE, (OutputSpec("Q", f"M{inner}"), OutputSpec("R", f"{inner}N")), "qr")
+    inner, kernel = ("E", _COMPLETE_QR) if mode == "complete" else ("P", _QR)
+    return Form(RECTANGLE, (OutputSpec("Q", f"M{inner}"), OutputSpec("R", f"{inner}N")), kernel)
 
 
 def _lstsq_form(l2: float, fast: bool, rcond: float | None, vector: bool) -> Form:
@@ -25,8 +52,8 @@ def _lstsq_form(l2: float, fast: bool, rcond: float | None, vector: bool) -> For
             OutputSpec("rss", columns, "real"),
             OutputSpec("rank", "", "int32"),
         ),
-        "lstsq_fast" if fast else "lstsq",
-        {"l2": l2} if fast else {"l2": l2, "rcond": rcond},
+        _FAST_LSTSQ if fast else _LSTSQ,
+        {"l2": l2} if fast else {"l2": l2, "rcond": rcond_or_default(rcond)},
         _fit_as_columns if vector else as_given,
     )
 
@@ -37,6 +64,10 @@ def _fit_as_columns(inputs: Arrays, outputs: Arrays) -> tuple[Arrays, Arrays]:
 
 
 def _regress_form(missing: str, min_obs: int | None) -> Form:
+    def fewest_rows(dtype: DType, design: tuple[int, ...]) -> int:
+        rows, terms = design
+        return terms if min_obs is None else min(min_obs, rows + 1)
+
     return Form(
         (InputSpec("design", "MN"), InputSpec("y", "M"), InputSpec("weights", "M")),
         (
@@ -45,8 +76,9 @@ def _regress_form(missing: str, min_obs: int | None) -> Form:
             OutputSpec("rss", ""),
             OutputSpec("nobs", "", "int32"),
         ),
-        "regress",
-        {"omit": missing == "omit", "min_obs": min_obs, "rcond": None},
+        _REGRESS,
+        {"omit": missing == "omit", "min_obs": fewest_rows, "rcond": rcond_or_default(None)},
+        new_dims={"N": "term"},
     )
 
 

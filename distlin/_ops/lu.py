@@ -3,11 +3,15 @@
 from typing import Any
 
 from distlin._arrays.apply import apply
+from distlin._core.kernel import KernelSpec, LanesSpec
 from distlin._core.operation import Form, OperationSpec, OutputSpec
+from distlin._core.options import VECTOR
+from distlin._core.status import Status
+from distlin._engines import lapack
+from distlin._engines.lanes.algorithms import lu as lanes
 from distlin._ops.common import (
     ADJOINT,
     SQUARE,
-    VECTOR,
     Dims,
     OnError,
     Stack,
@@ -17,24 +21,35 @@ from distlin._ops.common import (
 )
 from distlin._ops.registry import public
 
-DET = OperationSpec("det", lambda: Form(SQUARE, (OutputSpec("result", ""),), "det"), cubic(2 / 3))
+_DET = KernelSpec(lambda: lapack.lu.det, LanesSpec(lanes.det))
+_SLOGDET = KernelSpec(lambda: lapack.lu.slogdet, LanesSpec(lanes.slogdet, unchecked=(1,)))
+_INV = KernelSpec(lambda: lapack.lu.inv, LanesSpec(lanes.inv))
+_LU = KernelSpec(lambda: lapack.lu.lu, LanesSpec(lanes.lu, unchecked=(1,)))
+_SOLVE = KernelSpec(lambda: lapack.lu.solve, LanesSpec(lanes.solve), factored=(0,))
+
+DET = OperationSpec(
+    "det",
+    lambda: Form(SQUARE, (OutputSpec("result", ""),), _DET),
+    cubic(2 / 3),
+    hints={Status.OVERFLOW: "slogdet gives its logarithm."},
+)
 SLOGDET = OperationSpec(
     "slogdet",
-    lambda: Form(SQUARE, (OutputSpec("sign", ""), OutputSpec("logabsdet", "", "real")), "slogdet"),
+    lambda: Form(SQUARE, (OutputSpec("sign", ""), OutputSpec("logabsdet", "", "real")), _SLOGDET),
     cubic(2 / 3),
 )
 INV = OperationSpec(
-    "inv", lambda adjoint: square_to_square("inv", adjoint=adjoint), cubic(2), (ADJOINT,)
+    "inv", lambda adjoint: square_to_square(_INV, adjoint=adjoint), cubic(2), (ADJOINT,)
 )
 LU = OperationSpec(
     "lu",
-    lambda: Form(SQUARE, (OutputSpec("lu", "Mm"), OutputSpec("perm", "M", "int32")), "lu"),
+    lambda: Form(SQUARE, (OutputSpec("lu", "Mm"), OutputSpec("perm", "M", "int32")), _LU),
     cubic(2 / 3),
 )
 SOLVE = OperationSpec(
     "solve",
     lambda adjoint, vector: system(
-        SQUARE, "solve", vector, "mM" if adjoint else "Mm", adjoint=adjoint
+        SQUARE, _SOLVE, vector, "mM" if adjoint else "Mm", adjoint=adjoint
     ),
     cubic(2 / 3),
     (ADJOINT, VECTOR),

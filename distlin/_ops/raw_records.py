@@ -30,7 +30,9 @@ def _operator(
         )
 
     differences.setdefault("dtypes", ("float32", "float64") if base.can_fail else base.dtypes)
-    return OperationSpec(name, renamed, base.cost, options, **differences)
+    return OperationSpec(
+        name, renamed, base.cost, options, hints=base.hints, is_operator=True, **differences
+    )
 
 
 def _batched(op: OperationSpec) -> OperationSpec:
@@ -65,7 +67,9 @@ def _lu_form(output_idx_type: str) -> Form:
 def _tridiagonal_form(partial_pivoting: bool) -> Form:
     inputs = (InputSpec("diagonals", "3M"), InputSpec("rhs", "MK"))
     options = {"pivot": partial_pivoting}
-    return Form(inputs, (OutputSpec("result", "MK"),), "solve_tridiagonal", options, _as_diagonals)
+    return Form(
+        inputs, (OutputSpec("result", "MK"),), structured.TRIDIAGONAL_KERNEL, options, _as_diagonals
+    )
 
 
 def _as_diagonals(inputs: Arrays, outputs: Arrays) -> tuple[Arrays, Arrays]:
@@ -119,6 +123,7 @@ SOLVE_LS = _operator(
             "solve the normal equations by Cholesky; without it, l2 is ignored",
         ),
     ),
+    scalar_inputs=1,
 )
 QR = _operator(
     "Qr",

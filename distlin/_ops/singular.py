@@ -3,37 +3,53 @@
 from typing import Any
 
 from distlin._arrays.apply import apply
+from distlin._core.kernel import KernelSpec, LanesSpec
 from distlin._core.operation import Form, OperationSpec, OutputSpec
 from distlin._core.options import Option
-from distlin._ops.common import RCOND, RECTANGLE, Dims, OnError, Stack, cubic
+from distlin._engines import lapack
+from distlin._engines.lanes.algorithms import singular as lanes
+from distlin._ops.common import RCOND, RECTANGLE, Dims, OnError, Stack, cubic, rcond_or_default
 from distlin._ops.registry import public
 
 FULL_MATRICES = Option("full_matrices", "flag", False, "make the orthogonal factors square")
 
 
+_SVD = KernelSpec(lambda: lapack.singular.svd, LanesSpec(lanes.svd, unchecked=(0, 2)))
+_FULL_SVD = KernelSpec(lambda: lapack.singular.svd, LanesSpec(lanes.full_svd, unchecked=(0, 2)))
+_VALUES = KernelSpec(lambda: lapack.singular.svdvals, LanesSpec(lanes.svdvals))
+_PINV = KernelSpec(lambda: lapack.singular.pinv, LanesSpec(lanes.pinv))
+_RANK = KernelSpec(
+    lambda: lapack.singular.matrix_rank, LanesSpec(lanes.matrix_rank, unchecked=(0,))
+)
+_COND = KernelSpec(lambda: lapack.singular.cond, LanesSpec(lanes.cond, unchecked=(0,)))
+
+
 def _svd_form(full_matrices: bool) -> Form:
-    u, vh = ("ME", "FN") if full_matrices else ("MP", "PN")
-    return Form(
-        RECTANGLE, (OutputSpec("U", u), OutputSpec("S", "P", "real"), OutputSpec("Vh", vh)), "svd"
-    )
+    u, vh, kernel = ("ME", "FN", _FULL_SVD) if full_matrices else ("MP", "PN", _SVD)
+    outputs = (OutputSpec("U", u), OutputSpec("S", "P", "real"), OutputSpec("Vh", vh))
+    # A complete U can have more columns than S has values, so the two need different names.
+    return Form(RECTANGLE, outputs, kernel, new_dims={"E": "left_mode"})
 
 
-def _single(kernel: str, core: str, dtype: str, **kernel_options: Any) -> Form:
+def _single(kernel: KernelSpec, core: str, dtype: str, **kernel_options: Any) -> Form:
     return Form(RECTANGLE, (OutputSpec("result", core, dtype),), kernel, kernel_options)
 
 
 SVD = OperationSpec("svd", _svd_form, cubic(40), (FULL_MATRICES,))
-SVDVALS = OperationSpec("svdvals", lambda: _single("svdvals", "P", "real"), cubic(12))
+SVDVALS = OperationSpec("svdvals", lambda: _single(_VALUES, "P", "real"), cubic(12))
 PINV = OperationSpec(
-    "pinv", lambda rcond: _single("pinv", "NM", "same", rcond=rcond), cubic(42), (RCOND,)
+    "pinv",
+    lambda rcond: _single(_PINV, "NM", "same", rcond=rcond_or_default(rcond)),
+    cubic(42),
+    (RCOND,),
 )
 MATRIX_RANK = OperationSpec(
     "matrix_rank",
-    lambda rcond: _single("matrix_rank", "", "int32", rcond=rcond),
+    lambda rcond: _single(_RANK, "", "int32", rcond=rcond_or_default(rcond)),
     cubic(12),
     (RCOND,),
 )
-COND = OperationSpec("cond", lambda: _single("cond", "", "real"), cubic(12))
+COND = OperationSpec("cond", lambda: _single(_COND, "", "real"), cubic(12))
 
 
 @public(SVD)

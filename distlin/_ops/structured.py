@@ -5,12 +5,14 @@ from functools import partial
 from typing import Any
 
 from distlin._arrays.apply import apply
+from distlin._core.kernel import KernelSpec, LanesSpec
 from distlin._core.operation import Arrays, Form, InputSpec, OperationSpec
-from distlin._core.options import Option
+from distlin._core.options import VECTOR, Option
+from distlin._engines import lapack
+from distlin._engines.lanes.algorithms import triangular, tridiagonal
 from distlin._ops.common import (
     ADJOINT,
     SQUARE,
-    VECTOR,
     Dims,
     OnError,
     Stack,
@@ -22,15 +24,26 @@ from distlin._ops.registry import public
 
 LOWER = Option("lower", "flag", True, "read the lower triangle, or else the upper")
 
+TRIDIAGONAL_KERNEL = KernelSpec(
+    lambda: lapack.tridiagonal.solve_tridiagonal,
+    LanesSpec(tridiagonal.solve_tridiagonal),
+    factored=(0, 1, 2),
+)
+
 
 def _triangular_form(lower: bool, adjoint: bool, vector: bool) -> Form:
+    kernel = KernelSpec(
+        lambda: lapack.triangular.solve_triangular,
+        LanesSpec(triangular.solve_triangular, reads=("lower" if lower else "upper",)),
+        factored=(0,),
+    )
     rows = "mM" if adjoint else "Mm"
-    return system(SQUARE, "solve_triangular", vector, rows, lower=lower, adjoint=adjoint)
+    return system(SQUARE, kernel, vector, rows, lower=lower, adjoint=adjoint)
 
 
 def _tridiagonal_form(pivot: bool, vector: bool) -> Form:
     diagonals = [InputSpec("sub", "S"), InputSpec("diag", "M"), InputSpec("sup", "S")]
-    form = system(diagonals, "solve_tridiagonal", vector, "MM", pivot=pivot)
+    form = system(diagonals, TRIDIAGONAL_KERNEL, vector, "MM", pivot=pivot)
     return replace(form, arrange=partial(_without_padding, vector))
 
 

@@ -15,11 +15,11 @@ from tests.lapack.samples import assert_small, norm, random
 
 COUNT_COMPILATIONS = """
 import numpy as np
-from distlin._engines.lapack import KERNELS, routines
+from distlin._engines.lapack import lu, routines
 
 print(routines._translate.cache_info().currsize)
 result = np.empty((1, 1))
-KERNELS["det"]([np.diag([2.0, 3.0])[None, None]], [result], np.empty((1, 1), np.uint8))
+lu.det([np.diag([2.0, 3.0])[None, None]], [result], np.empty((1, 1), np.uint8))
 print(routines._translate.cache_info().currsize > 0, result.item())
 """
 

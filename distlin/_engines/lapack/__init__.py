@@ -1,46 +1,13 @@
-"""The engine for every size and dtype: compiled loops over SciPy's BLAS and LAPACK."""
+"""The engine for every size and dtype: compiled loops over SciPy's BLAS and LAPACK.
 
-from distlin._engines.contract import Kernel
-from distlin._engines.lapack import (
-    cholesky,
-    eigen,
-    householder,
-    least_squares,
-    lu,
-    normal_equations,
-    regression,
-    singular,
-    spectral,
-    square_root,
-    triangular,
-    tridiagonal,
-)
+Its modules import Numba, which takes half a second, so each is imported when it is first used.
+"""
 
-KERNELS: dict[str, Kernel] = {
-    "cholesky": cholesky.cholesky,
-    "cholesky_grad": cholesky.cholesky_grad,
-    "cholesky_solve": triangular.cholesky_solve,
-    "det": lu.det,
-    "slogdet": lu.slogdet,
-    "inv": lu.inv,
-    "lu": lu.lu,
-    "solve": lu.solve,
-    "solve_triangular": triangular.solve_triangular,
-    "solve_tridiagonal": tridiagonal.solve_tridiagonal,
-    "qr": householder.qr,
-    "eigh": eigen.eigh,
-    "eigvalsh": eigen.eigvalsh,
-    "lstsq": least_squares.lstsq,
-    "lstsq_fast": normal_equations.lstsq_fast,
-    "regress": regression.regress,
-    "svd": singular.svd,
-    "svdvals": singular.svdvals,
-    "pinv": singular.pinv,
-    "matrix_rank": singular.matrix_rank,
-    "cond": singular.cond,
-    "sqrtm": square_root.sqrtm,
-    "sqrtm_hermitian": spectral.sqrtm_hermitian,
-    "powm_hermitian": spectral.powm_hermitian,
-    "logm_hermitian": spectral.logm_hermitian,
-    "expm_hermitian": spectral.expm_hermitian,
-}
+from importlib import import_module
+from typing import Any
+
+
+def __getattr__(module: str) -> Any:
+    if module.startswith("_"):
+        raise AttributeError(module)
+    return import_module(f"{__name__}.{module}")

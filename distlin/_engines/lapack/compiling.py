@@ -39,5 +39,5 @@ def target() -> tuple[str, str, str]:
 
 @cache
 def _source_digest(engine: Path) -> str:
-    sources = [*sorted(engine.rglob("*.py")), Path(__file__).parents[1] / "contract.py"]
+    sources = [*sorted(engine.rglob("*.py")), Path(__file__).parents[2] / "_core/kernel.py"]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

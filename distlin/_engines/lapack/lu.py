@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distlin._core.kernel import NOISE
 from distlin._core.operation import Array, Arrays
-from distlin._engines.contract import NOISE
 from distlin._engines.lapack.bindings import getrf
 from distlin._engines.lapack.dense import (
     conjugate,

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
+from distlin._core.kernel import NOISE
 from distlin._core.operation import Array, Arrays
-from distlin._engines.contract import NOISE
 from distlin._engines.lapack.bindings import ADJOINT, PLAIN, TRANSPOSED
 from distlin._engines.lapack.cholesky import factor_cholesky
 from distlin._engines.lapack.dense import (

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distlin._core.kernel import NOISE
 from distlin._core.operation import Array, Arrays
-from distlin._engines.contract import NOISE
 from distlin._engines.lapack.launching import NON_FINITE_INPUT, OK, OVERFLOW, SINGULAR
 from distlin._engines.lapack.pointers import Pointer, scratch, skip
 from distlin._engines.lapack.routines import routine

@@ -1,13 +1,11 @@
-"""Loops and branches. A loop is either written out in full or becomes a loop of the kernel."""
+"""Loops and branches. A short loop is written out, and a long one becomes a loop of the kernel."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from llvmlite import ir
 
-from distlin._engines.lanes.lanes import Lanes, lanes
-from distlin._engines.lanes.program import I64, current
+from distlin._engines.lanes.language.writer import I1, I64, current
 
 Position: TypeAlias = "Index | int"
 
@@ -15,13 +13,31 @@ Position: TypeAlias = "Index | int"
 BLOCK = 4
 
 
-class Index:
-    """An integer that is known only when the kernel runs."""
+class Unknown:
+    """A value that only the running kernel knows, so Python must not branch on it."""
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            f"{type(self).__name__} has no value while the kernel is written; use where or when"
+        )
+
+
+class Condition(Unknown):
+    """One truth value for all lanes."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class Index(Unknown):
+    """One integer for all lanes, such as the counter of a loop that is not written out."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
 
     def __add__(self, other: Position) -> "Index":
+        if isinstance(other, int) and other == 0:
+            return self
         return Index(current().builder.add(self.value, integer(other), flags=["nsw"]))
 
     def __sub__(self, other: Position) -> "Index":
@@ -31,6 +47,8 @@ class Index:
         return Index(I64(other)) - self
 
     def __mul__(self, other: Position) -> "Index":
+        if isinstance(other, int) and other == 1:
+            return self
         return Index(current().builder.mul(self.value, integer(other), flags=["nsw"]))
 
     def __and__(self, other: int) -> "Index":
@@ -38,33 +56,43 @@ class Index:
 
     __radd__, __rmul__ = __add__, __mul__
 
+    def _compare(self, how: str, other: Position) -> Condition:
+        return Condition(current().builder.icmp_signed(how, self.value, integer(other)))
+
+    def __lt__(self, other: Position) -> Condition:
+        return self._compare("<", other)
+
+    def __gt__(self, other: Position) -> Condition:
+        return self._compare(">", other)
+
+    def __eq__(self, other: Position) -> Condition:  # type: ignore[override]
+        return self._compare("==", other)
+
 
 def integer(position: Position) -> Any:
     return position.value if isinstance(position, Index) else I64(position)
 
 
-def below(left: Position, right: Position) -> Any:
-    """A condition for `when`."""
-    return current().builder.icmp_signed("<", integer(left), integer(right))
+def _truth(condition: Condition | bool) -> Any:
+    return condition.value if isinstance(condition, Condition) else I1(condition)
 
 
 def smaller(left: Position, right: Position) -> Index:
-    return Index(current().builder.select(below(left, right), integer(left), integer(right)))
+    return Index(current().builder.select(_truth(left < right), integer(left), integer(right)))
 
 
-def as_lanes(position: Position) -> Lanes:
-    if isinstance(position, int):
-        return lanes(position)
-    program = current()
-    return Lanes(program.splat(program.builder.sitofp(position.value, program.scalar)))
+def when(condition: Condition | bool) -> Any:
+    """A context whose body runs only if the condition holds."""
+    return current().builder.if_then(_truth(condition))
 
 
 def loop(start: Position, stop: Position, step: int = 1) -> Iterator[Position]:
+    """`range` for a kernel. It gives plain integers if it is written out, and else one Index."""
     if isinstance(start, int) and isinstance(stop, int):
         positions = range(start, stop, step)
-        if current().unrolled or len(positions) <= 1:
+        if len(positions) <= current().most_unrolled // abs(step) or len(positions) == 1:
             return iter(positions)
-    return Loop(start, stop, step).__iter__()
+    return iter(Loop(start, stop, step))
 
 
 def backwards(start: Position, stop: Position) -> Iterator[Position]:
@@ -75,7 +103,7 @@ def backwards(start: Position, stop: Position) -> Iterator[Position]:
 def blocks(start: Position, stop: Position) -> Iterator[list[Position]]:
     """The positions a few at a time, so that the body can share loads and overlap its sums."""
     if isinstance(start, int) and isinstance(stop, int):
-        end = start if current().unrolled else stop - max(stop - start, 0) % BLOCK
+        end = stop - max(stop - start, 0) % BLOCK
         yield from ([first + i for i in range(BLOCK)] for first in loop(start, end, BLOCK))
         if end < stop:
             yield list(range(end, stop))
@@ -84,7 +112,7 @@ def blocks(start: Position, stop: Position) -> Iterator[list[Position]]:
     position = stop - (count & (BLOCK - 1))
     yield from ([first + i for i in range(BLOCK)] for first in loop(start, position, BLOCK))
     for width in (2, 1):
-        with when(below(0, count & width)):
+        with when(count & width > 0):
             yield [position + i for i in range(width)]
         position = position + (count & width)
 
@@ -106,37 +134,24 @@ class Loop:
         counter.add_incoming(integer(start), before)
         index = Index(counter)
         descends = isinstance(step, int) and step < 0
-        self.continue_while(below(stop, index) if descends else below(index, stop))
-        yield index
+        self.continue_while(index > stop if descends else index < stop)
+        with current().scratch.loop():
+            yield index
         counter.add_incoming((index + step).value, builder.block)
         builder.branch(head).set_metadata("llvm.loop", _never_unroll(builder.module))
         builder.position_at_end(self._exit)
 
-    def continue_while(self, condition: Any) -> None:
+    def continue_while(self, condition: Condition) -> None:
         builder = current().builder
         body = builder.append_basic_block("body")
-        builder.cbranch(condition, body, self._exit)
+        builder.cbranch(condition.value, body, self._exit)
         builder.position_at_end(body)
 
 
 def _never_unroll(module: Any) -> Any:
     """LLVM's own unrolling multiplies the compile time, and gains nothing over `blocks`."""
     hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])
-    # A loop's metadata must be a node of its own whose first operand is itself.
+    # LLVM requires a loop's metadata to be a node of its own whose first operand is itself.
     node = module.add_metadata([ir.MetaDataString(module, module.get_unique_name("loop"))])
     node.operands = (node, hint)
     return node
-
-
-def when(condition: Any) -> Any:
-    """A context whose body runs only if the condition holds."""
-    return current().builder.if_then(condition)
-
-
-@contextmanager
-def rolled() -> Iterator[None]:
-    """Keeps the loops of a rarely taken branch as loops, which compile faster."""
-    program = current()
-    before, program.unrolled = program.unrolled, False
-    yield
-    program.unrolled = before

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from distlin._engines.lanes.lanes import Lanes, lanes, maximum, minimum
-from distlin._engines.lanes.program import current, limits
+from distlin._engines.lanes.language.numbers import Lanes, lanes, maximum, minimum
+from distlin._engines.lanes.language.writer import current, limits
 
 
 def binade(size: Lanes) -> Lanes:
@@ -20,11 +20,11 @@ def inverse(power: Lanes) -> Lanes:
 
 
 def exponent_of(power: Lanes) -> Lanes:
-    program = current()
-    field = program.builder.lshr(_bits(power), program.bits(limits().nmant))
+    writer = current()
+    field = writer.builder.lshr(_bits(power), writer.bits(limits().nmant))
     # A small integer in the low bits of 2**nmant adds its value to that float.
     carrier = 2.0 ** limits().nmant
-    return _from_bits(program.builder.or_(field, _bits(lanes(carrier)))) - (carrier + _bias())
+    return _from_bits(writer.builder.or_(field, _bits(lanes(carrier)))) - (carrier + _bias())
 
 
 def times_two_to(exponent: Lanes) -> Callable[[Lanes], Lanes]:
@@ -39,9 +39,9 @@ def _clamped(exponent: Lanes) -> Lanes:
 
 
 def _two_to(exponent: Lanes) -> Lanes:
-    program = current()
+    writer = current()
     carried = exponent + (2.0 ** limits().nmant + _bias())
-    return _from_bits(program.builder.shl(_bits(carried), program.bits(limits().nmant)))
+    return _from_bits(writer.builder.shl(_bits(carried), writer.bits(limits().nmant)))
 
 
 def _bias() -> int:

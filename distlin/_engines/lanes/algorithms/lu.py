@@ -1,18 +1,29 @@
 """LU with partial pivoting, and what rests on it."""
 
 import math
+from collections.abc import Callable
 
+from distlin._core.kernel import NOISE
 from distlin._core.status import Status
-from distlin._engines.contract import NOISE
-from distlin._engines.lanes.control import as_lanes, backwards, blocks, loop
-from distlin._engines.lanes.group import Group
-from distlin._engines.lanes.lanes import Lanes, Variable, copysign, log, where
-from distlin._engines.lanes.pivoting import exchange_rows, place_of_largest
-from distlin._engines.lanes.powers import binade, exponent_of, inverse, times_two_to
-from distlin._engines.lanes.program import current, limits
-from distlin._engines.lanes.scaling import normalise_columns
-from distlin._engines.lanes.tile import Tile, filled, largest, sums, total
-from distlin._engines.lanes.triangular import invert_lower, scale_rows, substitute
+from distlin._engines.lanes.algorithms.pivoting import exchange_rows, place_of_largest
+from distlin._engines.lanes.algorithms.scaling import normalise_columns
+from distlin._engines.lanes.algorithms.triangular import invert_lower, scale_rows, substitute
+from distlin._engines.lanes.language.control import backwards, blocks, loop
+from distlin._engines.lanes.language.numbers import (
+    Lanes,
+    Variable,
+    as_lanes,
+    copysign,
+    log,
+    where,
+)
+from distlin._engines.lanes.language.outcome import (
+    fail,
+    require_fits,
+)
+from distlin._engines.lanes.language.powers import binade, exponent_of, inverse, times_two_to
+from distlin._engines.lanes.language.tile import Tile, filled, largest, sums, total
+from distlin._engines.lanes.language.writer import limits
 
 
 def factor(a: Tile) -> Tile:
@@ -44,47 +55,47 @@ def _permute(b: Tile, pivots: Tile) -> None:
         exchange_rows([b], k, pivots[k], b.rows)
 
 
-def _factor_for_solving(group: Group, a: Tile) -> tuple[Tile, Tile]:
+def _factor_for_solving(a: Tile) -> tuple[Tile, Tile]:
     """Scales the rows, factors, and flags pivots that are noise. Returns scales and pivots."""
     sizes = normalise_columns(a.T)
     pivots = factor(a)
     for k in loop(0, a.rows):
         size = abs(a[k, k])
         before_cancelling = total(0, k, lambda j: abs(a[k, j] * a[j, k]), size)
-        group.fail(size <= NOISE * float(limits().eps) * before_cancelling, Status.SINGULAR)
+        fail(size <= NOISE * float(limits().eps) * before_cancelling, Status.SINGULAR)
     return filled(a.rows, 1, lambda i, _: inverse(sizes[i])), pivots
 
 
-def lu(group: Group) -> None:
-    a = group.read(0)
+def lu(a: Tile) -> tuple[Tile, Tile]:
     order = filled(a.rows, 1, lambda i, _: as_lanes(i))
     _permute(order, factor(a))
-    group.write(0, a)
-    group.write(1, order, "int")
+    return a, order
 
 
-def solve(group: Group, *, adjoint: bool) -> None:
-    a = group.read(0).T if adjoint else group.read(0)
-    scales, pivots = _factor_for_solving(group, a)
-    with group.each_right_hand_side():
-        b = group.read(1)
+def solve(a: Tile, *, adjoint: bool) -> Callable[[Tile], Tile]:
+    a = a.T if adjoint else a
+    scales, pivots = _factor_for_solving(a)
+
+    def solution(b: Tile) -> Tile:
         scale_rows(b, scales)
         _permute(b, pivots)
         substitute(a, b, lower=True, unit=True)
         substitute(a, b, lower=False)
-        group.write(0, b)
+        return b
+
+    return solution
 
 
-def inv(group: Group, *, adjoint: bool) -> None:
-    a = group.read(0).T if adjoint else group.read(0)
-    scales, pivots = _factor_for_solving(group, a)
+def inv(a: Tile, *, adjoint: bool) -> Tile:
+    a = a.T if adjoint else a
+    scales, pivots = _factor_for_solving(a)
     x = invert_lower(a, unit=True)
     substitute(a, x, lower=False)
     for k in backwards(0, a.rows - 1):
         exchange_rows([x.T], k, pivots[k], a.rows)
     for i, j in x.entries():
         x[i, j] *= scales[j]
-    group.write(0, x)
+    return x
 
 
 def _determinant(a: Tile) -> tuple[Lanes, Lanes]:
@@ -104,23 +115,22 @@ def _determinant(a: Tile) -> tuple[Lanes, Lanes]:
         size = binade(abs(a[k, k]))
         fraction *= where(pivots[k] == as_lanes(k), a[k, k], -a[k, k]) * inverse(size)
         exponent += exponent_of(size)
-        if not current().unrolled:
+        if n > 4:  # A longer product of fractions could drift out of range.
             size = binade(abs(fraction))
             fraction *= inverse(size)
             exponent += exponent_of(size)
     return fraction + 0.0, exponent.get()
 
 
-def det(group: Group) -> None:
-    fraction, exponent = _determinant(group.read(0))
-    group.write(0, times_two_to(exponent)(fraction))
+def det(a: Tile) -> Lanes:
+    fraction, exponent = _determinant(a)
+    return times_two_to(exponent)(fraction)
 
 
-def slogdet(group: Group) -> None:
-    fraction, exponent = _determinant(group.read(0))
-    group.require_fits(fraction)
-    group.write(0, where(fraction == 0, 0, copysign(1, fraction)))
+def slogdet(a: Tile) -> tuple[Lanes, Lanes]:
+    fraction, exponent = _determinant(a)
+    require_fits(fraction)
     # Centring the fraction on 1 keeps the logarithm accurate for a determinant near 1.
     size = binade(abs(fraction) * math.sqrt(2))
     logarithm = log(abs(fraction) * inverse(size)) + (exponent + exponent_of(size)) * math.log(2)
-    group.write(1, logarithm, "any")
+    return where(fraction == 0, 0, copysign(1, fraction)), logarithm

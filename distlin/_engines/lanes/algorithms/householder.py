@@ -3,12 +3,25 @@
 Reflection k is I - tau v vᵀ. It is stored in column k of a tile, below the row `top` where v is 1.
 """
 
-from distlin._engines.lanes.control import Position, backwards, blocks, loop
-from distlin._engines.lanes.group import Group
-from distlin._engines.lanes.lanes import Lanes, copysign, maximum, sqrt, where
-from distlin._engines.lanes.powers import binade, inverse
-from distlin._engines.lanes.scaling import normalise_columns
-from distlin._engines.lanes.tile import Tile, filled, identity, largest, square, sums, total
+from distlin._engines.lanes.algorithms.scaling import normalise_columns
+from distlin._engines.lanes.language.control import Position, backwards, blocks, loop
+from distlin._engines.lanes.language.numbers import (
+    Lanes,
+    copysign,
+    maximum,
+    sqrt,
+    where,
+)
+from distlin._engines.lanes.language.powers import binade, inverse
+from distlin._engines.lanes.language.tile import (
+    Tile,
+    filled,
+    identity,
+    largest,
+    square,
+    sums,
+    total,
+)
 
 
 def make_reflection(a: Tile, top: Position, k: Position) -> Lanes:
@@ -70,14 +83,20 @@ def accumulate(v: Tile, taus: Tile, q: Tile, offset: int = 0) -> Tile:
     return q
 
 
-def qr(group: Group) -> None:
-    a = group.read(0)
+def qr(a: Tile) -> tuple[Tile, Tile]:
+    return _factors(a, min(a.rows, a.columns))
+
+
+def complete_qr(a: Tile) -> tuple[Tile, Tile]:
+    return _factors(a, a.rows)
+
+
+def _factors(a: Tile, columns: int) -> tuple[Tile, Tile]:
+    """Q, with this many columns, and R."""
     sizes = normalise_columns(a)
     taus = triangularise(a)
-    rows, columns = group.output_shape(0)
-    group.write(0, accumulate(a, taus, identity(rows, columns)), "any")
     r = filled(columns, a.columns, lambda i, j: 0)
     for i in loop(0, min(a.rows, a.columns)):
         for j in loop(i, a.columns):
             r[i, j] = a[i, j] * sizes[j]
-    group.write(1, r)
+    return accumulate(a, taus, identity(a.rows, columns)), r

@@ -1,10 +1,14 @@
 """Substitution, and solving with a triangular matrix."""
 
+from collections.abc import Callable
+
 from distlin._core.status import Status
-from distlin._engines.lanes.control import Position, backwards, blocks, loop
-from distlin._engines.lanes.group import Group
-from distlin._engines.lanes.powers import binade, inverse
-from distlin._engines.lanes.tile import Tile, filled, largest, sums
+from distlin._engines.lanes.language.control import Position, backwards, blocks, loop
+from distlin._engines.lanes.language.outcome import (
+    fail,
+)
+from distlin._engines.lanes.language.powers import binade, inverse
+from distlin._engines.lanes.language.tile import Tile, filled, largest, sums
 
 
 def substitute(a: Tile, b: Tile, *, lower: bool, unit: bool = False) -> None:
@@ -43,16 +47,15 @@ def scale_rows(b: Tile, scales: Tile) -> None:
         b[i, j] *= scales[i]
 
 
-def require_diagonal(group: Group, a: Tile) -> None:
+def require_diagonal(a: Tile) -> None:
     for i in loop(0, a.rows):
-        group.fail(a[i, i] == 0, Status.SINGULAR)
+        fail(a[i, i] == 0, Status.SINGULAR)
 
 
-def solve_triangular(group: Group, *, lower: bool, adjoint: bool) -> None:
-    a = group.read(0, "lower" if lower else "upper")
+def solve_triangular(a: Tile, *, lower: bool, adjoint: bool) -> Callable[[Tile], Tile]:
     if adjoint:
         a, lower = a.T, not lower
-    require_diagonal(group, a)
+    require_diagonal(a)
     # Without scaling, a large entry times a large unknown could overflow though x fits.
     scales = Tile(a.rows)
     for i in loop(0, a.rows):
@@ -60,8 +63,10 @@ def solve_triangular(group: Group, *, lower: bool, adjoint: bool) -> None:
         scales[i] = scale = inverse(binade(largest(*span, lambda j: a[i, j])))
         for j in loop(*span):
             a[i, j] *= scale
-    with group.each_right_hand_side():
-        b = group.read(1)
+
+    def solution(b: Tile) -> Tile:
         scale_rows(b, scales)
         substitute(a, b, lower=lower)
-        group.write(0, b)
+        return b
+
+    return solution

@@ -3,23 +3,9 @@
 from collections.abc import Callable
 
 from distlin._core.status import Status
-from distlin._engines.lanes.control import Loop, Position, as_lanes, backwards, loop
-from distlin._engines.lanes.group import Group
-from distlin._engines.lanes.householder import accumulate, make_reflection
-from distlin._engines.lanes.lanes import (
-    Lanes,
-    Parameter,
-    Variable,
-    copysign,
-    exp,
-    log,
-    maximum,
-    power,
-    sqrt,
-    where,
-)
-from distlin._engines.lanes.scaling import normalise_triangle
-from distlin._engines.lanes.spectrum import (
+from distlin._engines.lanes.algorithms.householder import accumulate, make_reflection
+from distlin._engines.lanes.algorithms.scaling import normalise_triangle
+from distlin._engines.lanes.algorithms.spectrum import (
     MOST_SWEEPS,
     couples,
     flip,
@@ -30,7 +16,24 @@ from distlin._engines.lanes.spectrum import (
     rotation,
     sort,
 )
-from distlin._engines.lanes.tile import Tile, filled, identity, square, total
+from distlin._engines.lanes.language.control import Loop, Position, backwards, loop
+from distlin._engines.lanes.language.numbers import (
+    Lanes,
+    Parameter,
+    Variable,
+    as_lanes,
+    copysign,
+    exp,
+    log,
+    maximum,
+    power,
+    sqrt,
+    where,
+)
+from distlin._engines.lanes.language.outcome import (
+    fail,
+)
+from distlin._engines.lanes.language.tile import Tile, filled, identity, square, total
 
 
 def _tridiagonalise(a: Tile) -> Tile:
@@ -96,7 +99,7 @@ def _sweep(
     e[first] = where(active, g, e[first])
 
 
-def _diagonalise(group: Group, d: Tile, e: Tile, vectors: Tile | None) -> None:
+def _diagonalise(d: Tile, e: Tile, vectors: Tile | None) -> None:
     n = d.rows
     for first in loop(0, n - 2):
         sweeps = Loop(0, MOST_SWEEPS)
@@ -104,7 +107,7 @@ def _diagonalise(group: Group, d: Tile, e: Tile, vectors: Tile | None) -> None:
             last, corner = _block_end(d, e, first, noise_floor(sweep))
             active = as_lanes(first) < last
             sweeps.continue_while(active.any())
-            group.fail(active & (as_lanes(sweep) == MOST_SWEEPS - 1), Status.NO_CONVERGENCE)
+            fail(active & (as_lanes(sweep) == MOST_SWEEPS - 1), Status.NO_CONVERGENCE)
             _sweep(d, e, vectors, first, last, corner)
     if n > 1:
         k = n - 2
@@ -115,12 +118,11 @@ def _diagonalise(group: Group, d: Tile, e: Tile, vectors: Tile | None) -> None:
         rotate(vectors, k, cosine, -tangent * cosine)
 
 
-def _decompose(group: Group, vectors: Tile | None) -> tuple[Tile, Lanes]:
+def _decompose(a: Tile, vectors: Tile | None) -> tuple[Tile, Lanes]:
     """The unsorted eigenvalues, divided by the size that is returned with them.
 
     `vectors` comes as the identity, and its rows become the eigenvectors.
     """
-    a = group.read(0, "lower")
     n = a.rows
     size = normalise_triangle(a)
     taus = _tridiagonalise(a)
@@ -130,68 +132,71 @@ def _decompose(group: Group, vectors: Tile | None) -> tuple[Tile, Lanes]:
     e[n - 1] = 0
     for i in loop(0, n - 1):
         e[i] = a[i + 1, i] * lift()
-    _diagonalise(group, d, e, vectors)
+    _diagonalise(d, e, vectors)
     for i in loop(0, n):
         d[i] = d[i] * (1 / lift()) + 0.0
     return d, size
 
 
-def eigvalsh(group: Group) -> None:
-    values, size = _decompose(group, None)
+def eigvalsh(a: Tile) -> Tile:
+    values, size = _decompose(a, None)
     sort(values, [], descending=False)
     values.scale(size)
-    group.write(0, values)
+    return values
 
 
-def eigh(group: Group) -> None:
-    vectors = identity(*group.output_shape(1))
-    values, size = _decompose(group, vectors)
+def eigh(a: Tile) -> tuple[Tile, Tile]:
+    vectors = identity(a.rows, a.rows)
+    values, size = _decompose(a, vectors)
     sort(values, [vectors], descending=False)
     values.scale(size)
     for k in loop(0, values.rows):
         flip(vectors, k, leading_sign(vectors, k))
-    group.write(0, values)
-    group.write(1, vectors.T, "any")
+    return values, vectors.T
 
 
-def _apply(group: Group, function: Callable[[Lanes, Lanes, Lanes], Lanes]) -> None:
-    """Writes V f(W) Vᵀ. `function` gets w / size, the largest of those in size, and size."""
-    n = group.output_shape(0)[0]
+def _matrix_function(a: Tile, function: Callable[[Lanes, Lanes, Lanes], Lanes]) -> Tile:
+    """V f(W) Vᵀ.
+
+    `function` gets an eigenvalue and the spectral radius, both divided by a power of two, and
+    then that power of two.
+    """
+    n = a.rows
     vectors, result = identity(n, n), Tile(n, n)
-    values, size = _decompose(group, vectors)
+    values, size = _decompose(a, vectors)
     radius = values.largest()
     for k in loop(0, n):
         values[k] = function(values[k], radius, size)
     weighted = filled(n, n, lambda k, i: values[k] * vectors[k, i])
     for i, j in result.lower_entries():
         result[i, j] = result[j, i] = total(0, n, lambda k: weighted[k, i] * vectors[k, j], 0)
-    group.write(0, result)
+    return result
 
 
-def sqrtm_hermitian(group: Group, *, rcond: Lanes) -> None:
+def sqrtm_hermitian(a: Tile, *, rcond: Lanes) -> Tile:
     def root(w: Lanes, radius: Lanes, size: Lanes) -> Lanes:
-        group.fail(w < -rcond * radius, Status.NO_SOLUTION)
+        fail(w < -rcond * radius, Status.NO_SOLUTION)
         return sqrt(maximum(w, 0)) * sqrt(size)
 
-    _apply(group, root)
+    return _matrix_function(a, root)
 
 
-def powm_hermitian(group: Group, *, p: Parameter, rcond: Lanes) -> None:
+def powm_hermitian(a: Tile, *, p: Parameter, rcond: Lanes) -> Tile:
     def raised(w: Lanes, radius: Lanes, size: Lanes) -> Lanes:
         counts = abs(w) > rcond * radius
-        group.fail(counts & (w < 0) & ~p.is_whole(), Status.NO_SOLUTION)
+        fail(counts & (w < 0) & ~p.is_whole(), Status.NO_SOLUTION)
         return where(counts, power(where(counts, w * size, 1), p), 0)
 
-    _apply(group, raised)
+    return _matrix_function(a, raised)
 
 
-def logm_hermitian(group: Group, *, rcond: Lanes) -> None:
+def logm_hermitian(a: Tile, *, rcond: Lanes) -> Tile:
     def logarithm(w: Lanes, radius: Lanes, size: Lanes) -> Lanes:
-        group.fail(w <= rcond * radius, Status.NO_SOLUTION)
+        fail(w <= rcond * radius, Status.NO_SOLUTION)
         return log(w * size)
 
-    _apply(group, logarithm)
+    return _matrix_function(a, logarithm)
 
 
-def expm_hermitian(group: Group) -> None:
-    _apply(group, lambda w, radius, size: exp(w * size))
+def expm_hermitian(a: Tile) -> Tile:
+    return _matrix_function(a, lambda w, radius, size: exp(w * size))

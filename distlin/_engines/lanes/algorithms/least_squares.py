@@ -1,33 +1,46 @@
 """Least squares: by QR, with an SVD of R where the rank is in doubt, or by normal equations."""
 
+from collections.abc import Callable
+
+from distlin._core.kernel import NOISE
 from distlin._core.status import Status
-from distlin._engines.contract import NOISE
-from distlin._engines.lanes import cholesky
-from distlin._engines.lanes.control import Position, as_lanes, loop, rolled, when
-from distlin._engines.lanes.group import Group
-from distlin._engines.lanes.householder import apply_q, triangularise
-from distlin._engines.lanes.lanes import Lanes, Mask, Variable, lanes, maximum, minimum, where
-from distlin._engines.lanes.powers import binade, exponent_of, inverse
-from distlin._engines.lanes.program import limits
-from distlin._engines.lanes.scaling import normalise, normalise_columns, restore_columns
-from distlin._engines.lanes.singular import count_above, decompose
-from distlin._engines.lanes.tile import Tile, filled, identity, product, square, total
-from distlin._engines.lanes.triangular import invert_lower, substitute
+from distlin._engines.lanes.algorithms import cholesky
+from distlin._engines.lanes.algorithms.householder import apply_q, triangularise
+from distlin._engines.lanes.algorithms.scaling import normalise, normalise_columns, restore_columns
+from distlin._engines.lanes.algorithms.singular import count_above, decompose
+from distlin._engines.lanes.algorithms.triangular import invert_lower, substitute
+from distlin._engines.lanes.language.control import Position, loop, when
+from distlin._engines.lanes.language.numbers import (
+    Lanes,
+    Mask,
+    Parameter,
+    Variable,
+    as_lanes,
+    lanes,
+    maximum,
+    minimum,
+    where,
+)
+from distlin._engines.lanes.language.outcome import (
+    fail,
+    has_finite_input,
+)
+from distlin._engines.lanes.language.powers import binade, exponent_of, inverse
+from distlin._engines.lanes.language.tile import Tile, filled, identity, product, square, total
+from distlin._engines.lanes.language.writer import limits, rolled
+
+Fit = tuple[Tile, Tile, Lanes]  # x, rss and rank
 
 
 def _squared_norm(lower: Tile) -> Lanes:
     return total(0, lower.rows, lambda i: total(0, i + 1, lambda j: square(lower[i, j])))
 
 
-def _copy(a: Tile) -> Tile:
-    return filled(a.rows, a.columns, lambda i, j: a[i, j])
-
-
 class _SpectralSolver:
     """Solves with the triangle through its SVD, in the lanes that need it."""
 
-    def __init__(self, group: Group, triangle: Tile, lower: bool, needed: Mask) -> None:
-        self._group, self._triangle, self._lower, self.needed = group, triangle, lower, needed
+    def __init__(self, triangle: Tile, lower: bool, needed: Mask) -> None:
+        self._triangle, self._lower, self.needed = triangle, lower, needed
         p = triangle.rows
         self._left, self._right = Tile(p, p), Tile(p, p)
         self._gains, self._leftovers = Tile(p), Tile(p)
@@ -37,7 +50,7 @@ class _SpectralSolver:
         """`damping` is √l2, on a scale where the singular values are `shrink` times as large."""
         p = self._triangle.rows
         with when(self.needed.any()):
-            core = _copy(self._triangle)
+            core = self._triangle.copy()
             with rolled():
                 unit = identity(p, p)
                 for i, j in core.entries():
@@ -46,7 +59,7 @@ class _SpectralSolver:
                     )
                     core[i, j] = where(stored, core[i, j], 0)
                     self._left[i, j] = self._right[i, j] = unit[i, j]
-                values = decompose(self._group, core, self._left, self._right)
+                values = decompose(core, self._left, self._right)
                 cutoff = rcond * values.largest()
                 self.rank.set(where(self.needed, count_above(values, cutoff), p))
                 for k in loop(0, p):
@@ -64,7 +77,7 @@ class _SpectralSolver:
     def solve(self, b: Tile, x: Tile, rss: Tile) -> None:
         """Where needed, replaces x and adds the squared residuals to rss."""
         with when(self.needed.any()):
-            b, residuals = _copy(b), Tile(x.columns)
+            b, residuals = b.copy(), Tile(x.columns)
             with rolled():
                 parts = product(self._left, b)
                 for j in loop(0, b.columns):
@@ -80,8 +93,8 @@ class _SpectralSolver:
                 rss[j] = where(self.needed, rss[j] + residuals[j], rss[j])
 
 
-def lstsq(group: Group, *, damping: Lanes, rcond: Lanes) -> None:
-    a = group.read(0)
+def lstsq(a: Tile, *, l2: Parameter, rcond: Lanes) -> Callable[[Tile], Fit]:
+    damping = _damping(l2)
     m, n, p = a.rows, a.columns, min(a.rows, a.columns)
     size = normalise(a)
     wide = m < n
@@ -92,14 +105,12 @@ def lstsq(group: Group, *, damping: Lanes, rcond: Lanes) -> None:
     # These norms bound the condition number from above, so most matrices need no SVD.
     bound = _squared_norm(as_lower) * _squared_norm(invert_lower(as_lower))
     doubtful = ~(bound * rcond * rcond < 1) | (damping > 0)
-    spectral = _SpectralSolver(group, triangle, wide, doubtful & group.has_finite_input())
-    damping = minimum(damping, float(limits().max))
+    spectral = _SpectralSolver(triangle, wide, doubtful & has_finite_input())
     joint = maximum(binade(damping), size)
     spectral.factor(size * inverse(joint), damping * inverse(joint), rcond)
     exponent = exponent_of(size) - 2 * exponent_of(joint)
 
-    with group.each_right_hand_side():
-        b = group.read(1)
+    def fit(b: Tile) -> Fit:
         sizes = normalise_columns(b)
         if not wide:
             apply_q(reflections, taus, b, transposed=True)
@@ -112,12 +123,14 @@ def lstsq(group: Group, *, damping: Lanes, rcond: Lanes) -> None:
         spectral.solve(b.corner(p, b.columns), head, rss)
         if wide:
             apply_q(reflections, taus, x, transposed=False)
-        _write_fit(group, x, rss, spectral.rank, sizes, exponent)
+        _restore(x, rss, sizes, exponent)
+        return x, rss, spectral.rank
+
+    return fit
 
 
-def lstsq_fast(group: Group, *, damping: Lanes) -> None:
-    a = group.read(0)
-    damping = minimum(damping, float(limits().max))
+def lstsq_fast(a: Tile, *, l2: Parameter) -> Callable[[Tile], Fit]:
+    damping = _damping(l2)
     size = binade(maximum(a.largest(), damping))
     a.scale(inverse(size))
     wide = a.rows < a.columns
@@ -125,14 +138,11 @@ def lstsq_fast(group: Group, *, damping: Lanes) -> None:
     for i in loop(0, gram.rows):
         gram[i, i] += square(damping * inverse(size))
     noise = NOISE * float(limits().eps)
-    cholesky.factor(
-        gram, lambda pivot, whole: group.fail(~(pivot > noise * whole), Status.SINGULAR)
-    )
+    cholesky.factor(gram, lambda pivot, whole: fail(~(pivot > noise * whole), Status.SINGULAR))
 
-    with group.each_right_hand_side():
-        b = group.read(1)
+    def fit(b: Tile) -> Fit:
         sizes = normalise_columns(b)
-        x = _copy(b) if wide else product(a.T, b)
+        x = b.copy() if wide else product(a.T, b)
         cholesky.solve_factored(gram, x)
         if wide:
             x = product(a.T, x)
@@ -140,13 +150,18 @@ def lstsq_fast(group: Group, *, damping: Lanes) -> None:
         rss = filled(
             b.columns, 1, lambda j, _: total(0, b.rows, lambda i: square(fitted[i, j] - b[i, j]))
         )
-        _write_fit(group, x, rss, lanes(-1), sizes, -exponent_of(size))
+        _restore(x, rss, sizes, -exponent_of(size))
+        return x, rss, lanes(-1)
+
+    return fit
 
 
-def _write_fit(group: Group, x: Tile, rss: Tile, rank: Lanes, sizes: Tile, exponent: Lanes) -> None:
+def _damping(l2: Parameter) -> Lanes:
+    return minimum(l2.root(), float(limits().max))
+
+
+def _restore(x: Tile, rss: Tile, sizes: Tile, exponent: Lanes) -> None:
+    """Undoes the scaling of b, whose columns had these sizes, and that of the matrix."""
     restore_columns(x, sizes, exponent)
     for j in loop(0, rss.rows):
         rss[j] = rss[j] * sizes[j] * sizes[j]
-    group.write(0, x)
-    group.write(1, rss, "any")
-    group.write(2, rank, "int")

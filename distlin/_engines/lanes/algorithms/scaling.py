@@ -1,9 +1,9 @@
 """Bringing a matrix near 1 by powers of two, so that nothing overflows on the way to a result."""
 
-from distlin._engines.lanes.control import blocks, loop
-from distlin._engines.lanes.lanes import Lanes
-from distlin._engines.lanes.powers import binade, exponent_of, inverse, times_two_to
-from distlin._engines.lanes.tile import Tile, largest
+from distlin._engines.lanes.language.control import blocks, loop
+from distlin._engines.lanes.language.numbers import Lanes
+from distlin._engines.lanes.language.powers import binade, exponent_of, inverse, times_two_to
+from distlin._engines.lanes.language.tile import Tile, largest
 
 
 def normalise(a: Tile) -> Lanes:

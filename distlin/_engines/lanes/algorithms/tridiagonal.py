@@ -1,13 +1,24 @@
 """Tridiagonal systems, by elimination with row scaling and optional pivoting."""
 
+from collections.abc import Callable
+
+from distlin._core.kernel import NOISE
 from distlin._core.status import Status
-from distlin._engines.contract import NOISE
-from distlin._engines.lanes.control import Position, backwards, loop
-from distlin._engines.lanes.group import Group
-from distlin._engines.lanes.lanes import Lanes, Mask, Variable, lanes, maximum, where
-from distlin._engines.lanes.powers import binade, inverse
-from distlin._engines.lanes.program import limits
-from distlin._engines.lanes.tile import Tile
+from distlin._engines.lanes.language.control import Position, backwards, loop
+from distlin._engines.lanes.language.numbers import (
+    Lanes,
+    Mask,
+    Variable,
+    lanes,
+    maximum,
+    where,
+)
+from distlin._engines.lanes.language.outcome import (
+    fail,
+)
+from distlin._engines.lanes.language.powers import binade, inverse
+from distlin._engines.lanes.language.tile import Tile
+from distlin._engines.lanes.language.writer import limits
 
 # The columns of the factors' tile: three diagonals of U, then what each step did to the rows.
 _DIAGONAL, _FIRST, _SECOND, _MULTIPLIER, _EXCHANGED, _SCALE = range(6)
@@ -17,8 +28,7 @@ def _is_noise(pivot: Lanes, subtracted: Lanes) -> Mask:
     return abs(pivot) <= NOISE * float(limits().eps) * (abs(pivot) + subtracted)
 
 
-def _factor(group: Group, pivot: bool) -> Tile:
-    sub, diag, sup = (group.read(position) for position in range(3))
+def _factor(sub: Tile, diag: Tile, sup: Tile, pivot: bool) -> Tile:
     n = diag.rows
     factors = Tile(n, 6)
 
@@ -34,7 +44,7 @@ def _factor(group: Group, pivot: bool) -> Tile:
     def eliminate(k: Position, right: Lanes) -> None:
         upper, lower = [row[0].get(), row[1].get(), lanes(0)], scaled_row(k + 1, sub[k], right)
         exchanged = abs(lower[0]) > (abs(upper[0]) if pivot else float("inf"))
-        group.fail(~exchanged & _is_noise(upper[0], subtracted[0]), Status.SINGULAR)
+        fail(~exchanged & _is_noise(upper[0], subtracted[0]), Status.SINGULAR)
         kept = [where(exchanged, b, a) for a, b in zip(upper, lower, strict=True)]
         other = [where(exchanged, a, b) for a, b in zip(upper, lower, strict=True)]
         multiplier = other[0] / kept[0]
@@ -49,16 +59,16 @@ def _factor(group: Group, pivot: bool) -> Tile:
         eliminate(k, sup[k + 1])
     if n > 1:
         eliminate(n - 2, lanes(0))
-    group.fail(_is_noise(row[0], subtracted[0]), Status.SINGULAR)
+    fail(_is_noise(row[0], subtracted[0]), Status.SINGULAR)
     factors[n - 1, _DIAGONAL] = row[0]
     return factors
 
 
-def solve_tridiagonal(group: Group, *, pivot: bool) -> None:
-    factors = _factor(group, pivot)
+def solve_tridiagonal(sub: Tile, diag: Tile, sup: Tile, *, pivot: bool) -> Callable[[Tile], Tile]:
+    factors = _factor(sub, diag, sup, pivot)
     n = factors.rows
-    with group.each_right_hand_side():
-        b = group.read(3)
+
+    def solution(b: Tile) -> Tile:
         for j in loop(0, b.columns):
             carried = Variable(b[0, j] * factors[0, _SCALE])
             for k in loop(0, n - 1):
@@ -72,4 +82,6 @@ def solve_tridiagonal(group: Group, *, pivot: bool) -> None:
                 rest = b[k, j] - factors[k, _SECOND] * far - factors[k, _FIRST] * near
                 far.set(near)
                 b[k, j] = near.set(rest / factors[k, _DIAGONAL])
-        group.write(0, b)
+        return b
+
+    return solution

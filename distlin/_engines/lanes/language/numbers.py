@@ -2,14 +2,13 @@
 
 from typing import Any, Self, TypeAlias
 
-from llvmlite import ir
-
-from distlin._engines.lanes.program import current
+from distlin._engines.lanes.language.control import Condition, Position, Unknown
+from distlin._engines.lanes.language.writer import I1, current
 
 Number: TypeAlias = "Lanes | float"
 
 
-class Mask:
+class Mask(Unknown):
     """One truth value for each lane."""
 
     def __init__(self, value: Any) -> None:
@@ -24,15 +23,11 @@ class Mask:
     def __invert__(self) -> "Mask":
         return Mask(current().builder.not_(self.value))
 
-    def any(self) -> Any:
-        """A condition for `when`."""
-        return current().call("vector.reduce.or", ir.IntType(1), self.value)
-
-    def __bool__(self) -> bool:
-        raise TypeError("a mask has no value while the kernel is written; use where or when")
+    def any(self) -> Condition:
+        return Condition(current().call("vector.reduce.or", I1, self.value))
 
 
-class Lanes:
+class Lanes(Unknown):
     """One float for each lane. Comparisons with NaN are false."""
 
     def __init__(self, value: Any) -> None:
@@ -142,14 +137,25 @@ class Parameter(Lanes):
         self.exact = current().splat(double)
         super().__init__(_narrowed(self.exact))
 
+    def root(self) -> Lanes:
+        """Taken in double precision, since the root may fit the dtype where the number does not."""
+        return Lanes(_narrowed(current().call("sqrt", self.exact.type, self.exact)))
+
     def is_whole(self) -> Mask:
-        program = current()
-        below = program.call("floor", self.exact.type, self.exact)
-        return Mask(program.builder.fcmp_ordered("==", below, self.exact))
+        writer = current()
+        below = writer.call("floor", self.exact.type, self.exact)
+        return Mask(writer.builder.fcmp_ordered("==", below, self.exact))
 
 
 def lanes(number: Number) -> Lanes:
     return number if isinstance(number, Lanes) else Lanes(current().vector(float(number)))
+
+
+def as_lanes(position: Position) -> Lanes:
+    if isinstance(position, int):
+        return lanes(position)
+    writer = current()
+    return Lanes(writer.splat(writer.builder.sitofp(position.value, writer.scalar)))
 
 
 def where(mask: Mask, yes: Number, no: Number) -> Lanes:
@@ -184,17 +190,17 @@ def copysign(size: Number, sign: Lanes) -> Lanes:
 
 def power(x: Lanes, exponent: Parameter) -> Lanes:
     """In double precision, because a power magnifies the rounding of its exponent."""
-    program, doubles = current(), exponent.exact.type
-    wide = x.value if program.vector == doubles else program.builder.fpext(x.value, doubles)
-    return Lanes(_narrowed(program.call("pow", doubles, wide, exponent.exact)))
+    writer, doubles = current(), exponent.exact.type
+    wide = x.value if writer.vector == doubles else writer.builder.fpext(x.value, doubles)
+    return Lanes(_narrowed(writer.call("pow", doubles, wide, exponent.exact)))
 
 
 def _narrowed(doubles: Any) -> Any:
-    program = current()
-    same = program.vector == doubles.type
-    return doubles if same else program.builder.fptrunc(doubles, program.vector)
+    writer = current()
+    same = writer.vector == doubles.type
+    return doubles if same else writer.builder.fptrunc(doubles, writer.vector)
 
 
 def _intrinsic(name: str, *numbers: Number) -> Lanes:
-    program = current()
-    return Lanes(program.call(name, program.vector, *(lanes(n).value for n in numbers)))
+    writer = current()
+    return Lanes(writer.call(name, writer.vector, *(lanes(n).value for n in numbers)))

@@ -1,28 +1,62 @@
 """A group's matrices, interleaved: each entry of a tile holds that entry of every matrix."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from typing import Any, TypeAlias
 
-from distlin._engines.lanes.control import Loop, Position, blocks, integer, loop, smaller
-from distlin._engines.lanes.lanes import Lanes, Number, Variable, lanes, maximum
-from distlin._engines.lanes.program import current
+from llvmlite import ir
+
+from distlin._core.dtypes import DType
+from distlin._engines.lanes.language.control import Loop, Position, blocks, integer, loop, smaller
+from distlin._engines.lanes.language.numbers import Lanes, Number, Variable, lanes, maximum
+from distlin._engines.lanes.language.writer import I64, current, element_type
 
 Key: TypeAlias = "Position | tuple[Position, Position]"
 
 # Sums over an axis longer than this go in runs, which keeps their rounding error from growing.
 _RUN = 128
+# A buffer of up to this many vectors goes on the stack, from where LLVM moves it into registers.
+FITS_REGISTERS = 36
+# So does a larger one while there is room, since LLVM then knows that it overlaps no other.
+_MOST_ON_STACK = 100
+_STACK_BYTES = 1 << 17
+
+
+class Buffer:
+    """Room for `count` vectors of one dtype. Its scratch memory is reused once it is collected."""
+
+    def __init__(self, count: int, dtype: DType) -> None:
+        writer = current()
+        self.dtype, self.vector = dtype, ir.VectorType(element_type(dtype), writer.lanes)
+        size, scratch = count * writer.lanes * dtype.itemsize, writer.scratch
+        has_room = count <= _MOST_ON_STACK and scratch.stack_bytes + size <= _STACK_BYTES
+        if count <= FITS_REGISTERS or has_room:
+            scratch.stack_bytes += size * (count > FITS_REGISTERS)
+            start = writer.on_stack(ir.ArrayType(self.vector, count))
+        else:
+            start = writer.builder.gep(writer.scratch_start, [I64(scratch.reserve(size, self))])
+        self._start = writer.builder.bitcast(start, self.vector.as_pointer())
+
+    def load(self, offset: Position) -> Any:
+        return current().builder.load(self._slot(offset))
+
+    def store(self, offset: Position, vector: Any) -> None:
+        current().builder.store(vector, self._slot(offset))
+
+    def _slot(self, offset: Position) -> Any:
+        return current().builder.gep(self._start, [integer(offset)], inbounds=True)
 
 
 class Tile:
     """A matrix of lanes. A vector is a tile of one column, and takes a single index."""
 
-    def __init__(self, rows: int, columns: int = 1) -> None:
+    def __init__(self, rows: int, columns: int = 1, dtype: DType | None = None) -> None:
         self.rows, self.columns = rows, columns
         # Rows a power of two apart would all compete for the same few sets of the cache.
         padded = columns + (columns % 16 == 0)
         self.strides = padded, 1
-        self._start = current().reserve(rows * padded)
+        self.buffer = Buffer(rows * padded, dtype or current().dtype)
 
     @property
     def T(self) -> "Tile":
@@ -36,18 +70,22 @@ class Tile:
         view.rows, view.columns = rows, columns
         return view
 
-    def slot(self, offset: Position) -> Any:
-        return current().builder.gep(self._start, [integer(offset)], inbounds=True)
+    def copy(self) -> "Tile":
+        """A new tile, in the order of NumPy's rows."""
+        result = Tile(self.rows, self.columns, self.buffer.dtype)
+        for key in self.entries():
+            result[key] = self[key]
+        return result
 
-    def _slot_of(self, key: Key) -> Any:
+    def _offset(self, key: Key) -> Position:
         row, column = key if isinstance(key, tuple) else (key, 0)
-        return self.slot(row * self.strides[0] + column * self.strides[1])
+        return row * self.strides[0] + column * self.strides[1]
 
     def __getitem__(self, key: Key) -> Lanes:
-        return Lanes(current().builder.load(self._slot_of(key)))
+        return Lanes(self.buffer.load(self._offset(key)))
 
     def __setitem__(self, key: Key, number: Number) -> None:
-        current().builder.store(lanes(number).value, self._slot_of(key))
+        self.buffer.store(self._offset(key), lanes(number).value)
 
     def entries(self) -> Iterator[tuple[Position, Position]]:
         if self.columns == 1:
@@ -71,6 +109,18 @@ class Tile:
         for i in loop(0, by_rows.rows):
             best.set(maximum(largest(0, by_rows.columns, lambda j: by_rows[i, j]), best))
         return best.get()
+
+
+def tile_shape(core: Sequence[int]) -> tuple[int, int]:
+    """The rows and columns of the tile that holds an array of this shape."""
+    return (math.prod(core[:-1]), core[-1]) if len(core) > 1 else (math.prod(core), 1)
+
+
+def as_tiles(results: Tile | Lanes | Sequence[Tile | Lanes]) -> list[Tile]:
+    """What an algorithm returned, as one tile for each output."""
+    if isinstance(results, Lanes):
+        return [filled(1, 1, lambda i, j: results)]
+    return [results] if isinstance(results, Tile) else [as_tiles(one)[0] for one in results]
 
 
 def filled(rows: int, columns: int, entry: Callable[[Position, Position], Number]) -> Tile:

@@ -8,11 +8,20 @@ are kept as the rows of a tile, which makes a rotation run through consecutive m
 import math
 from collections.abc import Sequence
 
-from distlin._engines.lanes.control import Position, as_lanes, backwards, blocks, loop
-from distlin._engines.lanes.lanes import Lanes, Mask, Variable, copysign, maximum, sqrt, where
-from distlin._engines.lanes.pivoting import exchange_rows, place_of_largest
-from distlin._engines.lanes.program import limits
-from distlin._engines.lanes.tile import Tile, largest, square
+from distlin._engines.lanes.algorithms.pivoting import exchange_rows, place_of_largest
+from distlin._engines.lanes.language.control import Position, backwards, blocks, loop
+from distlin._engines.lanes.language.numbers import (
+    Lanes,
+    Mask,
+    Variable,
+    as_lanes,
+    copysign,
+    maximum,
+    sqrt,
+    where,
+)
+from distlin._engines.lanes.language.tile import Tile, largest, square
+from distlin._engines.lanes.language.writer import limits
 
 # A value takes two or three sweeps. LAPACK gives up after an average of 30.
 MOST_SWEEPS = 60

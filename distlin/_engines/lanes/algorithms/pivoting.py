@@ -4,10 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 from llvmlite import ir
 
-from distlin._engines.lanes.control import Index, Loop, Position, as_lanes, blocks, integer, loop
-from distlin._engines.lanes.lanes import Lanes, Variable, maximum, where
-from distlin._engines.lanes.program import I64, current
-from distlin._engines.lanes.tile import Tile
+from distlin._engines.lanes.language.control import Index, Loop, Position, blocks, integer, loop
+from distlin._engines.lanes.language.numbers import (
+    Lanes,
+    Variable,
+    as_lanes,
+    maximum,
+    where,
+)
+from distlin._engines.lanes.language.tile import Tile
+from distlin._engines.lanes.language.writer import I64, current
 
 
 def place_of_largest(start: Position, stop: int, term: Callable[[Position], Lanes]) -> Lanes:
@@ -23,7 +29,7 @@ def place_of_largest(start: Position, stop: int, term: Callable[[Position], Lane
 def exchange_rows(tiles: Sequence[Tile], k: Position, other: Lanes, stop: int) -> None:
     """In each lane, exchanges row k with that lane's row `other`, which is in [k, stop)."""
     # With this many rows, most are wanted by no lane.
-    is_sparse = stop > 2 * current().lanes and not current().unrolled
+    is_sparse = stop > 2 * current().lanes
     candidates = _wanted_rows(k + 1, stop, other) if is_sparse else lambda: loop(k + 1, stop)
     for tile in tiles:
         for some in blocks(0, tile.columns):
@@ -40,13 +46,13 @@ def exchange_rows(tiles: Sequence[Tile], k: Position, other: Lanes, stop: int) -
 
 def _wanted_rows(start: Position, stop: int, choice: Lanes) -> Callable[[], Iterator[Position]]:
     """Lists the rows that any lane chose, without a branch to mispredict, for loops over them."""
-    program = current()
-    builder = program.builder
-    rows, count = program.on_stack(ir.ArrayType(I64, program.lanes + 1)), program.on_stack(I64)
+    writer = current()
+    builder = writer.builder
+    rows, count = writer.on_stack(ir.ArrayType(I64, writer.lanes + 1)), writer.on_stack(I64)
     builder.store(I64(0), count)
     for i in loop(start, stop):
         builder.store(integer(i), builder.gep(rows, [I64(0), builder.load(count)]))
-        is_wanted = builder.zext((choice == as_lanes(i)).any(), I64)
+        is_wanted = builder.zext((choice == as_lanes(i)).any().value, I64)
         builder.store(builder.add(builder.load(count), is_wanted), count)
     return lambda: (
         Index(builder.load(builder.gep(rows, [I64(0), place.value])))

@@ -3,13 +3,9 @@
 from dataclasses import dataclass
 
 from distlin._core.status import Status
-from distlin._engines.lanes.control import Loop, Position, as_lanes, backwards, loop
-from distlin._engines.lanes.group import Group
-from distlin._engines.lanes.householder import accumulate, make_reflection, reflect
-from distlin._engines.lanes.lanes import Lanes, Variable, copysign, minimum, sqrt, where
-from distlin._engines.lanes.powers import inverse
-from distlin._engines.lanes.scaling import normalise
-from distlin._engines.lanes.spectrum import (
+from distlin._engines.lanes.algorithms.householder import accumulate, make_reflection, reflect
+from distlin._engines.lanes.algorithms.scaling import normalise
+from distlin._engines.lanes.algorithms.spectrum import (
     MOST_SWEEPS,
     couples,
     flip,
@@ -20,7 +16,22 @@ from distlin._engines.lanes.spectrum import (
     rotation,
     sort,
 )
-from distlin._engines.lanes.tile import Tile, filled, identity, product, square, total
+from distlin._engines.lanes.language.control import Loop, Position, backwards, loop
+from distlin._engines.lanes.language.numbers import (
+    Lanes,
+    Variable,
+    as_lanes,
+    copysign,
+    minimum,
+    sqrt,
+    where,
+)
+from distlin._engines.lanes.language.outcome import (
+    fail,
+    require_fits,
+)
+from distlin._engines.lanes.language.powers import inverse
+from distlin._engines.lanes.language.tile import Tile, filled, identity, product, square, total
 
 
 @dataclass
@@ -98,7 +109,7 @@ def _sweep(band: _Band, first: Lanes, last: Position, f: Variable, g: Variable) 
         e[i + 2] *= c
 
 
-def _diagonalise(group: Group, band: _Band) -> None:
+def _diagonalise(band: _Band) -> None:
     d = band.d
     for last in backwards(1, d.rows):
         sweeps = Loop(0, MOST_SWEEPS)
@@ -107,7 +118,7 @@ def _diagonalise(group: Group, band: _Band) -> None:
             first, head, beside, least = _block_start(band, last, floor)
             active = first < as_lanes(last)
             sweeps.continue_while(active.any())
-            group.fail(active & (as_lanes(sweep) == MOST_SWEEPS - 1), Status.NO_CONVERGENCE)
+            fail(active & (as_lanes(sweep) == MOST_SWEEPS - 1), Status.NO_CONVERGENCE)
             # A shift cannot pass a zero on the diagonal, but a sweep without one deflates it.
             shifted = least > floor
             shift = where(shifted, _wilkinson_shift(band, last), 0)
@@ -118,7 +129,7 @@ def _diagonalise(group: Group, band: _Band) -> None:
             _sweep(band, first, last, Variable(abs(head) - shift), Variable(beside * ratio))
 
 
-def decompose(group: Group, a: Tile, left: Tile | None = None, right: Tile | None = None) -> Tile:
+def decompose(a: Tile, left: Tile | None = None, right: Tile | None = None) -> Tile:
     """The unsorted singular values of a matrix whose largest entry is near 1. It is overwritten.
 
     `left` and `right` come as identities, and their rows become the singular vectors.
@@ -126,7 +137,7 @@ def decompose(group: Group, a: Tile, left: Tile | None = None, right: Tile | Non
     if a.rows < a.columns:
         a, left, right = a.T, right, left
     band = _bidiagonalise(a, left, right)
-    _diagonalise(group, band)
+    _diagonalise(band)
     values = band.d
     for k in loop(0, values.rows):
         if right is not None:
@@ -139,11 +150,18 @@ def count_above(values: Tile, cutoff: Lanes) -> Lanes:
     return total(0, values.rows, lambda k: where(values[k] > cutoff, 1, 0))
 
 
-def svd(group: Group) -> None:
-    a = group.read(0)
+def svd(a: Tile) -> tuple[Tile, Tile, Tile]:
+    p = min(a.rows, a.columns)
+    return _factors(a, identity(p, a.rows), identity(p, a.columns))
+
+
+def full_svd(a: Tile) -> tuple[Tile, Tile, Tile]:
+    return _factors(a, identity(a.rows, a.rows), identity(a.columns, a.columns))
+
+
+def _factors(a: Tile, left: Tile, right: Tile) -> tuple[Tile, Tile, Tile]:
     size = normalise(a)
-    left, right = identity(*group.output_shape(0)[::-1]), identity(*group.output_shape(2))
-    values = decompose(group, a, left, right)
+    values = decompose(a, left, right)
     sort(values, [left, right], descending=True)
     for k in loop(0, values.rows):
         sign = leading_sign(left, k)
@@ -152,47 +170,41 @@ def svd(group: Group) -> None:
     for k in loop(values.rows, left.rows):
         flip(left, k, leading_sign(left, k))
     values.scale(size)
-    group.write(0, left.T, "any")
-    group.write(1, values)
-    group.write(2, right, "any")
+    return left.T, values, right
 
 
-def _values(group: Group) -> tuple[Tile, Lanes]:
-    a = group.read(0)
+def svdvals(a: Tile) -> Tile:
     size = normalise(a)
-    return decompose(group, a), size
-
-
-def svdvals(group: Group) -> None:
-    values, size = _values(group)
+    values = decompose(a)
     sort(values, [], descending=True)
     values.scale(size)
-    group.write(0, values)
+    return values
 
 
-def matrix_rank(group: Group, *, rcond: Lanes) -> None:
-    values, _ = _values(group)
-    group.write(0, count_above(values, rcond * values.largest()), "int")
+def matrix_rank(a: Tile, *, rcond: Lanes) -> Lanes:
+    normalise(a)
+    values = decompose(a)
+    return count_above(values, rcond * values.largest())
 
 
-def cond(group: Group) -> None:
-    values, _ = _values(group)
+def cond(a: Tile) -> Lanes:
+    normalise(a)
+    values = decompose(a)
     sort(values, [], descending=True)
     least = values[values.rows - 1]
     ratio = values[0] / least
-    group.require_fits(where(least == 0, 0, ratio))
-    group.write(0, where(least == 0, float("inf"), ratio), "any")
+    require_fits(where(least == 0, 0, ratio))
+    return where(least == 0, float("inf"), ratio)
 
 
-def pinv(group: Group, *, rcond: Lanes) -> None:
-    a = group.read(0)
+def pinv(a: Tile, *, rcond: Lanes) -> Tile:
     size = normalise(a)
     p = min(a.rows, a.columns)
     left, right = identity(p, a.rows), identity(p, a.columns)
-    values = decompose(group, a, left, right)
+    values = decompose(a, left, right)
     cutoff = rcond * values.largest()
     for k in loop(0, p):
         flip(right, k, where(values[k] > cutoff, 1 / values[k], 0))
     result = product(right.T, left)
     result.scale(inverse(size))
-    group.write(0, result)
+    return result

@@ -3,13 +3,19 @@
 from collections.abc import Callable
 
 from distlin._core.status import Status
-from distlin._engines.lanes.control import blocks, loop
-from distlin._engines.lanes.group import Group
-from distlin._engines.lanes.lanes import Lanes, sqrt
-from distlin._engines.lanes.powers import exponent_of, times_two_to
-from distlin._engines.lanes.scaling import normalise_columns, normalise_triangle, restore_columns
-from distlin._engines.lanes.tile import Tile, square, sums, total
-from distlin._engines.lanes.triangular import require_diagonal, substitute
+from distlin._engines.lanes.algorithms.scaling import (
+    normalise_columns,
+    normalise_triangle,
+    restore_columns,
+)
+from distlin._engines.lanes.algorithms.triangular import require_diagonal, substitute
+from distlin._engines.lanes.language.control import blocks, loop
+from distlin._engines.lanes.language.numbers import Lanes, sqrt
+from distlin._engines.lanes.language.outcome import (
+    fail,
+)
+from distlin._engines.lanes.language.powers import exponent_of, times_two_to
+from distlin._engines.lanes.language.tile import Tile, square, sums, total
 
 
 def factor(a: Tile, check: Callable[[Lanes, Lanes], None]) -> None:
@@ -31,34 +37,33 @@ def solve_factored(l: Tile, b: Tile) -> None:
     substitute(l.T, b, lower=False)
 
 
-def cholesky(group: Group, *, upper: bool) -> None:
-    a = group.read(0, "upper" if upper else "lower")
+def cholesky(a: Tile, *, upper: bool) -> Tile:
+    """An entry that overflows spoils the pivot of its row, so the result needs no other check."""
     l = a.T if upper else a
-    factor(l, lambda pivot, _: group.fail(~(pivot > 0), Status.NOT_POSITIVE_DEFINITE))
+    factor(l, lambda pivot, _: fail(~(pivot > 0), Status.NOT_POSITIVE_DEFINITE))
     for i in loop(0, l.rows):
         for j in loop(i + 1, l.rows):
             l[i, j] = 0
-    # An entry that overflowed has already spoilt the pivot of its row.
-    group.write(0, a, "any")
+    return a
 
 
-def cholesky_solve(group: Group) -> None:
-    l = group.read(0, "lower")
-    require_diagonal(group, l)
+def cholesky_solve(l: Tile) -> Callable[[Tile], Tile]:
+    require_diagonal(l)
     l_exponent = exponent_of(normalise_triangle(l))
-    with group.each_right_hand_side():
-        b = group.read(1)
+
+    def solution(b: Tile) -> Tile:
         sizes = normalise_columns(b)
         solve_factored(l, b)
         restore_columns(b, sizes, -2 * l_exponent)
-        group.write(0, b)
+        return b
+
+    return solution
 
 
-def cholesky_grad(group: Group) -> None:
+def cholesky_grad(l: Tile, grad: Tile) -> Tile:
     """L⁻ᵀ S L⁻¹ / 2, where S is symmetric and has the lower triangle of Lᵀ grad."""
-    l, grad = group.read(0, "lower"), group.read(1, "lower")
     n = l.rows
-    require_diagonal(group, l)
+    require_diagonal(l)
     exponent = exponent_of(normalise_triangle(grad)) - exponent_of(normalise_triangle(l))
     s = Tile(n, n)
     for i, j in s.lower_entries():
@@ -68,4 +73,4 @@ def cholesky_grad(group: Group) -> None:
     restore = times_two_to(exponent - 2)
     for i, j in s.lower_entries():
         s[i, j] = s[j, i] = restore(s[i, j] + s[j, i])
-    group.write(0, s)
+    return s

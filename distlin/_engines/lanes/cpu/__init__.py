@@ -1,0 +1,1 @@
+"""Runs algorithms on this processor: moves matrices into lanes, compiles, and calls."""

@@ -1,0 +1,117 @@
+"""Moves matrices between NumPy's layout and a tile's, by vector shuffles."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from distlin._core.dtypes import DType
+from distlin._engines.lanes.language.control import Position, integer, loop
+from distlin._engines.lanes.language.numbers import Lanes
+from distlin._engines.lanes.language.tile import FITS_REGISTERS, Tile
+from distlin._engines.lanes.language.writer import I32, current, element_type
+
+Watcher = Callable[[Lanes], None]
+
+# The bytes moved for one matrix at a time. Wider pieces need more shuffles than they save loads.
+_PIECE_BYTES = 32
+# Memory is asked for a group ahead, and at least this far, which covers its latency.
+_PREFETCH_BYTES = 4096
+_LINE_BYTES = 64
+
+
+def gather(matrices: Sequence[Any], tile: Tile, watch: Watcher | None) -> None:
+    """Fills a new tile from one pointer for each lane. `watch` sees every entry."""
+    builder, dtype = current().builder, tile.buffer.dtype
+    for offset, slot, width in _pieces(tile):
+        _prefetch(matrices[0], tile, offset, width)
+        pieces = [builder.load(_address(m, offset, dtype, width), align=1) for m in matrices]
+        rows = [_joined(pieces[first::width]) for first in range(width)]
+        for i, entry in enumerate(_transposed(rows)):
+            tile.buffer.store(slot + i, entry)
+            if watch:
+                watch(Lanes(entry))
+
+
+def scatter(tile: Tile, matrices: Sequence[Any], dtype: DType, watch: Watcher | None) -> None:
+    """Writes a tile to one pointer for each lane. Floats become integers if `dtype` says so."""
+    writer = current()
+    builder = writer.builder
+    if tile.strides[1] != 1 or tile.strides[0] < tile.columns:
+        tile = tile.copy()
+    for offset, slot, width in _pieces(tile):
+        entries = [tile.buffer.load(slot + i) for i in range(width)]
+        if dtype != tile.buffer.dtype:
+            integers = ir.VectorType(element_type(dtype), writer.lanes)
+            entries = [builder.fptosi(entry, integers) for entry in entries]
+        else:
+            _prefetch(matrices[0], tile, offset, width)
+            for entry in entries if watch else ():
+                watch(Lanes(entry))  # type: ignore[misc]
+        rows = _transposed(entries)
+        for lane, matrix in enumerate(matrices):
+            row, first = rows[lane % width], lane - lane % width
+            piece = writer.shuffle(row, row, list(range(first, first + width)))
+            builder.store(piece, _address(matrix, offset, dtype, width), align=1)
+
+
+def _prefetch(first: Any, tile: Tile, offset: Position, width: int) -> None:
+    """Asks the second-level cache for the same piece of a later group, in the order of memory.
+
+    The processor's own prefetcher does not follow a walk through many matrices at once. The
+    address may lie past the array, because a prefetch cannot fault.
+    """
+    builder = current().builder
+    signature = ir.FunctionType(ir.VoidType(), [first.type, I32, I32, I32])
+    prefetch = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=signature)
+    vector_bytes = current().lanes * tile.buffer.dtype.itemsize
+    ahead = max(tile.rows * tile.columns * vector_bytes, _PREFETCH_BYTES)
+    for line in range(0, width * vector_bytes, _LINE_BYTES):
+        address = builder.gep(first, [integer(offset * vector_bytes + (ahead + line))])
+        builder.call(prefetch, [address, I32(0), I32(2), I32(1)])
+
+
+def _pieces(tile: Tile) -> Iterator[tuple[Position, Position, int]]:
+    """Runs of entries that are consecutive in both layouts: offset, slot in the tile, length."""
+    pitch = tile.strides[0]
+    runs, length = (1, tile.rows * pitch) if pitch == tile.columns else (tile.rows, tile.columns)
+    widest = min(current().lanes, _PIECE_BYTES // tile.buffer.dtype.itemsize)
+    done = length - length % widest
+    is_small = tile.rows * tile.columns <= FITS_REGISTERS
+    for run in loop(0, runs):
+        for start in range(0, done, widest) if is_small else loop(0, done, widest):
+            yield run * length + start, run * pitch + start, widest
+        start = done
+        while start < length:
+            width = 1 << (length - start).bit_length() - 1
+            yield run * length + start, run * pitch + start, width
+            start += width
+
+
+def _address(matrix: Any, offset: Position, dtype: DType, width: int) -> Any:
+    builder, element = current().builder, element_type(dtype)
+    entry = builder.gep(builder.bitcast(matrix, element.as_pointer()), [integer(offset)])
+    return builder.bitcast(entry, ir.VectorType(element, width).as_pointer())
+
+
+def _joined(pieces: Sequence[Any]) -> Any:
+    while len(pieces) > 1:
+        picks = list(range(2 * pieces[0].type.count))
+        pairs = zip(pieces[::2], pieces[1::2], strict=True)
+        pieces = [current().shuffle(left, right, picks) for left, right in pairs]
+    return pieces[0]
+
+
+def _transposed(rows: Sequence[Any]) -> list[Any]:
+    """Transposes each of the squares that lie side by side in these vectors."""
+    writer = current()
+    rows, count = list(rows), writer.lanes
+    step = 1
+    while step < len(rows):
+        low = [count + i - step if i & step else i for i in range(count)]
+        high = [count + i if i & step else i + step for i in range(count)]
+        for r in (r for r in range(len(rows)) if not r & step):
+            pair = rows[r], rows[r + step]
+            rows[r], rows[r + step] = writer.shuffle(*pair, low), writer.shuffle(*pair, high)
+        step *= 2
+    return rows

@@ -1,0 +1,71 @@
+"""How an algorithm says that a matrix failed. It notes the failure, and carries on in all lanes."""
+
+from copy import copy
+from typing import Self
+
+from distlin._core.kernel import Part
+from distlin._core.status import Status
+from distlin._engines.lanes.language.numbers import Lanes, Mask, Variable, where
+from distlin._engines.lanes.language.tile import Tile
+from distlin._engines.lanes.language.writer import current
+
+
+class Outcome:
+    """What has gone wrong so far in one operation, for each lane."""
+
+    def __init__(self) -> None:
+        self.code = Variable(Status.OK)
+        # Each is NaN in the lanes that have met NaN or inf, and zero in the others.
+        self.in_inputs, self.in_outputs = Variable(0), Variable(0)
+
+    def continued(self) -> Self:
+        """A copy that starts from here, for one of the right-hand sides that share a matrix."""
+        other = copy(self)
+        vars(other).update({name: Variable(value) for name, value in vars(self).items()})
+        return other
+
+    def status(self) -> Lanes:
+        overflowed = self.in_outputs.is_nan() & (self.code == Status.OK)
+        code = where(overflowed, Status.OVERFLOW, self.code)
+        return where(self.in_inputs.is_nan(), Status.NON_FINITE_INPUT, code)
+
+
+def fail(failed: Mask, status: Status) -> None:
+    """Gives these lanes a status, unless they have failed already."""
+    code = _outcome().code
+    code.set(where(failed & (code == Status.OK), status, code))
+
+
+def require_finite(entry: Lanes) -> None:
+    """For an entry of an input: NaN or inf is `NON_FINITE_INPUT`."""
+    _note_unless_finite(_outcome().in_inputs, entry)
+
+
+def require_finite_part(tile: Tile, part: Part) -> None:
+    if part != "none":
+        tile = tile.T if part == "upper" else tile
+        for key in tile.entries() if part == "all" else tile.lower_entries():
+            require_finite(tile[key])
+
+
+def require_fits(entry: Lanes) -> None:
+    """For an entry of a result: NaN or inf is `OVERFLOW`."""
+    _note_unless_finite(_outcome().in_outputs, entry)
+
+
+def has_finite_input() -> Mask:
+    return ~_outcome().in_inputs.is_nan()
+
+
+def _outcome() -> Outcome:
+    outcome: Outcome = current().outcome
+    return outcome
+
+
+def _note_unless_finite(seen: Variable, entry: Lanes) -> None:
+    writer = current()
+    builder = writer.builder
+    zero_or_nan = builder.fsub(entry.value, entry.value)
+    # An OR of the bits keeps a NaN as an addition would, and has a shorter latency.
+    bits = (builder.bitcast(value, writer.bits) for value in (seen.value, zero_or_nan))
+    seen.set(Lanes(builder.bitcast(builder.or_(*bits), writer.vector)))

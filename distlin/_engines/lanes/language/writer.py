@@ -1,0 +1,118 @@
+"""The state of the kernel that is being written."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from distlin._core.dtypes import DType
+from distlin._engines.lanes.language.scratch import Scratch
+
+I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+
+# A loop of up to this many steps is written out, so that small matrices stay in registers. At 8
+# that gains a tenth at most, and triples the compile time.
+_MOST_UNROLLED = 4
+
+
+def element_type(dtype: DType) -> Any:
+    """LLVM's type for one entry in memory. A boolean is a byte, as in NumPy."""
+    if dtype.kind == "f":
+        return ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
+    return ir.IntType(8 * dtype.itemsize)
+
+
+@dataclass
+class KernelWriter:
+    """Appends instructions to one LLVM function.
+
+    Attributes:
+        scratch_start: The address of the memory that `scratch` shares out.
+        dtype: That of the floats in the part that is being written.
+        longest: The longest axis in that part, which bounds every loop and sum of it.
+        outcome: Where that part notes its failures.
+    """
+
+    builder: Any
+    lanes: int
+    scratch_start: Any
+    dtype: DType
+    longest: int
+    most_unrolled: int = _MOST_UNROLLED
+    outcome: Any = None
+    scratch: Scratch = field(default_factory=Scratch)
+
+    @property
+    def scalar(self) -> Any:
+        return element_type(self.dtype)
+
+    @property
+    def vector(self) -> Any:
+        return ir.VectorType(self.scalar, self.lanes)
+
+    @property
+    def bits(self) -> Any:
+        """The vector of integers that is as wide as `vector`."""
+        return ir.VectorType(ir.IntType(8 * self.dtype.itemsize), self.lanes)
+
+    def on_stack(self, kind: Any) -> Any:
+        with self.builder.goto_entry_block():
+            return self.builder.alloca(kind)
+
+    def call(self, name: str, result: Any, *arguments: Any) -> Any:
+        """Calls an LLVM intrinsic on vectors, such as "sqrt"."""
+        kind = arguments[0].type
+        symbol = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
+        module = self.builder.module
+        if symbol not in module.globals:
+            ir.Function(module, ir.FunctionType(result, [a.type for a in arguments]), symbol)
+        return self.builder.call(module.globals[symbol], arguments)
+
+    def shuffle(self, left: Any, right: Any, picks: list[int]) -> Any:
+        return self.builder.shuffle_vector(left, right, ir.VectorType(I32, len(picks))(picks))
+
+    def splat(self, scalar: Any) -> Any:
+        """A vector with this scalar in every lane."""
+        empty = ir.VectorType(scalar.type, self.lanes)(ir.Undefined)
+        first = self.builder.insert_element(empty, scalar, I32(0))
+        return self.shuffle(first, empty, [0] * self.lanes)
+
+
+_CURRENT: ContextVar[KernelWriter] = ContextVar("writer")
+
+
+def current() -> KernelWriter:
+    return _CURRENT.get()
+
+
+def limits() -> "np.finfo[Any]":
+    """The limits of the current float dtype."""
+    return np.finfo(current().dtype)
+
+
+@contextmanager
+def writing(writer: KernelWriter) -> Iterator[None]:
+    token = _CURRENT.set(writer)
+    try:
+        yield
+    finally:
+        _CURRENT.reset(token)
+
+
+@contextmanager
+def using(**settings: Any) -> Iterator[None]:
+    """Changes attributes of the writer for one part of the kernel."""
+    writer = current()
+    before = {name: getattr(writer, name) for name in settings}
+    vars(writer).update(settings)
+    yield
+    vars(writer).update(before)
+
+
+def rolled() -> AbstractContextManager[None]:
+    """Keeps the loops of a rarely taken branch as loops, which compile faster."""
+    return using(most_unrolled=1)

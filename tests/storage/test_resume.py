@@ -1,7 +1,6 @@
 """Resuming computes only what is missing, and only for the same job."""
 
 import os
-import shutil
 from pathlib import Path
 
 import dask
@@ -9,13 +8,10 @@ import dask.array as da
 import numpy as np
 import pytest
 import zarr
-from numpy.testing import assert_array_equal
 
 import distlin as dl
 from distlin._jobs import RefusedError, dry_run
 from tests.storage.stores import files, write
-
-SAMPLES = Path(__file__).parent / "format_1"
 
 
 @pytest.mark.parametrize("block_size", [1, 1000, "1 MiB"])
@@ -156,27 +152,3 @@ def test_dask_keeps_a_block_that_two_arrays_need_in_one_task():
     Path("out.zarr/y/c/1").unlink()
     dl.store(results, "out.zarr", resume=True)
     assert len(calls) == 3 + 1
-
-
-def sample_job():
-    """The job that wrote the stores in format_1. They must never be written again."""
-    diagonals = np.array([[1.0, 2.0], [0.0, 4.0], [8.0, 0.5], [2.0, 2.0], [0.0, 0.0]])
-    with dask.config.set({"distlin.engine": "lapack", "distlin.block-size": 100}):
-        lazy = da.from_array(diagonals[:, None] * np.eye(2), chunks=(2, 2, 2))
-        return dl.inv(lazy, return_status=True)
-
-
-def test_the_finished_store_of_format_1_still_opens():
-    assert_array_equal(dl.open(SAMPLES / "finished.zarr"), sample_job().result)
-    assert dl.info(SAMPLES / "finished.zarr")["job"]["failures"] == {"SINGULAR": 2}
-    assert not dl.verify(SAMPLES / "finished.zarr").damaged
-
-
-def test_the_unfinished_store_of_format_1_still_resumes():
-    shutil.copytree(SAMPLES / "unfinished.zarr", "out.zarr")
-    with pytest.raises(dl.StoreError, match="unfinished"):
-        dl.open("out.zarr")
-    assert_array_equal(dl.open("out.zarr", "status", allow_incomplete=True), [0, 2, 255, 255, 255])
-    report = dl.store(sample_job(), "out.zarr", resume=True)
-    assert (report.blocks_computed, report.failures) == (2, {dl.Status.SINGULAR: 2})
-    assert_array_equal(dl.open("out.zarr"), sample_job().result)

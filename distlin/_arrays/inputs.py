@@ -9,10 +9,12 @@ import dask.array as da
 import numpy as np
 import zarr
 
+from distlin._arrays.open import open as open_store
 from distlin._core.dtypes import DType
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Array, OperationSpec
 from distlin._core.shapes import Shape
+from distlin._io.sources.openers import is_stored
 
 
 def as_arrays(op: OperationSpec, inputs: Sequence[Any], options: Mapping[str, Any]) -> list[Any]:
@@ -43,9 +45,7 @@ def _with_room_for_nan(op: OperationSpec, dtype: DType) -> DType:
 def _as_array(op: OperationSpec, name: str, value: Any) -> Any:
     if isinstance(value, da.Array):
         return value
-    if isinstance(value, zarr.Array):
-        from distlin._arrays.open import open as open_store
-
+    if is_stored(value):
         return open_store(value)
     if np.ma.isMaskedArray(value):
         return _filled(op, name, value)

@@ -6,27 +6,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import dask.array as da
-import zarr
 from dask.array.core import normalize_chunks
 
 from distlin._arrays import settings
 from distlin._arrays.blocks import grow
 from distlin._arrays.layers import Chunks, read_blocks
 from distlin._io import grid
-from distlin._io.errors import RefusedError
 from distlin._io.limits import check_block_count, check_fits
-from distlin._io.manifest import manifest_of, state_of
-from distlin._io.nodes import Node, pick_array, require_node
-from distlin._io.opened import OpenedArray, StoredArray
+from distlin._io.opened import OpenedArray
 from distlin._io.packing import Packing
-from distlin._io.places.folder import Folder
-from distlin._io.places.locate import Location, Options, locate, objects_of, unzipped
-from distlin._io.sources.npy import NpyArray
-from distlin._io.sources.zarr import ZarrArray
+from distlin._io.places.locate import Options
+from distlin._io.sources.openers import open_source
 
 
 def open(
-    source: "Location | zarr.Array[Any]",
+    source: Any,
     name: str | None = None,
     *,
     core_axes: int | Sequence[int] | None = None,
@@ -53,32 +47,12 @@ def open(
         StoreError: The store is absent, unfinished, broken or past a limit. A damaged chunk
             raises it later, when it is read.
     """
-    stored = open_stored(source, name, storage_options, allow_incomplete)
+    stored = open_source(source, name, storage_options, allow_incomplete)
     core = check_core_axes(core_axes, len(stored.shape))
     axes = (*(axis for axis in range(len(stored.shape)) if axis not in core), *core)
-    unpacks = decode and isinstance(stored, ZarrArray)
-    packing = Packing.of(stored) if unpacks else Packing(stored.dtype)  # type: ignore[arg-type]
+    packing = Packing.of(stored) if decode else Packing(stored.dtype)
     opened = OpenedArray(stored, axes, packing)
     return read_blocks(opened, _blocks(opened, len(core), chunks))
-
-
-def open_stored(
-    source: Any, name: str | None, options: Options, allow_incomplete: bool = False
-) -> StoredArray:
-    if name is not None and not isinstance(name, str):
-        raise TypeError(f"open: name is {name!r}, but needs to be the name of an array")
-    is_array = isinstance(source, zarr.Array)
-    place = objects_of(source) if is_array else locate(source, options, "open: source")
-    stored: StoredArray
-    if not is_array and place.name.lower().endswith(".npy"):
-        if not isinstance(place, Folder) or name is not None:
-            raise RefusedError(f"{place.name} needs to be a local file, and opened without a name")
-        stored = NpyArray(place.path)
-    else:
-        stored = _open_zarr(require_node(unzipped(place)), name, allow_incomplete)
-    if stored.dtype.kind not in "biufcmMSU":
-        raise RefusedError(f"{stored.name} has dtype {stored.dtype}, but needs to hold numbers")
-    return stored
 
 
 def check_core_axes(core_axes: Any, rank: int) -> tuple[int, ...]:
@@ -92,24 +66,6 @@ def check_core_axes(core_axes: Any, rank: int) -> tuple[int, ...]:
             f"core_axes is {core_axes!r}, but needs distinct axes of an array that has {rank}"
         )
     return tuple(axis % rank for axis in axes)
-
-
-def _open_zarr(root: Node, name: str | None, allow_incomplete: bool) -> ZarrArray:
-    # The root comes first, because a job that has only just begun has no arrays yet.
-    if (record := manifest_of(root)) and record.state != "finished":
-        _refuse_unfinished(root, allow_incomplete and record.state == "unfinished")
-    node = pick_array(root, name)
-    if (state := state_of(node)) in ("clearing", "unfinished"):
-        _refuse_unfinished(node, allow_incomplete and state == "unfinished")
-    return ZarrArray(node, complete=state == "finished")
-
-
-def _refuse_unfinished(node: Node, allowed: bool) -> None:
-    if not allowed:
-        raise RefusedError(
-            f"{node.objects.name} is unfinished; run its job again with resume, or open it with "
-            "allow_incomplete=True"
-        )
 
 
 def _blocks(opened: OpenedArray, core_rank: int, chunks: Any) -> Chunks:

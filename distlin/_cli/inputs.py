@@ -1,25 +1,19 @@
 """Opens the inputs that the command line names, each with the core axes meant for it."""
 
 import argparse
-import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import dask.array as da
 
 from distlin._arrays.open import open as open_store
-from distlin._arrays.open import open_stored
 from distlin._cli.errors import UsageError
 from distlin._core.operation import InputSpec, OperationSpec
 from distlin._core.shapes import spell
-from distlin._io.errors import RefusedError
-from distlin._io.nodes import find_node
-from distlin._io.opened import StoredArray
-from distlin._io.places.locate import locate
+from distlin._io.sources.openers import open_source, split_member
+from distlin._io.sources.source import Source
 
 
 @dataclass(frozen=True)
@@ -40,7 +34,7 @@ class CoreAxes:
             )
         return cls(text, owner or None, axes)
 
-    def numbers(self, stored: StoredArray) -> list[int]:
+    def numbers(self, stored: Source) -> list[int]:
         """The axes as numbers, where some may be names of dimensions."""
         dims, rank = stored.dims or (), len(stored.shape)
         numbers = []
@@ -57,23 +51,6 @@ class CoreAxes:
         return numbers
 
 
-def split_member(path: str, storage_options: Mapping[str, Any]) -> tuple[str, str | None]:
-    """GROUP/NAME as the group and the name, and any other path with None."""
-    if archive := next((parent for parent in Path(path).parents if os.path.isfile(parent)), None):
-        return str(archive), Path(path).relative_to(archive).as_posix()
-    group, _, name = path.rstrip("/").rpartition("/")
-    if group.endswith("/") or not group or name in (".", ".."):  # Nothing is above a bucket.
-        return path, None
-    # Credentials may reach the array but not the folder above it.
-    with suppress(RefusedError):
-        above = locate(group, storage_options, "a store")
-        if (parent := find_node(above)) and not parent.is_array:
-            member = find_node(above.child(name))
-            if member.is_array if member else not name.lower().endswith((".npy", ".zip")):
-                return group, name
-    return path, None
-
-
 def open_inputs(
     op: OperationSpec,
     options: Mapping[str, Any],
@@ -81,7 +58,7 @@ def open_inputs(
     core_axes: Sequence[CoreAxes],
     storage_options: Mapping[str, Any],
 ) -> tuple[list[da.Array], dict[str, Any]]:
-    """The lazy inputs, and the options: one core axis for a right-hand side means a vector."""
+    """The lazy inputs, and the options. A right-hand side with one core axis sets `vector`."""
     options = dict(options)
     last = op.form(**options).inputs[-1].name
     if "vector" in options and any(len(c.axes) == 1 and c.owner in (None, last) for c in core_axes):
@@ -90,8 +67,8 @@ def open_inputs(
     places = dict(zip(op.form(**options).inputs, members, strict=False))
     numbers: dict[InputSpec, list[int]] = {}
     if core_axes:
-        stored = {a: open_stored(*place, storage_options) for a, place in places.items()}
-        # One that names its input comes last, so it wins over one that does not.
+        stored = {a: open_source(*place, storage_options) for a, place in places.items()}
+        # A flag that names its input is applied last, so it overrides one that names none.
         for given in sorted(core_axes, key=lambda given: given.owner is not None):
             numbers |= {a: given.numbers(stored[a]) for a in _meant_for(op, given, stored)}
     arrays = [
@@ -102,7 +79,7 @@ def open_inputs(
 
 
 def _meant_for(
-    op: OperationSpec, given: CoreAxes, stored: Mapping[InputSpec, StoredArray]
+    op: OperationSpec, given: CoreAxes, stored: Mapping[InputSpec, Source]
 ) -> list[InputSpec]:
     fitting = [
         a for a in stored if given.owner in (None, a.name) and len(a.core) == len(given.axes)
@@ -113,5 +90,5 @@ def _meant_for(
             f"--core-axes {given.text} fits no input of {op.name}; it needs one axis for each "
             f"letter of an input among {cores}"
         )
-    # An input without a batch, such as weights that all series share, is a bare core already.
+    # An input without batch axes, such as weights that all series share, has no axes to move.
     return [a for a in fitting if len(stored[a].shape) > len(a.core)] or fitting

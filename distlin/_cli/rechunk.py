@@ -4,11 +4,11 @@ import argparse
 from functools import partial
 from typing import Any
 
-from distlin._arrays.open import open_stored
 from distlin._cli.errors import UsageError
 from distlin._cli.flags import add_common_flags, add_job_flags
-from distlin._cli.inputs import CoreAxes, split_member
+from distlin._cli.inputs import CoreAxes
 from distlin._cli.jobs import run_job
+from distlin._io.sources.openers import open_source, split_member
 from distlin._jobs import rechunk
 
 _DESCRIPTION = """\
@@ -48,5 +48,5 @@ def _rechunk(arguments: argparse.Namespace) -> None:
         raise UsageError(f"--core-axes {given.text} names an input, but needs only the axes")
     options = dict(arguments.storage_options)
     source, name = split_member(arguments.source, options)
-    axes = given.numbers(open_stored(source, name, options))
+    axes = given.numbers(open_source(source, name, options))
     run_job(partial(rechunk, source, arguments.target, axes, name=name), arguments)

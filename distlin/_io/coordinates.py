@@ -15,11 +15,12 @@ from distlin._io import grid
 from distlin._io.codecs import Json
 from distlin._io.fingerprint import digest
 from distlin._io.limits import check_fits
-from distlin._io.manifest import ATTRIBUTE, state_of
-from distlin._io.nodes import Node, coordinate_names
+from distlin._io.manifest import ATTRIBUTE
+from distlin._io.nodes import Node
 from distlin._io.output import blank
 from distlin._io.packing import Packing
-from distlin._io.sources.zarr import ZarrArray
+from distlin._io.sources.source import Source
+from distlin._io.sources.zarr import array_at
 
 
 @dataclass(frozen=True)
@@ -55,15 +56,10 @@ class Coordinate:
         return {key: data.to_bytes() for key, data in objects.items()}
 
 
-def read_coordinates(group: Node, dims: set[str] | None = None) -> dict[str, Coordinate]:
-    """The group's coordinates that have no dimension but `dims`. None reads all its arrays."""
-    arrays = group.arrays()
-    names = arrays if dims is None else sorted(coordinate_names(group, arrays))
-    return {
-        name: _read(arrays[name])
-        for name in names
-        if (own := arrays[name].dims) is not None and (dims is None or set(own) <= dims)
-    }
+def read_coordinates(group: Node) -> dict[str, Coordinate]:
+    """Every array of a Zarr group that holds nothing but coordinates."""
+    arrays = group.arrays().items()
+    return {name: read_coordinate(array_at(node)) for name, node in arrays if node.dims is not None}
 
 
 def plain_attributes(attributes: Any) -> Json:
@@ -83,15 +79,14 @@ def _plain(value: Any) -> Any:
     return value if is_json or (isinstance(value, float) and math.isfinite(value)) else str(value)
 
 
-def _read(node: Node) -> Coordinate:
-    array = ZarrArray(node, complete=state_of(node) == "finished")
+def read_coordinate(array: Source) -> Coordinate:
     size = math.prod(array.shape) * array.dtype.itemsize
     check_fits(size, f"the coordinate {array.name}", "leave it out of the store")
-    packing, attributes = Packing.of(array).for_copy(plain_attributes(node.attributes))
+    packing, attributes = Packing.of(array).for_copy(plain_attributes(array.attributes))
     values = array.read(grid.whole(array.shape))
     if values.dtype.kind in "OSUT":  # Only text of variable length has a specification in format 3.
         values = values.astype(np.dtypes.StringDType())
     else:
         values = packing.unpack(values)
     attributes.pop("bounds", None)  # They have a dimension of their own, and are not copied.
-    return Coordinate(node.dims or (), values, attributes)
+    return Coordinate(array.dims or (), values, attributes)

@@ -24,6 +24,13 @@ class DamagedError(StoreError):
     """A stored chunk is missing, or does not decode."""
 
 
+def bad_metadata(name: str, reason: object) -> RefusedError:
+    return RefusedError(
+        f"the metadata of {name} cannot be used: {str(reason)[:300]}; restore it, or write the "
+        "store again"
+    )
+
+
 @contextmanager
 def reported(action: str, kind: type[StoreError] = StoreError) -> Iterator[None]:
     """Turns an I/O error into a StoreError that says what could not be done."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from distlin._io.codecs import Json
-from distlin._io.errors import RefusedError, reported
+from distlin._io.errors import RefusedError, bad_metadata, reported
 from distlin._io.limits import MOST_METADATA_BYTES
 from distlin._io.places.objects import Objects
 
@@ -42,6 +42,9 @@ class Node:
         return {name: node for name, node in found.items() if node}
 
     def arrays(self) -> dict[str, "Node"]:
+        """A group's arrays, or an array itself under an empty name."""
+        if self.is_array:
+            return {"": self}
         return {name: node for name, node in self.members().items() if node.is_array}
 
 
@@ -108,10 +111,7 @@ def pick_array(node: Node, name: str | None) -> Node:
 
 
 def broken(objects: Objects, reason: Any) -> RefusedError:
-    return RefusedError(
-        f"the metadata of {objects.name} cannot be used: {str(reason)[:300]}; restore it, or "
-        "write the store again"
-    )
+    return bad_metadata(objects.name, reason)
 
 
 def encode_json(document: Json) -> bytes:

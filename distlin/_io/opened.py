@@ -9,26 +9,25 @@ import numpy as np
 from distlin._core.dtypes import DType
 from distlin._core.errors import StoreError
 from distlin._core.operation import Array
-from distlin._io.coordinates import Coordinate, read_coordinates
+from distlin._io.coordinates import Coordinate, read_coordinate
 from distlin._io.errors import reported
-from distlin._io.fingerprint import Fingerprint, sample
+from distlin._io.fingerprint import Fingerprint
 from distlin._io.grid import Region, Shape, extent
-from distlin._io.nodes import find_node
 from distlin._io.packing import Packing
-from distlin._io.places.folder import Folder
-from distlin._io.places.locate import footprint
 from distlin._io.places.objects import Objects
-from distlin._io.sources.npy import NpyArray
-from distlin._io.sources.zarr import ZarrArray
-
-StoredArray = ZarrArray | NpyArray
+from distlin._io.sources.source import Source
 
 
 @dataclass(frozen=True)
 class OpenedArray:
-    """A `Source`. `axes` lists the stored axes in the order in which they come out."""
+    """A source, as the graph of a Dask array reads it.
 
-    stored: StoredArray
+    Attributes:
+        axes: The stored axes, in the order in which they come out.
+        token: Differs each time a store is opened, so that a cluster never serves stale blocks.
+    """
+
+    stored: Source
     axes: tuple[int, ...]
     packing: Packing
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -59,8 +58,7 @@ class OpenedArray:
 
     @property
     def footprint(self) -> Objects:
-        is_file = isinstance(self.stored, NpyArray)
-        return Folder(self.name) if is_file else footprint(self.stored.objects)
+        return self.stored.footprint()
 
     @property
     def is_decoded(self) -> bool:
@@ -76,11 +74,7 @@ class OpenedArray:
 
     def coordinates(self) -> dict[str, Coordinate]:
         """The coordinates that lie beside the array and label it."""
-        above = self.stored.objects.parent()
-        group = find_node(above) if self.dims and above else None
-        if group is None or group.is_array:
-            return {}
-        return read_coordinates(group, set(self.dims or ()))
+        return {name: read_coordinate(array) for name, array in self.stored.coordinates().items()}
 
     def read(self, region: Region) -> Array:
         stored_region = tuple(region[self.axes.index(axis)] for axis in range(len(region)))
@@ -97,7 +91,7 @@ class OpenedArray:
         """Raises unless this process sees the array that the client took the fingerprint of."""
         self.stored.check_metadata()
         with reported(f"read {self.name}"):
-            if sample(self.stored.objects, expected.sampled) != expected.sample:
+            if self.stored.sample(expected.sampled) != expected.sample:
                 raise StoreError(
                     f"the input {self.name} holds other data here than when the job started; it "
                     "was changed, or is not on storage that the client and all workers share"

@@ -10,8 +10,8 @@ import numpy as np
 from distlin._core.dtypes import DType
 from distlin._core.operation import Array
 from distlin._io.codecs import Json
-from distlin._io.nodes import broken
-from distlin._io.sources.zarr import ZarrArray
+from distlin._io.errors import bad_metadata
+from distlin._io.sources.source import Source
 
 
 @dataclass(frozen=True)
@@ -22,32 +22,27 @@ class Packing:
     missing: tuple[Any, ...] = ()
     scale: float | None = None
     offset: float | None = None
-    has_marker: bool = False  # NaN included, unlike in `missing`
+    has_marker: bool = False  # whether any missing value is declared, even NaN
 
     @classmethod
-    def of(cls, array: ZarrArray) -> "Packing":
+    def of(cls, array: Source) -> "Packing":
         if array.dtype.kind not in "iufc":
             return cls(array.dtype)
         try:
             return cls._parse(array)
         except (TypeError, ValueError, OverflowError, struct.error) as error:
-            raise broken(
-                array.objects, f"its packing attributes are not numbers ({error})"
+            raise bad_metadata(
+                array.name, f"its packing attributes are not numbers ({error})"
             ) from error
 
     @classmethod
-    def _parse(cls, array: ZarrArray) -> "Packing":
+    def _parse(cls, array: Source) -> "Packing":
         attributes, stored = array.attributes, array.dtype
         scale, offset = (
             None if attributes.get(key) is None else float(np.asarray(attributes[key]).item())
             for key in ("scale_factor", "add_offset")
         )
         fill = attributes.get("_FillValue")
-        if array.node.document["zarr_format"] == 2 and "_ARRAY_DIMENSIONS" in attributes:
-            # Zero is Zarr's default, and seldom means "missing" outside packed data.
-            packed = scale is not None or offset is not None
-            if array.node.document.get("fill_value") is not None and (packed or array.fill_value):
-                fill = array.fill_value.item()
         if stored.kind == "c" and isinstance(fill, list):
             fill = complex(*map(_number, fill))
         fills = _numbers(fill)
@@ -70,7 +65,7 @@ class Packing:
         return self.stored
 
     def unpack(self, raw: Array) -> Array:
-        """May change `raw`, and return it."""
+        """The real values. They may reuse, and so change, the memory of `raw`."""
         raw = raw.view(self.stored)
         values = raw.astype(self.dtype, copy=False)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -87,7 +82,7 @@ class Packing:
 
         Integers stay packed, since that keeps them small.
         """
-        dropped = ["_ARRAY_DIMENSIONS", "_FillValue", "_Unsigned", "missing_value"]
+        dropped = ["_FillValue", "_Unsigned", "missing_value"]
         if self.stored.kind in "fc":
             dropped += ["scale_factor", "add_offset"]
         kept = {key: value for key, value in attributes.items() if key not in dropped}

@@ -17,13 +17,13 @@ from distlin._io.grid import Shape
 from distlin._io.lease import WriteLease, root_bytes, with_manifest
 from distlin._io.limits import MOST_BLOCKS, check_fits
 from distlin._io.manifest import JobManifest, manifest_of, state_of
-from distlin._io.nodes import METADATA, Node, find_node, require_node
+from distlin._io.nodes import METADATA, Node, find_node
 from distlin._io.output import StoredOutput, count_failures
-from distlin._io.places.locate import Location, Options, locate, unzipped
+from distlin._io.places.locate import Location, Options, locate
 from distlin._io.places.objects import WritableObjects, join
 from distlin._io.progress import StoreProgress, read_progress
-from distlin._io.sources.npy import NpyArray
-from distlin._io.sources.zarr import ZarrArray
+from distlin._io.sources.openers import describe_arrays, job_root
+from distlin._io.sources.zarr import ZarrArray, root_of
 
 _CHUNKS_AT_ONCE = 1024
 _MOST_CHUNKS = 100 * MOST_BLOCKS
@@ -39,13 +39,11 @@ def info(store: Location, *, storage_options: Options = None) -> Json:
         and `failures`, the count for each status's name.
     """
     place = locate(store, storage_options, "info: store")
-    if place.name.lower().endswith(".npy"):
-        return {"store": place.name, "arrays": {"": _describe(NpyArray(place.name))}, "job": None}
-    root = require_node(unzipped(place))
-    record = manifest_of(root)
-    arrays = {name: _describe(ZarrArray(node, False)) for name, node in _arrays(root).items()}
+    root = job_root(place)
+    record = manifest_of(root) if root else None
+    arrays = describe_arrays(place)
     job = None
-    if record:
+    if root and record:
         found, entry = read_progress(root.objects, record.outputs.values()), record.to_json()
         job = {key: entry[key] for key in ("format", "state", "version", "inputs", "operations")}
         job["blocks_total"], job["blocks_done"] = found.blocks_total, found.blocks_done
@@ -83,7 +81,7 @@ def verify(
             then computes just those blocks.
     """
     place = locate(store, storage_options, "verify: store")
-    root = require_node(unzipped(place))
+    root = root_of(place)
     record = manifest_of(root)
     if repair and (record is None or root.objects is not place):
         raise RefusedError(
@@ -91,7 +89,7 @@ def verify(
         )
     seen = root_bytes(root.objects)
     damaged: dict[str, str] = {}
-    arrays = _arrays_of_job(root, record, damaged) if record else _arrays(root)
+    arrays = _arrays_of_job(root, record, damaged) if record else root.arrays()
     outputs = {output.path: output for output in record.outputs.values()} if record else {}
     found = read_progress(root.objects, outputs.values()) if record else StoreProgress({})
 
@@ -111,20 +109,6 @@ def verify(
         _repair(place, root, record, seen, list(damaged))
     state = record.state if record else None
     return Verification(place.name, state, checked, damaged, repair and bool(damaged))
-
-
-def _arrays(root: Node) -> dict[str, Node]:
-    return {"": root} if root.is_array else root.arrays()
-
-
-def _describe(array: ZarrArray | NpyArray) -> Json:
-    return {
-        "shape": list(array.shape),
-        "dtype": array.dtype.name,
-        "chunks": list(array.grain if isinstance(array, ZarrArray) else array.shape),
-        "dims": array.dims and list(array.dims),
-        "bytes": math.prod(array.shape) * array.dtype.itemsize,
-    }
 
 
 def _arrays_of_job(root: Node, record: JobManifest, damaged: dict[str, str]) -> dict[str, Node]:

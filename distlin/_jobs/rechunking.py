@@ -16,19 +16,20 @@ from dask.array.core import normalize_chunks
 from distlin._arrays import settings
 from distlin._arrays.blocks import grow
 from distlin._arrays.layers import read_blocks
-from distlin._arrays.open import check_core_axes, open_stored
+from distlin._arrays.open import check_core_axes
 from distlin._io import grid
 from distlin._io.coordinates import plain_attributes
 from distlin._io.errors import reported
 from distlin._io.grid import Shape
 from distlin._io.lease import zarr_keys
 from distlin._io.limits import check_block_count
-from distlin._io.nodes import find_node, require_node
-from distlin._io.opened import OpenedArray, StoredArray
+from distlin._io.nodes import find_node
+from distlin._io.opened import OpenedArray
 from distlin._io.packing import Packing
-from distlin._io.places.locate import Location, Options, locate, unzipped
+from distlin._io.places.locate import Location, Options, locate
 from distlin._io.places.objects import WritableObjects
-from distlin._io.sources.zarr import ZarrArray
+from distlin._io.sources.openers import open_source
+from distlin._io.sources.source import Source
 from distlin._jobs.fusion import fuse
 from distlin._jobs.job import Job, StoreReport
 from distlin._jobs.layout import new_output
@@ -103,34 +104,30 @@ def rechunk(
 
 
 def _copy_of(source: Location, name: str | None, options: Options) -> tuple[Results, OpenedArray]:
-    stored = open_stored(source, name, options)
-    if not isinstance(stored, ZarrArray):
-        opened = _as_stored(stored, Packing(stored.dtype))
-        return as_results(_lazy(opened)), opened
+    stored = open_source(source, name, options)
     packing, own_attributes = Packing.of(stored).for_copy(plain_attributes(stored.attributes))
     opened = _as_stored(stored, packing)
-    root = require_node(unzipped(locate(source, options, "rechunk: source")))
-    member = SINGLE if root.is_array else stored.name.rpartition("/")[2]
+    member = stored.membership.name if stored.membership else SINGLE
     results = replace(
         as_results({member: _lazy(opened)}),
-        is_group=not root.is_array,
+        is_group=stored.membership is not None,
         dims={member: opened.dims} if opened.dims else {},
         attributes={member: own_attributes},
     )
-    if not root.is_array:
+    if stored.membership:
         coordinates = {k: v for k, v in opened.coordinates().items() if k != member}
-        attributes = plain_attributes(root.attributes)
+        attributes = plain_attributes(stored.membership.group_attributes)
         attributes.pop("coordinates", None)
         results = replace(results, coordinates=coordinates, group_attributes=attributes)
     return results, opened
 
 
-def _as_stored(stored: StoredArray, packing: Packing) -> OpenedArray:
+def _as_stored(stored: Source, packing: Packing) -> OpenedArray:
     return OpenedArray(stored, tuple(range(len(stored.shape))), packing)
 
 
 def _lazy(opened: OpenedArray) -> Any:
-    """As one block, since a program reads a source on its own grid."""
+    """One block is enough, because a job reads a source on the grid of the job's outputs."""
     return read_blocks(opened, normalize_chunks(-1, opened.shape) if opened.shape else ())
 
 
@@ -150,7 +147,7 @@ def _run_stage(
         place.delete(zarr_keys(place))
     stage = make_plan(results, lineage, {SINGLE: output}, place, resume=True, overwrite=False)
     Job(stage, time.perf_counter()).run(progress)
-    return _as_stored(ZarrArray(require_node(place), complete=True), Packing(opened.dtype))
+    return _as_stored(open_source(place), Packing(opened.dtype))
 
 
 def _stages(opened: OpenedArray, core: Shape, block_size: int) -> Iterator[tuple[Shape, Shape]]:

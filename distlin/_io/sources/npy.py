@@ -3,6 +3,7 @@
 import math
 import os
 import tokenize
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -10,32 +11,35 @@ import numpy as np
 from numpy.lib import format as npy
 
 from distlin._core.dtypes import DType
-from distlin._core.errors import StoreError
 from distlin._core.operation import Array
 from distlin._io import grid
-from distlin._io.codecs import as_bytes, read_exactly
+from distlin._io.codecs import Json, as_bytes, read_exactly
 from distlin._io.errors import DamagedError, RefusedError, reported, retried
-from distlin._io.fingerprint import Fingerprint, fingerprint
+from distlin._io.fingerprint import Fingerprint, fingerprint, sample
 from distlin._io.grid import Region, Shape
 from distlin._io.places.folder import Folder
-from distlin._io.places.objects import Entry
+from distlin._io.places.objects import Entry, Objects
+from distlin._io.sources.source import Membership, Opener, Source, description, replaced
 
 # A region with gaps is read along with them, in spans of at most this size.
 _SPAN_BYTES = 2**16
 
 
 class NpyArray:
-    dims = None
+    """A `Source`."""
+
+    dims: tuple[str, ...] | None = None
+    membership: Membership | None = None
 
     def __init__(self, path: str) -> None:
         self.name = path
-        self.objects = Folder(os.path.dirname(path))
-        self.attributes: dict[str, Any] = {}
+        self._folder = Folder(os.path.dirname(path))
+        self.attributes: Json = {}
         self._header = self._read_header()
         self.shape, self._fortran, stored, self._start = self._header
         self._swaps_bytes = not stored.isnative
         self.dtype = stored.newbyteorder() if self._swaps_bytes else stored
-        self.grain = self.stored_chunk = (1,) * len(self.shape)
+        self.grain: Shape = (1,) * len(self.shape)
 
     def read(self, region: Region) -> Array:
         step = -1 if self._fortran else 1
@@ -51,13 +55,22 @@ class NpyArray:
 
     def check_metadata(self) -> None:
         if self._read_header() != self._header:
-            raise StoreError(f"the input {self.name} is not as it was when opened; open it again")
+            raise replaced(self.name)
+
+    def coordinates(self) -> dict[str, Source]:
+        return {}
+
+    def footprint(self) -> Objects:
+        return Folder(self.name)
+
+    def sample(self, keys: Iterable[str]) -> str:
+        return sample(self._folder, keys)
 
     def fingerprint(self) -> Fingerprint:
         with reported(f"read {self.name}"):
             status = os.stat(self.name)
             entry = Entry(os.path.basename(self.name), status.st_size, str(status.st_mtime_ns))
-            return fingerprint(self.objects, [self.shape, self._fortran, self.dtype.str], [entry])
+            return fingerprint(self._folder, [self.shape, self._fortran, self.dtype.str], [entry])
 
     def _fill(self, region: Region, out: Array) -> None:
         shape = self.shape[::-1] if self._fortran else self.shape
@@ -75,7 +88,7 @@ class NpyArray:
                 version = npy.read_magic(file)
                 if version not in ((1, 0), (2, 0), (3, 0)):
                     raise ValueError(f"its version is {version}")
-                if version > (1, 0):  # NumPy reads all that a header claims, and then checks.
+                if version > (1, 0):  # NumPy would read a huge header before refusing it.
                     if int.from_bytes(file.read(4), "little") > _SPAN_BYTES:
                         raise ValueError("its header is too long")
                     file.seek(npy.MAGIC_LEN)
@@ -110,3 +123,21 @@ def _read_strided(file: BinaryIO, offset: int, strides: Shape, out: Array) -> No
     else:
         for row in range(len(out)):
             _read_strided(file, offset + row * strides[0], strides[1:], out[row, ...])
+
+
+def _accepts(given: Any) -> bool:
+    return isinstance(given, Objects) and given.name.lower().endswith(".npy")
+
+
+def _open(place: Objects, name: str | None = None, allow_incomplete: bool = False) -> NpyArray:
+    if not isinstance(place, Folder) or name is not None:
+        raise RefusedError(f"{place.name} needs to be a local file, and opened without a name")
+    return NpyArray(place.path)
+
+
+def _describe(place: Objects) -> dict[str, Json]:
+    array = _open(place)
+    return {"": description(array, array.shape)}
+
+
+OPENER = Opener(_accepts, _open, _describe)

@@ -1,7 +1,8 @@
-"""Reads regions of a Zarr array."""
+"""Zarr arrays of format 2 or 3, in a folder, a zip file, behind a URL or in a `zarr.Array`."""
 
 import json
 import math
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -13,18 +14,29 @@ from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.codecs import Chain, Json, as_bytes, read_exactly
 from distlin._io.errors import DamagedError, RefusedError, reported, retried
-from distlin._io.fingerprint import Fingerprint, digest, fingerprint
+from distlin._io.fingerprint import Fingerprint, digest, fingerprint, sample
 from distlin._io.grid import Region, Shape
 from distlin._io.limits import check_fits
-from distlin._io.nodes import METADATA_NAMES, Node, broken, find_node
-from distlin._io.places.objects import is_partial
+from distlin._io.manifest import manifest_of, state_of
+from distlin._io.nodes import (
+    METADATA_NAMES,
+    Node,
+    broken,
+    coordinate_names,
+    find_node,
+    pick_array,
+    require_node,
+)
+from distlin._io.places.locate import footprint, objects_of, unzipped
+from distlin._io.places.objects import Objects, is_partial
+from distlin._io.sources.source import Membership, Opener, description, gone, replaced
 
 _MOST_AXES = 32  # as in many of NumPy's functions
 _SHARD_INDEX_ENTRY_BYTES = 16
 
 
 class ZarrArray:
-    """A Zarr array of either format.
+    """A `Source`.
 
     Attributes:
         grain: The smallest piece that can be decoded: a chunk, inside a shard if there are shards.
@@ -32,9 +44,9 @@ class ZarrArray:
         complete: Whether every chunk was written, so that a missing one is damage.
     """
 
-    def __init__(self, node: Node, complete: bool) -> None:
+    def __init__(self, node: Node, complete: bool, membership: Membership | None = None) -> None:
         self.node, self.objects, self.complete = node, node.objects, complete
-        self.attributes, self.dims = node.attributes, node.dims
+        self.name, self.dims, self.membership = node.objects.name, node.dims, membership
         document = node.document
         if "pickle" in json.dumps(
             [document.get(key) for key in ("codecs", "compressor", "filters")]
@@ -59,11 +71,8 @@ class ZarrArray:
         self.dtype = stored if stored.isnative else stored.newbyteorder()
         if self.dtype.kind not in "biufc":
             self._chain = None
+        self.attributes = self._cf_attributes()
         self._check_sizes()
-
-    @property
-    def name(self) -> str:
-        return self.objects.name
 
     @property
     def fill_value(self) -> Any:
@@ -73,7 +82,6 @@ class ZarrArray:
         return self._general.metadata.encode_chunk_key(index)
 
     def read(self, region: Region) -> Array:
-        """A new C-ordered array, in this machine's byte order."""
         out = np.empty(grid.extent(region), self.dtype)
         gaps = False
         for index, in_chunk, in_out in grid.pieces(region, self.stored_chunk):
@@ -86,7 +94,7 @@ class ZarrArray:
         return out
 
     def read_chunk(self, index: Shape, part: Region, out: Array) -> bool:
-        """Fills `out` with part of a stored chunk. False if that is missing and may be."""
+        """Fills `out` with part of a stored chunk. False if the chunk was never written."""
         key = self.key(index)
         read = self._read_directly if self._chain else partial(self._read_with_zarr, index)
         try:
@@ -98,7 +106,6 @@ class ZarrArray:
         return found
 
     def scratch_bytes(self, entries: int) -> int:
-        """About the memory that decoding takes, beside a result with this many entries."""
         chunk = math.prod(self.grain)
         if self._chain is None:
             return 2 * max(chunk, min(entries, math.prod(self.stored_chunk))) * self.dtype.itemsize
@@ -106,12 +113,11 @@ class ZarrArray:
         return copies * chunk * self.dtype.itemsize
 
     def check_metadata(self) -> None:
-        """Raises unless this process sees the array that was opened."""
         node = find_node(self.objects)
         if node is None:
-            raise StoreError(f"the input {self.name} is gone, or this machine does not see it")
+            raise gone(self.name)
         if digest(node.document) != digest(self.node.document):
-            raise StoreError(f"the input {self.name} is not as it was when opened; open it again")
+            raise replaced(self.name)
 
     def fingerprint(self) -> Fingerprint:
         with reported(f"list {self.name}"):
@@ -123,6 +129,35 @@ class ZarrArray:
                 and not is_partial(entry.key)
             )
             return fingerprint(self.objects, self.node.document, chunks)
+
+    def sample(self, keys: Iterable[str]) -> str:
+        return sample(self.objects, keys)
+
+    def footprint(self) -> Objects:
+        return footprint(self.objects)
+
+    def coordinates(self) -> "dict[str, ZarrArray]":
+        above = self.objects.parent()
+        group = find_node(above) if self.dims and above else None
+        if group is None or group.is_array:
+            return {}
+        arrays = group.arrays()
+        return {
+            name: array_at(arrays[name])
+            for name in sorted(coordinate_names(group, arrays))
+            if (dims := arrays[name].dims) is not None and set(dims) <= set(self.dims or ())
+        }
+
+    def _cf_attributes(self) -> Json:
+        """In format 2, xarray keeps `_FillValue` as the array's fill value."""
+        attributes, document = dict(self.node.attributes), self.node.document
+        from_xarray = attributes.pop("_ARRAY_DIMENSIONS", None) is not None
+        if from_xarray and document["zarr_format"] == 2 and self.dtype.kind in "iufc":
+            # Zero is Zarr's default, and seldom means "missing" outside packed data.
+            packed = any(attributes.get(key) is not None for key in ("scale_factor", "add_offset"))
+            if document.get("fill_value") is not None and (packed or self.fill_value):
+                attributes["_FillValue"] = self.fill_value.item()
+        return attributes
 
     def _read_directly(self, key: str, part: Region, out: Array) -> bool:
         chain = self._chain
@@ -184,3 +219,43 @@ def _check_chunk_shape(document: Json) -> None:
     chunks = document["chunks"] if is_v2 else document["chunk_grid"]["configuration"]["chunk_shape"]
     if len(chunks) != len(shape) or (0 in chunks and 0 not in shape):
         raise ValueError(f"chunks of {chunks} do not fit the shape {shape}")
+
+
+def root_of(place: Objects) -> Node:
+    return require_node(unzipped(place))
+
+
+def array_at(node: Node) -> ZarrArray:
+    return ZarrArray(node, complete=state_of(node) == "finished")
+
+
+def _accepts(given: Any) -> bool:
+    return isinstance(given, Objects | zarr.Array)
+
+
+def _open(given: Any, name: str | None, allow_incomplete: bool) -> ZarrArray:
+    root = root_of(objects_of(given) if isinstance(given, zarr.Array) else given)
+    # The root comes first, because a job that has only just begun has no arrays yet.
+    if manifest := manifest_of(root):
+        _check_finished(root, manifest.state, allow_incomplete)
+    node = pick_array(root, name)
+    state = state_of(node)
+    _check_finished(node, state, allow_incomplete)
+    membership = Membership(node.objects.name.rpartition("/")[2], root.attributes)
+    return ZarrArray(node, state == "finished", None if root.is_array else membership)
+
+
+def _check_finished(node: Node, state: str | None, allow_incomplete: bool) -> None:
+    if state == "clearing" or (state == "unfinished" and not allow_incomplete):
+        raise RefusedError(
+            f"{node.objects.name} is unfinished; run its job again with resume, or open it with "
+            "allow_incomplete=True"
+        )
+
+
+def _describe(place: Objects) -> dict[str, Json]:
+    arrays = {name: ZarrArray(node, False) for name, node in root_of(place).arrays().items()}
+    return {name: description(array, array.grain) for name, array in arrays.items()}
+
+
+OPENER = Opener(_accepts, _open, _describe)

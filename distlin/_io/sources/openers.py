@@ -1,0 +1,69 @@
+"""The table of formats, which turns what the user gave into a source."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from distlin._io.codecs import Json
+from distlin._io.errors import RefusedError
+from distlin._io.nodes import Node, find_node
+from distlin._io.places.locate import Options, locate
+from distlin._io.places.objects import Objects
+from distlin._io.sources import npy, zarr
+from distlin._io.sources.source import Opener, Source
+
+# The first that accepts is used. Zarr accepts any place, since a store needs no suffix.
+OPENERS = (
+    npy.OPENER,
+    zarr.OPENER,
+)
+
+
+def open_source(
+    given: Any, name: str | None = None, options: Options = None, allow_incomplete: bool = False
+) -> Source:
+    """The array in a path, a URL, a place, or an object of a format's own library."""
+    if name is not None and not isinstance(name, str):
+        raise TypeError(f"open: name is {name!r}, but needs to be the name of an array")
+    if not is_stored(given):
+        given = locate(given, options, "open: source")
+    source = _opener(given).open(given, name, allow_incomplete)
+    if source.dtype.kind not in "biufcmMSU":
+        raise RefusedError(f"{source.name} has dtype {source.dtype}, but needs to hold numbers")
+    return source
+
+
+def is_stored(value: Any) -> bool:
+    """Whether this object stands for a stored array, as a `zarr.Array` does."""
+    return any(opener.accepts(value) for opener in OPENERS)
+
+
+def describe_arrays(place: Objects) -> dict[str, Json]:
+    return _opener(place).describe(place)
+
+
+def job_root(place: Objects) -> Node | None:
+    """The node that may hold a job's manifest. None for a format that jobs do not write."""
+    return zarr.root_of(place) if _opener(place) is zarr.OPENER else None
+
+
+def split_member(path: str, options: Options) -> tuple[str, str | None]:
+    """FILE/NAME or GROUP/NAME as its two parts, and any other path with None."""
+    if file := next((parent for parent in Path(path).parents if os.path.isfile(parent)), None):
+        return str(file), Path(path).relative_to(file).as_posix()
+    group, _, name = path.rstrip("/").rpartition("/")
+    if group.endswith("/") or not group or name in (".", ".."):  # Nothing is above a bucket.
+        return path, None
+    # Credentials may reach the array but not the folder above it.
+    with suppress(RefusedError):
+        above = locate(group, options, "a store")
+        if (parent := find_node(above)) and not parent.is_array:
+            member = find_node(above.child(name))
+            if member.is_array if member else not os.path.isfile(path):
+                return group, name
+    return path, None
+
+
+def _opener(given: Any) -> Opener:
+    return next(opener for opener in OPENERS if opener.accepts(given))

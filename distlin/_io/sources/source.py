@@ -1,0 +1,94 @@
+"""What distlin needs of a stored array, whatever its format."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from distlin._core.dtypes import DType
+from distlin._core.errors import StoreError
+from distlin._core.operation import Array
+from distlin._io.codecs import Json
+from distlin._io.fingerprint import Fingerprint
+from distlin._io.grid import Region, Shape
+from distlin._io.places.objects import Objects
+
+
+class Membership(NamedTuple):
+    """An array's name in the group through which it was opened, and that group's attributes."""
+
+    name: str
+    group_attributes: Json
+
+
+class Source(Protocol):
+    """A stored array. It can be pickled, and any thread or process can read any region of it.
+
+    Attributes:
+        name: Its path or URL, without credentials.
+        dtype: That of the stored values, in this machine's byte order.
+        grain: The chunk grid, as the shape of the smallest piece that can be read.
+        dims: A name for each axis, if it has them.
+        attributes: They describe packing and missing values by the CF conventions, into which a
+            format translates its own.
+    """
+
+    name: str
+    shape: Shape
+    dtype: DType
+    grain: Shape
+    dims: tuple[str, ...] | None
+    attributes: Json
+    membership: Membership | None
+
+    def read(self, region: Region) -> Array:
+        """A new C-ordered array. Raises StoreError if the source was replaced since it opened."""
+
+    def scratch_bytes(self, entries: int) -> int:
+        """About the memory that a read of this many entries takes, beside its result."""
+
+    def coordinates(self) -> Mapping[str, "Source"]:
+        """The arrays that label this one's dimensions."""
+
+    def fingerprint(self) -> Fingerprint: ...
+
+    def sample(self, keys: Iterable[str]) -> str:
+        """A fingerprint's `sample` of the objects `keys`, as this process sees them."""
+
+    def check_metadata(self) -> None:
+        """Raises StoreError unless this process sees the metadata that was opened."""
+
+    def footprint(self) -> Objects:
+        """The place that a job which reads this source must not write to."""
+
+
+class Opener(NamedTuple):
+    """How to open one format. A path or a URL comes as `Objects`, and anything else as it is.
+
+    Attributes:
+        accepts: Whether what the user gave is of this format.
+        open: Takes that, the name of an array in it or None, and `allow_incomplete`.
+        describe: The `description` of each array at a place, by name.
+    """
+
+    accepts: Callable[[Any], bool]
+    open: Callable[[Any, str | None, bool], Source]
+    describe: Callable[[Objects], dict[str, Json]]
+
+
+def description(source: Source, chunks: Shape) -> Json:
+    """What `info` says of an array."""
+    return {
+        "shape": list(source.shape),
+        "dtype": source.dtype.name,
+        "chunks": list(chunks),
+        "dims": source.dims and list(source.dims),
+        "bytes": math.prod(source.shape) * source.dtype.itemsize,
+    }
+
+
+def gone(name: str) -> StoreError:
+    return StoreError(f"the input {name} is gone, or this machine does not see it")
+
+
+def replaced(name: str) -> StoreError:
+    return StoreError(f"the input {name} is not as it was when opened; open it again")

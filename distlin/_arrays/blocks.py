@@ -8,11 +8,12 @@ import dask.array as da
 import numpy as np
 from dask.array.core import normalize_chunks
 
-from distlin._arrays.layers import Chunks, Source, SourceLayer, own_layer, read_blocks, value_blocks
+from distlin._arrays.layers import Chunks, SourceLayer, own_layer, read_blocks, value_blocks
 from distlin._core.call import Call
 from distlin._core.dtypes import working_dtype
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Array
+from distlin._io.opened import OpenedArray
 
 # Splitting a stored chunk, or a block that the caller chose, costs tasks and copies. So it is
 # left whole until it would take this many times the block size.
@@ -80,7 +81,7 @@ def reblock(array: AnyArray, chunks: Chunks) -> da.Array:
     return array.rechunk(changed, method="tasks")  # type: ignore[no-any-return]
 
 
-def reads_cheaply(source: Source, chunks: Chunks) -> bool:
+def reads_cheaply(source: OpenedArray, chunks: Chunks) -> bool:
     """Whether reading in these blocks decodes each stored chunk only a few times."""
     reads = 1.0
     for unit, length, sizes in zip(source.grain, source.shape, chunks, strict=True):
@@ -185,7 +186,7 @@ def _chunks_of(array: AnyArray) -> Chunks:
     return array.chunks  # type: ignore[no-any-return]
 
 
-def _source_of(array: da.Array) -> Source | None:
+def _source_of(array: da.Array) -> OpenedArray | None:
     layer = own_layer(array)
     return layer.source if isinstance(layer, SourceLayer) else None
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import getitem
-from typing import Any, Protocol
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -25,29 +25,10 @@ from distlin._core.call import Call
 from distlin._core.dtypes import DType
 from distlin._core.operation import Array
 from distlin._engines.batches import without_repeats
+from distlin._io.opened import OpenedArray
 
 Chunks = tuple[tuple[int, ...], ...]
 Key = tuple[Any, ...]
-
-
-class Source(Protocol):
-    """A stored array from which any region can be read, in any process."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def dtype(self) -> DType: ...
-
-    @property
-    def grain(self) -> tuple[int, ...]:
-        """The shape of the smallest piece that can be read: a stored chunk."""
-
-    @property
-    def token(self) -> str:
-        """Differs each time a store is opened, so that a cluster never serves stale blocks."""
-
-    def read(self, region: Region) -> Array: ...
 
 
 class BlockLayer(Layer):
@@ -103,7 +84,7 @@ class BlockLayer(Layer):
 class SourceLayer(BlockLayer):
     """The blocks of an opened store."""
 
-    def __init__(self, name: str, chunks: Chunks, source: Source) -> None:
+    def __init__(self, name: str, chunks: Chunks, source: OpenedArray) -> None:
         super().__init__(name, chunks)
         self.source = source
 
@@ -199,7 +180,7 @@ def _as_array(layer: BlockLayer, dtype: DType) -> da.Array:
     return da.Array(graph, layer.name, layer.chunks, meta=np.empty((0,) * len(layer.chunks), dtype))
 
 
-def read_blocks(source: Source, chunks: Chunks) -> da.Array:
+def read_blocks(source: OpenedArray, chunks: Chunks) -> da.Array:
     """A source as a lazy array with these chunks."""
     name = f"open-{tokenize(source.token, chunks)}"
     return _as_array(SourceLayer(name, chunks, source), source.dtype)

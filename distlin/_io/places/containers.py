@@ -63,7 +63,7 @@ class Zipped(Objects):
         except KeyError:
             return None
 
-    def entries(self) -> Iterator[Entry]:
+    def listing(self) -> Iterator[Entry]:
         prefix = f"{self.prefix}/" if self.prefix else ""
         # A fresh look, as the file may have been replaced. Of equal names, the last one counts.
         with zipfile.ZipFile(self.file.path) as current:
@@ -96,7 +96,7 @@ class InZarrStore(Objects):
         data = self.get(key)
         return None if data is None else len(data)
 
-    def entries(self) -> Iterator[Entry]:
+    def listing(self) -> Iterator[Entry]:
         # Zarr's interface has no times or ETags, so the contents have to stand in for them.
         prefix = f"{self.prefix}/" if self.prefix else ""
         for path in collect_aiterator(self.store.list_prefix(prefix)):

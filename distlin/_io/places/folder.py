@@ -8,7 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from distlin._io.places.objects import Entry, Guard, Objects, Parts, WritableObjects, join
+from distlin._io.places.objects import (
+    Entry,
+    Guard,
+    Objects,
+    Parts,
+    WritableObjects,
+    is_clutter,
+    join,
+)
 
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
@@ -48,7 +56,7 @@ class Folder(WritableObjects):
         except _ABSENT:
             return None
 
-    def entries(self) -> Iterator[Entry]:
+    def listing(self) -> Iterator[Entry]:
         pending = [""]
         while pending:
             prefix = pending.pop()
@@ -57,7 +65,8 @@ class Folder(WritableObjects):
                 for item in found:
                     key = join(prefix, item.name)
                     if item.is_dir():
-                        pending.append(key)
+                        if not is_clutter(f"{key}/"):  # It may belong to another user.
+                            pending.append(key)
                         continue
                     with suppress(FileNotFoundError):
                         status = item.stat()
@@ -107,10 +116,13 @@ class Folder(WritableObjects):
                     path.unlink()
 
     def remove_empty_folders(self) -> None:
-        for parent, folders, _ in os.walk(self.path, topdown=False):
-            for folder in folders:
-                with suppress(OSError):  # It is not empty.
-                    os.rmdir(os.path.join(parent, folder))
+        """Clutter does not keep a folder, since a new chunk may need that folder's name."""
+        for parent, _, names in os.walk(self.path, topdown=False):
+            below = Path(parent).relative_to(self.path).as_posix()
+            if below != "." and all(is_clutter(join(below, name)) for name in names):
+                with suppress(OSError):  # It holds a folder that is not empty.
+                    self.delete(join(below, name) for name in names)
+                    os.rmdir(parent)
 
     def overlaps(self, other: Objects) -> bool:
         return isinstance(other, Folder) and (

@@ -44,7 +44,7 @@ def unzipped(place: Objects) -> Objects:
         return place
     archive = Zipped(ZipFile(place.path))
     try:
-        tops = {name.split("/")[0] for name in archive.file.opened.namelist()} - {"__MACOSX"}
+        tops = {entry.key.split("/")[0] for entry in archive.entries()}
     except zipfile.BadZipFile as error:
         raise RefusedError(
             f"{place.name} is a file, but needs to be a Zarr folder, a whole zip file of one, or "

@@ -14,6 +14,13 @@ Parts = Sequence[Any]  # Buffers that make one object when joined.
 Guard = Callable[[], None]
 
 _PARTIAL = re.compile(r"[0-9a-f]{32}\.partial$")
+# What file managers, archivers and file servers leave in any folder that they show.
+_CLUTTER = re.compile(
+    r"(^|/)(\.DS_Store|\._[^/]*|\.localized|Icon\r|\.directory|\.hidden|\.nfs[0-9a-f]+"
+    r"|(eh)?thumbs\.db|desktop\.ini)$"
+    r"|(^|/)(__MACOSX|\.AppleDouble|\.Spotlight-V100|\.fseventsd|\.Trash[^/]*|@eaDir)/",
+    re.IGNORECASE,
+)
 
 
 class Entry(NamedTuple):
@@ -25,6 +32,10 @@ class Entry(NamedTuple):
 def is_partial(key: str) -> bool:
     """Whether this is the temporary file of a write, as distlin and zarr-python name them."""
     return bool(_PARTIAL.search(key))
+
+
+def is_clutter(key: str) -> bool:
+    return bool(_CLUTTER.search(key))
 
 
 def join(*keys: str) -> str:
@@ -53,8 +64,12 @@ class Objects(ABC):
     def size(self, key: str) -> int | None: ...
 
     @abstractmethod
-    def entries(self) -> Iterator[Entry]:
+    def listing(self) -> Iterator[Entry]:
         """Every object, at any depth, in any order."""
+
+    def entries(self) -> Iterator[Entry]:
+        """The listing without clutter such as `.DS_Store`, which is no part of any store."""
+        return (entry for entry in self.listing() if not is_clutter(entry.key))
 
     def folders(self) -> list[str]:
         return sorted({entry.key.split("/")[0] for entry in self.entries() if "/" in entry.key})

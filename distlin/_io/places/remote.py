@@ -55,7 +55,7 @@ class Remote(WritableObjects):
             return int(self.filesystem.size(join(self.path, key)) or 0)
         return None
 
-    def entries(self) -> Iterator[Entry]:
+    def listing(self) -> Iterator[Entry]:
         found = {}
         with suppress(*_ABSENT), _as_os_errors():
             found = self.filesystem.find(self.path, detail=True)

@@ -17,16 +17,14 @@ from distlin._engines.lanes.algorithms.spectrum import (
     sort,
 )
 from distlin._engines.lanes.language.control import Loop, Position, backwards, loop
+from distlin._engines.lanes.language.elementary import exp, log, power
 from distlin._engines.lanes.language.numbers import (
     Lanes,
     Parameter,
     Variable,
     as_lanes,
     copysign,
-    exp,
-    log,
     maximum,
-    power,
     sqrt,
     where,
 )

@@ -9,12 +9,12 @@ from distlin._engines.lanes.algorithms.pivoting import exchange_rows, place_of_l
 from distlin._engines.lanes.algorithms.scaling import normalise_columns
 from distlin._engines.lanes.algorithms.triangular import invert_lower, scale_rows, substitute
 from distlin._engines.lanes.language.control import backwards, blocks, loop
+from distlin._engines.lanes.language.elementary import log
 from distlin._engines.lanes.language.numbers import (
     Lanes,
     Variable,
     as_lanes,
     copysign,
-    log,
     where,
 )
 from distlin._engines.lanes.language.outcome import (

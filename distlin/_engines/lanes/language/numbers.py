@@ -40,7 +40,7 @@ class Lanes(Unknown):
     def __add__(self, other: Number) -> "Lanes":
         for product, term in ((other, self), (self, other)):
             if isinstance(product, _Product):
-                return _intrinsic("fmuladd", *product.factors, term)
+                return intrinsic("fmuladd", *product.factors, term)
         return Lanes(current().builder.fadd(self.value, lanes(other).value))
 
     def __sub__(self, other: Number) -> "Lanes":
@@ -64,7 +64,7 @@ class Lanes(Unknown):
     __radd__, __rmul__ = __add__, __mul__
 
     def __abs__(self) -> "Lanes":
-        return _intrinsic("fabs", self)
+        return intrinsic("fabs", self)
 
     def _compare(self, how: str, other: Number) -> Mask:
         return Mask(current().builder.fcmp_ordered(how, self.value, lanes(other).value))
@@ -135,11 +135,11 @@ class Parameter(Lanes):
 
     def __init__(self, double: Any) -> None:
         self.exact = current().splat(double)
-        super().__init__(_narrowed(self.exact))
+        super().__init__(narrowed(Lanes(self.exact)).value)
 
     def root(self) -> Lanes:
         """Taken in double precision, since the root may fit the dtype where the number does not."""
-        return Lanes(_narrowed(current().call("sqrt", self.exact.type, self.exact)))
+        return narrowed(Lanes(current().call("sqrt", self.exact.type, self.exact)))
 
     def is_whole(self) -> Mask:
         writer = current()
@@ -173,34 +173,43 @@ def minimum(left: Lanes, right: Number) -> Lanes:
 
 
 def sqrt(x: Lanes) -> Lanes:
-    return _intrinsic("sqrt", x)
+    return intrinsic("sqrt", x)
 
 
-def log(x: Lanes) -> Lanes:
-    return _intrinsic("log", x)
-
-
-def exp(x: Lanes) -> Lanes:
-    return _intrinsic("exp", x)
+def floor(x: Lanes) -> Lanes:
+    return intrinsic("floor", x)
 
 
 def copysign(size: Number, sign: Lanes) -> Lanes:
-    return _intrinsic("copysign", size, sign)
+    return intrinsic("copysign", size, sign)
 
 
-def power(x: Lanes, exponent: Parameter) -> Lanes:
-    """In double precision, because a power magnifies the rounding of its exponent."""
-    writer, doubles = current(), exponent.exact.type
-    wide = x.value if writer.vector == doubles else writer.builder.fpext(x.value, doubles)
-    return Lanes(_narrowed(writer.call("pow", doubles, wide, exponent.exact)))
+def fma(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """a b + c with a single rounding, even on a processor that has no such instruction."""
+    return intrinsic("fma", a, b, c)
 
 
-def _narrowed(doubles: Any) -> Any:
-    writer = current()
-    same = writer.vector == doubles.type
-    return doubles if same else writer.builder.fptrunc(doubles, writer.vector)
+def rounded(x: Lanes) -> Lanes:
+    """The number itself. If it is a product, it no longer fuses with an addition."""
+    return Lanes(x.value)
 
 
-def _intrinsic(name: str, *numbers: Number) -> Lanes:
+def widened(x: Lanes) -> Lanes:
+    """In double precision, which must be the current dtype. A parameter loses no digits."""
+    value, writer = x.exact if isinstance(x, Parameter) else x.value, current()
+    return Lanes(
+        value if value.type == writer.vector else writer.builder.fpext(value, writer.vector)
+    )
+
+
+def narrowed(x: Lanes) -> Lanes:
+    """From double precision to the current dtype."""
+    value, writer = x.value, current()
+    same = value.type == writer.vector
+    return Lanes(value if same else writer.builder.fptrunc(value, writer.vector))
+
+
+def intrinsic(name: str, *numbers: Number) -> Lanes:
+    """One of LLVM's functions of floats, such as "ceil"."""
     writer = current()
     return Lanes(writer.call(name, writer.vector, *(lanes(n).value for n in numbers)))

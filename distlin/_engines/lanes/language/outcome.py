@@ -5,7 +5,7 @@ from typing import Self
 
 from distlin._core.kernel import Part
 from distlin._core.status import Status
-from distlin._engines.lanes.language.numbers import Lanes, Mask, Variable, where
+from distlin._engines.lanes.language.numbers import Lanes, Mask, Number, Variable, where
 from distlin._engines.lanes.language.tile import Tile
 from distlin._engines.lanes.language.writer import current
 
@@ -30,7 +30,7 @@ class Outcome:
         return where(self.in_inputs.is_nan(), Status.NON_FINITE_INPUT, code)
 
 
-def fail(failed: Mask, status: Status) -> None:
+def fail(failed: Mask, status: Number) -> None:
     """Gives these lanes a status, unless they have failed already."""
     code = _outcome().code
     code.set(where(failed & (code == Status.OK), status, code))
@@ -51,6 +51,10 @@ def require_finite_part(tile: Tile, part: Part) -> None:
 def require_fits(entry: Lanes) -> None:
     """For an entry of a result: NaN or inf is `OVERFLOW`."""
     _note_unless_finite(_outcome().in_outputs, entry)
+
+
+def has_not_failed() -> Mask:
+    return _outcome().code == Status.OK
 
 
 def has_finite_input() -> Mask:

@@ -1,9 +1,10 @@
 """Scaling by powers of two, which is exact, done on the bits of the numbers."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
-from distlin._engines.lanes.language.numbers import Lanes, lanes, maximum, minimum
+from distlin._engines.lanes.language.numbers import Lanes, lanes, maximum, minimum, where
 from distlin._engines.lanes.language.writer import current, limits
 
 
@@ -25,6 +26,18 @@ def exponent_of(power: Lanes) -> Lanes:
     # A small integer in the low bits of 2**nmant adds its value to that float.
     carrier = 2.0 ** limits().nmant
     return _from_bits(writer.builder.or_(field, _bits(lanes(carrier)))) - (carrier + _bias())
+
+
+def split(x: Lanes) -> tuple[Lanes, Lanes]:
+    """m in [√½, √2) and the integer e, such that a positive and finite x is m 2**e."""
+    builder, digits = current().builder, limits().nmant
+    is_subnormal = x < float(limits().tiny)
+    bits = _bits(where(is_subnormal, x * 2.0**digits, x))
+    # This sum carries into the exponent just where the fraction passes √2.
+    one, low = _bits(lanes(1)), _bits(lanes(math.sqrt(0.5)))
+    power = builder.and_(builder.add(bits, builder.sub(one, low)), _bits(lanes(math.inf)))
+    fraction = _from_bits(builder.add(builder.sub(bits, power), one))
+    return fraction, exponent_of(_from_bits(power)) - where(is_subnormal, digits, 0)
 
 
 def times_two_to(exponent: Lanes) -> Callable[[Lanes], Lanes]:

@@ -58,6 +58,13 @@ class Tile:
         self.strides = padded, 1
         self.buffer = Buffer(rows * padded, dtype or current().dtype)
 
+    @classmethod
+    def over(cls, buffer: Buffer, rows: int, columns: int) -> "Tile":
+        """A view of a buffer that holds the rows one after another."""
+        tile = cls.__new__(cls)
+        tile.rows, tile.columns, tile.strides, tile.buffer = rows, columns, (columns, 1), buffer
+        return tile
+
     @property
     def T(self) -> "Tile":
         view = self.corner(self.columns, self.rows)

@@ -1,0 +1,230 @@
+"""Exponentials, logarithms and powers on all lanes at once, within a few ulp.
+
+LLVM would call the C library for one lane at a time. Each function here reduces its argument to a
+short range, and sums a Taylor series there. All work in double precision, whatever the dtype.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from decimal import Context
+from fractions import Fraction
+from functools import wraps
+
+import numpy as np
+
+from distlin._engines.lanes.language.numbers import (
+    Lanes,
+    Mask,
+    copysign,
+    floor,
+    fma,
+    lanes,
+    maximum,
+    minimum,
+    narrowed,
+    rounded,
+    sqrt,
+    where,
+    widened,
+)
+from distlin._engines.lanes.language.powers import binade, inverse, split, times_two_to
+from distlin._engines.lanes.language.writer import using
+
+Pair = tuple[Lanes, Lanes]  # a number to twice the precision, as a sum
+
+INF, NAN = math.inf, math.nan
+_LN2, _LN10 = (Fraction(Context(prec=50).ln(base)) for base in (2, 10))
+_EXP_SERIES = [1 / math.factorial(k) for k in range(2, 14)]
+_ATANH_SERIES = [2 / k for k in range(3, 27, 2)]
+
+
+def in_double(function: Callable[..., Lanes]) -> Callable[..., Lanes]:
+    """Computes in float64, and rounds once to the current dtype."""
+
+    @wraps(function)
+    def converting(*arguments: Lanes) -> Lanes:
+        with using(dtype=np.dtype(np.float64)):
+            result = function(*map(widened, arguments))
+        return narrowed(result)
+
+    return converting
+
+
+def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
+    """Lowest power first. Even and odd powers are summed apart, which halves the latency."""
+    square = rounded(x * x)
+
+    def horner(terms: Sequence[float]) -> Lanes:
+        total = lanes(terms[-1])
+        for term in reversed(terms[:-1]):
+            total = total * square + term
+        return total
+
+    return horner(coefficients[1::2]) * x + horner(coefficients[::2])
+
+
+def nearest_integer(x: Lanes) -> Lanes:
+    """For sizes below 2**51. Adding this number leaves no room for a fraction."""
+    return rounded(x + 1.5 * 2.0**52) - 1.5 * 2.0**52
+
+
+def pieces(constant: Fraction, count: int, bits: int = 33) -> list[float]:
+    """Floats that add up to the constant. All but the last are short, so multiples are exact."""
+    found = []
+    for _ in range(count - 1):
+        unit = Fraction(2) ** (math.frexp(constant)[1] - bits)
+        found.append(float(round(constant / unit) * unit))
+        constant -= Fraction(found[-1])
+    return [*found, float(constant)]
+
+
+def _reduced_exp(x: Lanes, low: Lanes | None = None) -> tuple[Lanes, Callable[[Lanes], Lanes]]:
+    """p and a multiplication by 2**k, such that exp(x + low) = 2**k (1 + p)."""
+    x = minimum(lanes(750), maximum(lanes(-750), x))  # In this order, NaN stays.
+    k = nearest_integer(x * float(1 / _LN2))
+    ln2_high, ln2_low = pieces(_LN2, 2)
+    r = (x - k * ln2_high) - (k * ln2_low if low is None else k * ln2_low - low)
+    return r * r * polynomial(r, _EXP_SERIES) + r, times_two_to(k)
+
+
+@in_double
+def exp(x: Lanes) -> Lanes:
+    p, scale = _reduced_exp(x)
+    return scale(1 + p)
+
+
+@in_double
+def expm1(x: Lanes) -> Lanes:
+    p, scale = _reduced_exp(x)
+    # 2**k alone may overflow where the result does not.
+    return copysign(where(x > 40, scale(1 + p), scale(p) + (scale(lanes(1)) - 1)), x)
+
+
+def _with_log_limits(x: Lanes, usual: Lanes) -> Lanes:
+    return where((x > 0) & (x < INF), usual, where(x == 0, -INF, where(x > 0, INF, NAN)))
+
+
+@in_double
+def log(x: Lanes) -> Lanes:
+    """With m = (1 + s) / (1 - s), log m is 2 atanh s."""
+    m, e = split(x)
+    f = m - 1
+    s = f / (2 + f)
+    z = rounded(s * s)
+    ln2_high, ln2_low = pieces(_LN2, 2)
+    correction = s * (f - z * polynomial(z, _ATANH_SERIES[:10])) - e * ln2_low
+    return _with_log_limits(x, e * ln2_high + (f - correction))
+
+
+@in_double
+def log1p(x: Lanes) -> Lanes:
+    u = 1 + x
+    lost = where((u > 0) & (u < INF), (x - (u - 1)) / u, 0)
+    return where(x == 0, x, log(u) + lost)
+
+
+def _exact_sum(larger: Lanes, smaller: Lanes) -> Pair:
+    larger, smaller = rounded(larger), rounded(smaller)
+    total = larger + smaller
+    return total, (larger - total) + smaller
+
+
+def _product(a: Pair, b: Pair) -> Pair:
+    high = rounded(a[0] * b[0])
+    return high, a[0] * b[1] + (a[1] * b[0] + fma(a[0], b[0], -high))
+
+
+def _pair(constant: Fraction) -> Pair:
+    high, low = pieces(constant, 2, bits=53)
+    return lanes(high), lanes(low)
+
+
+def _precise_log(x: Lanes) -> Pair:
+    """To about 65 bits, for positive and finite x. A power magnifies this error 700 times."""
+    m, e = split(x)
+    f, d = m - 1, m + 1
+    s_high = f / d
+    s = s_high, (fma(-s_high, d, f) - s_high * (m - (d - 1))) / d
+    z = _product(s, s)
+    cube = _product(z, s)
+    second = _product(cube, _pair(Fraction(2, 3)))
+    ln2_high, ln2_low = pieces(_LN2, 2)
+    series, series_low = _exact_sum(2 * s[0], second[0])
+    high, low = _exact_sum(e * ln2_high, series)
+    rest = cube[0] * z[0] * polynomial(z[0], _ATANH_SERIES[1:])
+    return _exact_sum(high, rest + (e * ln2_low + (low + series_low + (2 * s[1] + second[1]))))
+
+
+def _log_to_base(x: Lanes, ln_base: Fraction) -> Lanes:
+    """Precise enough for a power of the base to give a whole number."""
+    high, low = _product(_precise_log(x), _pair(1 / ln_base))
+    return _with_log_limits(x, high + low)
+
+
+@in_double
+def log2(x: Lanes) -> Lanes:
+    return _log_to_base(x, _LN2)
+
+
+@in_double
+def log10(x: Lanes) -> Lanes:
+    return _log_to_base(x, _LN10)
+
+
+def is_negative(x: Lanes) -> Mask:
+    """Whether the sign bit is set, as it is in -0.0."""
+    return copysign(1, x) < 0
+
+
+@in_double
+def power(x: Lanes, y: Lanes) -> Lanes:
+    """With the special cases of C's `pow`."""
+    size = abs(x)
+    logarithm = _precise_log(size)
+    high, low = _product((_with_log_limits(size, logarithm[0]), logarithm[1]), (y, lanes(0)))
+    p, scale = _reduced_exp(high, where(abs(high) < 750, low, 0))
+    result = where((size == 1) & ~y.is_nan(), 1, scale(1 + p))
+    is_whole = floor(y) == y
+    is_odd = is_whole & (floor(0.5 * y) < 0.5 * y)
+    result = where(is_odd & is_negative(x), -result, result)
+    result = where((x < 0) & (size < INF) & ~is_whole, NAN, result)
+    return where((y == 0) | (x == 1), 1, result)
+
+
+@in_double
+def cbrt(x: Lanes) -> Lanes:
+    size = abs(x)
+    guess = rounded(exp(log(size) * (1 / 3)))
+    root = guess - (guess - size / (guess * guess)) * (1 / 3)  # one step of Newton's method
+    return where((size > 0) & (size < INF), copysign(root, x), x)
+
+
+def hypot(x: Lanes, y: Lanes) -> Lanes:
+    size = binade(maximum(abs(x), abs(y)))
+    a, b = x * inverse(size), y * inverse(size)
+    return where((abs(x) == INF) | (abs(y) == INF), INF, sqrt(a * a + b * b) * size)
+
+
+@in_double
+def tanh(x: Lanes) -> Lanes:
+    t = expm1(2 * minimum(lanes(20), abs(x)))
+    return copysign(t / (t + 2), x)
+
+
+@in_double
+def sinh(x: Lanes) -> Lanes:
+    p, scale = _reduced_exp(abs(x))
+    t = scale(p) + (scale(lanes(1)) - 1)
+    return copysign(where(abs(x) > 40, scale(0.5 + 0.5 * p), 0.5 * (t + t / (t + 1))), x)
+
+
+@in_double
+def cosh(x: Lanes) -> Lanes:
+    p, scale = _reduced_exp(abs(x))
+    half = rounded(scale(0.5 + 0.5 * p))
+    return half + 0.25 / half
+
+
+@in_double
+def arctanh(x: Lanes) -> Lanes:
+    return copysign(0.5 * log1p(2 * abs(x) / (1 - abs(x))), x)

@@ -1,0 +1,102 @@
+"""The vector functions against mpmath, and against NumPy at the edges of their ranges."""
+
+import itertools
+
+import mpmath
+import numpy as np
+import pytest
+
+from distlin._engines.lanes.language import elementary, trigonometry
+from tests.simd.kernels import run_on_lanes
+
+MOST_ULPS = 3
+RANDOM = np.random.default_rng(0)
+COUNT = 300
+
+
+def sizes(low, high):
+    return 10.0 ** RANDOM.uniform(low, high, COUNT)
+
+
+def signed(low, high):
+    return sizes(low, high) * RANDOM.choice([-1, 1], COUNT)
+
+
+def joined(*parts):
+    return np.concatenate(parts)
+
+
+ANY_SIZE = joined(signed(-323, 308), signed(-2, 2))
+POSITIVE = joined(abs(ANY_SIZE), 1 + signed(-15, -1))
+EXPONENTS = joined(signed(-20, 0), signed(-1, 2.85), RANDOM.uniform(-745, -700, COUNT))
+BELOW_ONE = joined(signed(-20, 0), RANDOM.uniform(-1, 1, COUNT), 1 - sizes(-15, -1))
+ANGLES = joined(ANY_SIZE, signed(2, 7), np.pi / 2 * RANDOM.integers(-600_000, 600_000, COUNT))
+BASES = joined(sizes(-300, 300), sizes(-1, 1), 1 + signed(-12, -1))
+
+# The reference, and then the arguments.
+FUNCTIONS = {
+    "exp": (mpmath.exp, EXPONENTS),
+    "expm1": (mpmath.expm1, EXPONENTS),
+    "log": (mpmath.log, POSITIVE),
+    "log2": (lambda x: mpmath.log(x, 2), POSITIVE),
+    "log10": (mpmath.log10, POSITIVE),
+    "log1p": (mpmath.log1p, joined(POSITIVE, -abs(BELOW_ONE))),
+    "cbrt": (lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x)), ANY_SIZE),
+    "sinh": (mpmath.sinh, EXPONENTS.clip(-710)),
+    "cosh": (mpmath.cosh, EXPONENTS.clip(-710)),
+    "tanh": (mpmath.tanh, EXPONENTS),
+    "arctanh": (mpmath.atanh, BELOW_ONE),
+    "sin": (mpmath.sin, ANGLES),
+    "cos": (mpmath.cos, ANGLES),
+    "tan": (mpmath.tan, ANGLES),
+    "arcsin": (mpmath.asin, BELOW_ONE),
+    "arccos": (mpmath.acos, BELOW_ONE),
+    "arctan": (mpmath.atan, ANY_SIZE),
+    "arctan2": (mpmath.atan2, ANY_SIZE, ANY_SIZE * joined(signed(-1, 0), signed(-3, 3))),
+    "hypot": (mpmath.hypot, ANY_SIZE, ANY_SIZE * joined(signed(-1, 0), signed(-3, 3))),
+    "power": (mpmath.power, BASES, signed(-3, 2.84).repeat(3) / np.log(BASES)),
+}
+
+
+def on_lanes(name, *arguments):
+    function = getattr(elementary, name, None) or getattr(trigonometry, name)
+    return run_on_lanes(lambda *tiles: function(*(tile[0] for tile in tiles)), arguments)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_within_a_few_ulp(name):
+    reference, *arguments = FUNCTIONS[name]
+    found = on_lanes(name, *arguments)
+    with mpmath.workprec(120):
+        for value, *point in zip(found, *arguments, strict=True):
+            exact = reference(*map(mpmath.mpf, point))
+            assert abs(value - exact) / np.spacing(abs(float(exact))) <= MOST_ULPS, point
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_edges_are_as_in_numpy(name, dtype):
+    limits = np.finfo(dtype)
+    extremes = [limits.smallest_subnormal, limits.tiny, limits.max, np.inf]
+    edges = np.array([0, 0.5, 1, 2, 3, 88, 89, 104, 709, 710, 746, 2.0**53, *extremes], dtype)
+    edges = [*edges, *-edges, dtype("nan")]
+    ufunc = getattr(np, name)
+    arguments = np.array(list(itertools.product(edges, repeat=ufunc.nin)), dtype).T
+    found = on_lanes(name, *arguments)
+    with np.errstate(all="ignore"):
+        expected = ufunc(*arguments.astype(float)).astype(dtype)
+    close = {"rtol": MOST_ULPS * limits.eps, "atol": limits.smallest_subnormal}
+    np.testing.assert_allclose(found, expected, **close)
+    is_number = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.signbit(found[is_number]), np.signbit(expected[is_number]))
+
+
+def test_results_that_a_float_can_hold_are_exact():
+    k = np.arange(23.0)
+    np.testing.assert_array_equal(on_lanes("log10", np.array([10**i for i in range(23)], float)), k)
+    np.testing.assert_array_equal(on_lanes("log2", np.ldexp(1.0, np.arange(23) * -47)), -47 * k)
+    np.testing.assert_array_equal(on_lanes("cbrt", k * k * k), k)
+    np.testing.assert_array_equal(on_lanes("hypot", 3 * k, 4 * k), 5 * k)
+    bases, exponents = np.array(list(itertools.product(range(-12, 13), range(12)))).T
+    found = on_lanes("power", bases.astype(float), exponents.astype(float))
+    np.testing.assert_array_equal(found, bases**exponents)

@@ -20,6 +20,12 @@ from typing import Any, Literal
 Kernel = Callable[..., None]
 Part = Literal["all", "lower", "upper", "none"]
 
+# simd holds one group of matrices in scratch memory, at up to 128 bytes an entry.
+SIMD_MOST_ENTRIES = 1 << 16
+# simd wins for every factorisation up to 64x64, and larger groups leave the second-level cache.
+# `benchmarks/every_operation.py --engines` measures this.
+AUTO_MOST_ENTRIES = 64 * 64
+
 # A pivot is rounding noise if |u_kk| <= NOISE * eps * (|L||U|)_kk. On exactly singular integer
 # matrices this catches nearly all, where a test for an exact zero catches half or fewer.
 NOISE = 16

@@ -8,13 +8,14 @@ import numpy as np
 
 from distlin._core.call import Call
 from distlin._core.dtypes import working_dtype
-from distlin._core.kernel import Kernel, KernelSpec, LanesSpec, PlainKernel
-
-# simd holds one group of matrices in scratch memory, at up to 128 bytes an entry.
-SIMD_MOST_ENTRIES = 1 << 16
-# simd wins for every factorisation up to 64x64, and larger groups leave the second-level cache.
-# `benchmarks/every_operation.py --engines` measures this.
-AUTO_MOST_ENTRIES = 64 * 64
+from distlin._core.kernel import (
+    AUTO_MOST_ENTRIES,
+    SIMD_MOST_ENTRIES,
+    Kernel,
+    KernelSpec,
+    LanesSpec,
+    PlainKernel,
+)
 
 
 def choose_engine(call: Call, engine: str) -> Call:

@@ -1,0 +1,116 @@
+"""Lowers the program of a vectorized function to one algorithm, and so to one kernel.
+
+The kernel reads each input once, and keeps every intermediate value in registers or scratch.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from distlin._core.kernel import AUTO_MOST_ENTRIES, SIMD_MOST_ENTRIES, KernelSpec, LanesSpec
+from distlin._engines.lanes.language.tile import FITS_REGISTERS
+from distlin._engines.lanes.lowering.steps import ProgramAlgorithm
+from distlin._engines.lanes.lowering.ufuncs import SERIES, find_rule
+from distlin._trace.program import (
+    Elementwise,
+    Iterate,
+    MatMul,
+    Operate,
+    Program,
+    Rearrange,
+    Scan,
+    Sort,
+    Step,
+)
+
+# A sorting network's table grows faster than the row.
+_LONGEST_SORTED = 4096
+# In the units of `_effort`. The first takes about 5 s to compile, and the second a few minutes.
+_AUTO_MOST_EFFORT = 20_000
+_MOST_EFFORT = 200_000
+
+
+def lower(program: Program, shared: tuple[int, ...], digest: str) -> LanesSpec | str:
+    """What the `simd` engine runs, or why it cannot.
+
+    Args:
+        shared: The inputs that the whole batch shares. Steps on those alone run only once.
+        digest: Differs between any two programs.
+    """
+    steps = list(_all_steps(program))
+    for value in (*program.inputs, *(value for step in steps for value in step.results)):
+        if value.dtype.kind not in "biu" and value.dtype not in (np.float32, np.float64):
+            return f"needs real floats, not {value.dtype}"
+        if value.size > SIMD_MOST_ENTRIES:
+            return f"takes arrays of at most {SIMD_MOST_ENTRIES} entries, not {value.size}"
+    if obstacle := next(filter(None, map(_obstacle, steps)), None):
+        return obstacle
+    effort = sum(map(_effort, steps))
+    if effort > _MOST_EFFORT:
+        return "cannot compile so long a program; write its loops with dl.scan"
+
+    objection = next(filter(None, map(_objection, steps)), None)
+    if effort > _AUTO_MOST_EFFORT:
+        objection = "so long a program would be slow to compile"
+    operations = [
+        _lanes_of(step.primitive) for step in steps if isinstance(step.primitive, Operate)
+    ]
+    return LanesSpec(
+        ProgramAlgorithm(program, shared, f"{digest} {shared}"),
+        reads=tuple("none" for _ in program.inputs),
+        unchecked=tuple(range(len(program.outputs))),
+        two_vectors=any(isinstance(spec, LanesSpec) and spec.two_vectors for spec in operations),
+        auto_objection=objection,
+    )
+
+
+def _all_steps(program: Program) -> Iterator[Step]:
+    for step in program.steps:
+        yield step
+        if isinstance(step.primitive, Scan | Iterate):
+            yield from _all_steps(step.primitive.body)
+
+
+def _lanes_of(primitive: Operate) -> LanesSpec | str:
+    kernel = primitive.call.form.kernel
+    assert isinstance(kernel, KernelSpec)
+    return kernel.lanes
+
+
+def _obstacle(step: Step) -> str | None:
+    primitive, operands = step.primitive, step.operands
+    if isinstance(primitive, Elementwise):
+        dtype = operands[0].dtype
+        if not find_rule(primitive.ufunc, dtype) or any(v.dtype != dtype for v in operands):
+            return f"has no {primitive.ufunc.__name__} for {dtype}"
+    if isinstance(primitive, Sort) and operands[0].shape[1] > _LONGEST_SORTED:
+        return f"sorts at most {_LONGEST_SORTED} entries, not {operands[0].shape[1]}"
+    if isinstance(primitive, Operate):
+        if isinstance(spec := _lanes_of(primitive), str):
+            return spec
+        arguments = zip(primitive.call.form.inputs, operands, strict=False)
+        if any(not value.size and argument.core != "S" for argument, value in arguments):
+            return f"takes no empty matrix in {primitive.call.op.name}"
+    return None
+
+
+def _objection(step: Step) -> str | None:
+    """Matrices this large are better served by BLAS, one at a time."""
+    if isinstance(step.primitive, Operate | MatMul):
+        cores = (value.size // max(1, value.shape[0]) for value in step.operands)
+        if (entries := max(cores)) > AUTO_MOST_ENTRIES:
+            return f"a matrix has {entries} entries, over {AUTO_MOST_ENTRIES}"
+    return None
+
+
+def _effort(step: Step) -> int:
+    """Roughly the arithmetic instructions that a step adds to the kernel."""
+    primitive, size = step.primitive, max((value.size for value in step.results), default=1)
+    written_out = size if size <= FITS_REGISTERS else 4
+    if isinstance(primitive, Operate):
+        return 400
+    if isinstance(primitive, MatMul):
+        return min(size, FITS_REGISTERS) * min(step.operands[0].shape[2], 6)
+    if isinstance(primitive, Elementwise) and primitive.ufunc in SERIES:
+        return 20 * (size if size <= 4 else 1)
+    return 0 if isinstance(primitive, Rearrange) and len(step.operands) == 1 else written_out

@@ -1,0 +1,201 @@
+"""The rules for the primitives that cannot fail. Each takes a step and its operands' entries."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from distlin._core.dtypes import DType
+from distlin._engines.lanes.language.control import Index, Position, blocks, integer, loop
+from distlin._engines.lanes.language.numbers import Lanes
+from distlin._engines.lanes.language.tile import sums
+from distlin._engines.lanes.language.writer import I32, current, using
+from distlin._engines.lanes.lowering import ufuncs
+from distlin._engines.lanes.lowering.entries import Entries, Vector, constant, look_up
+from distlin._engines.lanes.lowering.sorting import sort_row
+from distlin._trace import program
+from distlin._trace.program import Value
+
+# Up to this many rows, selecting among them all beats a load for each lane.
+_FEW_CHOICES = 8
+_COMBINES = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
+
+
+def _new(result: Value) -> Entries:
+    return Entries.new(result.shape, result.dtype)
+
+
+def _rule(ufunc: np.ufunc, dtype: DType) -> ufuncs.Rule:
+    rule = ufuncs.find_rule(ufunc, dtype)
+    assert rule is not None
+    return rule
+
+
+def _constant(primitive: program.Constant, result: Value) -> Entries:
+    return constant(np.array(primitive.array, result.dtype, order="C"))
+
+
+def _entry_by_entry(function: ufuncs.Rule, result: Value, operands: Sequence[Entries]) -> Entries:
+    """Where broadcasting repeats all the operands, the result is computed once."""
+    places = np.stack([operand.places.reshape(-1) for operand in operands])
+    distinct, repeats = np.unique(places, axis=1, return_inverse=True)
+    if 2 * distinct.size > places.size:
+        return _new(result).fill(function, *operands)
+    sources = (operand.at(row) for operand, row in zip(operands, distinct, strict=True))
+    computed = Entries.new(distinct.shape[1:], result.dtype).fill(function, *sources)
+    return computed.at(repeats.reshape(result.shape))
+
+
+def _elementwise(primitive: program.Elementwise, result: Value, *operands: Entries) -> Entries:
+    return _entry_by_entry(_rule(primitive.ufunc, operands[0].dtype), result, operands)
+
+
+def _cast(primitive: program.Cast, result: Value, x: Entries) -> Entries:
+    return _entry_by_entry(partial(ufuncs.cast, source=x.dtype, target=result.dtype), result, [x])
+
+
+def _select(primitive: program.Select, result: Value, *operands: Entries) -> Entries:
+    return _entry_by_entry(ufuncs.select, result, operands)
+
+
+def _rearrange(primitive: program.Rearrange, result: Value, *operands: Entries) -> Entries:
+    if len(operands) == 1:
+        return operands[0].at(operands[0].places.reshape(-1)[primitive.places])
+    joined, wanted = _new(result), primitive.places.reshape(-1)
+    for operand in operands:
+        own = np.flatnonzero((wanted >= 0) & (wanted < operand.places.size))
+        joined.at(own).assign(operand.at(operand.places.reshape(-1)[wanted[own]]))
+        wanted = wanted - operand.places.size
+    return joined
+
+
+def _take(primitive: program.Take, result: Value, rows: Entries, chosen: Entries) -> Entries:
+    taken, (choices, width) = _new(result), rows.shape
+    pick = _by_selecting if choices <= _FEW_CHOICES else _lane_by_lane
+    for i in loop(0, chosen.shape[0]):
+        for j in loop(0, width):
+            taken[i, j] = pick(rows, chosen[i], j)
+    return taken
+
+
+def _by_selecting(rows: Entries, chosen: Vector, column: Position) -> Vector:
+    builder, picked = current().builder, rows[0, column]
+    for row in range(1, rows.shape[0]):
+        is_chosen = builder.icmp_signed("==", chosen, chosen.type(row))
+        picked = builder.select(is_chosen, rows[row, column], picked)
+    return picked
+
+
+def _lane_by_lane(rows: Entries, chosen: Vector, column: Position) -> Vector:
+    builder, picked = current().builder, rows.buffer.vector(None)
+    for lane in map(I32, range(current().lanes)):
+        row = Index(builder.extract_element(chosen, lane))
+        number = builder.extract_element(
+            rows.buffer.load(look_up(rows.places, (row, column))), lane
+        )
+        picked = builder.insert_element(picked, number, lane)
+    return picked
+
+
+def _fold(ufunc: np.ufunc, dtype: DType, n: int, term: Callable[[Position], Vector]) -> Vector:
+    combine, total = _rule(ufunc, dtype), Entries.new((1,), dtype)
+    total[0] = term(0)
+    for k in loop(1, n):
+        total[0] = combine(total[0], term(k))
+    return total[0]
+
+
+def _reduce(primitive: program.Reduce, result: Value, x: Entries) -> Entries:
+    reduced, (count, n) = _new(result), x.shape
+    if primitive.kind == "sum" and x.dtype.kind == "f":
+        with using(dtype=x.dtype, longest=n):
+            for rows in blocks(0, count):
+                totals = sums(0, n, lambda k: [Lanes(x[i, k]) for i in rows], [-0.0] * len(rows))
+                for i, total in zip(rows, totals, strict=True):
+                    reduced[i] = total.value
+        return reduced
+    for i in loop(0, count):
+        if primitive.kind in _COMBINES:
+            reduced[i] = _fold(_COMBINES[primitive.kind], x.dtype, n, lambda k: x[i, k])
+        else:
+            beats = np.greater if primitive.kind == "argmax" else np.less
+            reduced[i] = _place_of_best(beats, x.dtype, n, lambda k: x[i, k])
+    return reduced
+
+
+def _place_of_best(
+    beats: np.ufunc, dtype: DType, n: int, term: Callable[[Position], Vector]
+) -> Vector:
+    """The first that nothing beats. As in NumPy, NaN beats every number."""
+    writer, is_better, is_nan = current(), _rule(beats, dtype), _rule(np.isnan, dtype)
+    best, place = Entries.new((1,), dtype), Entries.new((1,), np.dtype(np.int64))
+    best[0], place[0] = term(0), writer.splat(integer(0))
+    for k in loop(1, n):
+        first_nan = writer.builder.and_(is_nan(term(k)), writer.builder.not_(is_nan(best[0])))
+        wins = writer.builder.or_(is_better(term(k), best[0]), first_nan)
+        best[0] = ufuncs.select(wins, term(k), best[0])
+        place[0] = ufuncs.select(wins, writer.splat(integer(k)), place[0])
+    return place[0]
+
+
+def _cumulative_sum(primitive: program.CumulativeSum, result: Value, x: Entries) -> Entries:
+    totals, add = x.copy(), _rule(np.add, x.dtype)
+    for i in loop(0, x.shape[0]):
+        for k in loop(1, x.shape[1]):
+            totals[i, k] = add(totals[i, k - 1], totals[i, k])
+    return totals
+
+
+def _sort(primitive: program.Sort, result: Value, x: Entries) -> Entries:
+    if x.shape[0] == 1:
+        return sort_row(x.row(0), primitive.indices).reshape(*x.shape)
+    rows = _new(result)
+    for i in loop(0, x.shape[0]):
+        rows.set_row(i, sort_row(x.row(i), primitive.indices))
+    return rows
+
+
+def _matmul(primitive: program.MatMul, result: Value, a: Entries, b: Entries) -> Entries:
+    product, (count, rows, columns), n = _new(result), result.shape, a.shape[2]
+    if n == 0:
+        return constant(np.zeros(result.shape, result.dtype))
+    for batch in loop(0, count):
+        # A block of the product shares its loads, and keeps its sums in registers.
+        for some_rows in blocks(0, rows):
+            for some_columns in blocks(0, columns):
+
+                def factors(k: Position) -> list[tuple[Vector, Vector]]:
+                    left = [a[batch, i, k] for i in some_rows]
+                    right = [b[batch, k, j] for j in some_columns]
+                    return [(x, y) for x in left for y in right]
+
+                keys = [(batch, i, j) for i in some_rows for j in some_columns]
+                for key, dot in zip(keys, _dots(factors, len(keys), n, a.dtype), strict=True):
+                    product[key] = dot
+    return product
+
+
+def _dots(
+    factors: Callable[[Position], list[tuple[Vector, Vector]]], count: int, n: int, dtype: DType
+) -> list[Vector]:
+    if dtype.kind != "f":
+        multiply = _rule(np.multiply, dtype)
+        return [_fold(np.add, dtype, n, lambda k: multiply(*factors(k)[i])) for i in range(count)]
+    with using(dtype=dtype, longest=n):
+        totals = sums(0, n, lambda k: [Lanes(x) * Lanes(y) for x, y in factors(k)], [-0.0] * count)
+    return [total.value for total in totals]
+
+
+RULES: dict[type, Callable[..., Any]] = {
+    program.Constant: _constant,
+    program.Elementwise: _elementwise,
+    program.Cast: _cast,
+    program.Select: _select,
+    program.Rearrange: _rearrange,
+    program.Take: _take,
+    program.Reduce: _reduce,
+    program.CumulativeSum: _cumulative_sum,
+    program.Sort: _sort,
+    program.MatMul: _matmul,
+}

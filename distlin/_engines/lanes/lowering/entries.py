@@ -1,0 +1,142 @@
+"""A program's value inside the kernel: a buffer of vectors, and where each entry lies in it.
+
+Entries never change once they are written. So moving them costs no instruction: the result is the
+same buffer with other places.
+"""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+
+from distlin._core.dtypes import DType
+from distlin._core.operation import Array
+from distlin._engines.lanes.language.control import Index, Position, integer, loop
+from distlin._engines.lanes.language.tile import Buffer, Tile, tile_shape
+from distlin._engines.lanes.language.writer import I8, I64, current, element_type
+
+Vector = Any  # an LLVM value with one number for each lane
+Key: TypeAlias = "Position | tuple[Position, ...]"
+
+
+@dataclass(frozen=True, eq=False)
+class Entries:
+    """`places` has the value's shape, and holds offsets into the buffer."""
+
+    buffer: Buffer
+    places: Array
+
+    @classmethod
+    def new(cls, shape: Sequence[int], dtype: DType) -> "Entries":
+        size = math.prod(shape)
+        return cls(Buffer(size, dtype), np.arange(size).reshape(shape))
+
+    @classmethod
+    def of_tile(cls, tile: Tile, shape: Sequence[int]) -> "Entries":
+        rows, columns = np.ogrid[: tile.rows, : tile.columns]
+        return cls(tile.buffer, (rows * tile.strides[0] + columns * tile.strides[1]).reshape(shape))
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.places.shape
+
+    def at(self, places: Array) -> "Entries":
+        return Entries(self.buffer, np.asarray(places))
+
+    def reshape(self, *shape: int) -> "Entries":
+        return self.at(self.places.reshape(shape))
+
+    def __getitem__(self, key: Key) -> Vector:
+        return self.buffer.load(look_up(self.places, key))
+
+    def __setitem__(self, key: Key, vector: Vector) -> None:
+        self.buffer.store(look_up(self.places, key), vector)
+
+    def fill(self, entry: Callable[..., Vector], *operands: "Entries") -> "Entries":
+        """Sets each entry from the same entry of every operand."""
+        target, *sources = (array.reshape(array.places.size) for array in (self, *operands))
+        for i in loop(0, self.places.size):
+            target[i] = entry(*(source[i] for source in sources))
+        return self
+
+    def assign(self, source: "Entries") -> "Entries":
+        return self.fill(lambda vector: vector, source)
+
+    def copy(self) -> "Entries":
+        return Entries.new(self.shape, self.dtype).assign(self)
+
+    def row(self, i: Position) -> "Entries":
+        """One item along the first axis."""
+        if isinstance(i, int):
+            return self.at(self.places[i])
+        result = Entries.new(self.shape[1:], self.dtype)
+        for j, source, target in self._along_row(result):
+            target[j] = source[i, j]
+        return result
+
+    def set_row(self, i: Position, row: "Entries") -> None:
+        for j, target, source in self._along_row(row):
+            target[i, j] = source[j]
+
+    def _along_row(self, row: "Entries") -> Iterator[tuple[Position, "Entries", "Entries"]]:
+        size = row.places.size
+        rows, flat = self.reshape(self.shape[0], size), row.reshape(size)
+        return ((j, rows, flat) for j in loop(0, size))
+
+    def to_tile(self) -> Tile:
+        """A copy, for an algorithm to overwrite."""
+        tile = Tile(*tile_shape(self.shape), self.dtype)
+        Entries.of_tile(tile, self.shape).assign(self)
+        return tile
+
+
+def constant(array: Array) -> Entries:
+    """Each distinct number is in the buffer once."""
+    bits, places = np.unique(array.reshape(-1).view(f"u{array.itemsize}"), return_inverse=True)
+    numbers, buffer = bits.view(array.dtype), Buffer(len(bits), array.dtype)
+    for i in loop(0, len(numbers)):
+        buffer.store(i, current().splat(_read_table(numbers, i)))
+    return Entries(buffer, places.reshape(array.shape))
+
+
+def look_up(table: Array, key: Key) -> Position:
+    """`table[key]` for a table of integers, where only the kernel may know parts of the key."""
+    key = key if isinstance(key, tuple) else (key,)
+    unknown = [part for part in key if isinstance(part, Index)]
+    rest: Array = table[tuple(slice(None) if isinstance(part, Index) else part for part in key)]
+    if not unknown:
+        return int(rest)
+    first = int(rest.flat[0])
+    steps = [
+        int(rest.take(min(1, n - 1), axis).flat[0]) - first for axis, n in enumerate(rest.shape)
+    ]
+    # Most tables are strided views, and arithmetic is quicker than a load.
+    if np.array_equal(rest, first + np.tensordot(steps, np.indices(rest.shape), 1)):
+        return sum((part * step for part, step in zip(unknown, steps, strict=True) if step), first)
+    flat: Position = 0
+    for part, length in zip(unknown, rest.shape, strict=True):
+        flat = flat * length + part
+    return Index(current().builder.sext(_read_table(rest.astype(np.int32).reshape(-1), flat), I64))
+
+
+def _read_table(table: Array, position: Position) -> Any:
+    """One number of a flat array that is compiled into the kernel."""
+    element = element_type(table.dtype)
+    if isinstance(position, int):
+        return element(table[position].item())
+    builder, data = current().builder, table.tobytes()
+    name = f"table.{hashlib.sha256(data).hexdigest()[:32]}"
+    if name not in builder.module.globals:
+        variable = ir.GlobalVariable(builder.module, ir.ArrayType(I8, len(data)), name)
+        variable.initializer = variable.value_type(bytearray(data))
+        variable.global_constant, variable.linkage, variable.align = True, "private", 8
+    start = builder.bitcast(builder.module.globals[name], element.as_pointer())
+    return builder.load(builder.gep(start, [integer(position)]))

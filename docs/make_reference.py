@@ -21,7 +21,7 @@ PAGE = Path(__file__).with_name("reference.md")
 SHARED_KEYWORDS = ("on_error", "return_status", "dims")
 SETTINGS = {
     "block-size": "The memory that one block's inputs and outputs should take.",
-    "engine": "`simd` puts a small real matrix in each vector lane, and `lapack` does every size "
+    "engine": "`simd` puts a small matrix in each vector lane, and `lapack` does every size "
     "and dtype. `auto` chooses by operation, core shape and dtype.",
 }
 OTHER_STATUSES = {

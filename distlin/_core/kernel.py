@@ -3,7 +3,8 @@
 A kernel, called as `kernel(inputs, outputs, status, **options)`, fills `outputs` and `status`.
 
 - Every array has two batch axes, (outer, inner), of the same lengths, and then its core. Neither
-  length is 0. Cores are C-contiguous and aligned. Batch strides are arbitrary, and may be 0.
+  length is 0. Batch strides are arbitrary, and may be 0. Cores are C-contiguous and aligned,
+  except that `simd` reads inputs of any strides in place.
 - The `factored` inputs are the same all along `inner`, so a kernel factors them once for each
   `outer`. For other kernels the two axes mean the same.
 - Float arrays are float32, float64, complex64 or complex128, all of one precision. Integer outputs
@@ -39,6 +40,7 @@ class LanesSpec:
         algorithm: Takes a tile for each input, which it may overwrite, and gives the outputs. If
             some inputs are factored it takes only those, and gives a function of the others.
         reads: The part of each input that must be finite. Inputs not listed are read whole.
+        is_hermitian: Whether the imaginary part of the first input's diagonal is not read either.
         unchecked: Outputs that need no check for overflow, as they cannot have one or the
             algorithm makes its own.
         two_vectors: Whether the algorithm mostly waits for roots and divisions, so that a second
@@ -49,6 +51,7 @@ class LanesSpec:
 
     algorithm: Callable[..., Any]
     reads: tuple[Part, ...] = ()
+    is_hermitian: bool = False
     unchecked: tuple[int, ...] = ()
     two_vectors: bool = False
     slower_above: int | None = None

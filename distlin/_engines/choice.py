@@ -4,8 +4,6 @@ import math
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from distlin._core.call import Call
 from distlin._core.dtypes import working_dtype
 from distlin._core.kernel import (
@@ -47,8 +45,8 @@ def _cores_that_hold_data(call: Call) -> list[tuple[int, ...]]:
 
 
 def _obstacle_to_simd(call: Call, kernel: KernelSpec, entries: int) -> str | None:
-    if working_dtype(call.dtype) not in (np.float32, np.float64):
-        return f"needs real floats, not {call.dtype}"
+    if working_dtype(call.dtype).char not in "fdFD":
+        return f"needs floats of single or double precision, not {call.dtype}"
     if isinstance(kernel.lanes, str):
         return kernel.lanes
     if entries > SIMD_MOST_ENTRIES:

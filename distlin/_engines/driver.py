@@ -76,7 +76,7 @@ def _batch_of(call: Call, position: int, array: Array) -> tuple[int, ...]:
 def _compute(call: Call, spec: KernelSpec, inputs: Arrays, outputs: Arrays, status: Array) -> None:
     batch = status.shape
     dtype = working_dtype(call.dtype)
-    ready = [_conformed(array, batch, dtype) for array in inputs]
+    ready = [_conformed(array, batch, dtype, call.engine == "simd") for array in inputs]
     targets = [_writable_by_kernel(array, batch, call.op.can_fail) for array in outputs]
 
     factored = tuple(i for i in spec.factored if i < len(inputs))
@@ -94,9 +94,9 @@ def _compute(call: Call, spec: KernelSpec, inputs: Arrays, outputs: Arrays, stat
             status[lost & (status == Status.OK)] = Status.OVERFLOW
 
 
-def _conformed(array: Array, batch: tuple[int, ...], dtype: DType) -> Array:
+def _conformed(array: Array, batch: tuple[int, ...], dtype: DType, any_strides: bool) -> Array:
     core_rank = array.ndim - len(batch)
-    if array.dtype == dtype and has_contiguous_core(array, core_rank):
+    if array.dtype == dtype and (any_strides or has_contiguous_core(array, core_rank)):
         return array
     return spread(np.array(without_repeats(array, core_rank), dtype, order="C"), batch, core_rank)
 

@@ -13,7 +13,9 @@ from distlin._ops.registry import public
 
 
 def _cholesky_form(upper: bool) -> Form:
-    on_lanes = LanesSpec(lanes.cholesky, reads=("upper" if upper else "lower",), unchecked=(0,))
+    on_lanes = LanesSpec(
+        lanes.cholesky, reads=("upper" if upper else "lower",), is_hermitian=True, unchecked=(0,)
+    )
     return square_to_square(KernelSpec(lambda: lapack.cholesky.cholesky, on_lanes), upper=upper)
 
 

@@ -22,7 +22,7 @@ from distlin._ops.common import (
 )
 from distlin._ops.registry import public
 
-_hermitian = partial(LanesSpec, reads=("lower",), two_vectors=True)
+_hermitian = partial(LanesSpec, reads=("lower",), is_hermitian=True, two_vectors=True)
 
 _EIGH = KernelSpec(lambda: lapack.eigen.eigh, _hermitian(lanes.eigh, unchecked=(1,)))
 _EIGVALSH = KernelSpec(lambda: lapack.eigen.eigvalsh, _hermitian(lanes.eigvalsh))

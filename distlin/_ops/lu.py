@@ -8,6 +8,7 @@ from distlin._core.operation import Form, OperationSpec, OutputSpec
 from distlin._core.options import VECTOR
 from distlin._core.status import Status
 from distlin._engines import lapack
+from distlin._engines.lanes.algorithms import determinant
 from distlin._engines.lanes.algorithms import lu as lanes
 from distlin._ops.common import (
     ADJOINT,
@@ -21,8 +22,10 @@ from distlin._ops.common import (
 )
 from distlin._ops.registry import public
 
-_DET = KernelSpec(lambda: lapack.lu.det, LanesSpec(lanes.det))
-_SLOGDET = KernelSpec(lambda: lapack.lu.slogdet, LanesSpec(lanes.slogdet, unchecked=(1,)))
+_DET = KernelSpec(
+    lambda: lapack.lu.det, LanesSpec(determinant.det, reads=("none",), unchecked=(0,))
+)
+_SLOGDET = KernelSpec(lambda: lapack.lu.slogdet, LanesSpec(determinant.slogdet, unchecked=(1,)))
 _INV = KernelSpec(lambda: lapack.lu.inv, LanesSpec(lanes.inv))
 _LU = KernelSpec(lambda: lapack.lu.lu, LanesSpec(lanes.lu, unchecked=(1,)))
 _SOLVE = KernelSpec(lambda: lapack.lu.solve, LanesSpec(lanes.solve), factored=(0,))

@@ -65,6 +65,8 @@ def _on_each_engine(case):
         yield replace(case, dtype=COMPLEX_OF[case.dtype])
     if (case.name, case.options) != ("sqrtm", {}) and (case.can_fail or case.name == "matmul"):
         yield replace(case, engine="simd")
+        if OPERATIONS[case.name].dtypes != "real":
+            yield replace(case, engine="simd", dtype=COMPLEX_OF[case.dtype])
 
 
 def _shapes_for(row, options):

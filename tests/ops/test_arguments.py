@@ -172,7 +172,6 @@ def test_bad_settings(setting, value):
 @pytest.mark.parametrize(
     ("name", "a", "message"),
     [
-        ("inv", da.ones((3, 3), dtype=complex), "needs real floats, not complex128"),
         ("sqrtm", da.eye(3), "takes square roots only with hermitian=True"),
         ("inv", da.eye(257), "takes matrices of at most 65536 entries"),
     ],
@@ -182,3 +181,9 @@ def test_naming_an_engine_that_cannot_do_the_job(name, a, message):
     refusal = refused(ValueError, f"{name}: engine 'simd' {message}")
     with dask.config.set({"distlin.engine": "simd"}), refusal:
         getattr(dl, name)(a)
+
+
+def test_simd_takes_no_integer_product():
+    refusal = refused(ValueError, "matmul: engine 'simd' needs floats of single or double")
+    with dask.config.set({"distlin.engine": "simd"}), refusal:
+        dl.matmul(np.eye(3, dtype=int), np.eye(3, dtype=int))

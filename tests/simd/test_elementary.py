@@ -6,7 +6,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from distlin._engines.lanes.language import elementary, trigonometry
+from distlin._engines.lanes.language import complexes, elementary, trigonometry
 from tests.simd.kernels import run_on_lanes
 
 MOST_ULPS = 3
@@ -59,7 +59,7 @@ FUNCTIONS = {
 
 
 def on_lanes(name, *arguments):
-    function = getattr(elementary, name, None) or getattr(trigonometry, name)
+    function = (vars(complexes) | vars(elementary) | vars(trigonometry))[name]
     return run_on_lanes(lambda *tiles: function(*(tile[0] for tile in tiles)), arguments)
 
 

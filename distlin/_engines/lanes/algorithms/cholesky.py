@@ -9,32 +9,35 @@ from distlin._engines.lanes.algorithms.scaling import (
     restore_columns,
 )
 from distlin._engines.lanes.algorithms.triangular import require_diagonal, substitute
+from distlin._engines.lanes.language.complexes import square
 from distlin._engines.lanes.language.control import blocks, loop
 from distlin._engines.lanes.language.numbers import Lanes, sqrt
 from distlin._engines.lanes.language.outcome import (
     fail,
 )
 from distlin._engines.lanes.language.powers import exponent_of, times_two_to
-from distlin._engines.lanes.language.tile import Tile, square, sums, total
+from distlin._engines.lanes.language.tile import Tile, sums, total
 
 
 def factor(a: Tile, check: Callable[[Lanes, Lanes], None]) -> None:
     """Overwrites the lower triangle with L. `check` sees each pivot and its diagonal entry."""
     n = a.rows
     for j in loop(0, n):
-        pivot = total(0, j, lambda k: -square(a[j, k]), a[j, j])
-        check(pivot, a[j, j])
+        pivot = total(0, j, lambda k: -square(a[j, k]), a[j, j].real)
+        check(pivot, a[j, j].real)
         a[j, j] = root = sqrt(pivot)
         reciprocal = 1 / root
         for some in blocks(j + 1, n):
-            rest = sums(0, j, lambda k: [-a[j, k] * a[i, k] for i in some], [a[i, j] for i in some])
+            rest = sums(
+                0, j, lambda k: [-a[j, k].conj() * a[i, k] for i in some], [a[i, j] for i in some]
+            )
             for i, value in zip(some, rest, strict=True):
                 a[i, j] = value * reciprocal
 
 
 def solve_factored(l: Tile, b: Tile) -> None:
     substitute(l, b, lower=True)
-    substitute(l.T, b, lower=False)
+    substitute(l.H, b, lower=False)
 
 
 def cholesky(a: Tile, *, upper: bool) -> Tile:

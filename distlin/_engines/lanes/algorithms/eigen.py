@@ -1,21 +1,25 @@
-"""Symmetric eigenproblems, by Householder reduction and implicit QL, and functions of a matrix."""
+"""Hermitian eigenproblems, by Householder reduction and implicit QL, and functions of a matrix."""
 
 from collections.abc import Callable
 
 from distlin._core.status import Status
-from distlin._engines.lanes.algorithms.householder import accumulate, make_reflection
+from distlin._engines.lanes.algorithms.householder import (
+    accumulate,
+    make_reflection,
+    reflections_for,
+)
 from distlin._engines.lanes.algorithms.scaling import normalise_triangle
 from distlin._engines.lanes.algorithms.spectrum import (
     MOST_SWEEPS,
     couples,
-    flip,
-    leading_sign,
     lift,
     noise_floor,
+    orient,
     rotate,
     rotation,
     sort,
 )
+from distlin._engines.lanes.language.complexes import square
 from distlin._engines.lanes.language.control import Loop, Position, backwards, loop
 from distlin._engines.lanes.language.elementary import exp, log, power
 from distlin._engines.lanes.language.numbers import (
@@ -31,29 +35,31 @@ from distlin._engines.lanes.language.numbers import (
 from distlin._engines.lanes.language.outcome import (
     fail,
 )
-from distlin._engines.lanes.language.tile import Tile, filled, identity, square, total
+from distlin._engines.lanes.language.tile import Tile, filled, identity, total
 
 
 def _tridiagonalise(a: Tile) -> Tile:
     """Reduces the lower triangle in place, and returns the taus of the reflections."""
     n = a.rows
-    taus, v, w = Tile(max(n - 2, 0)), Tile(n), Tile(n)
-    for k in loop(0, n - 2):
+    taus, v, w = reflections_for(a, n - 1, n), Tile(n, 1, a.dtype), Tile(n, 1, a.dtype)
+    for k in loop(0, taus.rows):
         top = k + 1
         taus[k] = tau = make_reflection(a, top, k)
         v[top] = 1
         for i in loop(top + 1, n):
             v[i] = a[i, k]
         for i in loop(top, n):
-            in_row = total(top, i + 1, lambda j: a[i, j] * v[j])
-            w[i] = tau * (in_row + total(i + 1, n, lambda j: a[j, i] * v[j]))
-        correction = 0.5 * tau * total(top, n, lambda i: w[i] * v[i])
+            in_row = total(top, i + 1, lambda j: a[i, j] * v[j], a.zero)
+            w[i] = tau * (in_row + total(i + 1, n, lambda j: a.H[i, j] * v[j], a.zero))
+        correction = 0.5 * tau * total(top, n, lambda i: w[i].conj() * v[i], a.zero)
         for i in loop(top, n):
             w[i] -= correction * v[i]
         for i in loop(top, n):
             v_i, w_i = v[i], w[i]
             for j in loop(top, i + 1):
-                a[i, j] = a[i, j] - v_i * w[j] - w_i * v[j]
+                a[i, j] = a[i, j] - v_i * w[j].conj() - w_i * v[j].conj()
+            if a.is_complex:
+                a[i, i] = a[i, i].real
     return taus
 
 
@@ -126,10 +132,10 @@ def _decompose(a: Tile, vectors: Tile | None) -> tuple[Tile, Lanes]:
     taus = _tridiagonalise(a)
     if vectors is not None:
         accumulate(a, taus, vectors.T, offset=1)
-    d, e = filled(n, 1, lambda i, _: a[i, i] * lift()), Tile(n)
+    d, e = filled(n, 1, lambda i, _: a[i, i].real * lift()), Tile(n)
     e[n - 1] = 0
     for i in loop(0, n - 1):
-        e[i] = a[i + 1, i] * lift()
+        e[i] = a[i + 1, i].real * lift()
     _diagonalise(d, e, vectors)
     for i in loop(0, n):
         d[i] = d[i] * (1 / lift()) + 0.0
@@ -144,30 +150,33 @@ def eigvalsh(a: Tile) -> Tile:
 
 
 def eigh(a: Tile) -> tuple[Tile, Tile]:
-    vectors = identity(a.rows, a.rows)
+    vectors = identity(a.rows, a.rows, a.dtype)
     values, size = _decompose(a, vectors)
     sort(values, [vectors], descending=False)
     values.scale(size)
     for k in loop(0, values.rows):
-        flip(vectors, k, leading_sign(vectors, k))
+        orient(vectors, k)
     return values, vectors.T
 
 
 def _matrix_function(a: Tile, function: Callable[[Lanes, Lanes, Lanes], Lanes]) -> Tile:
-    """V f(W) Vᵀ.
+    """V f(W) Vᴴ.
 
     `function` gets an eigenvalue and the spectral radius, both divided by a power of two, and
     then that power of two.
     """
     n = a.rows
-    vectors, result = identity(n, n), Tile(n, n)
+    vectors, result = identity(n, n, a.dtype), Tile(n, n, a.dtype)
     values, size = _decompose(a, vectors)
     radius = values.largest()
     for k in loop(0, n):
         values[k] = function(values[k], radius, size)
-    weighted = filled(n, n, lambda k, i: values[k] * vectors[k, i])
+    weighted = filled(n, n, lambda k, i: values[k] * vectors[k, i], a.dtype)
     for i, j in result.lower_entries():
-        result[i, j] = result[j, i] = total(0, n, lambda k: weighted[k, i] * vectors[k, j], 0)
+        entry = total(0, n, lambda k: weighted[k, i] * vectors[k, j].conj(), -a.zero)
+        result[i, j] = result.H[i, j] = entry
+    for i in loop(0, n if a.is_complex else 0):
+        result[i, i] = result[i, i].real
     return result
 
 

@@ -9,6 +9,7 @@ from distlin._engines.lanes.algorithms.householder import apply_q, triangularise
 from distlin._engines.lanes.algorithms.scaling import normalise, normalise_columns, restore_columns
 from distlin._engines.lanes.algorithms.singular import count_above, decompose
 from distlin._engines.lanes.algorithms.triangular import invert_lower, substitute
+from distlin._engines.lanes.language.complexes import square
 from distlin._engines.lanes.language.control import Position, loop, when
 from distlin._engines.lanes.language.numbers import (
     Lanes,
@@ -26,7 +27,7 @@ from distlin._engines.lanes.language.outcome import (
     has_finite_input,
 )
 from distlin._engines.lanes.language.powers import binade, exponent_of, inverse
-from distlin._engines.lanes.language.tile import Tile, filled, identity, product, square, total
+from distlin._engines.lanes.language.tile import Tile, filled, identity, product, total
 from distlin._engines.lanes.language.writer import limits, rolled
 
 Fit = tuple[Tile, Tile, Lanes]  # x, rss and rank
@@ -42,7 +43,7 @@ class _SpectralSolver:
     def __init__(self, triangle: Tile, lower: bool, needed: Mask) -> None:
         self._triangle, self._lower, self.needed = triangle, lower, needed
         p = triangle.rows
-        self._left, self._right = Tile(p, p), Tile(p, p)
+        self._left, self._right = Tile(p, p, triangle.dtype), Tile(p, p, triangle.dtype)
         self._gains, self._leftovers = Tile(p), Tile(p)
         self.rank = Variable(p)
 
@@ -52,7 +53,7 @@ class _SpectralSolver:
         with when(self.needed.any()):
             core = self._triangle.copy()
             with rolled():
-                unit = identity(p, p)
+                unit = identity(p, p, core.dtype)
                 for i, j in core.entries():
                     stored = (
                         as_lanes(j) <= as_lanes(i) if self._lower else as_lanes(j) >= as_lanes(i)
@@ -79,14 +80,14 @@ class _SpectralSolver:
         with when(self.needed.any()):
             b, residuals = b.copy(), Tile(x.columns)
             with rolled():
-                parts = product(self._left, b)
+                parts = product(self._left.conj(), b)
                 for j in loop(0, b.columns):
                     residuals[j] = total(
                         0, b.rows, lambda k: square(self._leftovers[k] * parts[k, j])
                     )
                 for k, j in parts.entries():
                     parts[k, j] *= self._gains[k]
-                solution = product(self._right.T, parts)
+                solution = product(self._right.H, parts)
             for i, j in x.entries():
                 x[i, j] = where(self.needed, solution[i, j], x[i, j])
             for j in loop(0, x.columns):
@@ -98,7 +99,7 @@ def lstsq(a: Tile, *, l2: Parameter, rcond: Lanes) -> Callable[[Tile], Fit]:
     m, n, p = a.rows, a.columns, min(a.rows, a.columns)
     size = normalise(a)
     wide = m < n
-    reflections = a.T if wide else a
+    reflections = a.H if wide else a
     taus = triangularise(reflections)
     triangle = a.corner(p, p)
     as_lower = triangle if wide else triangle.T
@@ -113,16 +114,16 @@ def lstsq(a: Tile, *, l2: Parameter, rcond: Lanes) -> Callable[[Tile], Fit]:
     def fit(b: Tile) -> Fit:
         sizes = normalise_columns(b)
         if not wide:
-            apply_q(reflections, taus, b, transposed=True)
+            apply_q(reflections, taus, b, adjoint=True)
         rss = filled(b.columns, 1, lambda j, _: total(p, m, lambda i: square(b[i, j]), 0))
-        x = filled(n, b.columns, lambda i, j: 0)
+        x = filled(n, b.columns, lambda i, j: 0, b.dtype)
         head = x.corner(p, b.columns)
         for key in head.entries():
             head[key] = b[key]
         substitute(triangle, head, lower=wide)
         spectral.solve(b.corner(p, b.columns), head, rss)
         if wide:
-            apply_q(reflections, taus, x, transposed=False)
+            apply_q(reflections, taus, x, adjoint=False)
         _restore(x, rss, sizes, exponent)
         return x, rss, spectral.rank
 
@@ -134,7 +135,7 @@ def lstsq_fast(a: Tile, *, l2: Parameter) -> Callable[[Tile], Fit]:
     size = binade(maximum(a.largest(), damping))
     a.scale(inverse(size))
     wide = a.rows < a.columns
-    gram = product(a, a.T) if wide else product(a.T, a)
+    gram = product(a, a.H) if wide else product(a.H, a)
     for i in loop(0, gram.rows):
         gram[i, i] += square(damping * inverse(size))
     noise = NOISE * float(limits().eps)
@@ -142,10 +143,10 @@ def lstsq_fast(a: Tile, *, l2: Parameter) -> Callable[[Tile], Fit]:
 
     def fit(b: Tile) -> Fit:
         sizes = normalise_columns(b)
-        x = b.copy() if wide else product(a.T, b)
+        x = b.copy() if wide else product(a.H, b)
         cholesky.solve_factored(gram, x)
         if wide:
-            x = product(a.T, x)
+            x = product(a.H, x)
         fitted = product(a, x)
         rss = filled(
             b.columns, 1, lambda j, _: total(0, b.rows, lambda i: square(fitted[i, j] - b[i, j]))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from llvmlite import ir
 
+from distlin._engines.lanes.language.complexes import variable
 from distlin._engines.lanes.language.control import Index, Loop, Position, blocks, integer, loop
 from distlin._engines.lanes.language.numbers import (
     Lanes,
@@ -34,7 +35,7 @@ def exchange_rows(tiles: Sequence[Tile], k: Position, other: Lanes, stop: int) -
     for tile in tiles:
         for some in blocks(0, tile.columns):
             tops = [tile[k, j] for j in some]
-            raised = [Variable(top) for top in tops]
+            raised = [variable(top) for top in tops]
             for i in candidates():
                 chosen = other == as_lanes(i)
                 for j, top, entry in zip(some, tops, raised, strict=True):

@@ -6,6 +6,7 @@ from distlin._core.status import Status
 from distlin._engines.lanes.algorithms.householder import apply_q, triangularise
 from distlin._engines.lanes.algorithms.scaling import normalise
 from distlin._engines.lanes.algorithms.triangular import invert_lower, substitute
+from distlin._engines.lanes.language.complexes import square
 from distlin._engines.lanes.language.control import Position, blocks, loop
 from distlin._engines.lanes.language.numbers import (
     Lanes,
@@ -21,7 +22,7 @@ from distlin._engines.lanes.language.outcome import (
     require_fits,
 )
 from distlin._engines.lanes.language.powers import binade, exponent_of, inverse, times_two_to
-from distlin._engines.lanes.language.tile import Tile, filled, square, total
+from distlin._engines.lanes.language.tile import Tile, filled, total
 
 Solution = tuple[Tile, Tile, Lanes, Lanes]  # coef, stderr, rss and nobs
 
@@ -79,7 +80,7 @@ class _Fit:
         if m < n:  # Every series has failed.
             nothing = filled(n, 1, lambda i, j: 0)
             return nothing, nothing, lanes(0), self._count
-        apply_q(self._factors, self._taus, y, transposed=True)
+        apply_q(self._factors, self._taus, y, adjoint=True)
         rss = total(n, m, lambda i: square(y[i]), 0)
         coef, stderr = y.corner(n, 1), Tile(n)
         substitute(self._factors.corner(n, n), coef, lower=False)

@@ -3,19 +3,25 @@
 from dataclasses import dataclass
 
 from distlin._core.status import Status
-from distlin._engines.lanes.algorithms.householder import accumulate, make_reflection, reflect
+from distlin._engines.lanes.algorithms.householder import (
+    accumulate,
+    make_reflection,
+    reflect,
+    reflections_for,
+)
 from distlin._engines.lanes.algorithms.scaling import normalise
 from distlin._engines.lanes.algorithms.spectrum import (
     MOST_SWEEPS,
     couples,
     flip,
-    leading_sign,
     lift,
     noise_floor,
+    orient,
     rotate,
     rotation,
     sort,
 )
+from distlin._engines.lanes.language.complexes import square
 from distlin._engines.lanes.language.control import Loop, Position, backwards, loop
 from distlin._engines.lanes.language.numbers import (
     Lanes,
@@ -31,7 +37,7 @@ from distlin._engines.lanes.language.outcome import (
     require_fits,
 )
 from distlin._engines.lanes.language.powers import inverse
-from distlin._engines.lanes.language.tile import Tile, filled, identity, product, square, total
+from distlin._engines.lanes.language.tile import Tile, filled, identity, product, total
 
 
 @dataclass
@@ -47,16 +53,16 @@ class _Band:
 def _bidiagonalise(a: Tile, left: Tile | None, right: Tile | None) -> _Band:
     """Reduces a matrix that is not wide."""
     m, n = a.rows, a.columns
-    left_taus, right_taus = Tile(min(m - 1, n)), Tile(max(n - 2, 0))
+    left_taus, right_taus = reflections_for(a, m, n), reflections_for(a, n - 1, n)
 
     def clear_column(k: Position) -> None:
         left_taus[k] = make_reflection(a, k, k)
-        reflect(a, k, k, left_taus[k], a, k + 1)
+        reflect(a, k, k, left_taus[k].conj(), a, k + 1)
 
     for k in loop(0, right_taus.rows):
         clear_column(k)
         right_taus[k] = make_reflection(a.T, k + 1, k)
-        reflect(a.T, k + 1, k, right_taus[k], a.T, k + 1)
+        reflect(a.T, k + 1, k, right_taus[k].conj(), a.T, k + 1)
     for k in loop(right_taus.rows, left_taus.rows):
         clear_column(k)
     if left is not None and right is not None:
@@ -65,8 +71,8 @@ def _bidiagonalise(a: Tile, left: Tile | None, right: Tile | None) -> _Band:
     e = Tile(n + 1)
     e[0] = e[n] = 0
     for i in loop(1, n):
-        e[i] = a[i - 1, i] * lift()
-    return _Band(filled(n, 1, lambda i, _: a[i, i] * lift()), e, left, right)
+        e[i] = a[i - 1, i].real * lift()
+    return _Band(filled(n, 1, lambda i, _: a[i, i].real * lift()), e, left, right)
 
 
 def _block_start(band: _Band, last: Position, floor: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
@@ -132,7 +138,8 @@ def _diagonalise(band: _Band) -> None:
 def decompose(a: Tile, left: Tile | None = None, right: Tile | None = None) -> Tile:
     """The unsorted singular values of a matrix whose largest entry is near 1. It is overwritten.
 
-    `left` and `right` come as identities, and their rows become the singular vectors.
+    `left` and `right` come as identities, and their rows become the columns of U and the
+    rows of Vh.
     """
     if a.rows < a.columns:
         a, left, right = a.T, right, left
@@ -152,11 +159,11 @@ def count_above(values: Tile, cutoff: Lanes) -> Lanes:
 
 def svd(a: Tile) -> tuple[Tile, Tile, Tile]:
     p = min(a.rows, a.columns)
-    return _factors(a, identity(p, a.rows), identity(p, a.columns))
+    return _factors(a, identity(p, a.rows, a.dtype), identity(p, a.columns, a.dtype))
 
 
 def full_svd(a: Tile) -> tuple[Tile, Tile, Tile]:
-    return _factors(a, identity(a.rows, a.rows), identity(a.columns, a.columns))
+    return _factors(a, identity(a.rows, a.rows, a.dtype), identity(a.columns, a.columns, a.dtype))
 
 
 def _factors(a: Tile, left: Tile, right: Tile) -> tuple[Tile, Tile, Tile]:
@@ -164,11 +171,9 @@ def _factors(a: Tile, left: Tile, right: Tile) -> tuple[Tile, Tile, Tile]:
     values = decompose(a, left, right)
     sort(values, [left, right], descending=True)
     for k in loop(0, values.rows):
-        sign = leading_sign(left, k)
-        flip(left, k, sign)
-        flip(right, k, sign)
+        flip(right, k, orient(left, k).conj())
     for k in loop(values.rows, left.rows):
-        flip(left, k, leading_sign(left, k))
+        orient(left, k)
     values.scale(size)
     return left.T, values, right
 
@@ -200,11 +205,11 @@ def cond(a: Tile) -> Lanes:
 def pinv(a: Tile, *, rcond: Lanes) -> Tile:
     size = normalise(a)
     p = min(a.rows, a.columns)
-    left, right = identity(p, a.rows), identity(p, a.columns)
+    left, right = identity(p, a.rows, a.dtype), identity(p, a.columns, a.dtype)
     values = decompose(a, left, right)
     cutoff = rcond * values.largest()
     for k in loop(0, p):
         flip(right, k, where(values[k] > cutoff, 1 / values[k], 0))
-    result = product(right.T, left)
+    result = product(right.H, left.conj())
     result.scale(inverse(size))
     return result

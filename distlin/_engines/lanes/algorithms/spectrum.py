@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 
 from distlin._engines.lanes.algorithms.pivoting import exchange_rows, place_of_largest
+from distlin._engines.lanes.language.complexes import square, variable
 from distlin._engines.lanes.language.control import Position, backwards, blocks, loop
 from distlin._engines.lanes.language.numbers import (
     Lanes,
@@ -20,7 +21,7 @@ from distlin._engines.lanes.language.numbers import (
     sqrt,
     where,
 )
-from distlin._engines.lanes.language.tile import Tile, largest, square
+from distlin._engines.lanes.language.tile import Tile, largest
 from distlin._engines.lanes.language.writer import limits
 
 # A value takes two or three sweeps. LAPACK gives up after an average of 30.
@@ -73,17 +74,27 @@ def sort(values: Tile, vectors: Sequence[Tile], *, descending: bool) -> None:
         exchange_rows([values, *vectors], k, place, n)
 
 
-def leading_sign(vectors: Tile, k: Position) -> Lanes:
-    """The sign of the first component that is within a relative √eps of the largest."""
-    size = largest(0, vectors.columns, lambda j: vectors[k, j])
-    threshold = size * (1 - math.sqrt(limits().eps))
-    leading = Variable(1)
-    for j in backwards(0, vectors.columns):
-        leading.set(where(abs(vectors[k, j]) >= threshold, vectors[k, j], leading))
-    return copysign(1, leading)
+def orient(vectors: Tile, k: Position) -> Lanes:
+    """Makes the first component within a relative √eps of the largest real and positive.
+
+    Returns the sign, or phase, that unit vector k was multiplied by.
+    """
+    n = vectors.columns
+    margin = (1 - math.sqrt(limits().eps)) ** 2
+    threshold = largest(0, n, lambda j: square(vectors[k, j])) * margin
+    leader, place = variable(1 + vectors.zero), Variable(0)
+    for j in backwards(0, n):
+        leads = square(vectors[k, j]) >= threshold
+        leader.set(where(leads, vectors[k, j], leader))
+        place.set(where(leads, as_lanes(j), place))
+    phase = leader.conj() / sqrt(square(leader)) if vectors.is_complex else copysign(1, leader)
+    flip(vectors, k, phase)
+    for j in loop(0, n if vectors.is_complex else 0):
+        vectors[k, j] = where(place == as_lanes(j), vectors[k, j].real, vectors[k, j])
+    return phase
 
 
 def flip(vectors: Tile, k: Position, sign: Lanes) -> None:
     for j in loop(0, vectors.columns):
         # Adding zero removes a -0.0, whose sign identity rotations may or may not have changed.
-        vectors[k, j] = vectors[k, j] * sign + 0.0
+        vectors[k, j] = vectors[k, j] * sign - vectors.zero

@@ -30,11 +30,11 @@ def substitute(a: Tile, b: Tile, *, lower: bool, unit: bool = False) -> None:
 def invert_lower(a: Tile, *, unit: bool = False) -> Tile:
     """The inverse of a's lower triangle."""
     n = a.rows
-    x = filled(n, n, lambda i, j: 0)
+    x = filled(n, n, lambda i, j: 0, a.dtype)
     for i in loop(0, n):
         for some in blocks(0, i):
             dots = sums(
-                some[0], i, lambda k: [-a[i, k] * x[k, j] for j in some], [-0.0] * len(some)
+                some[0], i, lambda k: [-a[i, k] * x[k, j] for j in some], [x.zero] * len(some)
             )
             for j, dot in zip(some, dots, strict=True):
                 x[i, j] = dot if unit else dot / a[i, i]
@@ -54,7 +54,7 @@ def require_diagonal(a: Tile) -> None:
 
 def solve_triangular(a: Tile, *, lower: bool, adjoint: bool) -> Callable[[Tile], Tile]:
     if adjoint:
-        a, lower = a.T, not lower
+        a, lower = a.H, not lower
     require_diagonal(a)
     # Without scaling, a large entry times a large unknown could overflow though x fits.
     scales = Tile(a.rows)

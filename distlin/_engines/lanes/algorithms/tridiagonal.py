@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from distlin._core.kernel import NOISE
 from distlin._core.status import Status
+from distlin._engines.lanes.language.complexes import variable
 from distlin._engines.lanes.language.control import Position, backwards, loop
 from distlin._engines.lanes.language.numbers import (
     Lanes,
@@ -25,25 +26,25 @@ _DIAGONAL, _FIRST, _SECOND, _MULTIPLIER, _EXCHANGED, _SCALE = range(6)
 
 
 def _is_noise(pivot: Lanes, subtracted: Lanes) -> Mask:
-    return abs(pivot) <= NOISE * float(limits().eps) * (abs(pivot) + subtracted)
+    return pivot.taxicab() <= NOISE * float(limits().eps) * (pivot.taxicab() + subtracted)
 
 
 def _factor(sub: Tile, diag: Tile, sup: Tile, pivot: bool) -> Tile:
     n = diag.rows
-    factors = Tile(n, 6)
+    factors = Tile(n, 6, diag.dtype)
 
     def scaled_row(i: Position, left: Lanes, right: Lanes) -> list[Lanes]:
-        scale = inverse(binade(maximum(abs(left), maximum(abs(diag[i]), abs(right)))))
+        scale = inverse(binade(maximum(left.peak(), maximum(diag[i].peak(), right.peak()))))
         factors[i, _SCALE] = scale
         return [left * scale, diag[i] * scale, right * scale]
 
     # The row still to be eliminated, and the sizes of all that was subtracted from its entries.
-    row = [Variable(x) for x in scaled_row(0, lanes(0), sup[0] if n > 1 else lanes(0))[1:]]
+    row = [variable(x) for x in scaled_row(0, lanes(0), sup[0] if n > 1 else -diag.zero)[1:]]
     subtracted = [Variable(0), Variable(0)]
 
     def eliminate(k: Position, right: Lanes) -> None:
         upper, lower = [row[0].get(), row[1].get(), lanes(0)], scaled_row(k + 1, sub[k], right)
-        exchanged = abs(lower[0]) > (abs(upper[0]) if pivot else float("inf"))
+        exchanged = lower[0].taxicab() > (upper[0].taxicab() if pivot else float("inf"))
         fail(~exchanged & _is_noise(upper[0], subtracted[0]), Status.SINGULAR)
         kept = [where(exchanged, b, a) for a, b in zip(upper, lower, strict=True)]
         other = [where(exchanged, a, b) for a, b in zip(upper, lower, strict=True)]
@@ -52,8 +53,8 @@ def _factor(sub: Tile, diag: Tile, sup: Tile, pivot: bool) -> Tile:
             factors[k, column] = value
         row[0].set(other[1] - multiplier * kept[1])
         row[1].set(other[2] - multiplier * kept[2])
-        subtracted[0].set(where(exchanged, subtracted[1], 0) + abs(multiplier * kept[1]))
-        subtracted[1].set(abs(multiplier * kept[2]))
+        subtracted[0].set(where(exchanged, subtracted[1], 0) + (multiplier * kept[1]).taxicab())
+        subtracted[1].set((multiplier * kept[2]).taxicab())
 
     for k in loop(0, n - 2):
         eliminate(k, sup[k + 1])
@@ -70,13 +71,13 @@ def solve_tridiagonal(sub: Tile, diag: Tile, sup: Tile, *, pivot: bool) -> Calla
 
     def solution(b: Tile) -> Tile:
         for j in loop(0, b.columns):
-            carried = Variable(b[0, j] * factors[0, _SCALE])
+            carried = variable(b[0, j] * factors[0, _SCALE].real)
             for k in loop(0, n - 1):
-                upper, lower = carried.get(), b[k + 1, j] * factors[k + 1, _SCALE]
-                exchanged = factors[k, _EXCHANGED] > 0
+                upper, lower = carried.get(), b[k + 1, j] * factors[k + 1, _SCALE].real
+                exchanged = factors[k, _EXCHANGED].real > 0
                 b[k, j] = kept = where(exchanged, lower, upper)
                 carried.set(where(exchanged, upper, lower) - factors[k, _MULTIPLIER] * kept)
-            near, far = Variable(carried / factors[n - 1, _DIAGONAL]), Variable(0)
+            near, far = variable(carried / factors[n - 1, _DIAGONAL]), variable(-b.zero)
             b[n - 1, j] = near
             for k in backwards(0, n - 1):
                 rest = b[k, j] - factors[k, _SECOND] * far - factors[k, _FIRST] * near

@@ -2,31 +2,57 @@
 
 The kernel is told where its arrays are by a table of integers. It starts with the length and the
 step of the outer axis, then of the inner one. Each array then has its address, its two strides,
-and each lane's offset. The lanes lie along one of the axes, whose step is the number of lanes.
+the place in the table of its entries' offsets, and each lane's offset. The lanes lie along one of
+the axes, whose step is the number of lanes.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import Any, Literal
 
-from distlin._core.operation import Arrays
-from distlin._engines.lanes.language.control import Index, Loop, Position, smaller
-from distlin._engines.lanes.language.writer import I8, I64, current
+import numpy as np
 
-_HEADER = 4
+from distlin._core.operation import Array, Arrays
+from distlin._engines.batches import has_contiguous_core
+from distlin._engines.lanes.language.control import Index, Loop, Position, integer, smaller
+from distlin._engines.lanes.language.writer import I8, current
+
+# A "packed" matrix is contiguous. With "lanes", each entry of the next matrix follows that of this.
+Layout = Literal["packed", "lanes", "scattered"]
+
+_HEADER, _BEFORE_LANES = 4, 4
 
 
-def describe(arrays: Arrays, lanes: int) -> list[int]:
-    """The table for these inputs, outputs and status."""
-    lengths = arrays[0].shape[:2]
-    groups = [-(-lengths[axis] // lanes) * lengths[1 - axis] for axis in (0, 1)]
+def layout_of(array: Array, lanes: int) -> Layout:
+    if has_contiguous_core(array, array.ndim - 2):
+        return "packed"
+    axis = _lane_axis(array, lanes)
+    fills_vectors = array.strides[axis] == array.itemsize and array.shape[axis] >= lanes
+    return "lanes" if fills_vectors else "scattered"
+
+
+def _lane_axis(array: Array, lanes: int) -> int:
+    outer, inner = array.shape[:2]
     # Along the inner axis memory is usually contiguous, so it is worth a few idle lanes.
-    axis = int(groups[1] <= 1.25 * groups[0] and lengths[1] > 1)
+    return int(inner > 1 and -(-inner // lanes) * outer <= 1.25 * -(-outer // lanes) * inner)
+
+
+def describe(arrays: Arrays, layouts: Sequence[Layout], lanes: int) -> list[int]:
+    """The table for these inputs, outputs and status."""
+    lengths, axis = arrays[0].shape[:2], _lane_axis(arrays[0], lanes)
     table = [lengths[0], lanes if axis == 0 else 1, lengths[1], lanes if axis == 1 else 1]
     places = [min(lane, lengths[axis] - 1) for lane in range(lanes)]
-    for array in arrays:
+    end = _HEADER + len(arrays) * (_BEFORE_LANES + lanes)
+    entries: list[int] = []
+    for array, layout in zip_longest(arrays, layouts, fillvalue="packed"):
+        assert isinstance(array, np.ndarray)
         strides = array.strides
-        table += [array.ctypes.data, *strides[:2], *(place * strides[axis] for place in places)]
-    return table
+        table += [array.ctypes.data, *strides[:2], end + len(entries)]
+        table += [place * strides[axis] for place in places]
+        if layout != "packed":
+            indices = np.indices(array.shape[2:]).reshape(array.ndim - 2, -1)
+            entries += np.dot(np.array(strides[2:], int), indices).tolist()
+    return table + entries
 
 
 class Group:
@@ -47,14 +73,20 @@ class Group:
 
     def addresses(self, array: int) -> list[Any]:
         """Where each lane's matrix is in an array of the table."""
-        writer = current()
-        first = _HEADER + array * (3 + writer.lanes)
+        writer, first = current(), self._first(array)
         address, outer_stride, inner_stride = (self._entry(first + i) for i in range(3))
         start = address + outer_stride * self._place[0] + inner_stride * self._place[1]
         base = writer.builder.inttoptr(start.value, I8.as_pointer())
-        offsets = (self._entry(first + 3 + lane) for lane in range(writer.lanes))
+        offsets = (self._entry(first + _BEFORE_LANES + lane) for lane in range(writer.lanes))
         return [writer.builder.gep(base, [offset.value]) for offset in offsets]
 
-    def _entry(self, position: int) -> Index:
+    def entry_offset(self, array: int, entry: Position) -> Index:
+        """The bytes from the start of a matrix that is not packed to one of its entries."""
+        return self._entry(self._entry(self._first(array) + 3) + entry)
+
+    def _first(self, array: int) -> int:
+        return _HEADER + array * (_BEFORE_LANES + current().lanes)
+
+    def _entry(self, position: Position) -> Index:
         builder = current().builder
-        return Index(builder.load(builder.gep(self._table, [I64(position)])))
+        return Index(builder.load(builder.gep(self._table, [integer(position)])))

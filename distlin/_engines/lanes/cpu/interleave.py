@@ -6,10 +6,11 @@ from typing import Any
 from llvmlite import ir
 
 from distlin._core.dtypes import DType
-from distlin._engines.lanes.language.control import Position, integer, loop
+from distlin._core.kernel import Part
+from distlin._engines.lanes.language.control import Position, integer, loop, smaller
 from distlin._engines.lanes.language.numbers import Lanes
 from distlin._engines.lanes.language.tile import FITS_REGISTERS, Tile
-from distlin._engines.lanes.language.writer import I32, current, element_type
+from distlin._engines.lanes.language.writer import I32, current, element_type, part_dtype
 
 Watcher = Callable[[Lanes], None]
 
@@ -18,13 +19,24 @@ _PIECE_BYTES = 32
 # Memory is asked for a group ahead, and at least this far, which covers its latency.
 _PREFETCH_BYTES = 4096
 _LINE_BYTES = 64
+# From this length, a row has whole cache lines that lie outside a triangle.
+_LONG_ROW_BYTES = 128
 
 
-def gather(matrices: Sequence[Any], tile: Tile, watch: Watcher | None) -> None:
-    """Fills a new tile from one pointer for each lane. `watch` sees every entry."""
-    builder, dtype = current().builder, tile.buffer.dtype
-    for offset, slot, width in _pieces(tile):
-        _prefetch(matrices[0], tile, offset, width)
+def gather(matrices: Sequence[Any], tile: Tile, part: Part, watch: Watcher | None) -> None:
+    """Fills a new tile, or at least this part of it, from one pointer for each lane.
+
+    `watch` sees every float.
+    """
+    tile = _as_floats(tile)
+    builder, dtype = current().builder, tile.dtype
+    skips = part in ("lower", "upper") and tile.columns * dtype.itemsize >= _LONG_ROW_BYTES
+    for offset, slot, width in _triangle_pieces(tile, part) if skips else _pieces(tile):
+        if skips:
+            for matrix in matrices:
+                prefetch(matrix, offset * dtype.itemsize + _ahead(tile))
+        else:
+            _prefetch_in_order(matrices[0], tile, offset, width)
         pieces = [builder.load(_address(m, offset, dtype, width), align=1) for m in matrices]
         rows = [_joined(pieces[first::width]) for first in range(width)]
         for i, entry in enumerate(_transposed(rows)):
@@ -37,15 +49,16 @@ def scatter(tile: Tile, matrices: Sequence[Any], dtype: DType, watch: Watcher | 
     """Writes a tile to one pointer for each lane. Floats become integers if `dtype` says so."""
     writer = current()
     builder = writer.builder
-    if tile.strides[1] != 1 or tile.strides[0] < tile.columns:
+    if tile.strides[1] != 1 or tile.strides[0] < tile.columns or tile.is_conjugated:
         tile = tile.copy()
+    tile, dtype = _as_floats(tile), part_dtype(dtype)
     for offset, slot, width in _pieces(tile):
         entries = [tile.buffer.load(slot + i) for i in range(width)]
         if dtype != tile.buffer.dtype:
             integers = ir.VectorType(element_type(dtype), writer.lanes)
             entries = [builder.fptosi(entry, integers) for entry in entries]
         else:
-            _prefetch(matrices[0], tile, offset, width)
+            _prefetch_in_order(matrices[0], tile, offset, width)
             for entry in entries if watch else ():
                 watch(Lanes(entry))  # type: ignore[misc]
         rows = _transposed(entries)
@@ -55,27 +68,57 @@ def scatter(tile: Tile, matrices: Sequence[Any], dtype: DType, watch: Watcher | 
             builder.store(piece, _address(matrix, offset, dtype, width), align=1)
 
 
-def _prefetch(first: Any, tile: Tile, offset: Position, width: int) -> None:
-    """Asks the second-level cache for the same piece of a later group, in the order of memory.
+def _as_floats(tile: Tile) -> Tile:
+    """A view of a complex tile with two columns for each of its own."""
+    if not tile.is_complex:
+        return tile
+    view = Tile.over(tile.buffer.parts(), tile.rows, 2 * tile.strides[0])
+    return view.corner(tile.rows, 2 * tile.columns)
 
-    The processor's own prefetcher does not follow a walk through many matrices at once. The
-    address may lie past the array, because a prefetch cannot fault.
-    """
+
+def prefetch(start: Any, offset: Position) -> None:
+    """Asks the second-level cache for a line. It may lie past the array, as this cannot fault."""
     builder = current().builder
-    signature = ir.FunctionType(ir.VoidType(), [first.type, I32, I32, I32])
-    prefetch = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=signature)
-    vector_bytes = current().lanes * tile.buffer.dtype.itemsize
-    ahead = max(tile.rows * tile.columns * vector_bytes, _PREFETCH_BYTES)
+    signature = ir.FunctionType(ir.VoidType(), [start.type, I32, I32, I32])
+    intrinsic = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=signature)
+    builder.call(intrinsic, [builder.gep(start, [integer(offset)]), I32(0), I32(2), I32(1)])
+
+
+def _ahead(tile: Tile) -> int:
+    return max(tile.rows * tile.columns * current().lanes * tile.dtype.itemsize, _PREFETCH_BYTES)
+
+
+def _prefetch_in_order(first: Any, tile: Tile, offset: Position, width: int) -> None:
+    """Asks for as much of a later group as this piece takes of the present one.
+
+    The processor's own prefetcher does not follow a walk through many matrices at once.
+    """
+    vector_bytes = current().lanes * tile.dtype.itemsize
     for line in range(0, width * vector_bytes, _LINE_BYTES):
-        address = builder.gep(first, [integer(offset * vector_bytes + (ahead + line))])
-        builder.call(prefetch, [address, I32(0), I32(2), I32(1)])
+        prefetch(first, offset * vector_bytes + (_ahead(tile) + line))
+
+
+def _widest(tile: Tile) -> int:
+    return min(current().lanes, _PIECE_BYTES // tile.dtype.itemsize)
+
+
+def _triangle_pieces(tile: Tile, part: Part) -> Iterator[tuple[Position, Position, int]]:
+    """Pieces that cover a triangle. The last of a row may overlap the one before it."""
+    width, floats = _widest(tile), tile.columns // tile.rows
+    for i in loop(0, tile.rows):
+        span: tuple[Position, Position] = (
+            (0, (i + 1) * floats) if part == "lower" else (i * floats, tile.columns)
+        )
+        for start in loop(*span, width):
+            first = smaller(start, tile.columns - width)
+            yield i * tile.columns + first, i * tile.strides[0] + first, width
 
 
 def _pieces(tile: Tile) -> Iterator[tuple[Position, Position, int]]:
     """Runs of entries that are consecutive in both layouts: offset, slot in the tile, length."""
     pitch = tile.strides[0]
     runs, length = (1, tile.rows * pitch) if pitch == tile.columns else (tile.rows, tile.columns)
-    widest = min(current().lanes, _PIECE_BYTES // tile.buffer.dtype.itemsize)
+    widest = _widest(tile)
     done = length - length % widest
     is_small = tile.rows * tile.columns <= FITS_REGISTERS
     for run in loop(0, runs):

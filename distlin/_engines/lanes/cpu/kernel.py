@@ -12,18 +12,27 @@ from llvmlite import ir
 from distlin._core.dtypes import DType
 from distlin._core.kernel import LanesSpec
 from distlin._core.status import Status
-from distlin._engines.lanes.cpu.group import Group
+from distlin._engines.lanes.cpu.group import Group, Layout
 from distlin._engines.lanes.cpu.interleave import gather, scatter
+from distlin._engines.lanes.cpu.strided import gather_strided
 from distlin._engines.lanes.language.control import when
 from distlin._engines.lanes.language.numbers import Lanes, Parameter
 from distlin._engines.lanes.language.outcome import (
     Outcome,
+    check_input,
     require_finite,
-    require_finite_part,
     require_fits,
 )
 from distlin._engines.lanes.language.tile import Tile, as_tiles, tile_shape
-from distlin._engines.lanes.language.writer import I8, I32, I64, KernelWriter, current, writing
+from distlin._engines.lanes.language.writer import (
+    I8,
+    I32,
+    I64,
+    KernelWriter,
+    current,
+    part_dtype,
+    writing,
+)
 
 # A second vector saves a fifth up to this side. Above it, the registers that it takes cost more.
 _TWO_VECTOR_SIDE = 16
@@ -38,6 +47,7 @@ class Variant:
     Attributes:
         flags: The options that are compiled in.
         parameters: The names of the options that come as numbers with each call.
+        layouts: How each input lies in memory. Those not listed are packed.
     """
 
     spec: LanesSpec
@@ -46,11 +56,14 @@ class Variant:
     outputs: tuple[Core, ...]
     flags: tuple[tuple[str, bool], ...]
     parameters: tuple[str, ...]
+    layouts: tuple[Layout, ...] = ()
 
     @property
     def dtype(self) -> DType:
         """The widest float, which sets the number of lanes."""
-        floats = [dtype for _, dtype in self.inputs + self.outputs if dtype.kind == "f"]
+        floats = [
+            part_dtype(dtype) for _, dtype in self.inputs + self.outputs if dtype.kind in "fc"
+        ]
         return max(floats, default=np.dtype(np.float64))
 
     @property
@@ -106,9 +119,14 @@ def _run_on_batch(algorithm: Callable[..., Any], variant: Variant, group: Group)
 def _read(variant: Variant, group: Group, position: int) -> Tile:
     shape, dtype = variant.inputs[position]
     tile, part = Tile(*tile_shape(shape), dtype), variant.spec.part_read(position)
-    gather(group.addresses(position), tile, require_finite if part == "all" else None)
+    layout = variant.layouts[position] if variant.layouts else "packed"
+    watch = require_finite if part == "all" else None
+    if layout == "packed":
+        gather(group.addresses(position), tile, part, watch)
+    else:
+        gather_strided(group, position, tile, layout, watch)
     if part != "all":
-        require_finite_part(tile, part)
+        check_input(tile, variant.spec, position)
     return tile
 
 

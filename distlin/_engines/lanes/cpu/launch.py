@@ -12,7 +12,7 @@ import numpy as np
 from distlin._core.kernel import LanesSpec
 from distlin._core.operation import Array, Arrays
 from distlin._engines.lanes.cpu import compiling, processor
-from distlin._engines.lanes.cpu.group import describe
+from distlin._engines.lanes.cpu.group import describe, layout_of
 from distlin._engines.lanes.cpu.kernel import Variant, write_kernel
 from distlin._engines.lanes.language.scratch import SCRATCH_ALIGNMENT
 
@@ -33,7 +33,7 @@ def launch(
     variant = _variant(spec, factored, inputs, outputs, options)
     with _ONE_COMPILE_AT_A_TIME:
         kernel = _loaded(variant)
-    table = np.array(describe([*inputs, *outputs, status], kernel.lanes), np.int64)
+    table = np.array(describe([*inputs, *outputs, status], variant.layouts, kernel.lanes), np.int64)
     parameters = np.array([options[name] for name in variant.parameters], np.float64)
     scratch = np.empty(kernel.scratch_bytes + SCRATCH_ALIGNMENT, np.uint8)
     start = scratch.ctypes.data
@@ -59,7 +59,7 @@ def _variant(
     outputs: Arrays,
     options: Mapping[str, Any],
 ) -> Variant:
-    return Variant(
+    variant = Variant(
         spec,
         factored,
         tuple((array.shape[2:], array.dtype) for array in inputs),
@@ -67,6 +67,8 @@ def _variant(
         tuple((name, value) for name, value in options.items() if isinstance(value, bool)),
         tuple(name for name, value in options.items() if not isinstance(value, bool)),
     )
+    lanes = variant.lanes(processor.host().vector_bytes)
+    return replace(variant, layouts=tuple(layout_of(array, lanes) for array in inputs))
 
 
 class _LoadedKernel:

@@ -23,11 +23,10 @@ from distlin._engines.lanes.language.numbers import (
     minimum,
     narrowed,
     rounded,
-    sqrt,
     where,
     widened,
 )
-from distlin._engines.lanes.language.powers import binade, inverse, split, times_two_to
+from distlin._engines.lanes.language.powers import split, times_two_to
 from distlin._engines.lanes.language.writer import using
 
 Pair = tuple[Lanes, Lanes]  # a number to twice the precision, as a sum
@@ -197,12 +196,6 @@ def cbrt(x: Lanes) -> Lanes:
     guess = rounded(exp(log(size) * (1 / 3)))
     root = guess - (guess - size / (guess * guess)) * (1 / 3)  # one step of Newton's method
     return where((size > 0) & (size < INF), copysign(root, x), x)
-
-
-def hypot(x: Lanes, y: Lanes) -> Lanes:
-    size = binade(maximum(abs(x), abs(y)))
-    a, b = x * inverse(size), y * inverse(size)
-    return where((abs(x) == INF) | (abs(y) == INF), INF, sqrt(a * a + b * b) * size)
 
 
 @in_double

@@ -28,16 +28,48 @@ class Mask(Unknown):
 
 
 class Lanes(Unknown):
-    """One float for each lane. Comparisons with NaN are false."""
+    """One number for each lane: a float, unless it is a `Complex`. NaN compares as false."""
+
+    is_complex = False
 
     def __init__(self, value: Any) -> None:
         self._value = value
+
+    @classmethod
+    def select(cls, mask: Mask, yes: "Lanes", no: "Lanes") -> "Lanes":
+        return Lanes(current().builder.select(mask.value, yes.value, no.value))
 
     @property
     def value(self) -> Any:
         return self._value
 
+    @property
+    def real(self) -> "Lanes":
+        return self
+
+    @property
+    def imag(self) -> "Lanes":
+        return lanes(0)
+
+    @property
+    def parts(self) -> tuple["Lanes", ...]:
+        """The floats that it consists of."""
+        return (self,)
+
+    def conj(self) -> "Lanes":
+        return self
+
+    def peak(self) -> "Lanes":
+        """The size of the larger part: a cheap measure that cannot overflow."""
+        return abs(self)
+
+    def taxicab(self) -> "Lanes":
+        """The sum of the parts' sizes, by which LAPACK chooses pivots."""
+        return abs(self)
+
     def __add__(self, other: Number) -> "Lanes":
+        if _is_complex(other):
+            return other + self
         for product, term in ((other, self), (self, other)):
             if isinstance(product, _Product):
                 return intrinsic("fmuladd", *product.factors, term)
@@ -53,12 +85,16 @@ class Lanes(Unknown):
         return Lanes(current().builder.fneg(self.value))
 
     def __mul__(self, other: Number) -> "Lanes":
+        if _is_complex(other):
+            return other * self
         return _Product(Lanes(self.value), Lanes(lanes(other).value))
 
     def __truediv__(self, other: Number) -> "Lanes":
+        if isinstance(other, Lanes) and other.is_complex:
+            return other.__rtruediv__(self)
         return Lanes(current().builder.fdiv(self.value, lanes(other).value))
 
-    def __rtruediv__(self, other: float) -> "Lanes":
+    def __rtruediv__(self, other: Number) -> "Lanes":
         return lanes(other) / self
 
     __radd__, __rmul__ = __add__, __mul__
@@ -151,6 +187,10 @@ def lanes(number: Number) -> Lanes:
     return number if isinstance(number, Lanes) else Lanes(current().vector(float(number)))
 
 
+def _is_complex(number: Number) -> bool:
+    return isinstance(number, Lanes) and number.is_complex
+
+
 def as_lanes(position: Position) -> Lanes:
     if isinstance(position, int):
         return lanes(position)
@@ -159,7 +199,8 @@ def as_lanes(position: Position) -> Lanes:
 
 
 def where(mask: Mask, yes: Number, no: Number) -> Lanes:
-    return Lanes(current().builder.select(mask.value, lanes(yes).value, lanes(no).value))
+    yes, no = lanes(yes), lanes(no)
+    return (yes if yes.is_complex else no).select(mask, yes, no)
 
 
 def maximum(left: Lanes, right: Number) -> Lanes:

@@ -3,8 +3,9 @@
 from copy import copy
 from typing import Self
 
-from distlin._core.kernel import Part
+from distlin._core.kernel import LanesSpec
 from distlin._core.status import Status
+from distlin._engines.lanes.language.control import loop
 from distlin._engines.lanes.language.numbers import Lanes, Mask, Number, Variable, where
 from distlin._engines.lanes.language.tile import Tile
 from distlin._engines.lanes.language.writer import current
@@ -41,7 +42,12 @@ def require_finite(entry: Lanes) -> None:
     _note_unless_finite(_outcome().in_inputs, entry)
 
 
-def require_finite_part(tile: Tile, part: Part) -> None:
+def check_input(tile: Tile, spec: LanesSpec, position: int) -> None:
+    """Requires the part that the algorithm reads to be finite."""
+    part = spec.part_read(position)
+    if spec.is_hermitian and position == 0 and tile.is_complex:
+        for i in loop(0, tile.rows):
+            tile[i, i] = tile[i, i].real
     if part != "none":
         tile = tile.T if part == "upper" else tile
         for key in tile.entries() if part == "all" else tile.lower_entries():
@@ -69,7 +75,8 @@ def _outcome() -> Outcome:
 def _note_unless_finite(seen: Variable, entry: Lanes) -> None:
     writer = current()
     builder = writer.builder
-    zero_or_nan = builder.fsub(entry.value, entry.value)
-    # An OR of the bits keeps a NaN as an addition would, and has a shorter latency.
-    bits = (builder.bitcast(value, writer.bits) for value in (seen.value, zero_or_nan))
-    seen.set(Lanes(builder.bitcast(builder.or_(*bits), writer.vector)))
+    for part in entry.parts:
+        zero_or_nan = builder.fsub(part.value, part.value)
+        # An OR of the bits keeps a NaN as an addition would, and has a shorter latency.
+        bits = (builder.bitcast(value, writer.bits) for value in (seen.value, zero_or_nan))
+        seen.set(Lanes(builder.bitcast(builder.or_(*bits), writer.vector)))

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 
 from distlin._core.dtypes import DType
+from distlin._engines.lanes.language.complexes import Complex, from_vectors, variable, vectors_of
 from distlin._engines.lanes.language.control import Loop, Position, blocks, integer, loop, smaller
 from distlin._engines.lanes.language.numbers import Lanes, Number, Variable, lanes, maximum
-from distlin._engines.lanes.language.writer import I64, current, element_type
+from distlin._engines.lanes.language.writer import I64, current, element_type, part_dtype
 
 Key: TypeAlias = "Position | tuple[Position, Position]"
 
@@ -24,12 +26,16 @@ _STACK_BYTES = 1 << 17
 
 
 class Buffer:
-    """Room for `count` vectors of one dtype. Its scratch memory is reused once it is collected."""
+    """Room for `count` entries: vectors, or pairs of them if the dtype is complex.
+
+    Its scratch memory is reused once it is collected.
+    """
 
     def __init__(self, count: int, dtype: DType) -> None:
         writer = current()
         self.dtype, self.vector = dtype, ir.VectorType(element_type(dtype), writer.lanes)
         size, scratch = count * writer.lanes * dtype.itemsize, writer.scratch
+        count *= 2 if dtype.kind == "c" else 1
         has_room = count <= _MOST_ON_STACK and scratch.stack_bytes + size <= _STACK_BYTES
         if count <= FITS_REGISTERS or has_room:
             scratch.stack_bytes += size * (count > FITS_REGISTERS)
@@ -39,17 +45,34 @@ class Buffer:
         self._start = writer.builder.bitcast(start, self.vector.as_pointer())
 
     def load(self, offset: Position) -> Any:
+        if self.dtype.kind == "c":
+            return self.parts().load(2 * offset), self.parts().load(2 * offset + 1)
         return current().builder.load(self._slot(offset))
 
     def store(self, offset: Position, vector: Any) -> None:
-        current().builder.store(vector, self._slot(offset))
+        if self.dtype.kind == "c":
+            self.parts().store(2 * offset, vector[0])
+            self.parts().store(2 * offset + 1, vector[1])
+        else:
+            current().builder.store(vector, self._slot(offset))
+
+    def parts(self) -> "Buffer":
+        """A view in which real and imaginary parts alternate, as they do in NumPy's memory."""
+        view = copy(self)
+        view.dtype = part_dtype(self.dtype)
+        return view
 
     def _slot(self, offset: Position) -> Any:
         return current().builder.gep(self._start, [integer(offset)], inbounds=True)
 
 
 class Tile:
-    """A matrix of lanes. A vector is a tile of one column, and takes a single index."""
+    """A matrix of lanes. A vector is a tile of one column, and takes a single index.
+
+    It holds real floats unless it is given another dtype.
+    """
+
+    is_conjugated = False
 
     def __init__(self, rows: int, columns: int = 1, dtype: DType | None = None) -> None:
         self.rows, self.columns = rows, columns
@@ -71,6 +94,29 @@ class Tile:
         view.strides = self.strides[::-1]
         return view
 
+    @property
+    def H(self) -> "Tile":
+        return self.T.conj()
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
+
+    @property
+    def zero(self) -> Lanes:
+        """Where a sum of its entries starts. The compiler knows that -0.0 adds nothing."""
+        return Complex(-0.0, -0.0) if self.is_complex else lanes(-0.0)
+
+    def conj(self) -> "Tile":
+        """A view that conjugates what is read from it and written to it."""
+        view = copy(self)
+        view.is_conjugated = self.is_complex and not self.is_conjugated
+        return view
+
     def corner(self, rows: int, columns: int) -> "Tile":
         """A view of the first rows and columns."""
         view = copy(self)
@@ -79,7 +125,7 @@ class Tile:
 
     def copy(self) -> "Tile":
         """A new tile, in the order of NumPy's rows."""
-        result = Tile(self.rows, self.columns, self.buffer.dtype)
+        result = Tile(self.rows, self.columns, self.dtype)
         for key in self.entries():
             result[key] = self[key]
         return result
@@ -89,10 +135,13 @@ class Tile:
         return row * self.strides[0] + column * self.strides[1]
 
     def __getitem__(self, key: Key) -> Lanes:
-        return Lanes(self.buffer.load(self._offset(key)))
+        number = from_vectors(self.buffer.load(self._offset(key)))
+        return number.conj() if self.is_conjugated else number
 
     def __setitem__(self, key: Key, number: Number) -> None:
-        self.buffer.store(self._offset(key), lanes(number).value)
+        number = lanes(number).conj() if self.is_conjugated else lanes(number)
+        vectors = vectors_of(Complex(number.real, number.imag)) if self.is_complex else number.value
+        self.buffer.store(self._offset(key), vectors)
 
     def entries(self) -> Iterator[tuple[Position, Position]]:
         if self.columns == 1:
@@ -110,7 +159,7 @@ class Tile:
             self[key] *= factor
 
     def largest(self) -> Lanes:
-        """The largest size of an entry."""
+        """The largest `peak` of an entry."""
         by_rows = self if self.columns >= self.rows else self.T
         best = Variable(0)
         for i in loop(0, by_rows.rows):
@@ -126,32 +175,38 @@ def tile_shape(core: Sequence[int]) -> tuple[int, int]:
 def as_tiles(results: Tile | Lanes | Sequence[Tile | Lanes]) -> list[Tile]:
     """What an algorithm returned, as one tile for each output."""
     if isinstance(results, Lanes):
-        return [filled(1, 1, lambda i, j: results)]
+        dtype = np.result_type(current().dtype, 1j if results.is_complex else 1)
+        return [filled(1, 1, lambda i, j: results, dtype)]
     return [results] if isinstance(results, Tile) else [as_tiles(one)[0] for one in results]
 
 
-def filled(rows: int, columns: int, entry: Callable[[Position, Position], Number]) -> Tile:
-    tile = Tile(rows, columns)
+def filled(
+    rows: int,
+    columns: int,
+    entry: Callable[[Position, Position], Number],
+    dtype: DType | None = None,
+) -> Tile:
+    tile = Tile(rows, columns, dtype)
     for i, j in tile.entries():
         tile[i, j] = entry(i, j)
     return tile
 
 
-def identity(rows: int, columns: int) -> Tile:
-    tile = filled(rows, columns, lambda i, j: 0)
+def identity(rows: int, columns: int, dtype: DType) -> Tile:
+    tile = filled(rows, columns, lambda i, j: 0, dtype)
     for i in loop(0, min(rows, columns)):
         tile[i, i] = 1
     return tile
 
 
 def largest(start: Position, stop: Position, term: Callable[[Position], Lanes]) -> Lanes:
-    """The largest size of a term, or 0 if there is none."""
+    """The largest `peak` of a term, or 0 if there is none."""
     best = Variable(0)
     long = current().longest > 16
     for some in blocks(start, stop) if long else ([k] for k in loop(start, stop)):
-        size = abs(term(some[0]))
+        size = term(some[0]).peak()
         for k in some[1:]:
-            size = maximum(abs(term(k)), size)
+            size = maximum(term(k).peak(), size)
         best.set(maximum(size, best))
     return best.get()
 
@@ -162,8 +217,11 @@ def sums(
     terms: Callable[[Position], Sequence[Lanes]],
     initial: Sequence[Number],
 ) -> list[Lanes]:
-    """Several sums at once: each initial value plus its term at every position."""
-    totals = [Variable(value) for value in initial]
+    """Several sums at once: each initial value plus its term at every position.
+
+    A sum of complex terms needs a complex initial value.
+    """
+    totals = [variable(value) for value in initial]
 
     def add(values: Sequence[Lanes]) -> None:
         for total, value in zip(totals, values, strict=True):
@@ -196,16 +254,14 @@ def total(
     return sums(start, stop, lambda k: [term(k)], [initial])[0]
 
 
-def square(x: Lanes) -> Lanes:
-    return x * x
-
-
 def product(left: Tile, right: Tile) -> Tile:
-    result = Tile(left.rows, right.columns)
+    result = Tile(left.rows, right.columns, left.dtype)
     a, b, out = (left, right, result) if right.columns > 1 else (right.T, left.T, result.T)
     for i in loop(0, out.rows):
         for some in blocks(0, out.columns):
-            dots = sums(0, a.columns, lambda k: [a[i, k] * b[k, j] for j in some], [0] * len(some))
+            dots = sums(
+                0, a.columns, lambda k: [a[i, k] * b[k, j] for j in some], [-out.zero] * len(some)
+            )
             for j, dot in zip(some, dots, strict=True):
                 out[i, j] = dot
     return result

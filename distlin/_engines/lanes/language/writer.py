@@ -19,8 +19,14 @@ I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 _MOST_UNROLLED = 4
 
 
+def part_dtype(dtype: DType) -> DType:
+    """That of each half of a complex number, and otherwise the dtype itself."""
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+
+
 def element_type(dtype: DType) -> Any:
-    """LLVM's type for one entry in memory. A boolean is a byte, as in NumPy."""
+    """LLVM's type for one number in memory. A boolean is a byte, as in NumPy."""
+    dtype = part_dtype(dtype)
     if dtype.kind == "f":
         return ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
     return ir.IntType(8 * dtype.itemsize)
@@ -32,7 +38,7 @@ class KernelWriter:
 
     Attributes:
         scratch_start: The address of the memory that `scratch` shares out.
-        dtype: That of the floats in the part that is being written.
+        dtype: That of the real floats in the part that is being written.
         longest: The longest axis in that part, which bounds every loop and sum of it.
         outcome: Where that part notes its failures.
     """

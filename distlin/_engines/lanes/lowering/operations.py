@@ -12,7 +12,7 @@ from distlin._core.dtypes import DType
 from distlin._core.kernel import KernelSpec, LanesSpec
 from distlin._engines.lanes.language.control import loop
 from distlin._engines.lanes.language.numbers import Parameter
-from distlin._engines.lanes.language.outcome import Outcome, require_finite_part, require_fits
+from distlin._engines.lanes.language.outcome import Outcome, check_input, require_fits
 from distlin._engines.lanes.language.tile import Tile, as_tiles
 from distlin._engines.lanes.language.writer import current, using
 from distlin._engines.lanes.lowering.entries import Entries, Vector
@@ -89,7 +89,7 @@ class Operation:
     def _read(self, operands: Mapping[int, Entries], position: int) -> Tile:
         source, places = self._inputs[position]
         tile = operands[source].at(operands[source].places.reshape(-1)[places]).to_tile()
-        require_finite_part(tile, self._spec.part_read(position))
+        check_input(tile, self._spec, position)
         return tile
 
     def _converted(self, dtype: DType, status: Vector, entry: Vector) -> Vector:

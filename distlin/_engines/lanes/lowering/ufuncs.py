@@ -11,6 +11,7 @@ from llvmlite import ir
 
 from distlin._core.dtypes import DType
 from distlin._engines.lanes.language import elementary, trigonometry
+from distlin._engines.lanes.language.complexes import hypot
 from distlin._engines.lanes.language.numbers import (
     Lanes,
     Mask,
@@ -220,7 +221,7 @@ SERIES: dict[np.ufunc, Callable[..., Lanes]] = {
     np.power: elementary.power,
     np.float_power: elementary.power,
     np.cbrt: elementary.cbrt,
-    np.hypot: elementary.hypot,
+    np.hypot: hypot,
     np.sinh: elementary.sinh,
     np.cosh: elementary.cosh,
     np.tanh: elementary.tanh,

@@ -44,12 +44,15 @@ def print_arrays(arrays: Mapping[str, Mapping[str, Any]]) -> None:
     rows = [
         (
             name or "(the store)",
-            str(tuple(array["shape"])),
+            str(tuple(array["shape"] or ())),
             array["dtype"],
-            str(tuple(array["chunks"])),
-            format_bytes(array["bytes"]),
+            "?" if "unsupported" in array else str(tuple(array["chunks"])),
+            "?" if "unsupported" in array else format_bytes(array["bytes"]),
             ", ".join(array["dims"] or ()),
         )
         for name, array in arrays.items()
     ]
     print_table([("ARRAY", "SHAPE", "DTYPE", "CHUNKS", "SIZE", "DIMENSIONS"), *rows])
+    for array in arrays.values():
+        if "unsupported" in array:
+            show(f"Not readable: {array['unsupported']}")

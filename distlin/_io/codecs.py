@@ -28,8 +28,9 @@ _BLOSC_HEADER = struct.Struct("<4B3I")
 _BLOSC_UNCOMPRESSED = 0x02
 _SHUFFLES = {"noshuffle": blosc.NOSHUFFLE, "shuffle": blosc.SHUFFLE, "bitshuffle": blosc.BITSHUFFLE}
 _CHECKSUM_BYTES = 4
+_GZIP_MAGIC = b"\x1f\x8b"
 
-# Compressing takes about as long as all the rest of a job, so it has to save a good part.
+# Compressing takes about as long as the rest of a job, so it must shrink a chunk to this share.
 _WORTHWHILE_RATIO = 0.8
 _SAMPLES, _SAMPLE_BYTES = 8, 2**15
 
@@ -155,11 +156,14 @@ def _checksum(parts: Parts) -> bytes:
 
 
 def _is_uncompressed(header: bytes, stored: int, decoded: int) -> bool:
-    """Also checks the header's sizes, which the Blosc library would trust."""
+    """Whether just the plain bytes follow. Also checks the sizes, which Blosc would trust.
+
+    An object may go on past the size in its header: z5py pads every chunk.
+    """
     fields = _BLOSC_HEADER.unpack(header.ljust(_BLOSC_HEADER.size, b"\0"))
-    if (fields[4], fields[6]) != (decoded, stored):
+    if fields[4] != decoded or fields[6] > stored:
         raise ValueError("its size is not the one in its header")
-    return bool(fields[2] & _BLOSC_UNCOMPRESSED)
+    return bool(fields[2] & _BLOSC_UNCOMPRESSED) and fields[6] == stored
 
 
 def _zstd_content_size(frame: bytes) -> int | None:
@@ -182,10 +186,18 @@ def _unzstd(stored: bytes, out: Array) -> None:
 
 
 def _inflate(stored: bytes, out: Array) -> None:
-    stream = zlib.decompressobj(wbits=47)  # with a zlib or a gzip header
-    _fill(out, stream.decompress(stored, out.size + 1))
-    if not stream.eof:
-        raise ValueError("it ends too soon")
+    """A gzip object may have several members, one after the other, with zeros between them."""
+    members, room = [], out.size
+    while True:
+        stream = zlib.decompressobj(wbits=47)  # with a zlib or a gzip header
+        members.append(stream.decompress(stored, room + 1))
+        room -= len(members[-1])
+        if room < 0:
+            raise ValueError(f"it decompresses to more than {out.size} bytes")
+        if not stream.eof:
+            raise ValueError("it ends too soon")
+        if not (stored := stream.unused_data.lstrip(b"\0")).startswith(_GZIP_MAGIC):
+            return _fill(out, b"".join(members))
 
 
 def _fill(out: Array, data: bytes) -> None:

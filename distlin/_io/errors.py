@@ -1,9 +1,10 @@
-"""The kinds of StoreError that callers inside distlin tell apart, and retries for passing ones."""
+"""The errors of storage that callers inside distlin tell apart, and retries for passing ones."""
 
 import errno
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from typing import TypeVar
 
 from distlin._core.errors import StoreError
@@ -12,7 +13,6 @@ T = TypeVar("T")
 
 # Seconds before each further attempt. Clients of object stores also retry within an attempt.
 _PAUSES = (0.1, 0.5, 2.0, 8.0)
-_LASTING = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
 _LASTING_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ENAMETOOLONG)
 
 
@@ -22,6 +22,38 @@ class RefusedError(StoreError):
 
 class DamagedError(StoreError):
     """A stored chunk is missing, or does not decode."""
+
+
+class UnsupportedError(RefusedError):
+    """A store may well be sound, but needs something that distlin or this machine lacks."""
+
+
+class UnlistableError(OSError):
+    """A place gives its objects to whoever knows their keys, but no list of them."""
+
+
+class RequestError(OSError):
+    """A request to a server, or through another library's store, failed.
+
+    Attributes:
+        status: The HTTP status, if the server answered.
+        may_pass: Whether another attempt is worthwhile.
+        was_listing: Whether the request was for a listing.
+    """
+
+    status: int | None = None
+    may_pass = False
+    was_listing = False
+
+
+_LASTING = (
+    FileExistsError,
+    FileNotFoundError,
+    IsADirectoryError,
+    NotADirectoryError,
+    PermissionError,
+    UnlistableError,
+)
 
 
 def bad_metadata(name: str, reason: object) -> RefusedError:
@@ -41,13 +73,34 @@ def reported(action: str, kind: type[StoreError] = StoreError) -> Iterator[None]
 
 
 def retried(attempt: Callable[[], T], action: str) -> T:
-    """The result of `attempt`, which runs again after an I/O error that may pass."""
+    """`with_retries`, with an error that remains `reported`."""
     with reported(action):
-        for pause in _PAUSES:
-            try:
-                return attempt()
-            except OSError as error:
-                if isinstance(error, _LASTING) or error.errno in _LASTING_CODES:
-                    raise
-            time.sleep(pause)
+        return with_retries(attempt)
+
+
+def with_retries(attempt: Callable[[], T]) -> T:
+    """The result of `attempt`, which runs again after an I/O error that may pass."""
+    for pause in _PAUSES:
+        try:
+            return attempt()
+        except OSError as error:
+            if not _may_pass(error):
+                raise
+        time.sleep(pause)
+    try:
         return attempt()
+    except RequestError as error:
+        error.may_pass = False  # A caller that also retries must not start over.
+        raise
+
+
+def is_forbidden(error: BaseException) -> bool:
+    """S3 also answers 403 for a missing object, if the credentials may not list the bucket."""
+    cause = error.__cause__ if isinstance(error, StoreError) else error
+    return isinstance(cause, RequestError) and cause.status == HTTPStatus.FORBIDDEN
+
+
+def _may_pass(error: OSError) -> bool:
+    if isinstance(error, RequestError):
+        return error.may_pass
+    return not isinstance(error, _LASTING) and error.errno not in _LASTING_CODES

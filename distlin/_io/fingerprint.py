@@ -2,42 +2,69 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from distlin._io.places.objects import Entry, Objects
+from distlin._io.errors import reported
+from distlin._io.places.objects import Entry, Objects, is_clutter
 
 _SAMPLE_BYTES = 4096
 
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Digests of an array's metadata, and of each object's name, size and time or ETag.
+    """Digests of a source. Manifests hold them, so how they are computed must not change.
 
-    `sample` digests the start and the end of the objects `sampled`. It tells apart inputs whose
-    times an archive made equal, and is all that a worker has to read to check what it sees.
+    Attributes:
+        metadata: Of its metadata.
+        objects: Of each object's name, size, and time or ETag.
+        sampled: The first and the last object.
+        sample: Of the start and the end of those two. It tells apart inputs whose times an archive
+            made equal, and is all that a worker reads to check that it sees the same input.
+        is_listed: False if the place gives no listing, as on the web. Then only some objects may
+            have been looked at, or only their sizes, so a change may not show. Format 1 recorded
+            other digests for such a place.
+        with_clutter: If there are files such as `.DS_Store`, the fingerprint that counts them, as
+            format 1 did.
     """
 
     metadata: str
     objects: str
     sampled: tuple[str, ...]
     sample: str
+    is_listed: bool = True
+    with_clutter: "Fingerprint | None" = field(default=None, compare=False)
 
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def fingerprint(objects: Objects, metadata: Any, entries: Iterable[Entry]) -> Fingerprint:
-    total = 0
-    ends: list[str] = []
-    for entry in entries:
-        # A sum does not depend on the order of the listing, which need not be held or sorted.
-        total += int(digest(entry), 16)
-        ends = [min([entry.key, *ends]), max([entry.key, *ends])]
-    sampled = tuple(dict.fromkeys(ends))
-    return Fingerprint(digest(metadata), digest(total), sampled, sample(objects, sampled))
+def fingerprint(objects: Objects, metadata: Any, listing: Iterable[Entry]) -> Fingerprint:
+    kept, everything = _Summary(), _Summary()
+    for entry in listing:
+        number = _number(entry)
+        everything.add(entry.key, number)
+        if not is_clutter(entry.key):
+            kept.add(entry.key, number)
+    cluttered = None if kept == everything else everything.fingerprint(objects, metadata)
+    return replace(kept.fingerprint(objects, metadata), with_clutter=cluttered)
+
+
+def unlisted_fingerprint(objects: Objects, metadata: Any, keys: Sequence[str]) -> Fingerprint:
+    found = zip(keys, objects.stats(keys), strict=True)
+    entries = (Entry(key, stat.size, stat.stamp) for key, stat in found if stat)
+    return replace(fingerprint(objects, metadata, entries), is_listed=False)
+
+
+def file_fingerprint(place: Objects, key: str = "", metadata: Any = None) -> Fingerprint:
+    """Of a source that is one file: the object `key`, or else the place itself."""
+    with reported(f"read {place.child(key).name}"):
+        if (stat := place.stats([key])[0]) is None:
+            raise FileNotFoundError("there is no such file")
+        summary = _Summary(_number(Entry(key, stat.size, stat.stamp)), (key,))
+        return replace(summary.fingerprint(place, metadata), is_listed=bool(stat.stamp))
 
 
 def sample(objects: Objects, keys: Iterable[str]) -> str:
@@ -47,3 +74,23 @@ def sample(objects: Objects, keys: Iterable[str]) -> str:
             found.update(objects.get(key, 0, min(size, _SAMPLE_BYTES)) or b"")
             found.update(objects.get(key, max(0, size - _SAMPLE_BYTES), size) or b"")
     return found.hexdigest()[:32]
+
+
+def _number(entry: Entry) -> int:
+    return int(digest(entry), 16)
+
+
+@dataclass
+class _Summary:
+    """A sum does not depend on the order, so a listing need not be held or sorted."""
+
+    total: int = 0
+    ends: tuple[str, ...] = ()
+
+    def add(self, key: str, number: int) -> None:
+        self.total += number
+        self.ends = (min((key, *self.ends)), max((key, *self.ends)))
+
+    def fingerprint(self, objects: Objects, metadata: Any) -> Fingerprint:
+        sampled = tuple(dict.fromkeys(self.ends))
+        return Fingerprint(digest(metadata), digest(self.total), sampled, sample(objects, sampled))

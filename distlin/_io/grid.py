@@ -1,8 +1,11 @@
 """Regions of an array that is cut into chunks of one shape."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from distlin._core.operation import Array
 
@@ -13,6 +16,14 @@ Region = tuple[slice, ...]
 def counts(shape: Sequence[int], chunk: Sequence[int]) -> Shape:
     """How many chunks there are on each axis."""
     return tuple(-(-length // size) for length, size in zip(shape, chunk, strict=True))
+
+
+def spread(counts: Sequence[int], most: int) -> list[Shape]:
+    """The indices of all chunks, or of `most` that lie evenly from the first to the last."""
+    total = math.prod(counts)
+    taken = min(total, most)
+    numbers = (n * (total - 1) // max(1, taken - 1) for n in range(taken))
+    return [tuple(map(int, np.unravel_index(number, counts))) for number in numbers]
 
 
 def whole(shape: Sequence[int]) -> Region:

@@ -1,13 +1,21 @@
 """The metadata of Zarr arrays and groups, in either format."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from distlin._io.codecs import Json
-from distlin._io.errors import RefusedError, bad_metadata, reported
+from distlin._io.errors import (
+    RefusedError,
+    UnlistableError,
+    UnsupportedError,
+    bad_metadata,
+    is_forbidden,
+    reported,
+)
 from distlin._io.limits import MOST_METADATA_BYTES
-from distlin._io.places.objects import Objects
+from distlin._io.places.objects import Objects, Stat
 
 METADATA = "zarr.json"
 METADATA_NAMES = frozenset({METADATA, ".zarray", ".zattrs", ".zgroup", ".zmetadata"})
@@ -15,11 +23,17 @@ METADATA_NAMES = frozenset({METADATA, ".zarray", ".zattrs", ".zgroup", ".zmetada
 
 @dataclass(frozen=True)
 class Node:
-    """An array or a group. Format 2's attributes are in `document` too, as in format 3."""
+    """An array or a group.
+
+    Attributes:
+        document: Its metadata. Format 2's attributes are in it too, as in format 3.
+        stats: How the objects that hold the metadata looked, just before they were read.
+    """
 
     objects: Objects
     document: Json
     is_array: bool
+    stats: dict[str, Stat | None] = field(default_factory=dict)
 
     @property
     def attributes(self) -> Json:
@@ -34,37 +48,65 @@ class Node:
             return tuple(names) if all(isinstance(name, str) and name for name in names) else None
         return None
 
-    def members(self) -> dict[str, "Node"]:
-        """A group's members as they are now: consolidated metadata may be stale."""
+    def members(self, expected: Sequence[str] = ()) -> dict[str, "Node"]:
+        """A group's members, from a listing, since consolidated metadata may be stale.
+
+        Where there is no listing, they are sought by the names in that and in `expected`.
+        """
+        guesses: set[str] = set()
         with reported(f"list {self.objects.name}", RefusedError):
-            folders = self.objects.folders()
-        found = {name: find_node(self.objects.child(name)) for name in folders}
+            try:
+                names = self.objects.folders()
+            except UnlistableError as error:
+                names = self._consolidated_names()
+                guesses = {name for name in expected if _is_plain_name(name)} - set(names)
+                if not names and not expected:
+                    raise UnlistableError(f"{error}, and it has no consolidated metadata") from None
+        found = {name: find_node(self.objects.child(name)) for name in names}
+        found |= {name: find_visible_node(self.objects.child(name)) for name in sorted(guesses)}
         return {name: node for name, node in found.items() if node}
 
-    def arrays(self) -> dict[str, "Node"]:
+    def arrays(self, expected: Sequence[str] = ()) -> dict[str, "Node"]:
         """A group's arrays, or an array itself under an empty name."""
         if self.is_array:
             return {"": self}
-        return {name: node for name, node in self.members().items() if node.is_array}
+        return {name: node for name, node in self.members(expected).items() if node.is_array}
+
+    def _consolidated_names(self) -> list[str]:
+        if self.document["zarr_format"] == 3:
+            copy = self.document.get("consolidated_metadata")
+        else:
+            copy = _read_json(self.objects, ".zmetadata")[0]
+        paths = copy.get("metadata", ()) if isinstance(copy, dict) else ()
+        return sorted(filter(_is_plain_name, {str(path).split("/")[0] for path in paths}))
 
 
 def find_node(objects: Objects) -> Node | None:
     """The array or group at this place, if there is one."""
-    if (document := _read_json(objects, METADATA)) is not None:
-        _check_format(objects, document, 3)
-        if document.get("node_type") not in ("array", "group"):
-            raise broken(objects, "it is neither an array nor a group")
-        node = Node(objects, document, document["node_type"] == "array")
-    else:
-        array = _read_json(objects, ".zarray")
-        if (document := _read_json(objects, ".zgroup") if array is None else array) is None:
-            return None
-        _check_format(objects, document, 2)
-        attributes = _read_json(objects, ".zattrs")
-        node = Node(objects, {**document, "attributes": attributes or {}}, array is not None)
-    if not isinstance(node.attributes, dict):
-        raise broken(objects, "its attributes are not a JSON object")
-    return node
+    forbidden = None
+    for key in (METADATA, ".zarray", ".zgroup"):
+        try:
+            document, stat = _read_json(objects, key)
+        except RefusedError as error:
+            if not is_forbidden(error):  # That may only mean that the store has another format.
+                raise
+            forbidden = forbidden or error
+            continue
+        if document is not None:
+            return _node(objects, key, document, stat)
+    if forbidden:
+        raise forbidden
+    return None
+
+
+def find_visible_node(objects: Objects) -> Node | None:
+    """For a place that the user did not name, and that the credentials need not reach."""
+    try:
+        return find_node(objects)
+    except RefusedError as error:
+        if not is_forbidden(error):
+            raise
+        return None
 
 
 def require_node(objects: Objects) -> Node:
@@ -118,25 +160,44 @@ def encode_json(document: Json) -> bytes:
     return json.dumps(document, indent=2, allow_nan=False).encode()
 
 
-def _read_json(objects: Objects, key: str) -> Json | None:
-    with reported(f"read {objects.name}", RefusedError):
-        size = objects.size(key)
-        if size is not None and size > MOST_METADATA_BYTES:
-            raise broken(objects, f"{key} has {size:,} bytes, over {MOST_METADATA_BYTES:,}")
-        if size is None or (data := objects.get(key)) is None:
-            return None
+def _is_plain_name(name: str) -> bool:
+    return bool(name) and not name.startswith(".") and "/" not in name
+
+
+def _node(objects: Objects, key: str, document: Json, stat: Stat | None) -> Node:
+    _check_format(objects, document, 3 if key == METADATA else 2)
+    stats = {key: stat}
+    if key != METADATA:
+        attributes, stats[".zattrs"] = _read_json(objects, ".zattrs")
+        document = {**document, "attributes": attributes or {}}
+    elif document.get("node_type") not in ("array", "group"):
+        raise broken(objects, "it is neither an array nor a group")
+    is_array = document["node_type"] == "array" if key == METADATA else key == ".zarray"
+    node = Node(objects, document, is_array, stats)
+    if not isinstance(node.attributes, dict):
+        raise broken(objects, "its attributes are not a JSON object")
+    return node
+
+
+def _read_json(objects: Objects, key: str) -> tuple[Json | None, Stat | None]:
+    with reported(f"read {key} of {objects.name}", RefusedError):
+        stat = objects.stat(key)
+        if stat and stat.size > MOST_METADATA_BYTES:
+            raise broken(objects, f"{key} has {stat.size:,} bytes, over {MOST_METADATA_BYTES:,}")
+        if stat is None or (data := objects.get(key)) is None:
+            return None, None
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise broken(objects, f"{key} is not JSON ({error})") from error
     if not isinstance(document, dict):
         raise broken(objects, f"{key} is not a JSON object")
-    return document
+    return document, stat
 
 
 def _check_format(objects: Objects, document: Json, expected: int) -> None:
     if (found := document.get("zarr_format")) != expected:
-        raise RefusedError(
+        raise UnsupportedError(
             f"{objects.name} has zarr_format {found!r:.40}, but distlin reads formats 2 and 3; "
             "upgrade distlin, or convert the store"
         )

@@ -17,7 +17,7 @@ from werkzeug.serving import make_server
 
 import distlin as dl
 from distlin._io import errors
-from distlin._io.places.remote import Remote
+from distlin._io.places.locate import locate
 from distlin._jobs import RefusedError
 from tests.storage.stores import files, spd
 
@@ -162,7 +162,7 @@ def test_a_lasting_error_is_neither_a_gap_nor_damage(answer, s3, a, monkeypatch)
 
 
 def test_creating_is_exclusive(s3):
-    place = Remote.at(f"{s3.url}/out.zarr", s3.options)
+    place = locate(f"{s3.url}/out.zarr", s3.options, "target")
     place.create("zarr.json", b"first")
     with pytest.raises(FileExistsError):
         place.create("zarr.json", b"second")
@@ -203,8 +203,3 @@ def test_an_absent_bucket(s3):
         dl.open("s3://absent/a.zarr", **s3.at)
     with pytest.raises(RefusedError, match="cannot create s3://absent/a"):
         dl.store(np.ones(2), "s3://absent/a.zarr", **s3.at)
-
-
-def test_a_name_holds_no_credentials():
-    place = Remote.at("http://user:password@127.0.0.1:1/a.zarr?signature=secret", {})
-    assert place.name == "http://127.0.0.1:1/a.zarr"

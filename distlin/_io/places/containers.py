@@ -1,34 +1,46 @@
 """Read-only objects inside a zip file, or inside any store of zarr-python."""
 
 import hashlib
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
-from zarr.abc.store import Store
+from zarr.abc.store import (
+    ByteRequest,
+    OffsetByteRequest,
+    RangeByteRequest,
+    Store,
+    SuffixByteRequest,
+)
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import collect_aiterator, sync
-from zarr.storage import StorePath
+from zarr.storage import ObjectStore
 
 from distlin._io.errors import DamagedError
-from distlin._io.places.objects import Entry, Objects, join
+from distlin._io.places.objects import Entry, Objects, Stat, join
+from distlin._io.places.requests import request
 
 
 class ZipFile:
-    """A zip file that each process opens for itself, once."""
+    """A zip file that each process opens for itself."""
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self._opened: tuple[zipfile.ZipFile, Stat] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ZipFile, (self.path,)
 
-    @cached_property
-    def opened(self) -> zipfile.ZipFile:
-        return zipfile.ZipFile(self.path)
+    def current(self) -> tuple[zipfile.ZipFile, Stat]:
+        """The open file, and how it looks. It is opened again if it has been written since."""
+        stat, opened = Stat.of_file(os.stat(self.path)), self._opened
+        if opened is None or opened[1] != stat:
+            opened = self._opened = zipfile.ZipFile(self.path), stat
+        return opened
 
 
 @dataclass(frozen=True)
@@ -51,23 +63,26 @@ class Zipped(Objects):
             if (size := self.size(key)) is None:
                 return None
             start, stop, _ = slice(start, stop).indices(size)
-            with self.file.opened.open(join(self.prefix, key)) as member:
+            with self.file.current()[0].open(join(self.prefix, key)) as member:
                 member.seek(start)
                 return member.read(max(0, stop - start))
         except (zipfile.BadZipFile, zlib.error, EOFError) as error:
             raise DamagedError(f"{self.name}: {key} is damaged: {error}") from error
 
-    def size(self, key: str) -> int | None:
+    def stat(self, key: str) -> Stat | None:
+        """A member has the stamp of the whole file."""
         try:
-            return self.file.opened.getinfo(join(self.prefix, key)).file_size
-        except KeyError:
+            archive, stat = self.file.current()
+            return stat._replace(size=archive.getinfo(join(self.prefix, key)).file_size)
+        except (KeyError, FileNotFoundError):
             return None
+        except zipfile.BadZipFile as error:
+            raise DamagedError(f"{self.file.path} is damaged: {error}") from error
 
     def listing(self) -> Iterator[Entry]:
         prefix = f"{self.prefix}/" if self.prefix else ""
-        # A fresh look, as the file may have been replaced. Of equal names, the last one counts.
-        with zipfile.ZipFile(self.file.path) as current:
-            members = {member.filename: member for member in current.infolist()}
+        # Of members with one name, the last counts.
+        members = {member.filename: member for member in self.file.current()[0].infolist()}
         for name, member in members.items():
             if name.startswith(prefix) and not member.is_dir():
                 yield Entry(name[len(prefix) :], member.file_size, str(member.CRC))
@@ -75,33 +90,58 @@ class Zipped(Objects):
 
 @dataclass(frozen=True)
 class InZarrStore(Objects):
-    store: Store
+    store: Store = field(repr=False)
     prefix: str
 
     @property
     def name(self) -> str:
-        return join(f"<{type(self.store).__name__}>", self.prefix)  # Its own text may hold secrets.
+        # The store's own text may hold secrets.
+        return join(f"<{type(self.store).__name__}>", self.prefix)
 
-    def child(self, key: str) -> "InZarrStore":
+    def child(self, key: str) -> Self:
         return replace(self, prefix=join(self.prefix, key))
 
-    def parent(self) -> "InZarrStore | None":
+    def parent(self) -> Self | None:
         return replace(self, prefix=self.prefix.rpartition("/")[0]) if self.prefix else None
 
     def get(self, key: str, start: int = 0, stop: int | None = None) -> bytes | None:
-        found = sync(self.store.get(join(self.prefix, key), default_buffer_prototype()))
-        return None if found is None else found.to_bytes()[start:stop]
+        if (start or stop) and (part := self._get(key, _byte_range(start, stop))) is not None:
+            return part
+        # Over HTTP, zarr-python calls a range missing after any failure. So ask for the whole.
+        whole = self._get(key, None)
+        return None if whole is None else whole[start:stop]
 
-    def size(self, key: str) -> int | None:
+    def stat(self, key: str) -> Stat | None:
         data = self.get(key)
-        return None if data is None else len(data)
+        return None if data is None else Stat(len(data))
 
     def listing(self) -> Iterator[Entry]:
         # Zarr's interface has no times or ETags, so the contents have to stand in for them.
         prefix = f"{self.prefix}/" if self.prefix else ""
-        for path in collect_aiterator(self.store.list_prefix(prefix)):
+        for path in request(lambda: collect_aiterator(self.store.list_prefix(prefix))):
             data = self.get(path[len(prefix) :]) or b""
             yield Entry(path[len(prefix) :], len(data), hashlib.sha256(data).hexdigest())
 
-    def for_zarr(self) -> StorePath:
-        return StorePath(self.store, self.prefix)
+    def _get(self, key: str, part: ByteRequest | None) -> bytes | None:
+        path, prototype = join(self.prefix, key), default_buffer_prototype()
+        found = request(lambda: sync(self.store.get(path, prototype, part)))
+        return None if found is None else found.to_bytes()
+
+
+@dataclass(frozen=True)
+class InObstore(InZarrStore):
+    """Objects in zarr-python's `ObjectStore`, whose client can tell more than Zarr asks it."""
+
+    store: ObjectStore[Any] = field(repr=False)
+
+    def stat(self, key: str) -> Stat | None:
+        with suppress(FileNotFoundError):
+            found = request(lambda: self.store.store.head(join(self.prefix, key)))
+            return Stat(found["size"], found["e_tag"] or "")
+        return None
+
+
+def _byte_range(start: int, stop: int | None) -> ByteRequest:
+    if stop is not None:
+        return RangeByteRequest(start, stop)
+    return SuffixByteRequest(-start) if start < 0 else OffsetByteRequest(start)

@@ -1,24 +1,29 @@
 """Objects as files in a folder."""
 
 import os
+import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from distlin._io.places.objects import (
+    ABSENT,
     Entry,
     Guard,
     Objects,
     Parts,
+    Stat,
     WritableObjects,
     is_clutter,
     join,
 )
 
-_ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+# Seconds before each further attempt to rename or delete a file.
+_PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)
 
 
 @dataclass(frozen=True)
@@ -38,8 +43,8 @@ class Folder(WritableObjects):
 
     def open(self, key: str) -> BinaryIO | None:
         try:
-            return open(os.path.join(self.path, key), "rb")
-        except _ABSENT:
+            return open(self.child(key).path, "rb")
+        except ABSENT:
             return None
 
     def get(self, key: str, start: int = 0, stop: int | None = None) -> bytes | None:
@@ -50,10 +55,10 @@ class Folder(WritableObjects):
             file.seek(start)
             return file.read(max(0, stop - start))
 
-    def size(self, key: str) -> int | None:
+    def stat(self, key: str) -> Stat | None:
         try:
-            return os.path.getsize(os.path.join(self.path, key))
-        except _ABSENT:
+            return Stat.of_file(os.stat(self.child(key).path))
+        except ABSENT:
             return None
 
     def listing(self) -> Iterator[Entry]:
@@ -61,7 +66,7 @@ class Folder(WritableObjects):
         while pending:
             prefix = pending.pop()
             # Another process may remove any of them while they are listed.
-            with suppress(*_ABSENT), os.scandir(os.path.join(self.path, prefix)) as found:
+            with suppress(*ABSENT), os.scandir(os.path.join(self.path, prefix)) as found:
                 for item in found:
                     key = join(prefix, item.name)
                     if item.is_dir():
@@ -81,13 +86,13 @@ class Folder(WritableObjects):
         temporary = self._temporary()
         try:
             _write(temporary, [data], durable=True)
-            os.link(temporary, os.path.join(self.path, key))
+            _link(temporary, os.path.join(self.path, key))
         finally:
-            Path(temporary).unlink(missing_ok=True)
+            _delete(temporary)
 
     def put(self, objects: Mapping[str, Parts], guard: Guard, durable: bool = False) -> None:
-        # Whoever takes a store over first makes `guard` fail, and then deletes temporary files.
-        # So a write that passed the guard either lands before that, or has no file to rename.
+        # A job that takes the store over makes `guard` fail, and then deletes temporary files.
+        # So a write that has passed the guard either lands before that, or has no file to rename.
         staged = {key: self._temporary() for key in objects}
         try:
             for key, parts in objects.items():
@@ -96,18 +101,18 @@ class Folder(WritableObjects):
             for key in objects:
                 final = os.path.join(self.path, key)
                 os.makedirs(os.path.dirname(final), exist_ok=True)
-                os.replace(staged[key], final)
+                _rename(staged[key], final)
                 del staged[key]
         except FileNotFoundError:
             guard()  # It gives the better message, if the store was taken over.
             raise
         finally:
             for temporary in staged.values():
-                Path(temporary).unlink(missing_ok=True)
+                _delete(temporary)
 
     def delete(self, keys: Iterable[str]) -> None:
         for key in keys:
-            Path(self.path, key).unlink(missing_ok=True)
+            _delete(os.path.join(self.path, key))
 
     def remove_links(self) -> None:
         for parent, folders, _ in os.walk(self.path):
@@ -125,9 +130,10 @@ class Folder(WritableObjects):
                     os.rmdir(parent)
 
     def overlaps(self, other: Objects) -> bool:
-        return isinstance(other, Folder) and (
-            _holds(self.path, other.path) or _holds(other.path, self.path)
-        )
+        if not isinstance(other, Folder):
+            return False
+        paths = (other.path, *_links_in(other.path))  # An input may link to another's chunks.
+        return _holds(other.path, self.path) or any(_holds(self.path, path) for path in paths)
 
     def _temporary(self) -> str:
         return os.path.join(self.path, f"{uuid.uuid4().hex}.partial")
@@ -140,6 +146,50 @@ def _write(path: str, parts: Parts, durable: bool) -> None:
         if durable:
             file.flush()
             os.fsync(file.fileno())
+
+
+def _link(temporary: str, final: str) -> None:
+    try:
+        os.link(temporary, final)
+    except OSError:
+        # NFS sends a request again if the reply is lost, and the second one then fails.
+        if not (os.path.exists(final) and os.path.samefile(temporary, final)):
+            raise
+
+
+def _rename(temporary: str, final: str) -> None:
+    written = os.stat(temporary)
+    try:
+        _once_released(partial(os.replace, temporary, final))
+    except FileNotFoundError:  # as in `_link`
+        if not (os.path.exists(final) and _is_same(written, os.stat(final))):
+            raise
+
+
+def _is_same(first: os.stat_result, second: os.stat_result) -> bool:
+    """The number of a deleted file is soon given to a new one, so the time is compared too."""
+    return os.path.samestat(first, second) and first.st_mtime_ns == second.st_mtime_ns
+
+
+def _delete(path: str) -> None:
+    _once_released(partial(Path(path).unlink, missing_ok=True))
+
+
+def _once_released(change: Callable[[], None]) -> None:
+    """Windows denies a change to a file that is open, as by a reader or a virus scanner."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            return change()
+        time.sleep(pause)
+    return change()
+
+
+def _links_in(folder: str) -> set[str]:
+    """The folders into which this folder's links point."""
+    with suppress(OSError), os.scandir(folder) as found:
+        links = (item for item in found if item.is_symlink())
+        return {os.path.dirname(os.path.realpath(link)) for link in links}
+    return set()
 
 
 def _holds(outer: str, inner: str) -> bool:

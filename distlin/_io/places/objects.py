@@ -1,17 +1,17 @@
 """What distlin needs of a place that holds a store: named objects, read in the caller's thread."""
 
 import io
+import os
 import re
+import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, ClassVar, NamedTuple, Self
 
-from zarr.storage import StorePath
-
-from distlin._io.places.bridge import ObjectsStore
-
 Parts = Sequence[Any]  # Buffers that make one object when joined.
 Guard = Callable[[], None]
+
+ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 _PARTIAL = re.compile(r"[0-9a-f]{32}\.partial$")
 # What file managers, archivers and file servers leave in any folder that they show.
@@ -27,6 +27,30 @@ class Entry(NamedTuple):
     key: str
     size: int
     stamp: str  # a time, an ETag or a checksum
+
+
+class Stat(NamedTuple):
+    """One look at an object.
+
+    Attributes:
+        stamp: Changes when the object is written. It is empty where the place has no such thing.
+        machine: For a file, where it was seen. Another machine may hold a copy with another time.
+    """
+
+    size: int
+    stamp: str = ""
+    machine: str = ""
+
+    @classmethod
+    def of_file(cls, status: os.stat_result) -> "Stat":
+        return cls(status.st_size, str(status.st_mtime_ns), socket.gethostname())
+
+    def was_rewritten(self, now: "Stat | None") -> bool:
+        """Whether a later look shows that the object was written again. False if it cannot tell."""
+        if now is None or now.size != self.size:
+            return True
+        comparable = self.stamp and now.stamp and self.machine == now.machine
+        return bool(comparable) and self.stamp != now.stamp
 
 
 def is_partial(key: str) -> bool:
@@ -61,11 +85,18 @@ class Objects(ABC):
         """A slice of an object, or None if there is no such object."""
 
     @abstractmethod
-    def size(self, key: str) -> int | None: ...
+    def stat(self, key: str) -> Stat | None:
+        """None if there is no such object."""
+
+    def stats(self, keys: Sequence[str]) -> list[Stat | None]:
+        return [self.stat(key) for key in keys]
+
+    def size(self, key: str) -> int | None:
+        return None if (stat := self.stat(key)) is None else stat.size
 
     @abstractmethod
     def listing(self) -> Iterator[Entry]:
-        """Every object, at any depth, in any order."""
+        """Every object, at any depth, in any order. May raise UnlistableError."""
 
     def entries(self) -> Iterator[Entry]:
         """The listing without clutter such as `.DS_Store`, which is no part of any store."""
@@ -78,12 +109,9 @@ class Objects(ABC):
         data = self.get(key)
         return None if data is None else io.BytesIO(data)
 
-    def for_zarr(self) -> StorePath:
-        return StorePath(ObjectsStore(self.get))
-
 
 class WritableObjects(Objects):
-    # Whether a write that has passed its guard can still be stopped by whoever takes over.
+    # Whether a job that takes the store over can stop a write that has already passed its guard.
     fences_writes: ClassVar[bool] = False
 
     @abstractmethod

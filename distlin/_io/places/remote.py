@@ -1,20 +1,24 @@
 """Objects behind a URL, through fsspec."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
-
-import fsspec
+from functools import partial
+from http import HTTPStatus
+from typing import Any, Self, TypeVar
 
 from distlin._core.threads import InterruptiblePool
-from distlin._io.errors import RefusedError
-from distlin._io.places.objects import Entry, Guard, Objects, Parts, WritableObjects, join
+from distlin._io.errors import RequestError, UnlistableError, is_forbidden, with_retries
+from distlin._io.places.objects import Entry, Guard, Objects, Parts, Stat, WritableObjects, join
+from distlin._io.places.requests import public, request, request_once
 
-_ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+T = TypeVar("T")
+
+_PARALLEL_REQUESTS = 16
 _STAMPS = ("ETag", "etag", "LastModified", "last_modified", "mtime", "created")
-_PARALLEL_DELETES = 16
+_ALSO_IF_MISSING = (
+    "a missing object gets that answer too if the credentials may not list the bucket"
+)
 
 
 @dataclass(frozen=True)
@@ -22,94 +26,121 @@ class Remote(WritableObjects):
     filesystem: Any = field(repr=False)
     path: str = field(repr=False)
 
-    @classmethod
-    def at(cls, url: str, options: Mapping[str, Any]) -> "Remote":
-        try:
-            # A cached listing would hide what other processes wrote.
-            filesystem, path = fsspec.url_to_fs(url, **{**options, "use_listings_cache": False})
-        except (ImportError, TypeError, ValueError) as error:
-            advice = '; install "distlin[s3]"' if isinstance(error, ImportError) else ""
-            advice = advice if url.startswith("s3") else ""
-            raise RefusedError(f"cannot reach {_public(url)}: {error}{advice}") from error
-        return cls(filesystem, path.rstrip("/"))
-
     @property
     def name(self) -> str:
-        return _public(self.filesystem.unstrip_protocol(self.path))
+        return public(self._url, self._url)
 
-    def child(self, key: str) -> "Remote":
+    def child(self, key: str) -> Self:
         return replace(self, path=join(self.path, key))
 
-    def parent(self) -> "Remote | None":
+    def parent(self) -> Self | None:
         above = self.path.rpartition("/")[0]
-        return replace(self, path=above) if above.strip("/") else None
+        return replace(self, path=above) if above and not above.endswith("/") else None
 
     def get(self, key: str, start: int = 0, stop: int | None = None) -> bytes | None:
-        with suppress(*_ABSENT), _as_os_errors():
-            path = join(self.path, key)
-            return bytes(self.filesystem.cat_file(path, start=start or None, end=stop))
-        return None
+        data = self._fetch(self.filesystem.cat_file, key, start=start or None, end=stop)
+        return None if data is None else bytes(data)
 
-    def size(self, key: str) -> int | None:
-        with suppress(*_ABSENT), _as_os_errors():
-            return int(self.filesystem.size(join(self.path, key)) or 0)
-        return None
+    def stat(self, key: str) -> Stat | None:
+        details = self._fetch(self.filesystem.info, key)
+        if details is None or details["type"] == "directory":
+            return None
+        return Stat(details["size"] or 0, _stamp(details))
+
+    def stats(self, keys: Sequence[str]) -> list[Stat | None]:
+        with InterruptiblePool(_PARALLEL_REQUESTS) as pool:
+            return list(pool.map(self.stat, keys))
 
     def listing(self) -> Iterator[Entry]:
         found = {}
-        with suppress(*_ABSENT), _as_os_errors():
-            found = self.filesystem.find(self.path, detail=True)
+        with suppress(FileNotFoundError):
+            found = self._list(self.filesystem.find)
         for path, details in found.items():
             if not path.endswith("/"):  # Some S3 tools mark folders with such empty objects.
-                stamp = " ".join(str(details[name]) for name in _STAMPS if name in details)
-                yield Entry(path[len(self.path) :].lstrip("/"), details["size"] or 0, stamp)
+                key = path[len(self.path) :].lstrip("/")
+                yield Entry(key, details["size"] or 0, _stamp(details))
 
     def folders(self) -> list[str]:
-        with _as_os_errors():
-            found = self.filesystem.ls(self.path, detail=True)
+        found = self._list(self.filesystem.ls)
         paths = (item["name"].rstrip("/") for item in found if item["type"] == "directory")
         return sorted(path.rpartition("/")[2] for path in paths)
 
     def create(self, key: str, data: bytes) -> None:
+        """Some S3 servers reject or ignore the condition that the object is new.
+
+        There, two jobs that start at the same moment both create it. The first then stops at its
+        next write, as it does when it is overwritten.
+        """
+        if self.stat(key) is not None:
+            raise FileExistsError(key)
+        write = partial(self.filesystem.pipe_file, join(self.path, key), data)
         try:
-            with _as_os_errors():
-                self.filesystem.pipe_file(join(self.path, key), data, mode="create")
+            self._request(partial(write, mode="create"))
         except FileExistsError:
             if self.get(key) != data:  # It is ours if the client retried after a lost reply.
                 raise
+        except RequestError as error:
+            if error.status not in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_IMPLEMENTED):
+                raise
+            self._request(write)
 
     def put(self, objects: Mapping[str, Parts], guard: Guard, durable: bool = False) -> None:
-        guard()
-        for key, parts in objects.items():
-            with _as_os_errors():
-                self.filesystem.pipe_file(join(self.path, key), b"".join(parts))
+        def attempt() -> None:
+            guard()  # again in each attempt, as the store may be taken over during a pause
+            for key, parts in objects.items():
+                write = partial(self.filesystem.pipe_file, join(self.path, key), b"".join(parts))
+                request_once(write, self._url)
+
+        with_retries(attempt)
 
     def delete(self, keys: Iterable[str]) -> None:
         def delete_one(key: str) -> None:
             # fsspec's bulk `rm` would expand wildcards in the user's path.
-            with suppress(FileNotFoundError), _as_os_errors():
-                self.filesystem.rm_file(join(self.path, key))
+            with suppress(FileNotFoundError):
+                self._request(partial(self.filesystem.rm_file, join(self.path, key)))
 
-        with InterruptiblePool(_PARALLEL_DELETES) as pool:
+        with InterruptiblePool(_PARALLEL_REQUESTS) as pool:
             list(pool.map(delete_one, keys))
 
     def overlaps(self, other: Objects) -> bool:
-        mine, theirs = f"{self.name}/", f"{other.name}/"
+        mine, theirs = (_comparable(place.name) for place in (self, other))
         return mine.startswith(theirs) or theirs.startswith(mine)
 
+    @property
+    def _url(self) -> str:
+        return str(self.filesystem.unstrip_protocol(self.path))
 
-def _public(text: str) -> str:
-    """The text without the user, the password or the signed query of any URL in it."""
-    text = re.sub(r"(?<=://)[^/]*@", "", text)
-    return re.sub(r"(https?://[^?\s]*)\?[^\s'\"]*", r"\1", text)
+    def _request(self, send: Callable[[], T]) -> T:
+        return request(send, self._url)
+
+    def _fetch(self, method: Callable[..., T], key: str, **arguments: Any) -> T | None:
+        """What a method of the file system gives for one object, or None if there is none."""
+        try:
+            return self._request(partial(method, join(self.path, key), **arguments))
+        except FileNotFoundError:
+            return None
+        except RequestError as error:
+            if not is_forbidden(error):
+                raise
+            if error.was_listing:  # After "not found", s3fs looks for a folder of that name.
+                return None
+            error.args = (f"{error}; {_ALSO_IF_MISSING}",)
+            raise
+
+    def _list(self, method: Callable[..., Any]) -> Any:
+        try:
+            return self._request(partial(method, self.path, detail=True))
+        except RequestError as error:
+            if not is_forbidden(error):
+                raise
+            raise UnlistableError(f"{error}; the credentials need permission to list") from error
 
 
-@contextmanager
-def _as_os_errors() -> Iterator[None]:
-    """Each file system's client has exceptions of its own for a broken connection."""
-    try:
-        yield
-    except OSError:
-        raise
-    except Exception as error:
-        raise OSError(_public(f"{type(error).__name__}: {error}")) from error
+def _stamp(details: Mapping[str, Any]) -> str:
+    return " ".join(str(details[name]) for name in _STAMPS if name in details)
+
+
+def _comparable(url: str) -> str:
+    """One spelling for all that name a place. It ends in a slash."""
+    scheme, *parts = (part for part in url.split("/") if part)
+    return "/".join([{"gcs:": "gs:", "az:": "abfs:"}.get(scheme, scheme), *parts, ""])

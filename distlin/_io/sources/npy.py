@@ -15,11 +15,19 @@ from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.codecs import Json, as_bytes, read_exactly
 from distlin._io.errors import DamagedError, RefusedError, reported, retried
-from distlin._io.fingerprint import Fingerprint, fingerprint, sample
+from distlin._io.fingerprint import Fingerprint, file_fingerprint, sample
 from distlin._io.grid import Region, Shape
 from distlin._io.places.folder import Folder
-from distlin._io.places.objects import Entry, Objects
-from distlin._io.sources.source import Membership, Opener, Source, description, replaced
+from distlin._io.places.objects import Objects, Stat
+from distlin._io.sources.source import (
+    Membership,
+    Opener,
+    Source,
+    checked_afterwards,
+    description,
+    gone,
+    replaced,
+)
 
 # A region with gaps is read along with them, in spans of at most this size.
 _SPAN_BYTES = 2**16
@@ -35,6 +43,7 @@ class NpyArray:
         self.name = path
         self._folder = Folder(os.path.dirname(path))
         self.attributes: Json = {}
+        self._stat = self._look()
         self._header = self._read_header()
         self.shape, self._fortran, stored, self._start = self._header
         self._swaps_bytes = not stored.isnative
@@ -45,7 +54,8 @@ class NpyArray:
         step = -1 if self._fortran else 1
         out = np.empty(grid.extent(region)[::step], self.dtype)
         if out.size:
-            retried(partial(self._fill, region[::step], out), f"read {self.name}")
+            with checked_afterwards(self.check_metadata):
+                retried(partial(self._fill, region[::step], out), f"read {self.name}")
         if self._swaps_bytes:
             out.byteswap(inplace=True)
         return np.asarray(out.T, order="C") if self._fortran else out
@@ -54,7 +64,9 @@ class NpyArray:
         return entries * self.dtype.itemsize if self._fortran else 0
 
     def check_metadata(self) -> None:
-        if self._read_header() != self._header:
+        if (now := self._look()) is None:
+            raise gone(self.name)
+        if (self._stat and self._stat.was_rewritten(now)) or self._read_header() != self._header:
             raise replaced(self.name)
 
     def coordinates(self) -> dict[str, Source]:
@@ -67,10 +79,12 @@ class NpyArray:
         return sample(self._folder, keys)
 
     def fingerprint(self) -> Fingerprint:
-        with reported(f"read {self.name}"):
-            status = os.stat(self.name)
-            entry = Entry(os.path.basename(self.name), status.st_size, str(status.st_mtime_ns))
-            return fingerprint(self._folder, [self.shape, self._fortran, self.dtype.str], [entry])
+        header = [self.shape, self._fortran, self.dtype.str]
+        return file_fingerprint(self._folder, os.path.basename(self.name), header)
+
+    def _look(self) -> Stat | None:
+        with reported(f"read {self.name}", RefusedError):
+            return self._folder.stat(os.path.basename(self.name))
 
     def _fill(self, region: Region, out: Array) -> None:
         shape = self.shape[::-1] if self._fortran else self.shape

@@ -1,6 +1,7 @@
 """The table of formats, which turns what the user gave into a source."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from distlin._io.places.locate import Options, locate
 from distlin._io.places.objects import Objects
 from distlin._io.sources import npy, zarr
 from distlin._io.sources.source import Opener, Source
+
+_WEB = re.compile("https?://", re.IGNORECASE)
 
 # The first that accepts is used. Zarr accepts any place, since a store needs no suffix.
 OPENERS = (
@@ -52,11 +55,13 @@ def split_member(path: str, options: Options) -> tuple[str, str | None]:
     """FILE/NAME or GROUP/NAME as its two parts, and any other path with None."""
     if file := next((parent for parent in Path(path).parents if os.path.isfile(parent)), None):
         return str(file), Path(path).relative_to(file).as_posix()
-    group, _, name = path.rstrip("/").rpartition("/")
+    address, mark, query = path.partition("?") if _WEB.search(path) else (path, "", "")
+    group, _, name = address.rstrip("/").rpartition("/")
     if group.endswith("/") or not group or name in (".", ".."):  # Nothing is above a bucket.
         return path, None
     # Credentials may reach the array but not the folder above it.
     with suppress(RefusedError):
+        group += mark + query
         above = locate(group, options, "a store")
         if (parent := find_node(above)) and not parent.is_array:
             member = find_node(above.child(name))

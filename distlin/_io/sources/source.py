@@ -1,16 +1,20 @@
 """What distlin needs of a stored array, whatever its format."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 from distlin._core.dtypes import DType
 from distlin._core.errors import StoreError
 from distlin._core.operation import Array
 from distlin._io.codecs import Json
+from distlin._io.errors import RequestError
 from distlin._io.fingerprint import Fingerprint
 from distlin._io.grid import Region, Shape
 from distlin._io.places.objects import Objects
+
+PACKING_ATTRIBUTES = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
 
 class Membership(NamedTuple):
@@ -84,6 +88,18 @@ def description(source: Source, chunks: Shape) -> Json:
         "dims": source.dims and list(source.dims),
         "bytes": math.prod(source.shape) * source.dtype.itemsize,
     }
+
+
+@contextmanager
+def checked_afterwards(check_not_replaced: Callable[[], None]) -> Iterator[None]:
+    """Checks after a read, which covers all of it. A replacement also explains a failed read."""
+    try:
+        yield
+    except StoreError as error:
+        if not isinstance(error.__cause__, RequestError):
+            check_not_replaced()
+        raise
+    check_not_replaced()
 
 
 def gone(name: str) -> StoreError:

@@ -1,38 +1,57 @@
 """Zarr arrays of format 2 or 3, in a folder, a zip file, behind a URL or in a `zarr.Array`."""
 
-import json
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import zarr
+from zarr.storage import StorePath
 
 from distlin._core.errors import StoreError
 from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.codecs import Chain, Json, as_bytes, read_exactly
-from distlin._io.errors import DamagedError, RefusedError, reported, retried
-from distlin._io.fingerprint import Fingerprint, digest, fingerprint, sample
+from distlin._io.errors import (
+    DamagedError,
+    RefusedError,
+    UnlistableError,
+    UnsupportedError,
+    reported,
+    retried,
+)
+from distlin._io.fingerprint import Fingerprint, digest, fingerprint, sample, unlisted_fingerprint
 from distlin._io.grid import Region, Shape
 from distlin._io.limits import check_fits
 from distlin._io.manifest import manifest_of, state_of
 from distlin._io.nodes import (
-    METADATA_NAMES,
     Node,
     broken,
     coordinate_names,
     find_node,
+    find_visible_node,
     pick_array,
     require_node,
 )
+from distlin._io.places.bridge import ObjectsStore
 from distlin._io.places.locate import footprint, objects_of, unzipped
 from distlin._io.places.objects import Objects, is_partial
-from distlin._io.sources.source import Membership, Opener, description, gone, replaced
+from distlin._io.sources.source import (
+    Membership,
+    Opener,
+    checked_afterwards,
+    description,
+    gone,
+    replaced,
+)
+from distlin._io.support import check_supported, extension_name
+from distlin._io.watch import ArrayWatch
 
 _MOST_AXES = 32  # as in many of NumPy's functions
 _SHARD_INDEX_ENTRY_BYTES = 16
+# Without a listing, a fingerprint takes a request for each chunk that it covers.
+_MOST_UNLISTED_CHUNKS = 4096
 
 
 class ZarrArray:
@@ -48,13 +67,12 @@ class ZarrArray:
         self.node, self.objects, self.complete = node, node.objects, complete
         self.name, self.dims, self.membership = node.objects.name, node.dims, membership
         document = node.document
-        if "pickle" in json.dumps(
-            [document.get(key) for key in ("codecs", "compressor", "filters")]
-        ):
-            raise RefusedError(f"{self.objects.name} uses the pickle codec, which could run code")
+        check_supported(node)
         try:
             _check_chunk_shape(document)
-            self._general = zarr.Array.from_dict(self.objects.for_zarr(), dict(document))
+            self._general = zarr.Array.from_dict(
+                StorePath(ObjectsStore(self.objects)), {**document}
+            )
             self.shape: Shape = tuple(self._general.shape)
             self.grain: Shape = tuple(self._general.chunks)
             self.stored_chunk: Shape = tuple(self._general.shards or self.grain)
@@ -73,6 +91,7 @@ class ZarrArray:
             self._chain = None
         self.attributes = self._cf_attributes()
         self._check_sizes()
+        self._watch = ArrayWatch.begin(node, self.key((0,) * len(self.shape)))
 
     @property
     def fill_value(self) -> Any:
@@ -83,14 +102,11 @@ class ZarrArray:
 
     def read(self, region: Region) -> Array:
         out = np.empty(grid.extent(region), self.dtype)
-        gaps = False
-        for index, in_chunk, in_out in grid.pieces(region, self.stored_chunk):
-            piece = grid.view(out, in_out)
-            if not self.read_chunk(index, in_chunk, piece):
-                piece[...] = 0 if self.fill_value is None else self.fill_value
-                gaps = True
-        if gaps:  # They also appear where the store is gone, or was never on this machine.
-            self.check_metadata()
+        with checked_afterwards(self._watch.check):
+            for index, in_chunk, in_out in grid.pieces(region, self.stored_chunk):
+                piece = grid.view(out, in_out)
+                if not self.read_chunk(index, in_chunk, piece):
+                    piece[...] = 0 if self.fill_value is None else self.fill_value
         return out
 
     def read_chunk(self, index: Shape, part: Region, out: Array) -> bool:
@@ -118,17 +134,11 @@ class ZarrArray:
             raise gone(self.name)
         if digest(node.document) != digest(self.node.document):
             raise replaced(self.name)
+        self._watch.check()
 
     def fingerprint(self) -> Fingerprint:
-        with reported(f"list {self.name}"):
-            chunks = (
-                entry
-                for entry in self.objects.entries()
-                if entry.key[:1] in "c0123456789"
-                and entry.key not in METADATA_NAMES
-                and not is_partial(entry.key)
-            )
-            return fingerprint(self.objects, self.node.document, chunks)
+        counts = grid.counts(self.shape, self.stored_chunk)
+        return _fingerprint(self.node, counts, self.key)
 
     def sample(self, keys: Iterable[str]) -> str:
         return sample(self.objects, keys)
@@ -138,10 +148,11 @@ class ZarrArray:
 
     def coordinates(self) -> "dict[str, ZarrArray]":
         above = self.objects.parent()
-        group = find_node(above) if self.dims and above else None
+        group = find_visible_node(above) if self.dims and above else None
         if group is None or group.is_array:
             return {}
-        arrays = group.arrays()
+        named = " ".join(str(node.attributes.get("coordinates", "")) for node in (group, self.node))
+        arrays = group.arrays(expected=[*(self.dims or ()), *named.split()])
         return {
             name: array_at(arrays[name])
             for name in sorted(coordinate_names(group, arrays))
@@ -221,6 +232,27 @@ def _check_chunk_shape(document: Json) -> None:
         raise ValueError(f"chunks of {chunks} do not fit the shape {shape}")
 
 
+def array_fingerprint(array: zarr.Array[Any]) -> Fingerprint:
+    """Of an array that another library reads. It need not be one that distlin could read."""
+    counts = grid.counts(array.shape, [max(1, n) for n in array.shards or array.chunks])
+    return _fingerprint(require_node(objects_of(array)), counts, array.metadata.encode_chunk_key)
+
+
+def _fingerprint(array: Node, counts: Shape, key_of: Callable[[Shape], str]) -> Fingerprint:
+    objects = array.objects
+    with reported(f"list {objects.name}"):
+        try:
+            chunks = (entry for entry in objects.listing() if _may_be_chunk(entry.key))
+            return fingerprint(objects, array.document, chunks)
+        except UnlistableError:
+            keys = [key_of(index) for index in grid.spread(counts, _MOST_UNLISTED_CHUNKS)]
+            return unlisted_fingerprint(objects, array.document, keys)
+
+
+def _may_be_chunk(key: str) -> bool:
+    return key[:1] in "c0123456789" and not is_partial(key)
+
+
 def root_of(place: Objects) -> Node:
     return require_node(unzipped(place))
 
@@ -254,8 +286,23 @@ def _check_finished(node: Node, state: str | None, allow_incomplete: bool) -> No
 
 
 def _describe(place: Objects) -> dict[str, Json]:
-    arrays = {name: ZarrArray(node, False) for name, node in root_of(place).arrays().items()}
-    return {name: description(array, array.grain) for name, array in arrays.items()}
+    return {name: _description(node) for name, node in root_of(place).arrays().items()}
+
+
+def _description(node: Node) -> Json:
+    try:
+        array = ZarrArray(node, complete=False)
+    except UnsupportedError as error:
+        document = node.document
+        return {
+            "shape": document.get("shape"),
+            "dtype": str(extension_name(document.get("data_type", document.get("dtype")))),
+            "chunks": None,
+            "dims": node.dims and list(node.dims),
+            "bytes": None,
+            "unsupported": str(error),
+        }
+    return description(array, array.grain)
 
 
 OPENER = Opener(_accepts, _open, _describe)

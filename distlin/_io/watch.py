@@ -1,0 +1,84 @@
+"""Notices that a Zarr array was replaced after it was opened."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from distlin._io.errors import reported
+from distlin._io.fingerprint import digest
+from distlin._io.nodes import Node, find_node
+from distlin._io.places.objects import Stat
+from distlin._io.sources.source import PACKING_ATTRIBUTES, gone, replaced
+
+
+@dataclass(frozen=True)
+class ArrayWatch:
+    """How an array looked when it was opened.
+
+    Its metadata is also written by an edit of attributes and by an append, which leave what was
+    opened readable. Its first chunk tells those from a replacement with the same layout.
+    """
+
+    node: Node
+    chunk_key: str
+    chunk_stat: Stat | None
+
+    @classmethod
+    def begin(cls, node: Node, chunk_key: str) -> "ArrayWatch":
+        chunk_stat = None
+        if all(stat is None or stat.stamp for stat in node.stats.values()):
+            with suppress(OSError):  # Reading that chunk will report it.
+                chunk_stat = node.objects.stat(chunk_key)
+        return cls(node, chunk_key, chunk_stat)
+
+    def check(self) -> None:
+        """Raises StoreError if the array is gone or was replaced."""
+        before, objects = self.node, self.node.objects
+        with reported(f"read {objects.name}"):
+            if self._server_vouches():
+                return
+            if (now := find_node(objects)) is None:
+                raise gone(objects.name)
+            if self._was_replaced_by(now):
+                raise replaced(before.objects.name)
+
+    def _server_vouches(self) -> bool:
+        """Saves requests. A file is cheap to read again, and its time may be too coarse."""
+        stats = self.node.stats
+        if not stats or any(stat and (stat.machine or not stat.stamp) for stat in stats.values()):
+            return False
+        return all(self.node.objects.stat(key) == stat for key, stat in stats.items())
+
+    def _was_replaced_by(self, now: Node) -> bool:
+        before = self.node
+        if _equal(before.document, now.document):
+            looks = before.stats.items()
+            if not any(stat and stat.was_rewritten(now.stats.get(key)) for key, stat in looks):
+                return False
+            if self.chunk_stat is None:
+                return True
+        elif not _equal(_layout(before), _layout(now)) or not _has_kept_its_extent(before, now):
+            return True
+        first = self.chunk_stat
+        return first is not None and first.was_rewritten(before.objects.stat(self.chunk_key))
+
+
+def _equal(first: Any, second: Any) -> bool:
+    return bool(first == second) or digest(first) == digest(second)  # NaN is not equal to itself.
+
+
+def _layout(array: Node) -> list[Any]:
+    """All that decides which values a chunk holds."""
+    keys = ("data_type", "chunk_grid", "chunk_key_encoding", "codecs", "fill_value")
+    keys_of_format_2 = ("dtype", "chunks", "order", "compressor", "filters")
+    return [
+        [array.document.get(key) for key in (*keys, *keys_of_format_2)],
+        array.document.get("dimension_separator") or ".",
+        [array.attributes.get(key) for key in PACKING_ATTRIBUTES],
+        array.dims,
+    ]
+
+
+def _has_kept_its_extent(before: Node, now: Node) -> bool:
+    lengths = zip(before.document["shape"], now.document["shape"], strict=True)
+    return all(old <= new for old, new in lengths)

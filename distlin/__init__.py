@@ -23,6 +23,8 @@ from distlin._ops.least_squares import lstsq, qr, regress
 from distlin._ops.lu import det, inv, lu, slogdet, solve
 from distlin._ops.singular import cond, matrix_rank, pinv, svd, svdvals
 from distlin._ops.structured import solve_triangular, solve_tridiagonal
+from distlin._ops.vectorize import vectorize
+from distlin._trace.loops import iterate, require, scan
 
 __version__ = _version("distlin")
 
@@ -44,6 +46,7 @@ __all__ = [
     "infer",
     "info",
     "inv",
+    "iterate",
     "logm_hermitian",
     "lstsq",
     "lu",
@@ -60,6 +63,8 @@ __all__ = [
     "raw_ops",
     "rechunk",
     "regress",
+    "require",
+    "scan",
     "slogdet",
     "solve",
     "solve_triangular",
@@ -70,5 +75,6 @@ __all__ = [
     "svdvals",
     "trace",
     "unpack_symmetric",
+    "vectorize",
     "verify",
 ]

@@ -1,22 +1,18 @@
-"""Applies an operation to NumPy, Dask, Zarr or xarray inputs."""
+"""Applies an operation to whatever the caller gave: arrays, labelled arrays or traced values."""
 
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import dask.array as da
 import numpy as np
-from dask.base import tokenize
-from dask.highlevelgraph import HighLevelGraph
 
-from distlin._arrays import settings
-from distlin._arrays.blocks import align
-from distlin._arrays.inputs import as_arrays, dtype_of, shape_of
-from distlin._arrays.layers import CallLayer, Operand, ResultLayer
-from distlin._core.call import Call, Policy, bind
+from distlin._arrays.unlabelled import apply_arrays
+from distlin._core.call import Call, Policy
 from distlin._core.operation import OperationSpec
 from distlin._core.results import package
-from distlin._engines import choose_engine, run
+from distlin._trace.array import holds_traced
+from distlin._trace.failing import operate
+from distlin._trace.recorder import is_tracing
 
 
 def apply(
@@ -29,49 +25,22 @@ def apply(
 ) -> Any:
     """What a public function returns."""
     policy = Policy.from_keywords(op.name, on_error, return_status)
+    return package(*apply_any(op, inputs, options, policy, dims))
+
+
+def apply_any(
+    op: OperationSpec, inputs: Sequence[Any], options: Mapping[str, Any], policy: Policy, dims: Any
+) -> tuple[Call, Sequence[Any]]:
+    """The bound call, and a value of the inputs' kind for each of its `results`."""
     xarray = sys.modules.get("xarray")  # There is no DataArray unless the caller imported it.
     if xarray and any(isinstance(value, xarray.DataArray | xarray.Dataset) for value in inputs):
         from distlin._arrays.labelled import apply_labelled
 
-        return package(*apply_labelled(op, inputs, options, policy, dims))
+        return apply_labelled(op, inputs, options, policy, dims)
     if dims is not None:
         raise TypeError(f"{op.name}: dims names dimensions, but no input is an xarray.DataArray")
+    if is_tracing() and holds_traced(inputs):
+        return operate(op, inputs, options, policy)
     call, results = apply_arrays(op, inputs, options, policy)
     # As in NumPy, one number comes as a scalar.
-    scalars = [r[()] if isinstance(r, np.ndarray) and not r.ndim else r for r in results]
-    return package(call, scalars)
-
-
-def apply_arrays(
-    op: OperationSpec, inputs: Sequence[Any], options: Mapping[str, Any], policy: Policy
-) -> tuple[Call, Sequence[Any]]:
-    """The bound call, and one array for each of its `results`."""
-    arrays = as_arrays(op, inputs, options)
-    shapes = [shape_of(array) for array in arrays]
-    call = bind(op, shapes, [dtype_of(op, array) for array in arrays], options, policy)
-    call = choose_engine(call, settings.engine())
-    if any(isinstance(array, da.Array) for array in arrays):
-        return call, _lazy(call, arrays)
-    batch_rank = max(len(s) - len(core) for s, core in zip(shapes, call.input_cores, strict=True))
-    return call, run(call, arrays, (0,) * batch_rank)
-
-
-def _lazy(call: Call, arrays: Sequence[Any]) -> list[da.Array]:
-    grid, aligned = align(call, arrays, settings.block_size())
-    token = tokenize(call.options, call.policy, call.engine, [array.name for array in aligned])
-    operands = [Operand(array.name, array.chunks, array.dtype) for array in aligned]
-    layer = CallLayer(f"{call.op.name}-{token}", grid, call, operands)
-    dependencies: list[Any] = aligned
-    graph = HighLevelGraph.from_collections(layer.name, layer, dependencies)
-
-    results = []
-    for position, result in enumerate(call.results):
-        name = f"{call.op.name}-{result.name}-{token}"
-        chunks = (*grid, *((length,) for length in result.core))
-        with_result = HighLevelGraph(
-            {**graph.layers, name: ResultLayer(name, chunks, layer, position)},
-            {**graph.dependencies, name: {layer.name}},
-        )
-        meta = np.empty((0,) * len(chunks), result.dtype)
-        results.append(da.Array(with_result, name, chunks, meta=meta))
-    return results
+    return call, [r[()] if isinstance(r, np.ndarray) and not r.ndim else r for r in results]

@@ -40,8 +40,9 @@ def bytes_per_matrix(call: Call, batches: Sequence[Sequence[float]]) -> int:
     """The memory that one matrix of the batch takes: inputs, outputs and converted copies."""
     # An input that the batch shares is in memory once for each block, not once for each matrix.
     shares = _shares(batches)
-    entries = sum(s * math.prod(core) for s, core in zip(shares, call.input_cores, strict=True))
-    total = math.ceil(entries * call.dtype.itemsize) + call.output_bytes
+    inputs = zip(shares, call.input_cores, call.input_dtypes, strict=True)
+    taken = sum(share * math.prod(core) * dtype.itemsize for share, core, dtype in inputs)
+    total = math.ceil(taken) + call.output_bytes
     return total if working_dtype(call.dtype) == call.dtype else 3 * total
 
 

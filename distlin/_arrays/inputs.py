@@ -10,6 +10,7 @@ import numpy as np
 import zarr
 
 from distlin._arrays.open import open as open_store
+from distlin._core.call import choose_form
 from distlin._core.dtypes import DType
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Array, OperationSpec
@@ -21,11 +22,8 @@ def as_arrays(op: OperationSpec, inputs: Sequence[Any], options: Mapping[str, An
     """Dask arrays, and NumPy arrays with NaN for their masked entries."""
     if all(type(value) is np.ndarray for value in inputs):
         return list(inputs)
-    arguments = op.form(**op.check_options(options)).inputs
-    return [
-        _as_array(op, argument.name, value)
-        for argument, value in zip(arguments[: len(inputs)], inputs, strict=True)
-    ]
+    _, form = choose_form(op, [None] * len(inputs), options)
+    return [_as_array(op, a.name, value) for a, value in zip(form.inputs, inputs, strict=False)]
 
 
 def shape_of(array: Array | da.Array) -> Shape:
@@ -47,15 +45,15 @@ def _as_array(op: OperationSpec, name: str, value: Any) -> Any:
         return value
     if is_stored(value):
         return open_store(value)
-    if np.ma.isMaskedArray(value):
-        return _filled(op, name, value)
     if isinstance(value, list | tuple):
         return _from_nested(op, name, value)
     is_location = isinstance(value, str | zarr.Group) or hasattr(value, "__fspath__")
     if not is_location:
-        array = np.asarray(value)
+        array = np.asanyarray(value)  # A netCDF4 Variable, for one, becomes a masked array.
+        if np.ma.isMaskedArray(array):
+            return _filled(op, name, array)
         if array.ndim or array.dtype != object:
-            return array
+            return np.asarray(array)
     hint = "; dl.open opens a store" if is_location else ""
     raise TypeError(f"{op.name}: {name} is {reprlib.repr(value)}, but needs to be an array{hint}")
 

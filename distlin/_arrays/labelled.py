@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from distlin._arrays.apply import apply_arrays
 from distlin._arrays.labels import Labelled, Names, check_coordinates, labelled_result
+from distlin._arrays.unlabelled import apply_arrays
 from distlin._core.call import Call, Policy, choose_form
 from distlin._core.dims import axis_names
 from distlin._core.errors import ShapeError
@@ -49,10 +49,10 @@ def apply_labelled(
     ]
 
     call, results = apply_arrays(op, arrays, options, policy)
-    names = axis_names(form, cores, tuple(batch))
+    names = axis_names(call.form, cores, tuple(batch))
     return call, [
         labelled_result(values, output, tuple(batch), names, labelled)
-        for values, output in zip(results, policy.results(form), strict=True)
+        for values, output in zip(results, policy.results(call.form), strict=True)
     ]
 
 
@@ -95,7 +95,7 @@ def _core_dims(op: OperationSpec, argument: InputSpec, value: Any, given: Names 
     """An input's core dimensions. A plain array has none, unless `dims` gives it some."""
     rank = len(argument.core)
     if given is not None and not len(given) == len(set(given)) == rank:
-        needed = "one name" if rank == 1 else f"{rank} different names"
+        needed = {0: "no name", 1: "one name"}.get(rank, f"{rank} different names")
         raise ShapeError(
             f"{op.name}: dims gives {argument.name} the core {given}, but "
             f"{spell(argument.core)} needs {needed}"
@@ -109,7 +109,7 @@ def _core_dims(op: OperationSpec, argument: InputSpec, value: Any, given: Names 
         raise ShapeError(f"{subject}, but needs {spell(argument.core)}")
     if missing := [dim for dim in given or () if dim not in value.dims]:
         raise ShapeError(f"{subject}, but dims names {missing[0]!r}")
-    return given or value.dims[-rank:]
+    return given or value.dims[value.ndim - rank :]
 
 
 def _batch_sizes(op: OperationSpec, labelled: Sequence[Labelled]) -> dict[Hashable, int]:
@@ -138,6 +138,8 @@ def _laid_out(array: xr.DataArray, batch: Names, core: Names) -> Any:
     """The data, in an order that broadcasts. It is untouched if it is in that order already."""
     order = [dim for dim in (*batch, *core) if dim in array.dims]
     data = array.variable.transpose(*order).data
+    if not order:
+        return data
     spanned = (*batch, *core)[(*batch, *core).index(order[0]) :]
     if len(spanned) == len(order):
         return data
@@ -149,7 +151,7 @@ def _fitting(
 ) -> Any:
     """A plain array, once it is known not to add to the batch: such an axis would have no name."""
     shape = np.shape(value)
-    own = shape[: -len(argument.core)]
+    own = shape[: max(0, len(shape) - len(argument.core))]
     pairs = zip(reversed(own), reversed(list(batch.values())), strict=False)
     if len(own) > len(batch) or any(length != 1 and _differ(length, n) for length, n in pairs):
         raise ShapeError(

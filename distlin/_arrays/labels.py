@@ -6,7 +6,7 @@ from typing import Any
 
 import xarray as xr
 
-from distlin._core.dims import TWINS
+from distlin._core.axes import is_from_signature, twin
 from distlin._core.operation import InputSpec, OperationSpec, OutputSpec
 
 Names = tuple[Hashable, ...]
@@ -53,13 +53,16 @@ def check_coordinates(op: OperationSpec, inputs: Sequence[Labelled]) -> None:
 
 
 def _axes(one: Labelled, inputs: Sequence[Labelled]) -> dict[Hashable, str]:
-    """What each dimension is matched by: its name in the batch, and its letter in the core."""
+    """What each dimension is matched by: its name in the batch, and its letter in the core.
+
+    A signature says only that lengths are equal, so its axes are matched by name too.
+    """
     axes = {dim: f"batch {dim}" for dim in one.batch}
     rows = [o.array.sizes[dim] for o in inputs for dim, of in o.letters.items() if of == "M"]
     for dim, letter in one.letters.items():
         if letter == "S":  # An off-diagonal has one entry for each row only if it is padded.
             letter = "M" if one.array.sizes[dim] in rows else one.name
-        axes[dim] = f"core {letter}"
+        axes[dim] = f"core {dim}" if is_from_signature(letter) else f"core {letter}"
     return axes
 
 
@@ -73,15 +76,17 @@ def labelled_result(
     """One result, with every input coordinate that lies along its axes."""
     dims = (*batch, *(names[letter] for letter in output.core))
     result = xr.DataArray(values, dims=dims, name=output.name)
-    named = {letter for one in inputs for letter in one.argument.core}
-    borrowed = {
-        TWINS[letter]: names[letter] for letter in output.core if letter in TWINS.keys() - named
-    }
+    first_dims = {letter: dim for one in reversed(inputs) for dim, letter in one.letters.items()}
+    borrowed = {twin(letter): names[letter] for letter in output.core if letter not in first_dims}
     unusable = {*batch, *names.values(), *_disputed_scalars(inputs)}
     for axes in ({letter: names[letter] for letter in output.core}, borrowed):
         for one in inputs:
             renamed = {dim: dim for dim in one.batch}
-            renamed |= {dim: axes[letter] for dim, letter in one.letters.items() if letter in axes}
+            renamed |= {
+                dim: axes[letter]
+                for dim, letter in one.letters.items()
+                if letter in axes and (dim == first_dims[letter] or not is_from_signature(letter))
+            }
             result = _with_coordinates(result, one.array, renamed, unusable)
     return result
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from dask.utils import format_bytes
 
-from distlin._arrays.apply import apply_arrays
+from distlin._arrays.unlabelled import apply_arrays
 from distlin._cli.errors import Parser, UsageError
 from distlin._cli.flags import add_common_flags, add_job_flags, threads_per_worker
 from distlin._cli.inputs import CoreAxes, open_inputs

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from distlin._core.dtypes import DType, common_dtype, output_dtype
+from distlin._core.dtypes import DType, common_dtype, native, output_dtype
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Form, OperationSpec, OutputSpec
 from distlin._core.shapes import Shape, infer_shapes, spell
@@ -52,6 +52,8 @@ class Call:
 
     Attributes:
         options: The checked options, as JSON values. With `op.name` they identify the work.
+        dtype: What the inputs promote to.
+        input_dtypes: What each input is converted to: `dtype`, unless it keeps its own.
         outputs: What the kernel writes, dropped outputs included.
         results: What the caller gets, with the status last if it was asked for.
         cost: Roughly the floating-point operations for one matrix.
@@ -65,6 +67,7 @@ class Call:
     kernel_options: Mapping[str, Any]
     policy: Policy
     dtype: DType
+    input_dtypes: tuple[DType, ...]
     input_cores: tuple[tuple[int, ...], ...]
     outputs: tuple[Result, ...]
     results: tuple[Result, ...]
@@ -121,6 +124,9 @@ def bind(
                 f"{spell(argument.core)}; call compute_chunk_sizes() on it"
             )
         cores.append(_known(core))
+    own_dtypes = tuple(map(native, dtypes))
+    if op.specialise:
+        return bind(op.specialise(shapes, own_dtypes), shapes, dtypes, given, policy)
 
     def sized(outputs: Sequence[OutputSpec]) -> tuple[Result, ...]:
         return tuple(
@@ -137,6 +143,7 @@ def bind(
         },
         policy=policy,
         dtype=dtype,
+        input_dtypes=own_dtypes if op.dtypes == "own" else (dtype,) * len(cores),
         input_cores=tuple(cores),
         outputs=sized(form.outputs),
         results=sized(policy.results(form)),

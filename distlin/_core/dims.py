@@ -2,10 +2,8 @@
 
 from collections.abc import Hashable, Sequence
 
+from distlin._core.axes import fixed_length, spell_axis, twin
 from distlin._core.operation import Form, OutputSpec
-
-# The rows and the columns of a square matrix stand in for each other when only one has a name.
-TWINS = {"M": "m", "m": "M"}
 
 # What an axis is called when no input names it.
 _NEW_NAMES = {
@@ -48,14 +46,18 @@ def axis_names(
     letters = dict.fromkeys(letter for output in form.outputs for letter in output.core)
     chosen: dict[str, Hashable] = {}
     for letter in sorted(letters, key=lambda letter: letter not in named):
-        inherited = named.get(letter, named.get(TWINS.get(letter, letter)))
+        inherited = named.get(letter, named.get(twin(letter)))
         taken = {*batch, *chosen.values()}
         if inherited is not None and inherited not in taken:
             chosen[letter] = inherited
         else:
-            stem = new_names[letter] if inherited is None else inherited
+            stem = new_names.get(letter, _own_name(letter)) if inherited is None else inherited
             chosen[letter] = _unused(stem, taken | in_inputs)
     return chosen
+
+
+def _own_name(axis: str) -> str:
+    return spell_axis(axis) if fixed_length(axis) is None else f"axis_of_{spell_axis(axis)}"
 
 
 def _unused(name: Hashable, taken: set[Hashable]) -> Hashable:

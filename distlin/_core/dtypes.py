@@ -15,12 +15,17 @@ _FLOATS = ("float16", "float32", "float64", "complex64", "complex128")
 def common_dtype(op: OperationSpec, form: Form, dtypes: Sequence[DType]) -> DType:
     """The dtype that the inputs promote to, which is that of the main result."""
     promoted: list[DType] = []
+    needs_floats = op.can_fail and op.dtypes != "own"
     for argument, dtype in zip(form.inputs, dtypes, strict=False):
-        dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
+        dtype = native(dtype)
         if needed := _needed_instead(op, dtype, promoted):
             raise TypeError(f"{op.name}: {argument.name} has dtype {dtype}, but needs {needed}")
-        promoted.append(np.dtype("float64") if op.can_fail and dtype.kind in "biu" else dtype)
+        promoted.append(np.dtype("float64") if needs_floats and dtype.kind in "biu" else dtype)
     return np.result_type(*promoted)
+
+
+def native(dtype: DType) -> DType:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def _needed_instead(op: OperationSpec, dtype: DType, earlier: Sequence[DType]) -> str | None:
@@ -30,7 +35,7 @@ def _needed_instead(op: OperationSpec, dtype: DType, earlier: Sequence[DType]) -
         return None if dtype.name in op.dtypes else " or ".join(op.dtypes)
     if op.dtypes == "any" or dtype.kind in "biu":
         return None
-    if op.dtypes == "number":
+    if op.dtypes in ("number", "own"):
         return None if dtype.kind in "fc" else "a numeric dtype"
     accepted = _FLOATS[:3] if op.dtypes == "real" else _FLOATS
     return None if dtype.name in accepted else f"{', '.join(accepted)}, an integer or bool"
@@ -40,6 +45,12 @@ def output_dtype(output: OutputSpec, common: DType) -> DType:
     if output.dtype == "same":
         return common
     return np.finfo(common).dtype if output.dtype == "real" else np.dtype(output.dtype)
+
+
+def blank(dtype: DType) -> Any:
+    """What the outputs of a failed matrix hold. In an unsigned integer, -1 is the largest."""
+    values = {"b": False, "i": -1, "u": -1, "f": np.nan, "c": complex(np.nan, np.nan)}
+    return np.array(values[dtype.kind]).astype(dtype)[()]
 
 
 def working_dtype(dtype: DType) -> DType:

@@ -8,7 +8,8 @@ A kernel, called as `kernel(inputs, outputs, status, **options)`, fills `outputs
 - The `factored` inputs are the same all along `inner`, so a kernel factors them once for each
   `outer`. For other kernels the two axes mean the same.
 - Float arrays are float32, float64, complex64 or complex128, all of one precision. Integer outputs
-  are int32, and `status` is uint8. Inputs may be read-only, and are never written.
+  are int32, and `status` is uint8. The kernels of a vectorized function instead take and give
+  every array in its own dtype. Inputs may be read-only, and are never written.
 - `status` comes as `OK`, and the kernel marks every failure, `OVERFLOW` included. The outputs of a
   failed matrix may hold anything, because the driver blanks them.
 - Kernels are serial, release the GIL, and need scratch space for a few matrices only.

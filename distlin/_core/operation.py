@@ -1,17 +1,4 @@
-"""The record that declares an operation.
-
-A core shape is a string with one letter for each axis. Axes with the same letter are the same
-axis, and so have one length and, in xarray, one coordinate.
-
-    M, N, K   lengths that the inputs give
-    m         as long as M, but another axis: the columns of a square matrix
-    E         M again, counting eigenvalues or the columns of a complete Q or U
-    F         N again, counting the rows of a complete Vh
-    P         min(M, N)
-    T         M(M+1)/2, a packed triangle
-    S         M-1 or M, an off-diagonal
-    3         exactly three
-"""
+"""The record that declares an operation."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +6,7 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
+from distlin._core.axes import Core
 from distlin._core.kernel import KernelSpec, PlainKernel
 from distlin._core.options import VECTOR, Option
 from distlin._core.status import Status
@@ -31,7 +19,7 @@ Lengths = Mapping[str, int]
 @dataclass(frozen=True)
 class InputSpec:
     name: str
-    core: str
+    core: Core
 
 
 @dataclass(frozen=True)
@@ -39,7 +27,7 @@ class OutputSpec:
     """One output. `dtype` is "same" as the inputs', their "real" part's, or a NumPy name."""
 
     name: str
-    core: str
+    core: Core
     dtype: str = "same"
     dropped: bool = False  # the kernel writes it, but the caller does not get it
 
@@ -58,6 +46,8 @@ class Form:
         arrange: Turns the operation's arrays into the kernel's, by views of their core axes.
         new_dims: By letter, what an output's axis is called if no input names it and the usual
             name would not suit.
+        lengths: Those of the outputs' axes that do not follow from the inputs' shapes.
+        captured: Further inputs of the kernel, which every matrix of the batch shares.
     """
 
     inputs: tuple[InputSpec, ...]
@@ -66,6 +56,8 @@ class Form:
     kernel_options: Mapping[str, Any] = field(default_factory=dict)
     arrange: Callable[[Arrays, Arrays], tuple[Arrays, Arrays]] = as_given
     new_dims: Mapping[str, str] = field(default_factory=dict)
+    lengths: Lengths = field(default_factory=dict)
+    captured: tuple[Array, ...] = ()
 
     @property
     def results(self) -> tuple[OutputSpec, ...]:
@@ -80,25 +72,32 @@ class OperationSpec:
         form: The shape rule. It takes the options as keywords, and never sees a batch axis.
         cost: Roughly the floating-point operations for one matrix, from its lengths.
         dtypes: "float" computes on real or complex floats, "real" on real ones, "number" keeps
-            any numeric dtype and "any" any dtype. A tuple lists the only dtypes accepted.
+            any numeric dtype and "any" any dtype. A tuple lists the only dtypes accepted. With
+            "own", each input keeps its numeric dtype, and the kernels take it as it is.
         optional_inputs: How many of the last inputs may be left out.
         result_fields: The result's fields, where options can leave some of them None.
         hints: A sentence for the message of a matrix that fails with that status.
         is_operator: Whether it is in `raw_ops`, where there is no `on_error`.
         scalar_inputs: How many options the function takes as further inputs, of shape ().
+        in_numpy: What a vectorized function traces in place of an operation that cannot fail,
+            unless the kernel only moves entries.
+        specialise: Gives the record that serves inputs of these shapes and dtypes. A vectorized
+            function has its outputs and kernels only then, once it is traced.
     """
 
     name: str
     form: Callable[..., Form]
     cost: Callable[[Lengths], float]
     options: tuple[Option, ...] = ()
-    dtypes: Literal["float", "real", "number", "any"] | tuple[str, ...] = "float"
+    dtypes: Literal["float", "real", "number", "any", "own"] | tuple[str, ...] = "float"
     optional_inputs: int = 0
     min_batch_rank: int = 0
     result_fields: tuple[str, ...] = ()
     hints: Mapping[Status, str] = field(default_factory=dict)
     is_operator: bool = False
     scalar_inputs: int = 0
+    in_numpy: Callable[..., Any] | None = None
+    specialise: Callable[..., "OperationSpec"] | None = None
 
     @property
     def can_fail(self) -> bool:

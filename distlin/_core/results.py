@@ -1,5 +1,6 @@
 """The named tuples that operations with several outputs return."""
 
+import re
 from collections import namedtuple
 from collections.abc import Sequence
 from functools import cache
@@ -14,16 +15,20 @@ def package(call: Call, arrays: Sequence[Any]) -> Any:
     fields = call.op.result_fields or tuple(by_name)
     if len(fields) == 1:
         return arrays[0]
-    return _make(call.op.name, fields, [by_name.get(field) for field in fields])
+    return named_results(call.op.name, fields, [by_name.get(field) for field in fields])
 
 
-def _make(op: str, fields: tuple[str, ...], values: Sequence[Any]) -> Any:
+def named_results(op: str, fields: tuple[str, ...], values: Sequence[Any]) -> Any:
     return _result_type(op, fields)(*values)
 
 
 @cache
 def _result_type(op: str, fields: tuple[str, ...]) -> Any:
-    name = "".join(word[0].upper() + word[1:] for word in op.split("_")) + "Result"
+    words = re.findall("[A-Za-z][A-Za-z0-9]*", op)
+    name = "".join(word[0].upper() + word[1:] for word in words) + "Result"
     # The type has no importable name, and results must still cross between processes.
-    methods = {"__slots__": (), "__reduce__": lambda self: (_make, (op, fields, tuple(self)))}
+    methods = {
+        "__slots__": (),
+        "__reduce__": lambda self: (named_results, (op, fields, tuple(self))),
+    }
     return type(name, (namedtuple(name, fields),), methods)

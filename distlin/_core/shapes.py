@@ -4,13 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from distlin._core.axes import Core, fixed_length, length_name, spell_axis
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Form, InputSpec, OperationSpec
 
 Shape = tuple[int | None, ...]
-
-_SAME_LENGTH = {"m": "M", "E": "M", "F": "N"}
-_SPELLED = {**_SAME_LENGTH, "T": "M(M+1)/2", "S": "M-1 or M"}
 
 
 @dataclass(frozen=True)
@@ -20,20 +18,21 @@ class Shapes:
     batch: Shape | None
     lengths: dict[str, int]
 
-    def core(self, letters: str) -> Shape:
-        return tuple(self.lengths.get(_SAME_LENGTH.get(letter, letter)) for letter in letters)
+    def core(self, letters: Core) -> Shape:
+        return tuple(self.lengths.get(length_name(letter)) for letter in letters)
 
-    def whole(self, letters: str) -> Shape | None:
+    def whole(self, letters: Core) -> Shape | None:
         return None if self.batch is None else self.batch + self.core(letters)
 
 
-def spell(core: str) -> str:
+def spell(core: Core) -> str:
     """A core shape as people read it, such as `(..., M, M)`."""
-    return f"({', '.join(['...', *(_SPELLED.get(letter, letter) for letter in core)])})"
+    return f"({', '.join(['...', *map(spell_axis, core)])})"
 
 
 def infer_shapes(op: OperationSpec, form: Form, shapes: Sequence[Shape | None]) -> Shapes:
-    lengths: dict[str, int] = {"3": 3}
+    axes = [axis for array in (*form.inputs, *form.outputs) for axis in array.core]
+    lengths = {axis: n for axis in axes if (n := fixed_length(axis)) is not None} | {**form.lengths}
     given_by: dict[str, str] = {}
     batch: Shape = ()
     known = [(a, shape) for a, shape in zip(form.inputs, shapes, strict=False) if shape is not None]
@@ -45,15 +44,16 @@ def infer_shapes(op: OperationSpec, form: Form, shapes: Sequence[Shape | None]) 
             rank = len(argument.core) + op.min_batch_rank
             raise _refusal(op, argument, shape, f", of rank {rank} or more")
         for letter, length in zip(argument.core, shape[split:], strict=True):
-            letter = _SAME_LENGTH.get(letter, letter)
+            letter = length_name(letter)
             if length is not None and not _merge(lengths, letter, length):
                 letter = "M" if letter == "S" else letter
                 source = given_by.get(letter, argument.name)
-                why = f" with {letter} = {lengths.get(letter)} as in {source}"
+                why = f" with {spell_axis(letter)} = {lengths.get(letter)} as in {source}"
                 if argument.core[-1] == "K" and shape[-1] == lengths[letter] and op.takes_vector:
                     why += "; vector=True reads it as a stack of vectors"
                 raise _refusal(op, argument, shape, why if source != argument.name else "")
-            given_by.setdefault(letter, argument.name)
+            if fixed_length(letter) is None:
+                given_by.setdefault(letter, argument.name)
         merged = _broadcast(batch, shape[:split])
         if merged is None:
             raise _refusal(op, argument, shape, f" with a batch that broadcasts with {batch}")

@@ -18,25 +18,34 @@ from distlin._core.kernel import (
 
 def choose_engine(call: Call, engine: str) -> Call:
     """The call with its engine settled. Naming one that cannot do the job is an error."""
-    kernel, is_auto = call.form.kernel, engine == "auto"
+    return replace(
+        call, engine=engine_and_reason(call, engine)[0], engine_was_chosen=engine == "auto"
+    )
+
+
+def engine_and_reason(call: Call, engine: str) -> tuple[str, str]:
+    kernel = call.form.kernel
     if isinstance(kernel, PlainKernel):
-        return replace(call, engine="lapack", engine_was_chosen=is_auto)
-    cores = [*call.input_cores, *(output.core for output in call.outputs)]
-    entries = max(math.prod(core) for core in cores)
-    obstacle = _obstacle_to_simd(call, kernel, entries)
-    if engine == "simd" and obstacle:
-        raise ValueError(f"{call.op.name}: engine 'simd' {obstacle}; use 'auto' or 'lapack'")
-    if is_auto:
-        engine = "lapack" if obstacle or _is_slower_on_simd(call, kernel, entries) else "simd"
-    # An empty core has nothing to put in a lane.
-    is_empty = any(0 in core for core in _cores_that_hold_data(call))
-    return replace(call, engine="lapack" if is_empty else engine, engine_was_chosen=is_auto)
-
-
-def _is_slower_on_simd(call: Call, kernel: KernelSpec, entries: int) -> bool:
+        return "lapack", "this only moves or adds entries, which NumPy does under every engine"
+    if engine == "lapack":
+        return engine, "it was asked for"
+    if obstacle := _obstacle_to_simd(call, kernel):
+        if engine == "simd":
+            raise ValueError(f"{call.op.name}: engine 'simd' {obstacle}; use 'auto' or 'lapack'")
+        return "lapack", f"simd {obstacle}"
+    if any(0 in core for core in _cores_that_hold_data(call)):
+        return "lapack", "an empty matrix has nothing to put in a lane"
+    if engine == "simd":
+        return engine, "it was asked for"
     assert isinstance(kernel.lanes, LanesSpec)
-    side = kernel.lanes.slower_above
-    return entries > AUTO_MOST_ENTRIES or (side is not None and min(call.input_cores[0]) > side)
+    if objection := _objection_to_simd(call, kernel.lanes):
+        return "lapack", objection
+    return "simd", "the matrices are small enough to go one to each lane of a vector"
+
+
+def _most_entries(call: Call) -> int:
+    cores = [*call.input_cores, *(output.core for output in call.outputs)]
+    return max(math.prod(core) for core in cores)
 
 
 def _cores_that_hold_data(call: Call) -> list[tuple[int, ...]]:
@@ -44,13 +53,24 @@ def _cores_that_hold_data(call: Call) -> list[tuple[int, ...]]:
     return [core for argument, core in cores if argument.core != "S"]
 
 
-def _obstacle_to_simd(call: Call, kernel: KernelSpec, entries: int) -> str | None:
-    if working_dtype(call.dtype).char not in "fdFD":
+def _obstacle_to_simd(call: Call, kernel: KernelSpec) -> str | None:
+    if call.op.dtypes != "own" and working_dtype(call.dtype).char not in "fdFD":
         return f"needs floats of single or double precision, not {call.dtype}"
     if isinstance(kernel.lanes, str):
         return kernel.lanes
-    if entries > SIMD_MOST_ENTRIES:
+    if (entries := _most_entries(call)) > SIMD_MOST_ENTRIES:
         return f"takes matrices of at most {SIMD_MOST_ENTRIES} entries, not {entries}"
+    return None
+
+
+def _objection_to_simd(call: Call, lanes: LanesSpec) -> str | None:
+    if lanes.auto_objection:
+        return lanes.auto_objection
+    if lanes.slower_above is not None and min(call.input_cores[0]) > lanes.slower_above:
+        return f"simd is slower above {lanes.slower_above} rows and columns"
+    # A vectorized function's cores can be long series, so its steps are judged instead.
+    if call.op.dtypes != "own" and (entries := _most_entries(call)) > AUTO_MOST_ENTRIES:
+        return f"a matrix has {entries} entries, over {AUTO_MOST_ENTRIES}"
     return None
 
 

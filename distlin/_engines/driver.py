@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from distlin._core.call import Call
-from distlin._core.dtypes import DType, working_dtype
+from distlin._core.dtypes import DType, blank, working_dtype
 from distlin._core.errors import CARRY_ON, MatrixError, ShapeError
 from distlin._core.kernel import KernelSpec, PlainKernel
 from distlin._core.operation import Array, Arrays
@@ -17,7 +17,9 @@ from distlin._engines.choice import find_kernel
 _RAW_ADVICE = 'To carry on past such matrices, use the function in distlin with on_error="nan".'
 
 
-def run(call: Call, arrays: Sequence[Any], offset: tuple[int, ...] | None) -> tuple[Array, ...]:
+def run(
+    call: Call, arrays: Sequence[Any], offset: tuple[int, ...] | None, with_dropped: bool = False
+) -> tuple[Array, ...]:
     """The call's results. `offset` is where these arrays start in the whole batch, if known."""
     inputs = [_unmasked(call, position, array) for position, array in enumerate(arrays)]
     batches = [_batch_of(call, position, array) for position, array in enumerate(inputs)]
@@ -30,13 +32,13 @@ def run(call: Call, arrays: Sequence[Any], offset: tuple[int, ...] | None) -> tu
     status = np.zeros(batch, np.uint8)
     if status.size:
         inputs = [spread(a, batch, len(c)) for a, c in zip(inputs, call.input_cores, strict=True)]
+        inputs += [spread(array, batch, array.ndim) for array in call.form.captured]
         _compute(call, kernel, *call.form.arrange(inputs, outputs), status)
         if status.any():
             _handle_failures(call, outputs, status, offset)
 
-    results = [
-        a for a, output in zip(outputs, call.form.outputs, strict=True) if not output.dropped
-    ]
+    declared = zip(outputs, call.form.outputs, strict=True)
+    results = [array for array, output in declared if with_dropped or not output.dropped]
     return (*results, status) if call.policy.returns_status else tuple(results)
 
 
@@ -52,13 +54,14 @@ def _move_entries(call: Call, kernel: PlainKernel, array: Array, batch: tuple[in
 def _unmasked(call: Call, position: int, array: Any) -> Array:
     if not np.ma.is_masked(array):
         return np.asarray(array)
-    if call.dtype.kind not in "fc":
+    dtype = call.input_dtypes[position]
+    if dtype.kind not in "fc":
         name = call.form.inputs[position].name
         raise TypeError(
             f"{call.op.name}: {name} has masked entries and dtype {array.dtype}, but needs a "
             "float dtype to hold them as NaN"
         )
-    return np.asarray(array.astype(call.dtype).filled(np.nan))
+    return np.asarray(array.astype(dtype).filled(np.nan))
 
 
 def _batch_of(call: Call, position: int, array: Array) -> tuple[int, ...]:
@@ -75,9 +78,13 @@ def _batch_of(call: Call, position: int, array: Array) -> tuple[int, ...]:
 
 def _compute(call: Call, spec: KernelSpec, inputs: Arrays, outputs: Arrays, status: Array) -> None:
     batch = status.shape
-    dtype = working_dtype(call.dtype)
-    ready = [_conformed(array, batch, dtype, call.engine == "simd") for array in inputs]
-    targets = [_writable_by_kernel(array, batch, call.op.can_fail) for array in outputs]
+    if call.op.dtypes == "own":
+        dtypes, targets = [*call.input_dtypes, *(a.dtype for a in call.form.captured)], outputs
+    else:
+        dtypes = [working_dtype(call.dtype)] * len(inputs)
+        targets = [_writable_by_kernel(array, batch, call.op.can_fail) for array in outputs]
+    any_strides = call.engine == "simd"
+    ready = [_conformed(a, batch, d, any_strides) for a, d in zip(inputs, dtypes, strict=True)]
 
     factored = tuple(i for i in spec.factored if i < len(inputs))
     kernel = find_kernel(spec, call.engine, factored)
@@ -122,5 +129,4 @@ def _handle_failures(
         code = Status(status.flat[failed[0]])
         raise MatrixError(call.op.name, code, index, advice, call.op.hints.get(code, ""))
     for output in outputs:
-        blank = {"i": -1, "f": np.nan, "c": complex(np.nan, np.nan)}[output.dtype.kind]
-        output.reshape(status.size, -1)[failed] = blank
+        output.reshape(status.size, -1)[failed] = blank(output.dtype)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
+
 from distlin._arrays.apply import apply
 from distlin._core.kernel import KernelSpec, LanesSpec, PlainKernel
 from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
@@ -44,7 +46,11 @@ MATRIX_DIAG_PART = _moving(plain.matrix_diag_part, InputSpec("a", "MN"), "P", P=
 MATRIX_TRANSPOSE = _moving(plain.matrix_transpose, InputSpec("a", "MN"), "NM")
 PACK_SYMMETRIC = _moving(plain.pack_symmetric, InputSpec("a", "Mm"), "T", ORDER)
 UNPACK_SYMMETRIC = _moving(plain.unpack_symmetric, InputSpec("v", "T"), "Mm", ORDER)
-TRACE = replace(_moving(plain.trace, InputSpec("a", "MN"), ""), dtypes="number")
+TRACE = replace(
+    _moving(plain.trace, InputSpec("a", "MN"), ""),
+    dtypes="number",
+    in_numpy=lambda a: np.linalg.trace(a, dtype=a.dtype),
+)
 MATMUL = OperationSpec(
     "matmul",
     lambda: Form(
@@ -52,6 +58,7 @@ MATMUL = OperationSpec(
     ),
     cubic(0),
     dtypes="number",
+    in_numpy=np.matmul,
 )
 
 

@@ -6,6 +6,7 @@ gives shapes such as (a, n), they are exact, and the tracer reshapes before and 
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -46,6 +47,13 @@ class Elementwise:
 @dataclass(frozen=True)
 class Cast:
     """`astype` to the result's dtype."""
+
+
+@dataclass(frozen=True)
+class ComplexPart:
+    """The real or the imaginary part of a complex operand."""
+
+    is_imaginary: bool
 
 
 @dataclass(frozen=True)
@@ -144,6 +152,7 @@ Primitive = (
     Constant
     | Elementwise
     | Cast
+    | ComplexPart
     | Select
     | Rearrange
     | Take
@@ -172,3 +181,13 @@ class Program:
     inputs: tuple[Value, ...]
     steps: tuple[Step, ...]
     outputs: tuple[Value, ...]
+
+
+def weighted_steps(steps: Sequence[Step], times: int = 1) -> Iterator[tuple[Step, int]]:
+    """Every step, those within loops too, and about how often it runs."""
+    for step in steps:
+        yield step, times
+        loop = step.primitive
+        if isinstance(loop, Scan | Iterate):
+            passes = loop.length if isinstance(loop, Scan) else min(loop.max_steps, 20)
+            yield from weighted_steps(loop.body.steps, times * passes)

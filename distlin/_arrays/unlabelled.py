@@ -1,0 +1,53 @@
+"""Applies an operation to NumPy, Dask or Zarr inputs, whose axes are found by position."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
+
+from distlin._arrays import settings
+from distlin._arrays.blocks import align
+from distlin._arrays.inputs import as_arrays, dtype_of, shape_of
+from distlin._arrays.layers import CallLayer, Operand, ResultLayer
+from distlin._core.call import Call, Policy, bind
+from distlin._core.operation import OperationSpec
+from distlin._engines import choose_engine, run
+
+
+def apply_arrays(
+    op: OperationSpec, inputs: Sequence[Any], options: Mapping[str, Any], policy: Policy
+) -> tuple[Call, Sequence[Any]]:
+    """The bound call, and one array for each of its `results`."""
+    arrays = as_arrays(op, inputs, options)
+    shapes = [shape_of(array) for array in arrays]
+    call = bind(op, shapes, [dtype_of(op, array) for array in arrays], options, policy)
+    call = choose_engine(call, settings.engine())
+    if any(isinstance(array, da.Array) for array in arrays):
+        return call, _lazy(call, arrays)
+    batch_rank = max(len(s) - len(core) for s, core in zip(shapes, call.input_cores, strict=True))
+    return call, run(call, arrays, (0,) * batch_rank)
+
+
+def _lazy(call: Call, arrays: Sequence[Any]) -> list[da.Array]:
+    grid, aligned = align(call, arrays, settings.block_size())
+    engine = call.engine, call.engine_was_chosen
+    token = tokenize(call.options, call.policy, engine, [array.name for array in aligned])
+    operands = [Operand(array.name, array.chunks, array.dtype) for array in aligned]
+    layer = CallLayer(f"{call.op.name}-{token}", grid, call, operands)
+    dependencies: list[Any] = aligned
+    graph = HighLevelGraph.from_collections(layer.name, layer, dependencies)
+
+    results = []
+    for position, result in enumerate(call.results):
+        name = f"{call.op.name}-{result.name}-{token}"
+        chunks = (*grid, *((length,) for length in result.core))
+        with_result = HighLevelGraph(
+            {**graph.layers, name: ResultLayer(name, chunks, layer, position)},
+            {**graph.dependencies, name: {layer.name}},
+        )
+        meta = np.empty((0,) * len(chunks), result.dtype)
+        results.append(da.Array(with_result, name, chunks, meta=meta))
+    return results

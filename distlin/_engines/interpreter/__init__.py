@@ -1,0 +1,162 @@
+"""Runs a program step by step with NumPy and the operations' kernels, for any size and dtype.
+
+Every array has the matrices of one piece of the batch along its first axis. That axis has length 1
+in a value that they all share.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from distlin._core.operation import Array, Arrays
+from distlin._core.status import Status
+from distlin._engines.interpreter.primitives import prepare
+from distlin._trace.program import Check, Iterate, Program, Scan, Step, Value, weighted_steps
+
+# A piece's typical value stays in the second-level cache, and its largest within the second size.
+_TYPICAL_BYTES = 1 << 18
+_LARGEST_BYTES = 1 << 23
+
+Values = dict[int, Array]  # by number
+
+
+class Interpreter:
+    """A program as a kernel. The inputs at `shared` are the same for the whole batch.
+
+    `engine` runs the operations within it.
+    """
+
+    def __init__(self, program: Program, shared: tuple[int, ...], engine: str) -> None:
+        self._program, self._shared = program, shared
+        known = {program.inputs[i].number for i in shared}
+        first, rest = [], []
+        for step in program.steps:
+            is_shared = all(value.number in known for value in step.operands)
+            if is_shared and not isinstance(step.primitive, Check | Scan | Iterate):
+                known.update(value.number for value in step.results)
+                first.append(step)
+            else:
+                rest.append(step)
+        needed = [*program.outputs, *(value for step in rest for value in step.operands)]
+        self._first = _Steps(first, needed, engine)
+        self._rest = _Steps(rest, program.outputs, engine)
+        self._piece = _piece_length(rest, program.outputs)
+
+    def __call__(self, inputs: Arrays, outputs: Arrays, status: Array) -> None:
+        if status.shape[0] > status.shape[1]:
+            inputs, outputs = ([a.swapaxes(0, 1) for a in arrays] for arrays in (inputs, outputs))
+            status = status.T
+        numbers = [value.number for value in self._program.inputs]
+        shared = {numbers[i]: inputs[i][0, :1] for i in self._shared}
+        own = {number: inputs[i] for i, number in enumerate(numbers) if i not in self._shared}
+        with np.errstate(all="ignore"):
+            self._first.run(shared, status[0, :1])
+            for row in range(status.shape[0]):
+                for start in range(0, status.shape[1], self._piece):
+                    piece = row, slice(start, start + self._piece)
+                    values = shared | {number: array[piece] for number, array in own.items()}
+                    self._rest.run(values, status[piece])
+                    for output, value in zip(outputs, self._program.outputs, strict=True):
+                        output[piece] = values[value.number]
+
+
+def _piece_length(steps: Sequence[Step], outputs: Sequence[Value]) -> int:
+    weighted = [(value, 1) for value in outputs]
+    weighted += [(value, n) for step, n in weighted_steps(steps) for value in step.results]
+    sizes = [max(1, value.size * value.dtype.itemsize) for value, _ in weighted]
+    typical = np.average(sizes, weights=[float(n) for _, n in weighted])
+    return max(1, min(int(_TYPICAL_BYTES / typical), _LARGEST_BYTES // max(sizes)))
+
+
+class _Steps:
+    """Steps that are ready to run. A value is dropped after its last use, unless it is `kept`."""
+
+    def __init__(self, steps: Sequence[Step], kept: Sequence[Value], engine: str) -> None:
+        self._actions = []
+        used_later = {value.number for value in kept}
+        for step in reversed(steps):
+            operands, results = ([v.number for v in vs] for vs in (step.operands, step.results))
+            dropped = {*operands, *results} - used_later
+            used_later.update(operands)
+            self._actions.append((_action(step, engine), operands, results, dropped))
+        self._actions.reverse()
+
+    def run(self, values: Values, status: Array) -> None:
+        for action, operands, results, dropped in self._actions:
+            given = action(status, *(values[number] for number in operands))
+            values.update(zip(results, given, strict=True))
+            for number in dropped:
+                del values[number]
+
+
+def _action(step: Step, engine: str) -> Callable[..., Sequence[Array]]:
+    """A function of the piece's statuses and the step's operands."""
+    primitive = step.primitive
+    if isinstance(primitive, Check):
+        return _check
+    if isinstance(primitive, Scan | Iterate):
+        loop = _Loop(primitive.body, primitive.carried, engine)
+        if isinstance(primitive, Scan):
+            return lambda status, *operands: loop.scan(primitive, status, operands)
+        return lambda status, *operands: loop.iterate(primitive.max_steps, status, operands)
+    function = prepare(step, engine)
+    return lambda status, *operands: function(*operands)
+
+
+def _check(status: Array, codes: Array) -> Sequence[Array]:
+    if codes.any():
+        codes = codes.reshape(len(codes), -1)
+        first = codes[np.arange(len(codes)), (codes != 0).argmax(axis=1)]
+        np.copyto(status, first, where=status == 0)
+    return ()
+
+
+class _Loop:
+    def __init__(self, body: Program, carried: int, engine: str) -> None:
+        self._body, self._carried = body, carried
+        self._steps = _Steps(body.steps, body.outputs, engine)
+
+    def _step(self, status: Array, operands: Arrays) -> tuple[list[Array], list[Array]]:
+        values = {v.number: array for v, array in zip(self._body.inputs, operands, strict=True)}
+        self._steps.run(values, status)
+        given = [values[value.number] for value in self._body.outputs]
+        return given[: self._carried], given[self._carried :]
+
+    def scan(self, primitive: Scan, status: Array, operands: Arrays) -> Sequence[Array]:
+        fixed = self._carried + primitive.scanned
+        carry, scanned = operands[: self._carried], operands[self._carried : fixed]
+        stacks = [
+            np.empty((len(status), primitive.length, *value.shape), value.dtype)
+            for value in self._body.outputs[self._carried :]
+        ]
+        for i in range(primitive.length):
+            carry, rows = self._step(
+                status, [*carry, *(x[:, i] for x in scanned), *operands[fixed:]]
+            )
+            for stack, row in zip(stacks, rows, strict=True):
+                stack[:, i] = row
+        return [*carry, *stacks]
+
+    def iterate(self, max_steps: int, status: Array, operands: Arrays) -> Sequence[Array]:
+        """Only the matrices that are still going take the next step."""
+        last = [np.zeros((len(status), *a.shape[1:]), a.dtype) for a in operands[: self._carried]]
+        going, goes_on = np.arange(len(status)), status == 0
+        for _ in range(max_steps):
+            if not goes_on.all():
+                going, operands = going[goes_on], [_some(a, goes_on) for a in operands]
+            if not len(going):
+                return last
+            codes = np.zeros(len(going), np.uint8)
+            state, (done,) = self._step(codes, operands)
+            goes_on = ~done & (codes == 0)
+            if not goes_on.all():
+                status[going] = codes
+                for result, array in zip(last, state, strict=True):
+                    result[going[~goes_on]] = _some(array, ~goes_on)
+            operands = [*state, *operands[self._carried :]]
+        status[going[goes_on]] = Status.NO_CONVERGENCE
+        return last
+
+
+def _some(array: Array, chosen: Array) -> Array:
+    return array[chosen] if len(array) == len(chosen) else array

@@ -1,0 +1,221 @@
+"""A vectorized function: each call traces it, and applies its program like any operation."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from distlin._arrays import settings
+from distlin._arrays.apply import apply_any
+from distlin._core.axes import Core, fixed_length, length_name, parse_signature, spell_axis
+from distlin._core.call import STATUS, Policy, choose_form
+from distlin._core.dtypes import DType
+from distlin._core.errors import ShapeError
+from distlin._core.kernel import KernelSpec
+from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
+from distlin._core.results import named_results
+from distlin._core.shapes import Shape, infer_shapes
+from distlin._ops.common import Dims, OnError, no_arithmetic
+from distlin._ops.vectorize.record import Runnable, TracedForm, traced_record
+from distlin._trace import text
+from distlin._trace.array import stretched, traced
+from distlin._trace.failing import catching
+from distlin._trace.loops import scan
+from distlin._trace.recorder import is_tracing
+from distlin._trace.tracing import call_traced, trace
+
+_NO_KERNEL = KernelSpec(NotImplementedError, "has not traced the function")  # type: ignore[arg-type]
+
+
+@overload
+def vectorize(pyfunc: Callable[..., Any], *, signature: str) -> "Vectorized": ...
+@overload
+def vectorize(*, signature: str) -> Callable[[Callable[..., Any]], "Vectorized"]: ...
+def vectorize(pyfunc: Callable[..., Any] | None = None, *, signature: str) -> Any:
+    """Makes an operation, with one kernel, of a NumPy function of one matrix.
+
+    The results are those of `np.vectorize`, except that linear algebra has distlin's signs and
+    statuses. A call takes `on_error`, `return_status` and `dims` like any operation, and passes its
+    other keywords on to the function as they are.
+
+    Args:
+        pyfunc: Returns an array, a tuple, a named tuple or a dict. It is traced at each call.
+            Leave it out to use `vectorize` as a decorator.
+        signature: The core shape of each input and output, such as `"(n,n),(n)->(n)"`. A number
+            fixes a length, as in `"(3,3)->()"`.
+
+    Returns:
+        A function of stacks. It returns the same kind as `pyfunc`, with any `status` last.
+    """
+    if pyfunc is None:
+        parse_signature(signature)
+        return functools.partial(Vectorized, signature=signature)
+    return Vectorized(pyfunc, signature)
+
+
+class Vectorized:
+    """What `vectorize` gives. `pyfunc` is the function of one matrix."""
+
+    def __init__(self, pyfunc: Callable[..., Any], signature: str) -> None:
+        if not callable(pyfunc):
+            raise TypeError(f"vectorize: pyfunc is {pyfunc!r}, but needs to be a function")
+        functools.update_wrapper(self, pyfunc, updated=())
+        self.__name__: str = getattr(pyfunc, "__name__", "vectorized")
+        self.pyfunc, self.signature = pyfunc, signature
+        cores, self.output_cores = parse_signature(signature)
+        self.inputs = tuple(map(InputSpec, _input_names(pyfunc, len(cores)), cores))
+
+    def __repr__(self) -> str:
+        return f"<distlin.vectorize of {self.__name__}, {self.signature}>"
+
+    def __call__(
+        self,
+        /,
+        *inputs: Any,
+        on_error: OnError = None,
+        return_status: bool = False,
+        dims: Dims = None,
+        **constants: Any,
+    ) -> Any:
+        policy = Policy.from_keywords(self.__name__, on_error, return_status)
+        use = Use(self, constants, policy)
+        if is_tracing():
+            return use.packaged(use.inline(inputs))
+        return use.packaged(apply_any(use.record(), inputs, {}, policy, dims)[1])
+
+
+def _input_names(pyfunc: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(pyfunc).parameters.values())
+    except ValueError:  # Some of NumPy's functions have no signature.
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [*names, *(f"input_{i}" for i in range(len(names), count))][:count]
+
+
+class Use:
+    """One call of a vectorized function. Tracing tells it what kind of result to give."""
+
+    def __init__(self, function: Vectorized, constants: Mapping[str, Any], policy: Policy) -> None:
+        self._function, self._constants, self._policy = function, constants, policy
+        self._name = function.__name__
+        self._kind: type | None = None  # None for a single array
+        self._names: list[Any] = []
+        self._lengths: dict[str, int] = {}
+
+    def record(self) -> OperationSpec:
+        """The operation as its signature declares it. Binding it traces the function."""
+        form = Form(self._function.inputs, (), _NO_KERNEL)
+        return OperationSpec(
+            self._name, lambda: form, no_arithmetic, dtypes="own", specialise=self._specialise
+        )
+
+    def _specialise(self, shapes: Sequence[Shape], dtypes: Sequence[DType]) -> OperationSpec:
+        inputs = self._function.inputs
+        splits = [len(shape) - len(a.core) for a, shape in zip(inputs, shapes, strict=True)]
+        cores: list[Any] = [shape[split:] for shape, split in zip(shapes, splits, strict=True)]
+        program, captured = trace(self._call, list(zip(cores, dtypes, strict=True)))
+
+        is_single = [set(shape[:split]) <= {1} for shape, split in zip(shapes, splits, strict=True)]
+        shared = [i for i, single in enumerate(is_single) if single and not all(is_single)]
+        shared += range(len(inputs), len(program.inputs))
+        inner_engine = "lapack" if settings.engine() == "lapack" else "auto"
+        runnable = Runnable(program, text.digest(program), tuple(shared), inner_engine)
+        declared = zip(self._names, self._function.output_cores, program.outputs, strict=True)
+        outputs = tuple(OutputSpec(str(name), core, v.dtype.name) for name, core, v in declared)
+        form = TracedForm(inputs, outputs, self._lengths, captured, runnable)
+        return traced_record(self._name, form)
+
+    def _call(self, *arrays: Any) -> list[Any]:
+        """The function's outputs for one matrix."""
+        lengths = {
+            length_name(axis): length
+            for argument, array in zip(self._function.inputs, arrays, strict=True)
+            for axis, length in zip(argument.core, array.shape, strict=True)
+        }
+        given = self._unpacked(call_traced(self._function.pyfunc, *arrays, **self._constants))
+        outputs = [traced(value) for value in given]
+        for name, core, array in zip(
+            self._names, self._function.output_cores, outputs, strict=True
+        ):
+            self._check_output(name, core, array.shape, lengths)
+        given_by_inputs = {length_name(x) for a in self._function.inputs for x in a.core}
+        self._lengths = {axis: n for axis, n in lengths.items() if axis not in given_by_inputs}
+        return outputs
+
+    def _unpacked(self, given: Any) -> Sequence[Any]:
+        self._kind = type(given) if isinstance(given, tuple) else None
+        if isinstance(given, Mapping):
+            self._kind, self._names, given = dict, list(given), list(given.values())
+        elif isinstance(given, tuple):
+            numbered = [f"result_{i}" for i in range(len(given))]
+            self._names = list(getattr(given, "_fields", numbered))
+        else:
+            self._names, given = ["result"], [given]
+        if any(value is None for value in given):
+            raise TypeError(f"{self._name}: the function returned None, but needs to return arrays")
+        if len(given) != (count := len(self._function.output_cores)):
+            raise ShapeError(
+                f"{self._name}: the signature {self._function.signature!r} has "
+                f"{count} outputs, but the function returned {len(given)}"
+            )
+        if self._policy.returns_status and STATUS.name in self._names:
+            raise ValueError(
+                f"{self._name}: an output is named 'status', which return_status=True needs for "
+                "its own; rename it"
+            )
+        return given  # type: ignore[no-any-return]
+
+    def _check_output(
+        self, name: Any, core: Core, shape: tuple[int, ...], lengths: dict[str, int]
+    ) -> None:
+        for axis, length in zip(core, shape, strict=False):
+            fixed = fixed_length(axis)
+            lengths.setdefault(length_name(axis), length if fixed is None else fixed)
+        if shape != (needed := tuple(lengths.get(length_name(axis)) for axis in core)):
+            spelled = f"({','.join(map(spell_axis, core))})"
+            here = f", which is {needed} here" if core and len(core) == len(shape) else ""
+            raise ShapeError(
+                f"{self._name}: the function returned {name} of shape {shape}, but its signature "
+                f"says {spelled}{here}"
+            )
+
+    def inline(self, inputs: Sequence[Any]) -> list[Any]:
+        """The results as steps of the vectorized function that is calling this one."""
+        arrays, op = [traced(given) for given in inputs], self.record()
+        shapes = [array.shape for array in arrays]
+        _, form = choose_form(op, shapes, {})
+        batch: Any = infer_shapes(op, form, shapes).batch
+
+        def for_one(*cores: Any) -> list[Any]:
+            copies = [np.array(core, like=core) for core in cores]
+            if self._policy.raises:
+                return [output.copy() for output in self._call(*copies)]
+            *outputs, status = catching(lambda: self._call(*copies))
+            return [*outputs, status] if self._policy.returns_status else outputs
+
+        if not batch:
+            return for_one(*arrays)
+        stacks = {}
+        for i, (argument, array) in enumerate(zip(form.inputs, arrays, strict=True)):
+            if array.ndim > len(argument.core):
+                core = array.shape[array.ndim - len(argument.core) :]
+                stacks[i] = stretched(array, batch + core).reshape(math.prod(batch), *core)
+
+        def step(carry: None, rows: dict[int, Any]) -> tuple[None, tuple[Any, ...]]:
+            return None, tuple(for_one(*(rows.get(i, array) for i, array in enumerate(arrays))))
+
+        return [y.reshape(batch + y.shape[1:]) for y in scan(step, None, stacks)[1]]
+
+    def packaged(self, arrays: Sequence[Any]) -> Any:
+        names = [*self._names, *[STATUS.name] * self._policy.returns_status]
+        if self._kind is dict:
+            return dict(zip(names, arrays, strict=True))
+        if self._kind and not hasattr(self._kind, "_make"):
+            return tuple(arrays)
+        if self._policy.returns_status:
+            return named_results(self._name, tuple(names), arrays)
+        return self._kind._make(arrays) if self._kind else arrays[0]  # type: ignore[attr-defined]

@@ -1,0 +1,95 @@
+"""The record of a function that has been traced. It holds the program, and not the function."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cache, lru_cache, partial
+from typing import Any
+
+from distlin._core.kernel import KernelSpec
+from distlin._core.operation import (
+    Array,
+    Form,
+    InputSpec,
+    Lengths,
+    OperationSpec,
+    OutputSpec,
+)
+from distlin._core.options import Option
+from distlin._engines.interpreter import Interpreter
+from distlin._engines.lanes.lowering import lower
+from distlin._trace import text
+from distlin._trace.program import MatMul, Operate, Program, Step, weighted_steps
+
+
+@dataclass(frozen=True)
+class Runnable:
+    """All that decides a program's kernels.
+
+    Attributes:
+        shared: The inputs that the whole batch shares, the captured ones included.
+        inner_engine: What the interpreter runs the program's operations on.
+    """
+
+    program: Program = field(compare=False)
+    digest: str
+    shared: tuple[int, ...]
+    inner_engine: str
+
+
+@dataclass(frozen=True, eq=False)
+class TracedForm:
+    """The `form` of the record. Unlike a closure, it pickles."""
+
+    inputs: tuple[InputSpec, ...]
+    outputs: tuple[OutputSpec, ...]
+    lengths: Lengths
+    captured: tuple[Array, ...]
+    runnable: Runnable
+
+    def __call__(self, digest: str) -> Form:
+        kernel = _kernel(self.runnable)
+        return Form(self.inputs, self.outputs, kernel, lengths=self.lengths, captured=self.captured)
+
+
+def traced_record(name: str, form: TracedForm) -> OperationSpec:
+    """Its one option is a digest, by which Dask and a resumed job know the function."""
+    contents = form.runnable.digest, [*map(text.fingerprint, form.captured)]
+    cores = [(array.name, array.core) for array in form.outputs], [a.core for a in form.inputs]
+    digest = hashlib.sha256(repr((contents, cores)).encode()).hexdigest()[:32]
+    option = Option("digest", "choice", digest, "of the program and its captured values", (digest,))
+    return OperationSpec(name, form, partial(_cost, *_flops(form.runnable)), (option,), "own")
+
+
+@lru_cache(maxsize=128)
+def _kernel(runnable: Runnable) -> KernelSpec:
+    program, shared = runnable.program, runnable.shared
+    interpreter = cache(lambda: Interpreter(program, shared, runnable.inner_engine))
+    return KernelSpec(interpreter, lower(program, shared, runnable.digest), factored=shared)
+
+
+def _cost(once: float, for_each: float, lengths: Any) -> float:
+    """As in a solver, what remains without right-hand sides is paid once for the shared inputs."""
+    return once + for_each * bool(lengths["K"])
+
+
+@lru_cache(maxsize=128)
+def _flops(runnable: Runnable) -> tuple[float, float]:
+    """Those of the steps on shared values alone, and those of the others."""
+    known = {runnable.program.inputs[i].number for i in runnable.shared}
+    once = for_each = 0.0
+    for step in runnable.program.steps:
+        flops = sum(times * _step_flops(inner) for inner, times in weighted_steps([step]))
+        if all(value.number in known for value in step.operands):
+            known.update(value.number for value in step.results)
+            once += flops
+        else:
+            for_each += flops
+    return once, for_each
+
+
+def _step_flops(step: Step) -> float:
+    if isinstance(step.primitive, Operate):
+        return step.primitive.call.cost * step.results[0].shape[0]
+    if isinstance(step.primitive, MatMul):
+        return 2 * step.results[0].size * step.operands[0].shape[2]
+    return sum(value.size for value in step.results)

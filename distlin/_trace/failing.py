@@ -1,0 +1,79 @@
+"""Steps that can fail a matrix: distlin's operations, and conditions."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from distlin._core.call import Call, Policy, bind
+from distlin._core.dtypes import blank
+from distlin._core.operation import OperationSpec
+from distlin._core.status import Status
+from distlin._trace.array import Traced, constant, stretched, traced
+from distlin._trace.program import Check, Operate
+from distlin._trace.recorder import recorder
+
+_WITH_STATUS = Policy(raises=False, returns_status=True)
+
+
+def fail_with(codes: Any) -> None:
+    """Fails the matrix with the first of these statuses that is not `OK`."""
+    active = recorder()
+    if active.caught is None:
+        if codes.size:
+            active.emit(Check(), [codes.value])
+        return
+    for code in codes.ravel():
+        active.caught = np.where(active.caught == 0, code, active.caught)
+
+
+def fail_unless(condition: Any, status: Status) -> None:
+    holds = traced(condition).all()
+    fail_with(np.where(holds, constant(Status.OK, np.uint8), constant(status, np.uint8)))
+
+
+def catching(function: Callable[[], Sequence[Any]]) -> list[Any]:
+    """The function's results, blank if it failed, and its status. The matrix does not fail."""
+    active = recorder()
+    outer, active.caught = active.caught, constant(Status.OK, np.uint8)
+    try:
+        results, status = function(), active.caught
+    finally:
+        active.caught = outer
+    return [*(np.where(status == 0, r, constant(blank(r.dtype))) for r in results), status]
+
+
+def operate(
+    op: OperationSpec, inputs: Sequence[Any], options: Mapping[str, Any], policy: Policy
+) -> tuple[Call, list[Any]]:
+    """The bound call, and one traced array for each of its `results`."""
+    arrays = [traced(given) for given in inputs]
+    shapes, dtypes = [array.shape for array in arrays], [array.dtype for array in arrays]
+    call = bind(op, shapes, dtypes, options, policy)
+    arrays = [traced(array, call.dtype) for array in arrays]
+    if not op.can_fail:
+        return call, [_in_numpy(call, arrays)]
+
+    cores = list(zip(arrays, call.input_cores, strict=True))
+    batch = np.broadcast_shapes(*(a.shape[: a.ndim - len(core)] for a, core in cores))
+    count = math.prod(batch)
+    stacks = [stretched(a, batch + core).reshape(count, *core).value for a, core in cores]
+    types = [((count, *output.core), output.dtype) for output in call.outputs]
+    primitive = Operate(bind(op, shapes, dtypes, options, _WITH_STATUS), policy.raises)
+    values = recorder().emit(primitive, stacks, *types, ((count,), np.dtype(np.uint8)))
+    *outputs, status = (Traced(v).reshape(batch + v.shape[1:]).copy() for v in values)
+    if policy.raises:
+        fail_with(Traced(values[-1]))
+    kept = [a for a, output in zip(outputs, call.form.outputs, strict=True) if not output.dropped]
+    return call, [*kept, status] if policy.returns_status else kept
+
+
+def _in_numpy(call: Call, arrays: Sequence[Any]) -> Any:
+    if call.op.in_numpy:
+        return call.op.in_numpy(*arrays)
+    # The kernel only moves entries, so it can show where they go. It leaves 0 where it adds zeros.
+    (array,), kernel = arrays, call.form.kernel
+    numbers = np.arange(1, array.size + 1).reshape(array.shape)
+    places = kernel.function(numbers, numbers.dtype, **call.kernel_options)  # type: ignore[union-attr]
+    return Traced(recorder().rearrange([traced(0, array.dtype).value, array.value], places))

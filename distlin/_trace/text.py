@@ -1,0 +1,91 @@
+"""A program as text for people, and as a digest that is the same in every process."""
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+from distlin._core.operation import Array
+from distlin._trace import program as p
+from distlin._trace.program import Primitive, Program, Value
+
+_MOST_SHOWN = 12
+
+
+def show(program: Program) -> str:
+    return "\n".join(_lines(program, _abridged, {}, ""))
+
+
+def digest(program: Program) -> str:
+    text = "\n".join(_lines(program, fingerprint, {}, ""))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def fingerprint(array: Array) -> str:
+    data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+    return hashlib.sha256(data).hexdigest()
+
+
+def identity(primitive: Primitive) -> Hashable:
+    """Equal for primitives that do the same to the same operands."""
+    if isinstance(primitive, p.Constant):
+        return p.Constant, primitive.array.tobytes()
+    if isinstance(primitive, p.Rearrange):
+        places = primitive.places
+        return p.Rearrange, places.tobytes() if places.size < 1024 else fingerprint(places)
+    return _name(primitive, fingerprint) if isinstance(primitive, p.Operate) else primitive
+
+
+def _abridged(array: Array) -> str:
+    shown = ", ".join(map(str, array.reshape(-1)[:_MOST_SHOWN].tolist()))
+    return shown + ", ..." * (array.size > _MOST_SHOWN)
+
+
+def _lines(
+    program: Program, spell: Callable[[Array], str], names: dict[int, str], indent: str
+) -> Iterator[str]:
+    letter = chr(ord("v") + len(indent) // 4 % 5)
+
+    def declared(values: Sequence[Value]) -> str:
+        for value in values:
+            names[value.number] = f"{letter}{len(names)}"
+        types = (
+            f"{v.dtype.name}[{','.join(map(str, v.shape))}]".removesuffix("[]") for v in values
+        )
+        return ", ".join(
+            f"{names[v.number]}: {kind}" for v, kind in zip(values, types, strict=True)
+        )
+
+    def used(values: Sequence[Value]) -> str:
+        return ", ".join(names[value.number] for value in values)
+
+    yield f"{indent}take {declared(program.inputs)}"
+    for step in program.steps:
+        action = f"{_name(step.primitive, spell)}({used(step.operands)})".removesuffix("()")
+        yield f"{indent}{declared(step.results)} = {action}" if step.results else indent + action
+        if isinstance(step.primitive, p.Scan | p.Iterate):
+            yield from _lines(step.primitive.body, spell, {}, indent + "    ")
+    yield f"{indent}give {used(program.outputs)}"
+
+
+def _name(primitive: Primitive, spell: Callable[[Array], str]) -> str:
+    match primitive:
+        case p.Constant(array):
+            return f"constant[{spell(array)}]"
+        case p.Rearrange(places):
+            return f"rearrange[{spell(places)}]"
+        case p.Elementwise(ufunc):
+            return ufunc.__name__
+        case p.ComplexPart(is_imaginary):
+            return "imag" if is_imaginary else "real"
+        case p.Reduce(kind):
+            return kind
+        case p.Sort(indices):
+            return "argsort" if indices else "sort"
+        case p.Operate(call, is_checked):
+            options = [f"{name}={value}" for name, value in call.options.items()]
+            options += ["on_error=nan"] * (not is_checked)
+            return f"dl.{call.op.name}[{', '.join(options)}]".removesuffix("[]")
+        case p.Scan(_, carried, scanned, length):
+            return f"scan[carried={carried}, scanned={scanned}, length={length}]"
+        case p.Iterate(_, carried, max_steps):
+            return f"iterate[carried={carried}, max_steps={max_steps}]"
+    return type(primitive).__name__.lower()

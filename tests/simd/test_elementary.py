@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from distlin._engines.lanes.language import complexes, elementary, trigonometry
+from tests.ops.checks import assert_same_bits
 from tests.simd.kernels import run_on_lanes
 
 MOST_ULPS = 3
@@ -30,7 +31,11 @@ ANY_SIZE = joined(signed(-323, 308), signed(-2, 2))
 POSITIVE = joined(abs(ANY_SIZE), 1 + signed(-15, -1))
 EXPONENTS = joined(signed(-20, 0), signed(-1, 2.85), RANDOM.uniform(-745, -700, COUNT))
 BELOW_ONE = joined(signed(-20, 0), RANDOM.uniform(-1, 1, COUNT), 1 - sizes(-15, -1))
-ANGLES = joined(ANY_SIZE, signed(2, 7), np.pi / 2 * RANDOM.integers(-600_000, 600_000, COUNT))
+# No float is nearer to a multiple of π/2 than the first.
+HARDEST = [6381956970095103 * 2.0**797, 1e22, np.finfo(float).max]
+ANGLES = joined(
+    HARDEST, ANY_SIZE, signed(2, 7), np.pi / 2 * RANDOM.integers(-600_000, 600_000, COUNT)
+)
 BASES = joined(sizes(-300, 300), sizes(-1, 1), 1 + signed(-12, -1))
 
 # The reference, and then the arguments.
@@ -89,6 +94,18 @@ def test_edges_are_as_in_numpy(name, dtype):
     np.testing.assert_allclose(found, expected, **close)
     is_number = ~np.isnan(expected)
     np.testing.assert_array_equal(np.signbit(found[is_number]), np.signbit(expected[is_number]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_fmod_is_exact(dtype):
+    limits, random = np.finfo(dtype), np.random.default_rng(1)
+    edges = np.array([0, 0.1, 1, 3, limits.smallest_subnormal, limits.max, np.inf, np.nan], dtype)
+    any_bits = np.frombuffer(random.bytes(80_000), dtype).reshape(2, -1)
+    near_multiples = np.array([np.arange(1000) * 0.1, np.full(1000, 0.1)], dtype)
+    pairs = np.array(list(itertools.product([*edges, *-edges], repeat=2))).T
+    arguments = np.hstack([any_bits, near_multiples, pairs])
+    with np.errstate(all="ignore"):
+        assert_same_bits(on_lanes("fmod", *arguments), np.fmod(*arguments))
 
 
 def test_results_that_a_float_can_hold_are_exact():

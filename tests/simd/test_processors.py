@@ -12,9 +12,10 @@ import pytest
 from llvmlite import binding
 
 from distlin._core.operation import OPERATIONS
-from distlin._engines.lanes.cpu.compiling import optimised
-from distlin._engines.lanes.cpu.kernel import Variant, write_kernel
+from distlin._engines.lanes.compiling import optimised
+from distlin._engines.lanes.cpu.kernel import count_lanes, write_kernel
 from distlin._engines.lanes.cpu.processor import Processor, host
+from distlin._engines.lanes.kernel import Variant
 from tests.support import needs
 
 ROOT = Path(__file__).parents[2]
@@ -73,7 +74,7 @@ def test_kernels_become_vector_code_for_arm(name, outputs):
     form = operation.form(**operation.check_options({}))
     cores = (((3, 3), double),), tuple((shape, double) for shape in outputs)
     variant = Variant(form.kernel.lanes, (), *cores, tuple(form.kernel_options.items()), ())
-    module = optimised(write_kernel(variant, variant.lanes(arm.vector_bytes)), arm)
+    module = optimised(write_kernel(variant, count_lanes(variant, arm.vector_bytes)), arm)
     assembly = arm.machine().emit_assembly(module)
     assert re.search(r"fdiv\s+v\d+\.2d", assembly)
     assert re.search(r"fml[as]\s+v\d+\.2d", assembly)

@@ -30,7 +30,7 @@ def place_of_largest(start: Position, stop: int, term: Callable[[Position], Lane
 def exchange_rows(tiles: Sequence[Tile], k: Position, other: Lanes, stop: int) -> None:
     """In each lane, exchanges row k with that lane's row `other`, which is in [k, stop)."""
     # With this many rows, most are wanted by no lane.
-    is_sparse = stop > 2 * current().lanes
+    is_sparse = stop > max(2 * current().lanes, current().most_unrolled)
     candidates = _wanted_rows(k + 1, stop, other) if is_sparse else lambda: loop(k + 1, stop)
     for tile in tiles:
         for some in blocks(0, tile.columns):

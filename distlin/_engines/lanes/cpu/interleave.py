@@ -1,18 +1,17 @@
 """Moves matrices between NumPy's layout and a tile's, by vector shuffles."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir
 
 from distlin._core.dtypes import DType
 from distlin._core.kernel import Part
+from distlin._engines.lanes.kernel import Watcher
 from distlin._engines.lanes.language.control import Position, integer, loop, smaller
 from distlin._engines.lanes.language.numbers import Lanes
 from distlin._engines.lanes.language.tile import FITS_REGISTERS, Tile
 from distlin._engines.lanes.language.writer import I32, current, element_type, part_dtype
-
-Watcher = Callable[[Lanes], None]
 
 # The bytes moved for one matrix at a time. Wider pieces need more shuffles than they save loads.
 _PIECE_BYTES = 32

@@ -11,9 +11,11 @@ import numpy as np
 
 from distlin._core.kernel import LanesSpec
 from distlin._core.operation import Array, Arrays
-from distlin._engines.lanes.cpu import compiling, processor
+from distlin._engines.lanes import compiling
+from distlin._engines.lanes.cpu import processor
 from distlin._engines.lanes.cpu.group import describe, layout_of
-from distlin._engines.lanes.cpu.kernel import Variant, write_kernel
+from distlin._engines.lanes.cpu.kernel import count_lanes, write_kernel
+from distlin._engines.lanes.kernel import Variant
 from distlin._engines.lanes.language.scratch import SCRATCH_ALIGNMENT
 
 # ctypes releases the GIL while such a function runs.
@@ -49,7 +51,8 @@ def generated_code(
 ) -> str:
     """The optimised LLVM IR that `launch` would run on such arrays."""
     variant, host = _variant(spec, factored, inputs, outputs, options), processor.host()
-    return str(compiling.optimised(write_kernel(variant, variant.lanes(host.vector_bytes)), host))
+    text = write_kernel(variant, count_lanes(variant, host.vector_bytes))
+    return str(compiling.optimised(text, host))
 
 
 def _variant(
@@ -59,34 +62,20 @@ def _variant(
     outputs: Arrays,
     options: Mapping[str, Any],
 ) -> Variant:
-    variant = Variant(
-        spec,
-        factored,
-        tuple((array.shape[2:], array.dtype) for array in inputs),
-        tuple((array.shape[2:], array.dtype) for array in outputs),
-        tuple((name, value) for name, value in options.items() if isinstance(value, bool)),
-        tuple(name for name, value in options.items() if not isinstance(value, bool)),
-    )
-    lanes = variant.lanes(processor.host().vector_bytes)
+    variant = Variant.of(spec, factored, inputs, outputs, options)
+    lanes = count_lanes(variant, processor.host().vector_bytes)
     return replace(variant, layouts=tuple(layout_of(array, lanes) for array in inputs))
 
 
 class _LoadedKernel:
     def __init__(self, variant: Variant) -> None:
         host = processor.host()
-        self.lanes = variant.lanes(host.vector_bytes)
-        code = compiling.object_code(_key(variant), lambda: write_kernel(variant, self.lanes), host)
-        self._engine = compiling.load(code, host)
+        self.lanes = count_lanes(variant, host.vector_bytes)
+        code = compiling.compiled(variant.key, lambda: write_kernel(variant, self.lanes), host)
+        self._engine = host.load(code)
         self.call = _SIGNATURE(self._engine.get_function_address("kernel"))
         address = self._engine.get_global_value_address("scratch_bytes")
         self.scratch_bytes = ctypes.c_int64.from_address(address).value
 
 
 _loaded = lru_cache(maxsize=1024)(_LoadedKernel)
-
-
-def _key(variant: Variant) -> str:
-    """The variant as text that is the same in every process, which a function's `repr` is not."""
-    algorithm: Any = variant.spec.algorithm
-    name: Any = getattr(algorithm, "digest", None) or (algorithm.__module__, algorithm.__qualname__)
-    return repr(replace(variant, spec=replace(variant.spec, algorithm=name)))

@@ -25,6 +25,16 @@ class Processor:
         target = binding.Target.from_triple(self.triple)
         return target.create_target_machine(self.name, self.features, opt=3, jit=True)
 
+    def emit(self, module: Any) -> bytes:
+        return bytes(self.machine().emit_object(module))
+
+    def load(self, code: bytes) -> Any:
+        """An LLVM engine that holds the code, which stays in memory as long as the engine does."""
+        engine = binding.create_mcjit_compiler(binding.parse_assembly(""), self.machine())
+        engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        return engine
+
 
 @cache
 def host() -> Processor:

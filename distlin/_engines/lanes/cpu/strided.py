@@ -5,7 +5,8 @@ from typing import Any
 from llvmlite import ir
 
 from distlin._engines.lanes.cpu.group import Group, Layout
-from distlin._engines.lanes.cpu.interleave import Watcher, prefetch
+from distlin._engines.lanes.cpu.interleave import prefetch
+from distlin._engines.lanes.kernel import Watcher
 from distlin._engines.lanes.language.complexes import from_vectors
 from distlin._engines.lanes.language.control import loop
 from distlin._engines.lanes.language.tile import FITS_REGISTERS, Tile

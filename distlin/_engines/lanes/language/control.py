@@ -54,6 +54,11 @@ class Index(Unknown):
     def __and__(self, other: int) -> "Index":
         return Index(current().builder.and_(self.value, I64(other)))
 
+    def __divmod__(self, other: Position) -> tuple["Index", "Index"]:
+        """For numbers that are not negative."""
+        quotient = Index(current().builder.udiv(self.value, integer(other)))
+        return quotient, self - quotient * other
+
     __radd__, __rmul__ = __add__, __mul__
 
     def _compare(self, how: str, other: Position) -> Condition:

@@ -12,9 +12,11 @@ from functools import wraps
 
 import numpy as np
 
+from distlin._engines.lanes.language.control import Loop
 from distlin._engines.lanes.language.numbers import (
     Lanes,
     Mask,
+    Variable,
     copysign,
     floor,
     fma,
@@ -27,7 +29,7 @@ from distlin._engines.lanes.language.numbers import (
     widened,
 )
 from distlin._engines.lanes.language.powers import split, times_two_to
-from distlin._engines.lanes.language.writer import using
+from distlin._engines.lanes.language.writer import limits, using
 
 Pair = tuple[Lanes, Lanes]  # a number to twice the precision, as a sum
 
@@ -196,6 +198,21 @@ def cbrt(x: Lanes) -> Lanes:
     guess = rounded(exp(log(size) * (1 / 3)))
     root = guess - (guess - size / (guess * guess)) * (1 / 3)  # one step of Newton's method
     return where((size > 0) & (size < INF), copysign(root, x), x)
+
+
+def fmod(a: Lanes, b: Lanes) -> Lanes:
+    """C's remainder, which is exact. Each step of this long division yields a float of digits."""
+    left, divisor, digits = Variable(abs(a)), abs(b), limits().nmant - 2
+    is_defined = (left < INF) & (divisor > 0)
+    steps = Loop(0, limits().maxexp)
+    for _ in steps:
+        active = is_defined & (left >= divisor)
+        steps.continue_while(active.any())
+        multiple = times_two_to(maximum(split(left)[1] - split(divisor)[1] - digits, 0))(divisor)
+        # The rounded quotient is one too large at worst.
+        rest = fma(-floor(left / multiple), multiple, left)
+        left.set(where(active, where(rest < 0, rest + rounded(multiple), rest), left))
+    return where(is_defined, copysign(left, a), NAN)
 
 
 @in_double

@@ -3,7 +3,9 @@
 import math
 from fractions import Fraction
 
-from distlin._engines.lanes.language.control import when
+import numpy as np
+
+from distlin._engines.lanes.language.control import Loop, when
 from distlin._engines.lanes.language.elementary import (
     INF,
     in_double,
@@ -16,14 +18,33 @@ from distlin._engines.lanes.language.numbers import (
     Lanes,
     Variable,
     copysign,
+    fma,
     intrinsic,
     lanes,
     rounded,
     sqrt,
     where,
 )
+from distlin._engines.lanes.language.tables import read_table
+from distlin._engines.lanes.language.writer import current
 
-_PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494")
+
+def _pi(bits: int) -> Fraction:
+    """By Machin's formula, to about this many bits."""
+
+    def arccot(n: int) -> int:
+        odd = range(1, bits // 2, 2)
+        return sum((-1) ** (k // 2) * (1 << bits) // (k * n**k) for k in odd)
+
+    return Fraction(16 * arccot(5) - 4 * arccot(239), 1 << bits)
+
+
+_PI = _pi(1280)
+# The binary digits of 2/π, in groups. The largest float needs 1,024, and its remainder 120 more.
+_DIGITS = 52
+_TWO_OVER_PI = np.array(
+    [int(2 / _PI * 2 ** (_DIGITS * k)) % 2**_DIGITS / 2**_DIGITS for k in range(1, 24)]
+)
 # Up to here, a count of quarter turns times a short piece of π/2 is exact.
 _LARGEST_REDUCED = 2.0**20
 _SINE_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 9)]
@@ -31,22 +52,51 @@ _COSINE_SERIES = [(-1) ** k / math.factorial(2 * k) for k in range(1, 9)]
 _ARCTAN_SERIES = [(-1) ** k / (2 * k + 1) for k in range(1, 21)]
 
 
-def _sine_and_cosine(x: Lanes) -> tuple[Lanes, Lanes]:
-    quarters = nearest_integer(x * float(2 / _PI))
-    r = x
+def _reduced(x: Lanes) -> tuple[Lanes, Lanes]:
+    """The nearest count of quarter turns, or one equal to it modulo 4, and the angle left over."""
+    quarters = Variable(nearest_integer(x * float(2 / _PI)))
+    r = Variable(x)
     for piece in pieces(_PI / 2, 4):
-        r = r - quarters * piece
+        r -= quarters * piece
+    is_huge = abs(x) > _LARGEST_REDUCED
+    with when(is_huge.any()):
+        for variable, value in zip((quarters, r), _reduced_from_any_size(x), strict=True):
+            variable.set(where(is_huge, value, variable))
+    return quarters.get(), r.get()
+
+
+def _reduced_from_any_size(x: Lanes) -> tuple[Lanes, Lanes]:
+    """Multiplies x by 2/π, a float of digits at a time, and drops whole turns from each product.
+
+    The sum is kept in three parts with 40 bits between them, so that the first two are exact.
+    """
+    shifted, (high, middle, low) = Variable(x), (Variable(0) for _ in range(3))
+    for k in Loop(0, len(_TWO_OVER_PI)):
+        digits = Lanes(current().splat(read_table(_TWO_OVER_PI, k)))
+        product = rounded(shifted * digits)
+        for term in (product, fma(shifted, digits, -product)):
+            term = term - 4 * intrinsic("rint", 0.25 * term)
+            for part, unit in ((high, 2.0**-40), (middle, 2.0**-80)):
+                piece = nearest_integer(term * (1 / unit)) * unit
+                part += piece
+                term = term - piece
+            low += term
+        shifted *= 2.0**-_DIGITS
+    quarters = nearest_integer(high.get())
+    fraction = (high - quarters) + middle
+    lost = (((high - quarters) - fraction) + middle) + low
+    quarter, quarter_low = pieces(_PI / 2, 2, bits=53)
+    return quarters, fma(fraction, lanes(quarter), lost * quarter + fraction * quarter_low)
+
+
+def _sine_and_cosine(x: Lanes) -> tuple[Lanes, Lanes]:
+    quarters, r = _reduced(x)
     z = rounded(r * r)
     s, c = r * z * polynomial(z, _SINE_SERIES) + r, z * polynomial(z, _COSINE_SERIES) + 1
     turn = quarters - 4 * nearest_integer(0.25 * quarters)  # from -2 to 2
     is_odd, is_half = abs(turn) == 1, abs(turn) == 2
-    sine = Variable(where(x == 0, x, where(is_odd, turn * c, where(is_half, -s, s))))
-    cosine = Variable(where(is_odd, -turn * s, where(is_half, -c, c)))
-    is_huge = abs(x) > _LARGEST_REDUCED
-    with when(is_huge.any()):  # This is rare, and the C library knows π to enough places.
-        sine.set(where(is_huge, intrinsic("sin", x), sine))
-        cosine.set(where(is_huge, intrinsic("cos", x), cosine))
-    return sine.get(), cosine.get()
+    sine = where(x == 0, x, where(is_odd, turn * c, where(is_half, -s, s)))
+    return sine, where(is_odd, -turn * s, where(is_half, -c, c))
 
 
 @in_double

@@ -4,20 +4,19 @@ Entries never change once they are written. So moving them costs no instruction:
 same buffer with other places.
 """
 
-import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-from llvmlite import ir
 
 from distlin._core.dtypes import DType
 from distlin._core.operation import Array
-from distlin._engines.lanes.language.control import Index, Position, integer, loop
+from distlin._engines.lanes.language.control import Index, Position, loop
+from distlin._engines.lanes.language.tables import read_table
 from distlin._engines.lanes.language.tile import Buffer, Tile, tile_shape
-from distlin._engines.lanes.language.writer import I8, I64, current, element_type
+from distlin._engines.lanes.language.writer import I64, current
 
 Vector = Any  # an LLVM value with one number for each lane
 Key: TypeAlias = "Position | tuple[Position, ...]"
@@ -103,7 +102,7 @@ def constant(array: Array) -> Entries:
     bits, places = np.unique(array.reshape(-1).view(f"u{array.itemsize}"), return_inverse=True)
     numbers, buffer = bits.view(array.dtype), Buffer(len(bits), array.dtype)
     for i in loop(0, len(numbers)):
-        buffer.store(i, current().splat(_read_table(numbers, i)))
+        buffer.store(i, current().splat(read_table(numbers, i)))
     return Entries(buffer, places.reshape(array.shape))
 
 
@@ -124,19 +123,4 @@ def look_up(table: Array, key: Key) -> Position:
     flat: Position = 0
     for part, length in zip(unknown, rest.shape, strict=True):
         flat = flat * length + part
-    return Index(current().builder.sext(_read_table(rest.astype(np.int32).reshape(-1), flat), I64))
-
-
-def _read_table(table: Array, position: Position) -> Any:
-    """One number of a flat array that is compiled into the kernel."""
-    element = element_type(table.dtype)
-    if isinstance(position, int):
-        return element(table[position].item())
-    builder, data = current().builder, table.tobytes()
-    name = f"table.{hashlib.sha256(data).hexdigest()[:32]}"
-    if name not in builder.module.globals:
-        variable = ir.GlobalVariable(builder.module, ir.ArrayType(I8, len(data)), name)
-        variable.initializer = variable.value_type(bytearray(data))
-        variable.global_constant, variable.linkage, variable.align = True, "private", 8
-    start = builder.bitcast(builder.module.globals[name], element.as_pointer())
-    return builder.load(builder.gep(start, [integer(position)]))
+    return Index(current().builder.sext(read_table(rest.astype(np.int32).reshape(-1), flat), I64))

@@ -111,13 +111,9 @@ def _on_floats(function: Callable[..., Lanes | Mask], dtype: DType, *operands: V
     return _as_bytes(result.value) if result.value.type.element == I1 else result.value
 
 
-def _fmod(a: Lanes, b: Lanes) -> Lanes:
-    return Lanes(current().builder.frem(a.value, b.value))
-
-
 def _float_divmod(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
     """As in Python, the remainder has the divisor's sign."""
-    left = _fmod(a, b)
+    left = elementary.fmod(a, b)
     wraps = ((left < 0) & (b > 0)) | ((left > 0) & (b < 0))
     quotient = intrinsic("rint", (a - left) / b - where(wraps, 1, 0))
     quotient = where(b == 0, a / b, where(quotient == 0, copysign(0, a / b), quotient))
@@ -233,7 +229,7 @@ SERIES: dict[np.ufunc, Callable[..., Lanes]] = {
     np.arccos: trigonometry.arccos,
     np.arctan: trigonometry.arctan,
     np.arctan2: trigonometry.arctan2,
-    np.fmod: _fmod,
+    np.fmod: elementary.fmod,
     np.floor_divide: lambda a, b: _float_divmod(a, b)[0],
     np.remainder: lambda a, b: _float_divmod(a, b)[1],
 }

@@ -48,7 +48,7 @@ def _info(arguments: argparse.Namespace) -> None:
         rows += [
             ("State", state),
             ("Blocks", f"{job['blocks_done']:,} of {job['blocks_total']:,} done"),
-            ("Failed", spell_failures(job["failures"])),
+            ("Failed", "unknown" if job["failures"] is None else spell_failures(job["failures"])),
             *(("Operation", _spell_step(step)) for step in job["operations"]),
             *(("Input", str(given["name"])) for given in job["inputs"]),
             ("Made by", f"distlin {job['version']}"),

@@ -37,12 +37,14 @@ class RequestError(OSError):
 
     Attributes:
         status: The HTTP status, if the server answered.
-        may_pass: Whether another attempt is worthwhile.
+        is_refusal: Whether the same request would always fail.
+        was_retried: Whether it has had all its attempts.
         was_listing: Whether the request was for a listing.
     """
 
     status: int | None = None
-    may_pass = False
+    is_refusal = False
+    was_retried = False
     was_listing = False
 
 
@@ -90,7 +92,7 @@ def with_retries(attempt: Callable[[], T]) -> T:
     try:
         return attempt()
     except RequestError as error:
-        error.may_pass = False  # A caller that also retries must not start over.
+        error.was_retried = True  # A caller that also retries must not start over.
         raise
 
 
@@ -102,5 +104,5 @@ def is_forbidden(error: BaseException) -> bool:
 
 def _may_pass(error: OSError) -> bool:
     if isinstance(error, RequestError):
-        return error.may_pass
+        return not (error.is_refusal or error.was_retried)
     return not isinstance(error, _LASTING) and error.errno not in _LASTING_CODES

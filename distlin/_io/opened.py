@@ -69,8 +69,9 @@ class OpenedArray:
         return self.stored.fingerprint()
 
     def check_unchanged(self) -> None:
-        """Raises unless this process sees the metadata that was opened."""
+        """Raises unless this process sees the array that was opened, with the same metadata."""
         self.stored.check_metadata()
+        self.stored.check_not_replaced()
 
     def coordinates(self) -> dict[str, Coordinate]:
         """The coordinates that lie beside the array and label it."""

@@ -16,7 +16,7 @@ from distlin._io import grid
 from distlin._io.errors import reported
 from distlin._io.grid import Shape
 from distlin._io.output import StoredOutput, parse_tally
-from distlin._io.places.objects import Objects, is_partial
+from distlin._io.places.objects import Entry, Objects, is_partial
 
 BlockGrid = tuple[Shape, Shape]  # A batch and its block. One task writes all such outputs.
 
@@ -62,13 +62,15 @@ def nothing_done(outputs: Iterable[StoredOutput]) -> StoreProgress:
     return StoreProgress({family: np.zeros(grid.counts(*family), bool) for family in families})
 
 
-def read_progress(target: Objects, outputs: Iterable[StoredOutput]) -> StoreProgress:
+def read_progress(
+    target: Objects, outputs: Iterable[StoredOutput], entries: Iterable[Entry] | None = None
+) -> StoreProgress:
     by_path = {output.path: output for output in outputs if output.nbytes}
     present = {path: np.zeros(grid.counts(o.shape, o.chunks), bool) for path, o in by_path.items()}
     found = nothing_done(by_path.values())
     tallies = []
     with reported(f"list {target.name}"):
-        for key, size, _ in target.entries():
+        for key, size, _ in target.entries() if entries is None else entries:
             path, _, rest = ("", "", key) if "" in by_path else key.partition("/")
             if is_partial(key):
                 found.litter.append(key)

@@ -1,5 +1,6 @@
 """Tells a sound Zarr array that distlin cannot read from one whose metadata is broken."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,7 +23,7 @@ def check_supported(array: Node) -> None:
 
 def extension_name(entry: Any) -> Any:
     """Zarr gives a codec, a grid or a data type as a name, or as an object that has one."""
-    return entry.get("name", entry.get("id")) if isinstance(entry, dict) else entry
+    return entry.get("id", entry.get("name")) if isinstance(entry, dict) else entry
 
 
 def _lacks(document: Json) -> Iterator[str]:
@@ -31,14 +32,15 @@ def _lacks(document: Json) -> Iterator[str]:
             yield f"the {key.replace('_', ' ')} {name!r:.60}, {_CONVERT}"
     if document.get("storage_transformers"):
         yield f"a storage transformer, {_CONVERT}"
-    zarr_format = document["zarr_format"]
+    zarr_format = document.get("zarr_format", 3)
     dtype = document.get("data_type" if zarr_format == 3 else "dtype")
     if isinstance(name := extension_name(dtype), str) and not _is_known_type(dtype, zarr_format):
         yield f"the data type {name!r:.60}, {_CONVERT}"
-    for name, settings in _codecs([document.get(k) for k in ("codecs", "compressor", "filters")]):
-        if "pickle" in name:
-            yield "the pickle codec, which could run code; write the store again without it"
-        elif not _is_installed(name, zarr_format):
+    codecs = [document.get(key) for key in ("codecs", "compressor", "filters")]
+    if "pickle" in json.dumps(codecs):  # at any depth, since a codec may wrap others
+        yield "the pickle codec, which could run code; write the store again without it"
+    for name, settings in _codecs(codecs):
+        if not _is_installed(name, zarr_format):
             yield f"the codec {name!r:.60}, which is not installed; install its package"
         elif name.endswith("blosc") and (inner := settings.get("cname", "lz4")) not in _IN_BLOSC:
             yield f"the Blosc compressor {inner!r:.60}, {_CONVERT}"

@@ -33,17 +33,17 @@ class ArrayWatch:
 
     def check(self) -> None:
         """Raises StoreError if the array is gone or was replaced."""
-        before, objects = self.node, self.node.objects
+        objects = self.node.objects
         with reported(f"read {objects.name}"):
-            if self._server_vouches():
+            if self._has_same_remote_stamps():
                 return
             if (now := find_node(objects)) is None:
                 raise gone(objects.name)
             if self._was_replaced_by(now):
-                raise replaced(before.objects.name)
+                raise replaced(objects.name)
 
-    def _server_vouches(self) -> bool:
-        """Saves requests. A file is cheap to read again, and its time may be too coarse."""
+    def _has_same_remote_stamps(self) -> bool:
+        """Saves requests. Local metadata is always read again, as file times may be too coarse."""
         stats = self.node.stats
         if not stats or any(stat and (stat.machine or not stat.stamp) for stat in stats.values()):
             return False

@@ -18,10 +18,11 @@ from distlin._io.lease import WriteLease, root_bytes, with_manifest
 from distlin._io.limits import MOST_BLOCKS, check_fits
 from distlin._io.manifest import JobManifest, manifest_of, state_of
 from distlin._io.nodes import METADATA, Node, find_node
+from distlin._io.observe import observe_progress
 from distlin._io.output import StoredOutput, count_failures
 from distlin._io.places.locate import Location, Options, locate
 from distlin._io.places.objects import WritableObjects, join
-from distlin._io.progress import StoreProgress, read_progress
+from distlin._io.progress import StoreProgress
 from distlin._io.sources.openers import describe_arrays, job_root
 from distlin._io.sources.zarr import ZarrArray, root_of
 
@@ -36,7 +37,9 @@ def info(store: Location, *, storage_options: Options = None) -> Json:
         `store`, its path or URL; `arrays`, with each one's `shape`, `dtype`, `chunks`, `dims` and
         `bytes`; and `job`. That is None unless distlin wrote the store. It has the record's
         `format`, `state`, `version`, `inputs` and `operations`, and `blocks_total`, `blocks_done`
-        and `failures`, the count for each status's name.
+        and `failures`, the count for each status's name. That is None for an unfinished job in a
+        place that cannot be listed. An array that distlin cannot read has the reason under
+        `unsupported`, and None for `chunks` and `bytes`.
     """
     place = locate(store, storage_options, "info: store")
     root = job_root(place)
@@ -44,10 +47,12 @@ def info(store: Location, *, storage_options: Options = None) -> Json:
     arrays = describe_arrays(place)
     job = None
     if root and record:
-        found, entry = read_progress(root.objects, record.outputs.values()), record.to_json()
+        (found, has_tallies), entry = observe_progress(root.objects, record), record.to_json()
         job = {key: entry[key] for key in ("format", "state", "version", "inputs", "operations")}
         job["blocks_total"], job["blocks_done"] = found.blocks_total, found.blocks_done
         job["failures"] = {status.name: count for status, count in found.failures.items()}
+        if not has_tallies:
+            job["failures"] = entry["failures"] if record.state == "finished" else None
     return {"store": place.name, "arrays": arrays, "job": job}
 
 
@@ -91,14 +96,16 @@ def verify(
     damaged: dict[str, str] = {}
     arrays = _arrays_of_job(root, record, damaged) if record else root.arrays()
     outputs = {output.path: output for output in record.outputs.values()} if record else {}
-    found = read_progress(root.objects, outputs.values()) if record else StoreProgress({})
+    found, has_tallies = (
+        observe_progress(root.objects, record) if record else (StoreProgress({}), False)
+    )
 
     checked = 0
     with InterruptiblePool(CPU_COUNT) as pool:
         for path, node in arrays.items():
             state = record.state if record else state_of(node)
             array = ZarrArray(node, complete=state == "finished")
-            check = partial(_check_chunk, array, outputs.get(path), found)
+            check = partial(_check_chunk, array, outputs.get(path) if has_tallies else None, found)
             for indices in _chunk_indices(array):
                 for index, problem in zip(indices, pool.map(check, indices), strict=True):
                     checked += problem is not None

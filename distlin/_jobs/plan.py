@@ -8,6 +8,7 @@ from importlib.metadata import version
 from typing import Literal
 
 from distlin._io import grid
+from distlin._io.aliases import check_holds_no_input
 from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError, reported
 from distlin._io.lease import already_exists, root_bytes
@@ -88,6 +89,8 @@ def make_plan(
     root = None
     if action == "resume":
         action, root, record = _resumed(target, record)
+    if action == "replace":
+        check_holds_no_input(target, lineage.places)
 
     families = {grid_of(output) for output in record.outputs.values()}
     check_block_count(sum(math.prod(grid.counts(*f)) for f in families), f"the job {target.name}")

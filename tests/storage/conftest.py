@@ -4,6 +4,8 @@ import dask
 import pytest
 
 from distlin._arrays import task
+from distlin._io import errors
+from tests.storage.servers import serving, static_files
 from tests.storage.stores import spd, write
 
 
@@ -21,6 +23,19 @@ def a():
     values = spd(45)
     write("a.zarr", values)
     return values
+
+
+@pytest.fixture
+def web(tmp_path):
+    """A web server for the test's folder."""
+    with serving(static_files(tmp_path)) as server:
+        server.url = f"http://{server.address}"
+        yield server
+
+
+@pytest.fixture
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(errors, "_PAUSES", (0, 0, 0, 0))
 
 
 @pytest.fixture

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import distlin as dl
+from distlin._io.sources.zarr import array_fingerprint
 
 CLUTTER = [".DS_Store", "._0", "Thumbs.db", "desktop.ini", ".directory", "@eaDir/0/index"]
 
@@ -47,3 +49,11 @@ def test_a_zip_file_with_clutter_beside_the_store(a):
     shutil.move("a.zarr", "packed")
     leave_clutter("packed")
     assert_array_equal(dl.open(shutil.make_archive("a", "zip", "packed")), a)
+
+
+def test_a_fingerprint_is_also_given_as_format_1_took_it(a):
+    before = array_fingerprint(zarr.open_array("a.zarr"))
+    Path("a.zarr/c/.DS_Store").write_bytes(b"view settings")
+    after = array_fingerprint(zarr.open_array("a.zarr"))
+    assert (after, before.with_clutter) == (before, None)
+    assert after.with_clutter.sampled == ("c/.DS_Store", "c/4/0/0")

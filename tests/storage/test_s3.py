@@ -1,24 +1,21 @@
 """Object storage, against moto's S3 server on loopback."""
 
-import logging
-import threading
 import uuid
-from types import SimpleNamespace
 
 import dask
 import dask.array as da
 import numpy as np
+import obstore
 import pytest
 import s3fs
 import zarr
 from moto.server import create_backend_app
 from numpy.testing import assert_array_equal
-from werkzeug.serving import make_server
 
 import distlin as dl
-from distlin._io import errors
 from distlin._io.places.locate import locate
 from distlin._jobs import RefusedError
+from tests.storage.servers import serving
 from tests.storage.stores import files, spd
 
 KEY, SECRET = "dummy-key-id", "dummy-secret"
@@ -26,41 +23,21 @@ KEY, SECRET = "dummy-key-id", "dummy-secret"
 
 @pytest.fixture(scope="module")
 def server():
-    """It logs each request, and answers with the error that `fault` gives for it, if any."""
-    state = SimpleNamespace(requests=[], fault=lambda method, path: None)
-    moto = create_backend_app("s3")
-
-    def application(environ, start_response):
-        method, path = environ["REQUEST_METHOD"], environ["PATH_INFO"]
-        state.requests.append((method, path, environ["QUERY_STRING"]))
-        if (code := state.fault(method, path)) is None:
-            return moto(environ, start_response)
-        environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
-        start_response(code[0], [("Content-Type", "application/xml")])
-        return [f"<Error><Code>{code[1]}</Code><Message>{code[1]}</Message></Error>".encode()]
-
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    listener = make_server("127.0.0.1", 0, application, threaded=True)
-    thread = threading.Thread(target=listener.serve_forever)
-    thread.start()
-    state.options = {
-        "key": KEY,
-        "secret": SECRET,
-        "endpoint_url": f"http://127.0.0.1:{listener.server_port}",
-        # With the client's own retries off, those that the tests see are distlin's.
-        "config_kwargs": {"retries": {"total_max_attempts": 1}, "proxies": {}},
-    }
-    with pytest.MonkeyPatch.context() as patch:
+    with serving(create_backend_app("s3")) as state, pytest.MonkeyPatch.context() as patch:
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        state.options = {
+            "key": KEY,
+            "secret": SECRET,
+            "endpoint_url": f"http://{state.address}",
+            # With the client's own retries off, those that the tests see are distlin's.
+            "config_kwargs": {"retries": {"total_max_attempts": 1}, "proxies": {}},
+        }
         yield state
-    listener.shutdown()
-    thread.join()
-    listener.server_close()
 
 
 @pytest.fixture
 def s3(server):
-    server.fault = lambda method, path: None
+    server.reset()
     server.fs = s3fs.S3FileSystem(**server.options, use_listings_cache=False)
     server.fs.mkdir(bucket := uuid.uuid4().hex)
     server.url = f"s3://{bucket}"
@@ -130,15 +107,14 @@ def test_resuming_pages_through_a_listing_and_asks_for_no_chunk(s3):
     assert len(s3.requests) - len(on_chunks) < 40
 
 
-def test_passing_errors_are_retried_inside_the_task(s3, a, monkeypatch, kernel_runs):
-    monkeypatch.setattr(errors, "_PAUSES", (0, 0, 0, 0))
+def test_passing_errors_are_retried_inside_the_task(s3, a, no_pauses, kernel_runs):
     dl.store(dl.open("a.zarr"), f"{s3.url}/a.zarr", **s3.at)
     failed = []
 
     def twice(method, path):
         if method != "HEAD" and path.endswith("c/2/0/0") and failed.count((method, path)) < 2:
             failed.append((method, path))
-            return "502 Bad Gateway", "BadGateway"
+            return 502, "BadGateway"
         return None
 
     s3.fault = twice
@@ -148,13 +124,12 @@ def test_passing_errors_are_retried_inside_the_task(s3, a, monkeypatch, kernel_r
     assert_array_equal(dl.open(f"{s3.url}/out.zarr", **s3.at), dl.inv(a))
 
 
-@pytest.mark.parametrize("answer", [("403 Forbidden", "AccessDenied"), ("502 Bad", "BadGateway")])
-def test_a_lasting_error_is_neither_a_gap_nor_damage(answer, s3, a, monkeypatch):
-    monkeypatch.setattr(errors, "_PAUSES", (0,))
+@pytest.mark.parametrize("answer", [(403, "AccessDenied"), (502, "BadGateway")])
+def test_a_lasting_error_is_neither_a_gap_nor_damage(answer, s3, a, no_pauses):
     source = f"{s3.url}/a.zarr"
     dl.store(dl.open("a.zarr"), source, **s3.at)
     s3.fault = lambda method, path: answer if path.endswith("c/2/0/0") else None
-    with pytest.raises(dl.StoreError, match="cannot read chunk c/2/0/0"):
+    with pytest.raises(dl.StoreError, match=f"cannot read chunk c/2/0/0.*answered {answer[0]}"):
         dl.open(source, **s3.at).compute()
     with pytest.raises(dl.StoreError, match="cannot read chunk c/2/0/0"):
         dl.verify(source, repair=True, **s3.at)
@@ -203,3 +178,92 @@ def test_an_absent_bucket(s3):
         dl.open("s3://absent/a.zarr", **s3.at)
     with pytest.raises(RefusedError, match="cannot create s3://absent/a"):
         dl.store(np.ones(2), "s3://absent/a.zarr", **s3.at)
+
+
+def in_obstore(s3, prefix):
+    store = obstore.store.S3Store(
+        s3.url.removeprefix("s3://"),
+        prefix=prefix,
+        endpoint=s3.options["endpoint_url"],
+        region="us-east-1",
+        access_key_id=KEY,
+        secret_access_key=SECRET,
+        client_options={"allow_http": True},
+        retry_config={"max_retries": 0},
+    )
+    return zarr.open_array(zarr.storage.ObjectStore(store, read_only=True), mode="r")
+
+
+def test_an_input_under_another_name_is_not_overwritten(s3, a):
+    url = f"{s3.url}/g.zarr"
+    dl.store({"a": a}, url, **s3.at)
+    before = s3.fs.find(url, detail=True)
+    readers = [
+        dl.open(url.replace("s3:", "s3a:"), **s3.at),
+        dl.open(f"simplecache::{url}/a/", storage_options={"s3": s3.options}),
+        dl.open(in_obstore(s3, "g.zarr/a")),
+        da.from_zarr(in_obstore(s3, "g.zarr/a")),
+    ]
+    for lazy in readers:
+        for target in (url, f"{url}/a"):
+            with pytest.raises(RefusedError, match="inside the input"):
+                dl.store(lazy, target, overwrite=True, **s3.at)
+    assert s3.fs.find(url, detail=True) == before
+
+
+def test_a_replaced_array_and_an_error_are_noticed_through_either_client(s3, no_pauses):
+    url = f"{s3.url}/a.zarr"
+    dl.store(np.ones(4), url, **s3.at)
+    handles = [dl.open(url, **s3.at), dl.open(in_obstore(s3, "a.zarr"))]
+    dl.store(np.full(4, 2.0), url, overwrite=True, **s3.at)
+    for opened in handles:
+        with pytest.raises(dl.StoreError, match="open it again"):
+            opened.compute()
+    for status in (403, 502):
+        s3.fault = lambda method, path, status=status: status if path.endswith("c/0") else None
+        for opened in handles:
+            with pytest.raises(dl.StoreError, match=f"c/0.*answered {status}"):
+                opened.compute()
+
+
+@pytest.mark.parametrize("answer", [(501, "NotImplemented"), (400, "InvalidArgument"), None])
+def test_a_server_that_rejects_or_ignores_conditional_writes(answer, s3):
+    s3.edit = lambda environ: environ.pop("HTTP_IF_NONE_MATCH", None) and answer
+    url = f"{s3.url}/out.zarr"
+    dl.store(np.ones(2), url, **s3.at)
+    with pytest.raises(FileExistsError):
+        locate(url, s3.options, "target").create("zarr.json", b"of another job")
+    assert_array_equal(dl.open(url, **s3.at), np.ones(2))
+
+
+@pytest.mark.parametrize("hides_what_is_missing", [False, True])
+def test_credentials_that_can_get_but_not_list(hides_what_is_missing, s3, a):
+    """Amazon's S3 then answers 403 for a missing object, and some other servers 404."""
+    group = zarr.create_group(f"{s3.url}/g.zarr", **s3.at)
+    group.create_array("a", data=a, chunks=(10, 3, 3), dimension_names=("t", "i", "j"))
+    zarr.create_array(f"{s3.url}/v2.zarr", data=a, zarr_format=2, **s3.at)
+    zarr.create_array(f"{s3.url}/gaps.zarr", shape=2, dtype="f8", fill_value=7, **s3.at)
+    present = {f"/{path}" for path in s3.fs.find(s3.url)}
+
+    def forbid(environ):
+        is_hidden = hides_what_is_missing and environ["PATH_INFO"] not in present
+        is_listing = "list-type" in environ["QUERY_STRING"]
+        return (403, "AccessDenied") if is_listing or is_hidden else None
+
+    s3.edit = forbid
+    assert_array_equal(dl.open(f"{s3.url}/v2.zarr", **s3.at), a)
+    opened = dl.open(f"{s3.url}/g.zarr", "a", **s3.at)
+    dl.store({"a": opened}, "out.zarr")
+    assert dl.store({"a": opened}, "out.zarr", resume=True).blocks_computed == 0
+    assert_array_equal(dl.open("out.zarr"), a)
+
+    gaps = dl.open(f"{s3.url}/gaps.zarr", **s3.at)
+    if hides_what_is_missing:
+        with pytest.raises(dl.StoreError, match=r"403.*may not list the bucket"):
+            gaps.compute()
+    else:
+        assert_array_equal(gaps, [7, 7])
+    with pytest.raises(RefusedError, match=r"403.*permission to list"):
+        dl.open(f"{s3.url}/g.zarr", **s3.at)
+    with pytest.raises(RefusedError, match=r"403.*(may not|permission to) list"):
+        dl.store(a, f"{s3.url}/out.zarr", **s3.at)

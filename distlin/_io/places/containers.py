@@ -22,7 +22,7 @@ from zarr.storage import ObjectStore
 
 from distlin._io.errors import DamagedError
 from distlin._io.places.objects import Entry, Objects, Stat, join
-from distlin._io.places.requests import request
+from distlin._io.places.requests import request, unlistable_if_refused
 
 
 class ZipFile:
@@ -118,7 +118,11 @@ class InZarrStore(Objects):
     def listing(self) -> Iterator[Entry]:
         # Zarr's interface has no times or ETags, so the contents have to stand in for them.
         prefix = f"{self.prefix}/" if self.prefix else ""
-        for path in request(lambda: collect_aiterator(self.store.list_prefix(prefix))):
+        with unlistable_if_refused("its store gives no list of its objects"):
+            paths = request(lambda: collect_aiterator(self.store.list_prefix(prefix)))
+            if not paths:  # It has metadata at least, so this is a web server with no index page.
+                raise FileNotFoundError
+        for path in paths:
             data = self.get(path[len(prefix) :]) or b""
             yield Entry(path[len(prefix) :], len(data), hashlib.sha256(data).hexdigest())
 

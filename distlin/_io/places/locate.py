@@ -101,8 +101,8 @@ def _at_url(url: str, options: Options) -> WritableObjects:
     try:
         return _in_filesystem(*request_once(partial(fsspec.url_to_fs, url, **options or {}), url))
     except OSError as error:
-        lacks_s3fs = "ImportError" in str(error) and re.search(r"\bs3a?://", url)
-        advice = '; install "distlin[s3]"' if lacks_s3fs else ""
+        extra = re.search(r"\b(s3|http)[as]?://", url) if "ImportError" in str(error) else None
+        advice = f'; install "distlin[{extra[1]}]"' if extra else ""
         raise RefusedError(f"cannot reach {public(url, url)}: {error}{advice}") from error
 
 

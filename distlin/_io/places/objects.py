@@ -74,6 +74,11 @@ class Objects(ABC):
     def name(self) -> str:
         """The absolute path or the URL, without credentials."""
 
+    @property
+    def own_key(self) -> str:
+        """The key that leads here from the parent."""
+        return self.name.replace(os.sep, "/").rpartition("/")[2]
+
     @abstractmethod
     def child(self, key: str) -> Self: ...
 

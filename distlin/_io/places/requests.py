@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from http import HTTPStatus
 from typing import TypeVar
 
-from distlin._io.errors import RequestError, with_retries
+from distlin._io.errors import RequestError, UnlistableError, with_retries
 from distlin._io.places.objects import ABSENT
 
 T = TypeVar("T")
@@ -48,6 +49,19 @@ def request_once(send: Callable[[], T], url: str = "") -> T:
     raise failure
 
 
+@contextmanager
+def unlistable_if_refused(reason: str) -> Iterator[None]:
+    """Around a request for a listing. A server or a network that is down stays an error."""
+    try:
+        yield
+    except (FileNotFoundError, UnlistableError) as error:
+        raise UnlistableError(reason) from error
+    except RequestError as error:
+        if not error.is_refusal:
+            raise
+        raise UnlistableError(f"{reason} ({error})") from error
+
+
 def _translated(error: Exception, url: str) -> OSError:
     status, cause = next(((s, e) for e in _causes(error) if (s := _status(e))), (None, error))
     text = public(str(cause), url).partition("\n")[0]  # obstore's messages have many lines.
@@ -58,13 +72,13 @@ def _translated(error: Exception, url: str) -> OSError:
     if status:
         failure = RequestError(f"the server answered {status}: {text}")
         failure.status = status
-        failure.may_pass = status in _PASSING_STATUSES or (status >= 500 and status != 501)
+        failure.is_refusal = status not in _PASSING_STATUSES and (status < 500 or status == 501)
         failure.was_listing = str(getattr(cause, "operation_name", "")).startswith("List")
     else:
         kind = type(error).__name__
         failure = RequestError(f"{kind}: {text}")
         is_denied = re.search("Permission|Credentials|Unauthenticated", kind)
-        failure.may_pass = not (is_denied or isinstance(error, _MISTAKES))
+        failure.is_refusal = bool(is_denied or isinstance(error, _MISTAKES))
     return failure
 
 

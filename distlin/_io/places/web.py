@@ -16,9 +16,10 @@ from urllib.parse import unquote
 
 from fsspec.asyn import sync
 
-from distlin._io.errors import RequestError, UnlistableError
+from distlin._io.errors import UnlistableError
 from distlin._io.places.objects import Entry, Stat, join
 from distlin._io.places.remote import Remote
+from distlin._io.places.requests import unlistable_if_refused
 
 _AS_STORED = {"Accept-Encoding": "identity"}  # Sizes and ranges are of the uncompressed object.
 _ESCAPES = str.maketrans({"%": "%25", "?": "%3F", "#": "%23"})
@@ -44,6 +45,10 @@ class Web(Remote):
     """`query` is the URL's part from "?" on, which often holds a token. It follows each key."""
 
     query: str = field(default="", repr=False)
+
+    @property
+    def own_key(self) -> str:
+        return unquote(super().own_key)
 
     def child(self, key: str) -> Self:
         return replace(self, path=join(self.path, key.translate(_ESCAPES)))
@@ -83,13 +88,10 @@ class Web(Remote):
 
     def folders(self) -> list[str]:
         """From the links on the folder's index page, which many servers do not have."""
-        try:
-            if found := super().folders():
-                return [unquote(name) for name in found]
-        except OSError as error:
-            if isinstance(error, RequestError) and not 400 <= (error.status or 0) < 429:
-                raise
-        raise UnlistableError("the web server has no index page for it")
+        with unlistable_if_refused("the web server has no index page for it"):
+            if not (found := super().folders()):
+                raise FileNotFoundError
+        return [unquote(name) for name in found]
 
     @property
     def _url(self) -> str:

@@ -54,7 +54,7 @@ class NpyArray:
         step = -1 if self._fortran else 1
         out = np.empty(grid.extent(region)[::step], self.dtype)
         if out.size:
-            with checked_afterwards(self.check_metadata):
+            with checked_afterwards(self):
                 retried(partial(self._fill, region[::step], out), f"read {self.name}")
         if self._swaps_bytes:
             out.byteswap(inplace=True)
@@ -64,10 +64,16 @@ class NpyArray:
         return entries * self.dtype.itemsize if self._fortran else 0
 
     def check_metadata(self) -> None:
-        if (now := self._look()) is None:
+        if self._look() is None:
             raise gone(self.name)
-        if (self._stat and self._stat.was_rewritten(now)) or self._read_header() != self._header:
+        if self._read_header() != self._header:
             raise replaced(self.name)
+
+    def check_not_replaced(self) -> None:
+        now = self._look()
+        if self._stat and now and self._stat.was_rewritten(now):
+            raise replaced(self.name)
+        self.check_metadata()  # Times may be too coarse to show it.
 
     def coordinates(self) -> dict[str, Source]:
         return {}

@@ -61,6 +61,9 @@ class Source(Protocol):
     def check_metadata(self) -> None:
         """Raises StoreError unless this process sees the metadata that was opened."""
 
+    def check_not_replaced(self) -> None:
+        """Raises StoreError if other data has taken the place of what was opened."""
+
     def footprint(self) -> Objects:
         """The place that a job which reads this source must not write to."""
 
@@ -91,15 +94,15 @@ def description(source: Source, chunks: Shape) -> Json:
 
 
 @contextmanager
-def checked_afterwards(check_not_replaced: Callable[[], None]) -> Iterator[None]:
+def checked_afterwards(source: Source) -> Iterator[None]:
     """Checks after a read, which covers all of it. A replacement also explains a failed read."""
     try:
         yield
     except StoreError as error:
         if not isinstance(error.__cause__, RequestError):
-            check_not_replaced()
+            source.check_not_replaced()
         raise
-    check_not_replaced()
+    source.check_not_replaced()
 
 
 def gone(name: str) -> StoreError:

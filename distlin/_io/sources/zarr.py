@@ -102,7 +102,7 @@ class ZarrArray:
 
     def read(self, region: Region) -> Array:
         out = np.empty(grid.extent(region), self.dtype)
-        with checked_afterwards(self._watch.check):
+        with checked_afterwards(self):
             for index, in_chunk, in_out in grid.pieces(region, self.stored_chunk):
                 piece = grid.view(out, in_out)
                 if not self.read_chunk(index, in_chunk, piece):
@@ -134,6 +134,8 @@ class ZarrArray:
             raise gone(self.name)
         if digest(node.document) != digest(self.node.document):
             raise replaced(self.name)
+
+    def check_not_replaced(self) -> None:
         self._watch.check()
 
     def fingerprint(self) -> Fingerprint:
@@ -224,7 +226,7 @@ class ZarrArray:
 
 
 def _check_chunk_shape(document: Json) -> None:
-    """Some versions of zarr-python guess at an empty chunk, and others accept it."""
+    """Versions of zarr-python differ on chunks of length zero, so they are checked here."""
     shape = document["shape"]
     is_v2 = document["zarr_format"] == 2
     chunks = document["chunks"] if is_v2 else document["chunk_grid"]["configuration"]["chunk_shape"]
@@ -273,7 +275,7 @@ def _open(given: Any, name: str | None, allow_incomplete: bool) -> ZarrArray:
     node = pick_array(root, name)
     state = state_of(node)
     _check_finished(node, state, allow_incomplete)
-    membership = Membership(node.objects.name.rpartition("/")[2], root.attributes)
+    membership = Membership(node.objects.own_key, root.attributes)
     return ZarrArray(node, state == "finished", None if root.is_array else membership)
 
 

@@ -18,6 +18,7 @@ from problems import PROBLEMS, ours
 from publishing import DOCS, figure, is_full_run, publish, table
 
 import distlin as dl
+from distlin._engines.lanes.cpu.processor import host
 
 OPERATIONS = "cholesky det inv solve solve_triangular lstsq qr lu eigh svd".split()  # noqa: SIM905
 SIZES = [2, 3, 4, 6, 8, 16, 32, 128, 512]
@@ -119,7 +120,7 @@ def plot(found, path):
 
 def machine():
     facts = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
-    target = numba.core.registry.cpu_target.target_context.codegen().magic_tuple()[1]
+    target = host().name
     versions = ", ".join(f"{name} {library.version}" for name, library in PEERS.items())
     return (
         f"Measured on {datetime.date.today()}, on {facts.get('model name', 'a processor')} "

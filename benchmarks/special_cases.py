@@ -110,7 +110,7 @@ def fits_with_gaps():
 
 def first_call(name, n, dtype, cache):
     command = [sys.executable, "-c", _FIRST_CALL, name, str(n), dtype]
-    environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+    environment = os.environ | {"DISTLIN_CACHE_DIR": cache}
     return float(subprocess.check_output(command, env=environment, cwd=Path(__file__).parent))
 
 

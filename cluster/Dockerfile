@@ -11,6 +11,6 @@ RUN pip install --no-cache-dir "/src[s3,xarray]" \
 
 USER 1000
 WORKDIR /home/distlin
-# Numba keeps compiled kernels here, because this user cannot write beside the package.
-ENV NUMBA_CACHE_DIR=/home/distlin/kernels
+# Compiled kernels are kept here. A volume at this path saves compiling them after each restart.
+ENV DISTLIN_CACHE_DIR=/home/distlin/kernels
 CMD ["distlin", "--help"]

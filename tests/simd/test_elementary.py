@@ -50,6 +50,8 @@ FUNCTIONS = {
     "sinh": (mpmath.sinh, EXPONENTS.clip(-710)),
     "cosh": (mpmath.cosh, EXPONENTS.clip(-710)),
     "tanh": (mpmath.tanh, EXPONENTS),
+    "arcsinh": (mpmath.asinh, ANY_SIZE),
+    "arccosh": (mpmath.acosh, 1 + POSITIVE),
     "arctanh": (mpmath.atanh, BELOW_ONE),
     "sin": (mpmath.sin, ANGLES),
     "cos": (mpmath.cos, ANGLES),

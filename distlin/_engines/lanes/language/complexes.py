@@ -3,6 +3,7 @@
 import math
 from typing import Any, NoReturn, Self
 
+from distlin._core.dtypes import DType
 from distlin._engines.lanes.language.numbers import (
     Lanes,
     Mask,
@@ -134,6 +135,11 @@ def variable(initial: Number) -> Variable:
     """A variable that is complex if its first value is."""
     initial = lanes(initial)
     return _ComplexVariable(initial) if initial.is_complex else Variable(initial)
+
+
+def zero_of(dtype: DType) -> Lanes:
+    """A negative zero, because the compiler knows that adding one changes nothing."""
+    return Complex(-0.0, -0.0) if dtype.kind == "c" else lanes(-0.0)
 
 
 def snapshot(x: Lanes) -> Lanes:

@@ -25,6 +25,7 @@ from distlin._engines.lanes.language.numbers import (
     minimum,
     narrowed,
     rounded,
+    sqrt,
     where,
     widened,
 )
@@ -238,3 +239,16 @@ def cosh(x: Lanes) -> Lanes:
 @in_double
 def arctanh(x: Lanes) -> Lanes:
     return copysign(0.5 * log1p(2 * abs(x) / (1 - abs(x))), x)
+
+
+@in_double
+def arcsinh(x: Lanes) -> Lanes:
+    a = abs(x)
+    is_huge = a > 2.0**30
+    argument = where(is_huge, a - 1, a + a * a / (1 + sqrt(1 + a * a)))
+    return copysign(log1p(argument) + where(is_huge, float(_LN2), 0), x)
+
+
+@in_double
+def arccosh(x: Lanes) -> Lanes:
+    return arcsinh(sqrt(x - 1) * sqrt(x + 1))

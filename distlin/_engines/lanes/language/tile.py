@@ -9,7 +9,13 @@ import numpy as np
 from llvmlite import ir
 
 from distlin._core.dtypes import DType
-from distlin._engines.lanes.language.complexes import Complex, from_vectors, variable, vectors_of
+from distlin._engines.lanes.language.complexes import (
+    Complex,
+    from_vectors,
+    variable,
+    vectors_of,
+    zero_of,
+)
 from distlin._engines.lanes.language.control import Loop, Position, blocks, integer, loop, smaller
 from distlin._engines.lanes.language.numbers import Lanes, Number, Variable, lanes, maximum
 from distlin._engines.lanes.language.writer import I64, current, element_type, part_dtype
@@ -108,8 +114,8 @@ class Tile:
 
     @property
     def zero(self) -> Lanes:
-        """Where a sum of its entries starts. The compiler knows that -0.0 adds nothing."""
-        return Complex(-0.0, -0.0) if self.is_complex else lanes(-0.0)
+        """Where a sum of its entries starts."""
+        return zero_of(self.dtype)
 
     def conj(self) -> "Tile":
         """A view that conjugates what is read from it and written to it."""

@@ -3,24 +3,19 @@
 The kernel reads each input once, and keeps every intermediate value in registers or scratch.
 """
 
-from collections.abc import Iterator
-
-import numpy as np
-
 from distlin._core.kernel import AUTO_MOST_ENTRIES, SIMD_MOST_ENTRIES, KernelSpec, LanesSpec
 from distlin._engines.lanes.language.tile import FITS_REGISTERS
 from distlin._engines.lanes.lowering.steps import ProgramAlgorithm
 from distlin._engines.lanes.lowering.ufuncs import SERIES, find_rule
 from distlin._trace.program import (
     Elementwise,
-    Iterate,
     MatMul,
     Operate,
     Program,
     Rearrange,
-    Scan,
     Sort,
     Step,
+    weighted_steps,
 )
 
 # A sorting network's table grows faster than the row.
@@ -37,10 +32,10 @@ def lower(program: Program, shared: tuple[int, ...], digest: str) -> LanesSpec |
         shared: The inputs that the whole batch shares. Steps on those alone run only once.
         digest: Differs between any two programs.
     """
-    steps = list(_all_steps(program))
+    steps = [step for step, _ in weighted_steps(program.steps)]
     for value in (*program.inputs, *(value for step in steps for value in step.results)):
-        if value.dtype.kind not in "biu" and value.dtype not in (np.float32, np.float64):
-            return f"needs real floats, not {value.dtype}"
+        if value.dtype.kind not in "biu" and value.dtype.char not in "fdFD":
+            return f"needs floats of single or double precision, not {value.dtype}"
         if value.size > SIMD_MOST_ENTRIES:
             return f"takes arrays of at most {SIMD_MOST_ENTRIES} entries, not {value.size}"
     if obstacle := next(filter(None, map(_obstacle, steps)), None):
@@ -64,13 +59,6 @@ def lower(program: Program, shared: tuple[int, ...], digest: str) -> LanesSpec |
     )
 
 
-def _all_steps(program: Program) -> Iterator[Step]:
-    for step in program.steps:
-        yield step
-        if isinstance(step.primitive, Scan | Iterate):
-            yield from _all_steps(step.primitive.body)
-
-
 def _lanes_of(primitive: Operate) -> LanesSpec | str:
     kernel = primitive.call.form.kernel
     assert isinstance(kernel, KernelSpec)
@@ -83,6 +71,8 @@ def _obstacle(step: Step) -> str | None:
         dtype = operands[0].dtype
         if not find_rule(primitive.ufunc, dtype) or any(v.dtype != dtype for v in operands):
             return f"has no {primitive.ufunc.__name__} for {dtype}"
+    if isinstance(primitive, Sort) and operands[0].dtype.kind == "c":
+        return "sorts no complex numbers"
     if isinstance(primitive, Sort) and operands[0].shape[1] > _LONGEST_SORTED:
         return f"sorts at most {_LONGEST_SORTED} entries, not {operands[0].shape[1]}"
     if isinstance(primitive, Operate):

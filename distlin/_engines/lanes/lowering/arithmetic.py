@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from distlin._core.dtypes import DType
+from distlin._engines.lanes.language.complexes import from_vectors, vectors_of, zero_of
 from distlin._engines.lanes.language.control import Index, Position, blocks, integer, loop
-from distlin._engines.lanes.language.numbers import Lanes
 from distlin._engines.lanes.language.tile import sums
-from distlin._engines.lanes.language.writer import I32, current, using
+from distlin._engines.lanes.language.writer import I32, current, part_dtype, using
 from distlin._engines.lanes.lowering import ufuncs
-from distlin._engines.lanes.lowering.entries import Entries, Vector, constant, look_up
+from distlin._engines.lanes.lowering.entries import Entries, Vector, by_parts, constant
 from distlin._engines.lanes.lowering.sorting import sort_row
 from distlin._trace import program
 from distlin._trace.program import Value
@@ -55,6 +55,10 @@ def _cast(primitive: program.Cast, result: Value, x: Entries) -> Entries:
     return _entry_by_entry(partial(ufuncs.cast, source=x.dtype, target=result.dtype), result, [x])
 
 
+def _complex_part(primitive: program.ComplexPart, result: Value, z: Entries) -> Entries:
+    return _entry_by_entry(lambda pair: pair[primitive.is_imaginary], result, [z])
+
+
 def _select(primitive: program.Select, result: Value, *operands: Entries) -> Entries:
     return _entry_by_entry(ufuncs.select, result, operands)
 
@@ -83,18 +87,19 @@ def _by_selecting(rows: Entries, chosen: Vector, column: Position) -> Vector:
     builder, picked = current().builder, rows[0, column]
     for row in range(1, rows.shape[0]):
         is_chosen = builder.icmp_signed("==", chosen, chosen.type(row))
-        picked = builder.select(is_chosen, rows[row, column], picked)
+        picked = ufuncs.select_by_bits(is_chosen, rows[row, column], picked)
     return picked
 
 
 def _lane_by_lane(rows: Entries, chosen: Vector, column: Position) -> Vector:
-    builder, picked = current().builder, rows.buffer.vector(None)
+    builder, picked = current().builder, rows[0, column]
     for lane in map(I32, range(current().lanes)):
+
+        def copy_lane(source: Any, target: Any) -> Any:
+            return builder.insert_element(target, builder.extract_element(source, lane), lane)
+
         row = Index(builder.extract_element(chosen, lane))
-        number = builder.extract_element(
-            rows.buffer.load(look_up(rows.places, (row, column))), lane
-        )
-        picked = builder.insert_element(picked, number, lane)
+        picked = by_parts(copy_lane, rows[row, column], picked)
     return picked
 
 
@@ -108,12 +113,17 @@ def _fold(ufunc: np.ufunc, dtype: DType, n: int, term: Callable[[Position], Vect
 
 def _reduce(primitive: program.Reduce, result: Value, x: Entries) -> Entries:
     reduced, (count, n) = _new(result), x.shape
-    if primitive.kind == "sum" and x.dtype.kind == "f":
-        with using(dtype=x.dtype, longest=n):
+    if primitive.kind == "sum" and x.dtype.kind in "fc":
+        with using(dtype=part_dtype(x.dtype), longest=n):
             for rows in blocks(0, count):
-                totals = sums(0, n, lambda k: [Lanes(x[i, k]) for i in rows], [-0.0] * len(rows))
+                totals = sums(
+                    0,
+                    n,
+                    lambda k: [from_vectors(x[i, k]) for i in rows],
+                    [zero_of(x.dtype)] * len(rows),
+                )
                 for i, total in zip(rows, totals, strict=True):
-                    reduced[i] = total.value
+                    reduced[i] = vectors_of(total)
         return reduced
     for i in loop(0, count):
         if primitive.kind in _COMBINES:
@@ -179,18 +189,24 @@ def _matmul(primitive: program.MatMul, result: Value, a: Entries, b: Entries) ->
 def _dots(
     factors: Callable[[Position], list[tuple[Vector, Vector]]], count: int, n: int, dtype: DType
 ) -> list[Vector]:
-    if dtype.kind != "f":
+    if dtype.kind not in "fc":
         multiply = _rule(np.multiply, dtype)
         return [_fold(np.add, dtype, n, lambda k: multiply(*factors(k)[i])) for i in range(count)]
-    with using(dtype=dtype, longest=n):
-        totals = sums(0, n, lambda k: [Lanes(x) * Lanes(y) for x, y in factors(k)], [-0.0] * count)
-    return [total.value for total in totals]
+    with using(dtype=part_dtype(dtype), longest=n):
+        totals = sums(
+            0,
+            n,
+            lambda k: [from_vectors(x) * from_vectors(y) for x, y in factors(k)],
+            [zero_of(dtype)] * count,
+        )
+    return [vectors_of(total) for total in totals]
 
 
 RULES: dict[type, Callable[..., Any]] = {
     program.Constant: _constant,
     program.Elementwise: _elementwise,
     program.Cast: _cast,
+    program.ComplexPart: _complex_part,
     program.Select: _select,
     program.Rearrange: _rearrange,
     program.Take: _take,

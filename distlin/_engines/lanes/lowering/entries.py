@@ -18,7 +18,7 @@ from distlin._engines.lanes.language.tables import read_table
 from distlin._engines.lanes.language.tile import Buffer, Tile, tile_shape
 from distlin._engines.lanes.language.writer import I64, current
 
-Vector = Any  # an LLVM value with one number for each lane
+Vector = Any  # an LLVM value with one number for each lane, or a pair of them if complex
 Key: TypeAlias = "Position | tuple[Position, ...]"
 
 
@@ -36,6 +36,7 @@ class Entries:
 
     @classmethod
     def of_tile(cls, tile: Tile, shape: Sequence[int]) -> "Entries":
+        tile = tile.copy() if tile.is_conjugated else tile
         rows, columns = np.ogrid[: tile.rows, : tile.columns]
         return cls(tile.buffer, (rows * tile.strides[0] + columns * tile.strides[1]).reshape(shape))
 
@@ -97,8 +98,16 @@ class Entries:
         return tile
 
 
+def by_parts(function: Callable[..., Any], *vectors: Vector) -> Vector:
+    """Applies a function of plain vectors to the real parts, and then to any imaginary ones."""
+    return tuple(map(function, *vectors)) if isinstance(vectors[0], tuple) else function(*vectors)
+
+
 def constant(array: Array) -> Entries:
     """Each distinct number is in the buffer once."""
+    if array.dtype.kind == "c":
+        parts = constant(array.real.copy()), constant(array.imag.copy())
+        return Entries.new(array.shape, array.dtype).fill(lambda *pair: pair, *parts)
     bits, places = np.unique(array.reshape(-1).view(f"u{array.itemsize}"), return_inverse=True)
     numbers, buffer = bits.view(array.dtype), Buffer(len(bits), array.dtype)
     for i in loop(0, len(numbers)):

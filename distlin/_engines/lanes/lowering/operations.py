@@ -8,14 +8,14 @@ import numpy as np
 from llvmlite import ir
 
 from distlin._core.call import Call
-from distlin._core.dtypes import DType
+from distlin._core.dtypes import DType, blank
 from distlin._core.kernel import KernelSpec, LanesSpec
 from distlin._engines.lanes.language.control import loop
 from distlin._engines.lanes.language.numbers import Parameter
 from distlin._engines.lanes.language.outcome import Outcome, check_input, require_fits
 from distlin._engines.lanes.language.tile import Tile, as_tiles
-from distlin._engines.lanes.language.writer import current, using
-from distlin._engines.lanes.lowering.entries import Entries, Vector
+from distlin._engines.lanes.language.writer import current, part_dtype, using
+from distlin._engines.lanes.lowering.entries import Entries, Vector, constant
 from distlin._engines.lanes.lowering.ufuncs import cast, select
 from distlin._trace.program import Operate, Value
 
@@ -39,7 +39,10 @@ class Operation:
         self._first = [i for i in kernel.factored if i < len(self._inputs)]
         self.factored = {self._inputs[i][0] for i in self._first}
         cores = [*self._call.input_cores, *(output.core for output in self._call.outputs)]
-        self._settings = {"dtype": self._call.dtype, "longest": max(max(cores, key=_longest))}
+        self._settings = {
+            "dtype": part_dtype(self._call.dtype),
+            "longest": max(max(cores, key=_longest)),
+        }
 
     def run(self, results: Sequence[Value], operands: Sequence[Entries]) -> list[Entries]:
         """All of it, for each matrix along the operands' first axis."""
@@ -78,11 +81,11 @@ class Operation:
                 for key in () if position in self._spec.unchecked else tile.entries():
                     require_fits(tile[key])
             status = Entries.new((), _STATUS)
-            status[()] = cast(outcome.status().value, self._call.dtype, _STATUS)
+            status[()] = cast(outcome.status().value, current().dtype, _STATUS)
         results = [Entries.new(output.core, output.dtype) for output in self._call.outputs]
         for tile, (position, places) in zip(tiles, self._outputs, strict=True):
             result = results[position].at(places)
-            convert = partial(self._converted, result.dtype, status[()])
+            convert = partial(self._converted, tile.dtype, result.dtype, status[()])
             result.fill(convert, Entries.of_tile(tile, result.shape))
         return [*results, status]
 
@@ -92,10 +95,13 @@ class Operation:
         check_input(tile, self._spec, position)
         return tile
 
-    def _converted(self, dtype: DType, status: Vector, entry: Vector) -> Vector:
-        entry = cast(entry, self._call.dtype, dtype)
-        blank = entry.type(np.nan if dtype.kind == "f" else -1)
-        return select(status, blank, entry) if self._blanks else entry
+    def _converted(self, source: DType, dtype: DType, status: Vector, entry: Vector) -> Vector:
+        entry = cast(entry, source, dtype)
+        return (
+            select(status, constant(np.array(blank(dtype), dtype))[()], entry)
+            if self._blanks
+            else entry
+        )
 
 
 def _longest(core: Sequence[int]) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from distlin._engines.lanes.language.writer import current, using
 from distlin._engines.lanes.lowering import arithmetic
 from distlin._engines.lanes.lowering.entries import Entries
 from distlin._engines.lanes.lowering.operations import Operation
-from distlin._engines.lanes.lowering.ufuncs import SERIES, cast, is_nonzero
+from distlin._engines.lanes.lowering.ufuncs import SERIES, cast, is_nonzero, select_by_bits
 from distlin._trace.program import Check, Elementwise, Iterate, Operate, Program, Scan, Step, Value
 
 Values = dict[int, Entries]  # by number
@@ -140,7 +141,7 @@ def _scan(primitive: Scan, results: Sequence[Value], operands: list[Entries]) ->
 def _iterate(
     primitive: Iterate, results: Sequence[Value], operands: list[Entries]
 ) -> list[Entries]:
-    builder, carried = current().builder, primitive.carried
+    carried = primitive.carried
     state = [operand.copy() for operand in operands[:carried]]
     going = Variable(where(has_not_failed(), 1, 0))
     steps = Loop(0, primitive.max_steps)
@@ -155,7 +156,7 @@ def _iterate(
         is_done = Mask(is_nonzero(done.reshape()[()]))
         going.set(where(active & ~is_done & has_not_failed(), 1, 0))
         for old, new in zip(state, _detached(given, state), strict=True):
-            old.fill(lambda yes, no: builder.select(active.value, yes, no), new, old)
+            old.fill(partial(select_by_bits, active.value), new, old)
     fail(going > 0, Status.NO_CONVERGENCE)
     return state
 

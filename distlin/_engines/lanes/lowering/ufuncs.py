@@ -11,7 +11,7 @@ from llvmlite import ir
 
 from distlin._core.dtypes import DType
 from distlin._engines.lanes.language import elementary, trigonometry
-from distlin._engines.lanes.language.complexes import hypot
+from distlin._engines.lanes.language.complexes import from_vectors, hypot, vectors_of
 from distlin._engines.lanes.language.numbers import (
     Lanes,
     Mask,
@@ -22,8 +22,9 @@ from distlin._engines.lanes.language.numbers import (
     sqrt,
     where,
 )
-from distlin._engines.lanes.language.writer import I1, I8, current, element_type, using
-from distlin._engines.lanes.lowering.entries import Vector
+from distlin._engines.lanes.language.writer import I8, current, element_type, part_dtype, using
+from distlin._engines.lanes.lowering.complex_ufuncs import ON_COMPLEX
+from distlin._engines.lanes.lowering.entries import Vector, by_parts
 
 Rule = Callable[..., Vector]
 
@@ -35,18 +36,29 @@ def vector_type(dtype: DType) -> Any:
 def is_nonzero(x: Vector) -> Vector:
     """A vector of bits, as `select` takes."""
     builder = current().builder
+    if isinstance(x, tuple):
+        return builder.or_(*map(is_nonzero, x))
     compare = builder.icmp_unsigned if _is_integer(x) else builder.fcmp_unordered
     return compare("!=", x, x.type(None))
 
 
 def select(condition: Vector, yes: Vector, no: Vector) -> Vector:
-    return current().builder.select(is_nonzero(condition), yes, no)
+    return select_by_bits(is_nonzero(condition), yes, no)
+
+
+def select_by_bits(bits: Vector, yes: Vector, no: Vector) -> Vector:
+    return by_parts(partial(current().builder.select, bits), yes, no)
 
 
 def cast(x: Vector, source: DType, target: DType) -> Vector:
     builder, kind = current().builder, vector_type(target)
     if target.kind == "b":
         return _as_bytes(is_nonzero(x))
+    if "c" in (source.kind, target.kind):
+        convert = partial(cast, source=part_dtype(source), target=part_dtype(target))
+        if source.kind != "c":
+            return convert(x), kind(None)
+        return by_parts(convert, x) if target.kind == "c" else convert(x[0])
     if source.kind == "f" and target.kind != "f":
         return _truncated(x, source, target)
     if source.kind != "f" and target.kind == "f":
@@ -75,6 +87,8 @@ def find_rule(ufunc: np.ufunc, dtype: DType) -> Rule | None:
     """The ufunc for operands of this dtype, if it has been written."""
     if ufunc in _LOGICAL:
         return lambda *operands: _as_bytes(_LOGICAL[ufunc](*map(_truth, operands)).value)
+    if dtype.kind == "c":
+        return partial(_on_floats, ON_COMPLEX[ufunc], dtype) if ufunc in ON_COMPLEX else None
     if ufunc in _COMPARISONS:
         return partial(_compare, _COMPARISONS[ufunc], dtype)
     if dtype.kind == "f":
@@ -106,9 +120,9 @@ def _compare(how: str, dtype: DType, a: Vector, b: Vector) -> Vector:
 
 
 def _on_floats(function: Callable[..., Lanes | Mask], dtype: DType, *operands: Vector) -> Vector:
-    with using(dtype=dtype):
-        result = function(*map(Lanes, operands))
-    return _as_bytes(result.value) if result.value.type.element == I1 else result.value
+    with using(dtype=part_dtype(dtype)):
+        result = function(*map(from_vectors, operands))
+        return _as_bytes(result.value) if isinstance(result, Mask) else vectors_of(result)
 
 
 def _float_divmod(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
@@ -221,6 +235,8 @@ SERIES: dict[np.ufunc, Callable[..., Lanes]] = {
     np.sinh: elementary.sinh,
     np.cosh: elementary.cosh,
     np.tanh: elementary.tanh,
+    np.arcsinh: elementary.arcsinh,
+    np.arccosh: elementary.arccosh,
     np.arctanh: elementary.arctanh,
     np.sin: trigonometry.sin,
     np.cos: trigonometry.cos,

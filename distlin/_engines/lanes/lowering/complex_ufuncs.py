@@ -1,0 +1,63 @@
+"""NumPy's ufuncs on complex numbers, which it orders by their real parts first."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distlin._engines.lanes.language import complex_functions as functions
+from distlin._engines.lanes.language.complexes import Complex
+from distlin._engines.lanes.language.numbers import Lanes, Mask, intrinsic, where
+
+
+def _less(a: Lanes, b: Lanes) -> Mask:
+    is_less = (a.real < b.real) | ((a.real == b.real) & (a.imag < b.imag))
+    return is_less & ~a.is_nan() & ~b.is_nan()
+
+
+ON_COMPLEX: dict[np.ufunc, Callable[..., Any]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.divide: functions.divide,
+    np.negative: operator.neg,
+    np.positive: lambda z: z,
+    np.conjugate: lambda z: z.conj(),
+    np.absolute: abs,
+    np.square: lambda z: z * z,
+    np.reciprocal: lambda z: functions.divide(Complex(1, 0), z),
+    np.sign: functions.sign,
+    np.rint: lambda z: Complex(*(intrinsic("rint", part) for part in z.parts)),
+    np.isnan: lambda z: z.is_nan(),
+    np.isinf: lambda z: (abs(z.real) == math.inf) | (abs(z.imag) == math.inf),
+    np.isfinite: lambda z: (abs(z.real) < math.inf) & (abs(z.imag) < math.inf),
+    np.equal: operator.eq,
+    np.not_equal: lambda a, b: ~(a == b),
+    np.less: _less,
+    np.greater: lambda a, b: _less(b, a),
+    np.less_equal: lambda a, b: _less(a, b) | (a == b),
+    np.greater_equal: lambda a, b: _less(b, a) | (a == b),
+    np.maximum: lambda a, b: where(_less(b, a) | a.is_nan(), a, b),
+    np.minimum: lambda a, b: where(_less(a, b) | a.is_nan(), a, b),
+    np.log2: lambda z: functions.log(z) * (1 / math.log(2)),
+    np.log10: lambda z: functions.log(z) * (1 / math.log(10)),
+    np.sqrt: functions.sqrt,
+    np.exp: functions.exp,
+    np.expm1: functions.expm1,
+    np.log: functions.log,
+    np.log1p: functions.log1p,
+    np.power: functions.power,
+    np.sin: functions.sin,
+    np.cos: functions.cos,
+    np.tan: functions.tan,
+    np.sinh: functions.sinh,
+    np.cosh: functions.cosh,
+    np.tanh: functions.tanh,
+    np.arcsin: functions.arcsin,
+    np.arccos: functions.arccos,
+    np.arctan: functions.arctan,
+    np.arcsinh: functions.arcsinh,
+    np.arctanh: functions.arctanh,
+}

@@ -1,20 +1,23 @@
-"""Times every operation beside its NumPy form, in four dtypes, on one core.
+"""Times every operation beside its NumPy form, on one core.
 
-Without arguments it rewrites its table in docs/performance.md. With --engines it compares simd
+Without arguments it rewrites its tables in docs/performance.md. With --engines it compares simd
 with lapack instead, which is where the limits of `auto` come from.
 """
 
 import argparse
+import statistics
 
 import dask
 import timing
 from problems import PROBLEMS, ours
-from publishing import figure, publish, table
+from publishing import figure, losing_rows, publish, save_rows, table
 
-DTYPES = ["float64", "float32", "complex128", "complex64"]
-SIZES = [2, 3, 4, 8, 16, 32, 128, 512]
+DTYPES = ["float64", "complex128"]
+SIZES = [2, 3, 8, 32, 128]
 # Where the whole stack would take longer than this, memory sets no limit, and a part will do.
 _SECONDS = 0.04
+# Many operations do just what NumPy does, and then the noise of the machine picks the winner.
+_LOSING = 0.9
 
 
 def on_engine(engine, function):
@@ -44,25 +47,33 @@ def speed_up(problem, first, second, n, dtype):
 
 
 def main():
-    timing.pin_to_one_core()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ops", nargs="+", default=list(PROBLEMS))
     parser.add_argument("--sizes", nargs="+", type=int, default=SIZES)
     parser.add_argument("--dtypes", nargs="+", default=DTYPES)
     parser.add_argument("--engines", action="store_true", help="lapack's time over simd's")
-    arguments = parser.parse_args()
-    rows = []
+    arguments = timing.pin_to_one_core(parser)
+    ratios = {}
     for name in arguments.ops:
         problem = PROBLEMS[name]
         pair = ours(name), problem.numpy
         if arguments.engines:
             pair = on_engine("simd", ours(name)), on_engine("lapack", ours(name))
         for dtype in arguments.dtypes:
-            if pair[1] and not (dtype.startswith("c") and (problem.real_only or arguments.engines)):
-                ratios = [speed_up(problem, *pair, n, dtype) for n in arguments.sizes]
-                rows.append([f"`{name}`", dtype, *map(figure, ratios)])
-                print(*rows[-1], sep="\t", flush=True)
-    publish("every-operation", table(["Operation", "dtype, n =", *arguments.sizes], rows, labels=2))
+            if pair[1] and not (dtype.startswith("c") and problem.real_only):
+                row = [speed_up(problem, *pair, n, dtype) for n in arguments.sizes]
+                ratios |= {(name, dtype, n): r for n, r in zip(arguments.sizes, row, strict=True)}
+                print(name, dtype, *map(figure, row), sep="\t", flush=True)
+
+    def mean(dtype, n):
+        found = [ratio for key, ratio in ratios.items() if key[1:] == (dtype, n)]
+        return figure(statistics.geometric_mean(found)) if found else ""
+
+    means = [[dtype, *(mean(dtype, n) for n in arguments.sizes)] for dtype in arguments.dtypes]
+    publish("every-operation", table(["Geometric mean, n =", *arguments.sizes], means))
+    publish("every-operation-losing", losing_rows(ratios, arguments.sizes, _LOSING))
+    rows = [[*key, f"{ratio:.3g}"] for key, ratio in ratios.items()]
+    save_rows("every-operation", ["operation", "dtype", "n", "speed-up"], rows)
 
 
 if __name__ == "__main__":

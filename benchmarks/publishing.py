@@ -1,5 +1,6 @@
 """Tables, and their places in docs/performance.md."""
 
+import csv
 import re
 import sys
 from pathlib import Path
@@ -19,7 +20,24 @@ def figure(value):
 
 
 def is_full_run():
-    return len(sys.argv) == 1
+    return set(sys.argv[1:]) <= {"--avx2"}
+
+
+def save_rows(name, header, rows):
+    """A full run keeps every figure in a CSV file beside the page."""
+    if is_full_run():
+        with open(DOCS / f"{name}.csv", "w", encoding="utf-8", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerows([header, *rows])
+
+
+def losing_rows(ratios, sizes, below):
+    """A table of each operation and dtype that has a ratio below this, with just those ratios."""
+    rows = []
+    for name, dtype in dict.fromkeys((name, dtype) for name, dtype, _ in ratios):
+        found = (ratios.get((name, dtype, n), below) for n in sizes)
+        if any(cells := [figure(ratio) if ratio < below else "" for ratio in found]):
+            rows.append([f"`{name}`", dtype, *cells])
+    return table(["Operation", "dtype, n =", *sizes], rows, labels=2) if rows else "None."
 
 
 def publish(name, text):

@@ -140,10 +140,9 @@ PARTS = {
 
 
 def main():
-    timing.pin_to_one_core()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    for name in parser.parse_args().parts:
+    for name in timing.pin_to_one_core(parser).parts:
         publish(name, PARTS[name]())
 
 

@@ -9,14 +9,32 @@ import time
 STACK_BYTES = 64 << 20
 
 
-def pin_to_one_core():
-    """Starts the script again on one core, because libraries size their pools as they load."""
+# What holds each library to AVX2 on a processor that has more.
+AVX2_ONLY = {
+    "NUMBA_CPU_NAME": "x86-64-v3",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
+
+
+def pin_to_one_core(parser):
+    """Parses the arguments, and starts the script again on one core.
+
+    Libraries size their pools and choose their instructions as they load, so it takes a new start.
+    """
+    parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2")
+    arguments, cores = parser.parse_args(), os.sched_getaffinity(0)
     overrides = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-    cores = os.sched_getaffinity(0)
-    if len(cores) > 1 or any(name in os.environ for name in overrides):
+    wanted = {name: value for name, value in os.environ.items() if name not in overrides}
+    wanted |= AVX2_ONLY if arguments.avx2 else {}
+    if len(cores) > 1 or wanted != dict(os.environ):
         os.sched_setaffinity(0, {max(cores)})
-        kept = {name: value for name, value in os.environ.items() if name not in overrides}
-        os.execve(sys.executable, sys.orig_argv, kept)
+        os.execve(sys.executable, sys.orig_argv, wanted)
+    return arguments
 
 
 def best_time(call, check=None, budget=0.5):

@@ -165,10 +165,9 @@ def compile_times():
 
 
 def main():
-    timing.pin_to_one_core()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="the programs whose names hold this text")
-    only = parser.parse_args().only
+    only = timing.pin_to_one_core(parser).only
     warnings.simplefilter("ignore", numba.NumbaPerformanceWarning)
     publish("vectorized-first-calls", compile_times())
     publish("vectorized", speeds([name for name in EVERY_PROGRAM if only in name]))

@@ -1,25 +1,37 @@
 # Each target first makes .venv and installs what it needs there.
 PYTHON ?= python3
 BIN := .venv/bin
+SHELL := bash
+PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
+SLOW := cluster cuda examples test_docs.py
 
-.PHONY: demo test lint docs benchmark
+.PHONY: demo test test-all test-arm lint docs benchmark
 
 demo: .venv/with-nothing
 	$(BIN)/distlin demo
 
 test: .venv/with-test
-	$(BIN)/pytest -q -n auto --dist loadfile
+	$(PYTEST) $(addprefix --ignore=tests/,$(SLOW))
+
+test-all: .venv/with-test
+	$(PYTEST)
+
+# Emulation is about ten times slower, so this leaves out the largest shapes.
+test-arm: .venv/with-nothing
+	.ci/on-arm -q tests/ops tests/simd/test_{elementary,complex_programs,views}.py -k "not 32x and not 64x"
 
 lint: .venv/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 docs: .venv/with-docs
 	$(BIN)/mkdocs build --strict
 
 benchmark: .venv/with-peers
-	$(BIN)/python benchmarks/kernels.py
+	$(BIN)/python benchmarks/kernels.py --avx2
+	$(BIN)/python benchmarks/vectorized.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

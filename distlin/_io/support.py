@@ -62,7 +62,7 @@ def _is_installed(codec: str, zarr_format: int) -> bool:
     if zarr_format == 3:
         try:
             get_codec_class(codec)
-        except KeyError:
+        except (KeyError, ValueError):  # It depends on the version of zarr-python.
             return False
         if not codec.startswith("numcodecs."):  # Such a class wraps one that may be absent.
             return True

@@ -47,11 +47,11 @@ def serving(application):
         listener.server_close()
 
 
-def static_files(folder, **options):
+def static_files(folder):
     """Serves files with ETags and ranges, and has no index pages."""
 
     @Request.application
     def application(request):
-        return send_from_directory(folder, request.path.lstrip("/"), request.environ, **options)
+        return send_from_directory(folder, request.path.lstrip("/"), request.environ)
 
     return application

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import dask
 
 import distlin
-from distlin._cli import demo, inspection, operations, rechunk, run
+from distlin._cli import demo, explanation, inspection, operations, rechunk, run
 from distlin._cli.errors import BAD_USAGE, FAILED, INTERRUPTED, Parser, explain
 from distlin._cli.flags import settings_of
 from distlin._cli.output import note
@@ -31,8 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments.command is None:
             parser.print_help(sys.stderr)
             return BAD_USAGE
-        if arguments.command == "run":
-            run.parse_operation_arguments(arguments)
+        if "parse_rest" in arguments:  # What follows OP depends on the operation.
+            arguments.parse_rest(arguments)
         with dask.config.set(settings_of(arguments)):
             status = arguments.handle(arguments)
         sys.stdout.flush()
@@ -55,6 +55,6 @@ def _parser() -> Parser:
     parser = Parser(prog="distlin", description=_DESCRIPTION, epilog=_EPILOG)
     parser.add_argument("--version", action="version", version=f"distlin {distlin.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
-    for module in (demo, run, operations, inspection, rechunk):
+    for module in (demo, run, explanation, operations, inspection, rechunk):
         module.add_commands(commands)
     return parser

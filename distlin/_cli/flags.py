@@ -55,6 +55,14 @@ def add_common_flags(parser: Any) -> None:
     )
 
 
+def add_engine_flag(parser: Any) -> None:
+    parser.add_argument(
+        "--engine",
+        choices=("auto", "lapack", "simd"),
+        help="the kernels: simd for small matrices, lapack for any (default: auto)",
+    )
+
+
 def settings_of(arguments: argparse.Namespace) -> dict[str, Any]:
     """The Dask configuration that the flags set."""
     given = {name: getattr(arguments, name, None) for name in ("block_size", "engine")}

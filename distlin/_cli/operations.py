@@ -1,16 +1,17 @@
 """An operation's record as help text and flags, and the `ops` command."""
 
 import argparse
-import inspect
 import re
 import textwrap
 from typing import Any
 
+from distlin._cli.errors import UsageError
+from distlin._cli.functions import find
 from distlin._cli.output import print_json, print_table
 from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.options import REQUIRED, Option
 from distlin._core.shapes import spell
-from distlin._ops.registry import FUNCTIONS, OPERATIONS
+from distlin._ops.registry import OPERATIONS
 
 _PARSERS = {"real": float, "non_negative": float, "count": int}
 _SECTION = re.compile(r"^(\w+):\n((?: .*\n?)+)", re.MULTILINE)
@@ -54,26 +55,36 @@ def add_option_flags(parser: argparse.ArgumentParser, op: OperationSpec) -> None
         group.add_argument(flag(option.name), **keywords)
 
 
-def describe(op: OperationSpec) -> str:
+def checked_options(op: OperationSpec, arguments: argparse.Namespace) -> dict[str, Any]:
+    options = {}
+    for option in op.options:
+        try:
+            options[option.name] = option.check(op.name, getattr(arguments, option.name))
+        except ValueError as error:
+            as_flag = str(error).replace(f": {option.name} ", f": {flag(option.name)} ", 1)
+            raise UsageError(as_flag) from error
+    return options
+
+
+def describe(op: OperationSpec, docstring: str) -> str:
     """The function's own description, and what the command writes."""
-    prose, sections = _documentation(op)
+    prose, sections = _documentation(op, docstring)
     paragraphs = [*prose.split("\n\n")]
-    written = [_shape(output) for output in default_form(op).results]
+    written = [_shape(output) for output in default_form(op).results] or ["what it returns"]
     paragraphs.append(f"Writes {', '.join([*written, *['status (...)'] * op.can_fail])}.")
     if "Returns" in sections:
         paragraphs.append(f"In detail: {sections['Returns']}")
     return "\n\n".join(textwrap.fill(" ".join(text.split()), 79) for text in paragraphs)
 
 
-def describe_input(op: OperationSpec, argument: InputSpec) -> str:
-    arguments = textwrap.dedent(_documentation(op)[1].get("Args", ""))
+def describe_input(op: OperationSpec, docstring: str, argument: InputSpec) -> str:
+    arguments = textwrap.dedent(_documentation(op, docstring)[1].get("Args", ""))
     entry = re.search(rf"^{argument.name}: (.*(?:\n .*)*)", arguments, re.MULTILINE)
     return (entry[1] if entry else spell(argument.core)).replace("%", "%%")
 
 
-def _documentation(op: OperationSpec) -> tuple[str, dict[str, str]]:
+def _documentation(op: OperationSpec, text: str) -> tuple[str, dict[str, str]]:
     """The docstring's prose and its sections, with keywords spelled as flags."""
-    text = inspect.getdoc(FUNCTIONS[op.name]) or op.name
     for option in op.options:
         name = flag(option.name)
         text = text.replace(f"`{option.name}=True`", name).replace(f"`{option.name}`", name)
@@ -114,7 +125,7 @@ def _row(op: OperationSpec) -> tuple[str, str]:
 def _as_json(op: OperationSpec) -> dict[str, Any]:
     form = default_form(op)
     return {
-        "summary": _documentation(op)[0].splitlines()[0],
+        "summary": _documentation(op, find(op.name)[1])[0].splitlines()[0],
         "inputs": {argument.name: spell(argument.core) for argument in form.inputs},
         "outputs": {output.name: spell(output.core) for output in form.results},
         "flags": [flag(option.name) for option in op.options],

@@ -8,20 +8,27 @@ from typing import Any
 from dask.utils import format_bytes
 
 from distlin._arrays.unlabelled import apply_arrays
-from distlin._cli.errors import Parser, UsageError
-from distlin._cli.flags import add_common_flags, add_job_flags, threads_per_worker
+from distlin._cli.errors import Parser
+from distlin._cli.flags import add_common_flags, add_engine_flag, add_job_flags, threads_per_worker
+from distlin._cli.functions import find
 from distlin._cli.inputs import CoreAxes, open_inputs
 from distlin._cli.jobs import run_job, store_keywords
-from distlin._cli.operations import add_option_flags, default_form, describe, describe_input, flag
+from distlin._cli.operations import (
+    add_option_flags,
+    checked_options,
+    default_form,
+    describe,
+    describe_input,
+)
 from distlin._cli.output import print_arrays, print_json, print_table
 from distlin._core.call import Policy
-from distlin._core.operation import OperationSpec
 from distlin._jobs import Estimate, dry_run, store, with_source_labels
-from distlin._ops.inference import find_operation
 
 _DESCRIPTION = """\
 Run one operation on every matrix of a stack, and write the results to a Zarr
 group. The last axes of an input are the matrix, and all others are the batch.
+
+OP is an operation, or FILE.py:NAME for a function with @dl.vectorize.
 
 An INPUT is a Zarr array or group (a folder, a zip file or a URL), or a .npy
 file. Name an array in a group as GROUP/NAME."""
@@ -51,19 +58,20 @@ def add_commands(commands: Any) -> None:
     )
     inputs.required = False
     _add_flags(parser, can_fail=True)
-    parser.set_defaults(handle=_run)
+    parser.set_defaults(handle=_run, parse_rest=parse_operation_arguments)
 
 
 def parse_operation_arguments(arguments: argparse.Namespace) -> None:
     """Reads what follows OP, with a parser made from that operation's record."""
-    op = arguments.op = find_operation(arguments.operation)
+    op, docstring = find(arguments.operation)
+    arguments.op = op
     inputs = default_form(op).inputs
     required = len(inputs) - op.optional_inputs
     names = [a.name if i < required else f"[{a.name}]" for i, a in enumerate(inputs)]
     parser = Parser(
-        prog=f"distlin run {op.name}",
+        prog=f"distlin run {arguments.operation}",
         usage=f"%(prog)s {' '.join(names)} -o OUT [flags]",
-        description=describe(op),
+        description=describe(op, docstring),
     )
     group = parser.add_argument_group("inputs (Zarr, GROUP/NAME or .npy; ... is the batch)")
     for position, argument in enumerate(inputs):
@@ -71,7 +79,7 @@ def parse_operation_arguments(arguments: argparse.Namespace) -> None:
             f"input_{position}",
             metavar=argument.name,
             nargs=None if position < required else "?",
-            help=describe_input(op, argument),
+            help=describe_input(op, docstring, argument),
         )
     add_option_flags(parser, op)
     _add_flags(parser, op.can_fail)
@@ -104,11 +112,7 @@ def _add_flags(parser: argparse.ArgumentParser, can_fail: bool) -> None:
         "names, such as 0, time or 0,1. It applies to each input that needs that many axes; "
         "write it as y=0 for the input y alone. May be repeated",
     )
-    group.add_argument(
-        "--engine",
-        choices=("auto", "lapack", "simd"),
-        help="the kernels: simd for small real matrices, lapack for any (default: auto)",
-    )
+    add_engine_flag(group)
     group.add_argument(
         "--dry-run",
         action="store_true",
@@ -122,7 +126,7 @@ def _run(arguments: argparse.Namespace) -> None:
     op = arguments.op
     inputs, options = open_inputs(
         op,
-        _checked_options(op, arguments),
+        checked_options(op, arguments),
         arguments.paths,
         arguments.core_axes,
         dict(arguments.storage_options),
@@ -138,17 +142,6 @@ def _run(arguments: argparse.Namespace) -> None:
     keywords = store_keywords(arguments)
     estimate = dry_run(results, arguments.output, threads=threads, workers=workers, **keywords)
     _print_estimate(estimate, call.engine, arguments)
-
-
-def _checked_options(op: OperationSpec, arguments: argparse.Namespace) -> dict[str, Any]:
-    options = {}
-    for option in op.options:
-        try:
-            options[option.name] = option.check(op.name, getattr(arguments, option.name))
-        except ValueError as error:
-            as_flag = str(error).replace(f": {option.name} ", f": {flag(option.name)} ", 1)
-            raise UsageError(as_flag) from error
-    return options
 
 
 def _print_estimate(estimate: Estimate, engine: str, arguments: argparse.Namespace) -> None:

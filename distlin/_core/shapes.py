@@ -31,7 +31,7 @@ def spell(core: Core) -> str:
 
 
 def infer_shapes(op: OperationSpec, form: Form, shapes: Sequence[Shape | None]) -> Shapes:
-    axes = [axis for array in (*form.inputs, *form.outputs) for axis in array.core]
+    axes = [axis for group in (form.inputs, form.outputs) for array in group for axis in array.core]
     lengths = {axis: n for axis in axes if (n := fixed_length(axis)) is not None} | {**form.lengths}
     given_by: dict[str, str] = {}
     batch: Shape = ()

@@ -8,7 +8,7 @@ import numpy as np
 from distlin._core.call import Call
 from distlin._core.dtypes import DType, blank, working_dtype
 from distlin._core.errors import CARRY_ON, MatrixError, ShapeError
-from distlin._core.kernel import KernelSpec, PlainKernel
+from distlin._core.kernel import KernelSpec, LanesSpec, PlainKernel
 from distlin._core.operation import Array, Arrays
 from distlin._core.status import Status
 from distlin._engines.batches import as_planes, has_contiguous_core, spread, without_repeats
@@ -31,9 +31,7 @@ def run(
     outputs = [np.empty(batch + output.core, output.dtype) for output in call.outputs]
     status = np.zeros(batch, np.uint8)
     if status.size:
-        inputs = [spread(a, batch, len(c)) for a, c in zip(inputs, call.input_cores, strict=True)]
-        inputs += [spread(array, batch, array.ndim) for array in call.form.captured]
-        _compute(call, kernel, *call.form.arrange(inputs, outputs), status)
+        _compute(call, kernel, *_arranged(call, inputs, outputs, batch), status)
         if status.any():
             _handle_failures(call, outputs, status, offset)
 
@@ -76,17 +74,55 @@ def _batch_of(call: Call, position: int, array: Array) -> tuple[int, ...]:
     return array.shape[:split]
 
 
-def _compute(call: Call, spec: KernelSpec, inputs: Arrays, outputs: Arrays, status: Array) -> None:
-    batch = status.shape
+def generated_code(call: Call) -> str:
+    """What the `simd` engine compiles for this call, on contiguous arrays."""
+    from distlin._engines.lanes.cpu import launch
+
+    spec, batch = call.form.kernel, (1, 2)
+    assert isinstance(spec, KernelSpec)
+    assert isinstance(spec.lanes, LanesSpec)
+    given = zip(call.input_cores, call.input_dtypes, strict=True)
+    inputs, outputs = _arranged(
+        call,
+        [np.zeros(batch + core, dtype) for core, dtype in given],
+        [np.zeros(batch + output.core, output.dtype) for output in call.outputs],
+        batch,
+    )
+    ready, targets = _for_kernel(call, inputs, outputs, batch)
+    factored = _factored(spec, inputs)
+    return launch.generated_code(spec.lanes, factored, ready, targets, call.kernel_options)
+
+
+def _arranged(
+    call: Call, inputs: Arrays, outputs: Arrays, batch: tuple[int, ...]
+) -> tuple[Arrays, Arrays]:
+    """The arrays in the kernel's order and shapes, each with the whole batch."""
+    own = [spread(a, batch, len(core)) for a, core in zip(inputs, call.input_cores, strict=True)]
+    captured = [spread(array, batch, array.ndim) for array in call.form.captured]
+    return call.form.arrange([*own, *captured], outputs)
+
+
+def _for_kernel(
+    call: Call, inputs: Arrays, outputs: Arrays, batch: tuple[int, ...]
+) -> tuple[Arrays, Arrays]:
+    """The same arrays, or stand-ins with the dtypes and the strides that the kernel needs."""
     if call.op.dtypes == "own":
-        dtypes, targets = [*call.input_dtypes, *(a.dtype for a in call.form.captured)], outputs
+        dtypes = [*call.input_dtypes, *(array.dtype for array in call.form.captured)]
     else:
         dtypes = [working_dtype(call.dtype)] * len(inputs)
-        targets = [_writable_by_kernel(array, batch, call.op.can_fail) for array in outputs]
+        outputs = [_writable_by_kernel(array, batch, call.op.can_fail) for array in outputs]
     any_strides = call.engine == "simd"
-    ready = [_conformed(a, batch, d, any_strides) for a, d in zip(inputs, dtypes, strict=True)]
+    pairs = zip(inputs, dtypes, strict=True)
+    return [_conformed(array, batch, dtype, any_strides) for array, dtype in pairs], outputs
 
-    factored = tuple(i for i in spec.factored if i < len(inputs))
+
+def _factored(spec: KernelSpec, inputs: Arrays) -> tuple[int, ...]:
+    return tuple(position for position in spec.factored if position < len(inputs))
+
+
+def _compute(call: Call, spec: KernelSpec, inputs: Arrays, outputs: Arrays, status: Array) -> None:
+    batch, factored = status.shape, _factored(spec, inputs)
+    ready, targets = _for_kernel(call, inputs, outputs, batch)
     kernel = find_kernel(spec, call.engine, factored)
     for *plane, codes in as_planes([*ready, *targets, status], batch, factored):
         kernel(plane[: len(ready)], plane[len(ready) :], codes, **call.kernel_options)

@@ -147,6 +147,11 @@ class Traced:
         source = self.real if self.dtype.kind == "c" and dtype.kind not in "bc" else self
         return source if source.dtype == dtype else emit(Cast(), [source], self.shape, dtype)
 
+    def conj(self) -> Any:
+        return np.conj(self) if self.dtype.kind == "c" else self
+
+    conjugate = conj
+
     def fill(self, value: Any) -> None:
         self[...] = value
 
@@ -188,7 +193,7 @@ class Traced:
         return repr(self)
 
     def __bool__(self) -> NoReturn:
-        raise TypeError(located(refusals.BRANCH))
+        raise refusals.CannotBranch(located(refusals.BRANCH))
 
     def __index__(self) -> NoReturn:
         raise needs_plain_value(refusals.INTEGER)
@@ -218,7 +223,7 @@ class Traced:
 
 _AS_FUNCTIONS = {
     *("sum", "prod", "mean", "var", "std", "min", "max", "any", "all", "argmin", "argmax"),
-    *("argsort", "cumsum", "cumprod", "clip", "round", "conj", "conjugate", "dot", "trace"),
+    *("argsort", "cumsum", "cumprod", "clip", "round", "dot", "trace"),
     *("ravel", "squeeze", "swapaxes", "diagonal", "repeat", "take", "nonzero", "searchsorted"),
 }
 

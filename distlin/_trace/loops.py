@@ -197,18 +197,30 @@ def _pair(name: str, given: Any, spelled: str) -> tuple[Any, Any]:
 
 
 def _checked_carry(name: str, like: Any, old: Sequence[Any], new: Any) -> list[Any]:
-    def shapes(tree: Any, leaves: Sequence[Any]) -> Any:
-        convert = traced if is_tracing() else np.asarray
-        return _rebuilt(tree, [list(convert(leaf).shape) for leaf in leaves])
+    def shapes(leaves: Sequence[Any]) -> list[Any]:
+        return [list((traced if is_tracing() else np.asarray)(leaf).shape) for leaf in leaves]
 
-    if isinstance(like, dict) and isinstance(new, dict) and like.keys() == new.keys():
-        new = {key: new[key] for key in like}
-    before, after = shapes(like, old), shapes(new, _leaves(new))
-    if repr(before) != repr(after) and (before != after or isinstance(like, dict)):
+    leaves = _matched(like, new)
+    if leaves is None or shapes(leaves) != shapes(old):
+        before, after = _rebuilt(like, shapes(old)), _rebuilt(new, shapes(_leaves(new)))
         raise ShapeError(
             f"{name}: step carries on values of shape {after}, but needs {before} as it was given"
         )
-    return _leaves(new)
+    return leaves
+
+
+def _matched(like: Any, tree: Any) -> list[Any] | None:
+    """The leaves of `tree` in the order of those of `like`, or None if it is built otherwise."""
+    if isinstance(like, dict) and isinstance(tree, dict) and like.keys() == tree.keys():
+        parts = [_matched(like[key], tree[key]) for key in like]
+    elif isinstance(like, tuple) and isinstance(tree, tuple | list) and len(like) == len(tree):
+        parts = list(map(_matched, like, tree))
+    elif any(one is None or isinstance(one, tuple | dict) for one in (like, tree)):
+        return [] if like is tree else None
+    else:
+        return [tree]
+    is_whole = all(part is not None for part in parts)
+    return [leaf for part in parts for leaf in part or ()] if is_whole else None
 
 
 def _copies(tree: Any) -> list[Any]:

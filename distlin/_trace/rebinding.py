@@ -5,6 +5,7 @@ that fails for that reason is traced again, as a copy whose global names lead to
 NumPy. NumPy itself and the user's modules are never changed.
 """
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from types import CellType, FunctionType, MethodType, ModuleType
@@ -119,7 +120,8 @@ class _Table(np.ndarray[Any, Any]):
         return traced(self)[key] if holds_traced(key) else super().__getitem__(key)
 
     def copy(self, order: Any = "C") -> Any:
-        return traced(self) if self.dtype.kind in "fc" else super().copy(order)
+        is_for_user = not is_library(sys._getframe(1).f_code.co_filename)
+        return traced(self) if is_for_user and self.dtype.kind in "fc" else super().copy(order)
 
 
 class _Joiner:

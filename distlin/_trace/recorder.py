@@ -158,7 +158,8 @@ class Recorder:
         for value in free:
             if value in self._captured:
                 by_dtype.setdefault(value.dtype, []).append(value)
-        packs, unpacking = {}, []
+        packs: dict[Value, Array] = {}
+        unpacking = []
         for dtype, values in by_dtype.items():
             array = np.concatenate([self._captured[value].reshape(-1) for value in values])
             pack = Value(len(self._depths) + len(packs), array.shape, dtype)
@@ -224,7 +225,7 @@ def _narrowed(sources: Sequence[Value], places: Array) -> tuple[Sequence[Value],
     """The same without the sources that are unused or repeated."""
     starts = np.array(_starts(sources))
     owners = np.searchsorted(starts, places, side="right") - 1
-    used = np.flatnonzero(np.bincount(owners.reshape(-1)))
+    used = np.flatnonzero(np.bincount(owners.reshape(-1))).tolist()
     kept = list(dict.fromkeys(sources[i] for i in used))
     new_starts = dict(zip(kept, _starts(kept), strict=False))
     shifts = np.zeros(len(sources), np.intp)

@@ -1,14 +1,17 @@
 """The errors for what cannot be traced. Each names the user's line, and says what to write."""
 
 import linecache
+import os
 import site
 import sys
 import sysconfig
+from collections.abc import Callable
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 _LIBRARY_FOLDERS = (
-    str(Path(__file__).parents[1] / "_"),
+    f"{Path(__file__).parents[1]}{os.sep}",
     sysconfig.get_path("stdlib"),
     *site.getsitepackages(),
     site.getusersitepackages(),
@@ -43,13 +46,17 @@ IN_PLACE = (
 )
 VARYING_LENGTH = (
     "the length of this result would differ from matrix to matrix. Keep all entries, and mask "
-    "them: np.where(mask, x, 0), np.sum(x, where=mask), np.mean(x, where=mask), or "
+    "them: x = np.where(mask, new, x), np.sum(x, where=mask), np.mean(x, where=mask), or "
     "dl.regress(design, y, weights=mask)"
 )
 
 
 class NeedsPlainValue(TypeError):
     """NumPy or Python asked a traced value for its numbers."""
+
+
+class CannotBranch(TypeError):
+    """Python asked a traced value whether it is true."""
 
 
 def is_library(filename: str) -> bool:
@@ -90,7 +97,7 @@ def _users_frame() -> tuple[FrameType, FrameType | None]:
     return frames[position], frames[position - 1] if position else None
 
 
-def call_users_code(function, /, *args, **kwargs):  # type: ignore[no-untyped-def]
+def call_users_code(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Marks where the search for the user's line ends."""
     return function(*args, **kwargs)
 

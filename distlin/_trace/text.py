@@ -3,6 +3,8 @@
 import hashlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
+from distlin._core.call import Call
+from distlin._core.dtypes import DType
 from distlin._core.operation import Array
 from distlin._trace import program as p
 from distlin._trace.program import Primitive, Program, Value
@@ -10,8 +12,19 @@ from distlin._trace.program import Primitive, Program, Value
 _MOST_SHOWN = 12
 
 
-def show(program: Program) -> str:
-    return "\n".join(_lines(program, _abridged, {}, ""))
+def show(program: Program, shared: Sequence[int] = ()) -> str:
+    first, *rest = _lines(program, _abridged, {}, "")
+    note = f"  # the batch shares {', '.join(f'v{i}' for i in shared)}" if shared else ""
+    return "\n".join([first + note, *rest])
+
+
+def spell_type(shape: Sequence[int], dtype: DType) -> str:
+    return f"{dtype.name}[{','.join(map(str, shape))}]".removesuffix("[]")
+
+
+def spell_call(call: Call, *more: str) -> str:
+    options = [*(f"{name}={value}" for name, value in call.options.items()), *more]
+    return f"dl.{call.op.name}[{', '.join(options)}]".removesuffix("[]")
 
 
 def digest(program: Program) -> str:
@@ -47,12 +60,7 @@ def _lines(
     def declared(values: Sequence[Value]) -> str:
         for value in values:
             names[value.number] = f"{letter}{len(names)}"
-        types = (
-            f"{v.dtype.name}[{','.join(map(str, v.shape))}]".removesuffix("[]") for v in values
-        )
-        return ", ".join(
-            f"{names[v.number]}: {kind}" for v, kind in zip(values, types, strict=True)
-        )
+        return ", ".join(f"{names[v.number]}: {spell_type(v.shape, v.dtype)}" for v in values)
 
     def used(values: Sequence[Value]) -> str:
         return ", ".join(names[value.number] for value in values)
@@ -81,9 +89,7 @@ def _name(primitive: Primitive, spell: Callable[[Array], str]) -> str:
         case p.Sort(indices):
             return "argsort" if indices else "sort"
         case p.Operate(call, is_checked):
-            options = [f"{name}={value}" for name, value in call.options.items()]
-            options += ["on_error=nan"] * (not is_checked)
-            return f"dl.{call.op.name}[{', '.join(options)}]".removesuffix("[]")
+            return spell_call(call) if is_checked else spell_call(call, "on_error=nan")
         case p.Scan(_, carried, scanned, length):
             return f"scan[carried={carried}, scanned={scanned}, length={length}]"
         case p.Iterate(_, carried, max_steps):

@@ -1,6 +1,7 @@
 """Runs a function on traced values, to get its program."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from distlin._core.operation import Array
@@ -9,7 +10,7 @@ from distlin._trace.array import Traced
 from distlin._trace.program import Program
 from distlin._trace.rebinding import call_rebound
 from distlin._trace.recorder import Recorder, ValueType, recorder
-from distlin._trace.refusals import NeedsPlainValue, call_users_code
+from distlin._trace.refusals import BRANCH, NUMBER, CannotBranch, NeedsPlainValue, call_users_code
 
 
 def trace(
@@ -19,10 +20,8 @@ def trace(
 
     `function` must call the user's code through `call_traced`.
     """
-    try:
+    with suppress(NeedsPlainValue):
         return _trace(function, types, traces_new_arrays=False)
-    except NeedsPlainValue:
-        pass
     return _trace(function, types, traces_new_arrays=True)
 
 
@@ -36,8 +35,9 @@ def _trace(
             outputs = [output.value for output in function(*map(Traced, inputs))]
         except ValueError as error:
             # NumPy reports a refused `array[i] = x` as "setting an array element with a sequence".
-            if isinstance(error.__cause__, NeedsPlainValue):
-                raise error.__cause__.with_traceback(error.__traceback__) from None
+            if isinstance(cause := error.__cause__, NeedsPlainValue | CannotBranch):
+                message = str(cause).replace(BRANCH, NUMBER)
+                raise NeedsPlainValue(message).with_traceback(error.__traceback__) from None
             raise
     return active.finish(inputs, outputs)
 

@@ -7,11 +7,11 @@ import tempfile
 import pytest
 
 import distlin as dl
-from distlin._cli import _parser, run
+from distlin._cli import _parser
 from distlin._cli.operations import flag
 from distlin._ops.registry import OPERATIONS
 
-COMMANDS = ["demo", "run", "ops", "info", "verify", "rechunk"]
+COMMANDS = ["demo", "run", "explain", "ops", "info", "verify", "rechunk"]
 
 
 def test_no_arguments_list_the_commands(distlin):
@@ -21,14 +21,14 @@ def test_no_arguments_list_the_commands(distlin):
     assert distlin("--version").out == f"distlin {dl.__version__}\n"
 
 
-@pytest.mark.parametrize("command", ["", "run", "rechunk"])
+@pytest.mark.parametrize("command", ["", "run", "explain", "rechunk"])
 def test_the_examples_in_the_help_are_valid(distlin, command):
     examples = re.findall(r"^  distlin (.*)", distlin(f"{command} --help").out, re.MULTILINE)
     assert examples
     for example in examples:
         arguments = _parser().parse_args(shlex.split(example))
-        if arguments.command == "run":
-            run.parse_operation_arguments(arguments)
+        if "parse_rest" in arguments:
+            arguments.parse_rest(arguments)
 
 
 @pytest.mark.parametrize("op", OPERATIONS.values(), ids=list(OPERATIONS))

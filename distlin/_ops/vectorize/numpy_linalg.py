@@ -13,7 +13,6 @@ from distlin._ops import cholesky, eigen, least_squares, lu, singular
 from distlin._trace.array import RULES, rule, traced
 from distlin._trace.loops import require
 from distlin._trace.refusals import located
-from distlin._trace.rules.products import conjugated
 from distlin._trace.rules.reductions import inexact, squared_size
 
 _UNSET: Any = object()
@@ -45,7 +44,7 @@ RULES[np.linalg.eigvalsh] = lambda a, UPLO="L": eigen.eigvalsh(_lower(a, UPLO))
 
 
 def _adjoint(a: Any) -> Any:
-    return conjugated(a.mT)
+    return a.mT.conj()
 
 
 def _lower(a: Any, triangle: str) -> Any:
@@ -90,7 +89,7 @@ def _svd(
 
 
 def _default_tolerance(a: Any) -> float:
-    return float(np.finfo(a.dtype).eps) * max(a.shape[-2:])
+    return float(np.finfo(a.dtype).eps) * int(max(a.shape[-2:]))
 
 
 @rule(np.linalg.pinv)

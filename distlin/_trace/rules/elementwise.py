@@ -59,7 +59,9 @@ def _cheap_power(base: Any, exponent: Any, dtype: Any) -> Any:
         return np.sqrt(base)
     if exponent == 0 and is_whole:
         return np.ones_like(base)
-    is_small = dtype.kind in "iu" or (dtype.kind == "f" and abs(exponent) <= _MOST_MULTIPLIED)
+    is_small = dtype.kind in "iu" or (
+        dtype.kind == "f" and abs(float(exponent)) <= _MOST_MULTIPLIED
+    )
     if not (exponent in (-1, 2) or (is_whole and is_small)):
         return None
     return _multiplied(np.reciprocal(base) if exponent < 0 else base, abs(int(exponent)))

@@ -16,6 +16,7 @@ from distlin._trace.array import (
     constant,
     emit,
     holds_traced,
+    promoted,
     rule,
     stretched,
     traced,
@@ -172,6 +173,18 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
     if arr.ndim > 1:
         chosen = chosen + constant(np.arange(arr.size).reshape(rows.shape)[..., :1])
     return np.moveaxis(take_rows(rows.reshape(-1, 1), chosen).reshape(chosen.shape), -1, axis)
+
+
+@rule(np.choose)
+def _choose(a: Any, choices: Any) -> Any:
+    index, *options = broadcast(traced(a), *promoted(*choices))
+    return take_along_axis(np.stack(options), index[None], 0)[0]
+
+
+@rule(np.unravel_index)
+def _unravel_index(indices: Any, shape: Any) -> Any:
+    flat = _in_range(traced(indices), math.prod(shape))
+    return tuple(flat // math.prod(shape[i + 1 :]) % length for i, length in enumerate(shape))
 
 
 @rule(np.fill_diagonal)

@@ -22,6 +22,11 @@ def _argsort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = N
     return along(traced(a), axis, lambda rows: emit(Sort(True), [rows], rows.shape, np.int64))
 
 
+# Sorting is one way to partition.
+RULES[np.partition] = lambda a, kth, axis=-1: _sort(a, axis)
+RULES[np.argpartition] = lambda a, kth, axis=-1: _argsort(a, axis)
+
+
 @rule(np.median)
 def _median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     def of_rows(rows: Any) -> Any:
@@ -55,7 +60,9 @@ def _quantile(
     whole: int, skips_nan: bool, a: Any, q: Any, axis: Any = None, *, keepdims: bool = False
 ) -> Any:
     """By NumPy's default method, which is linear."""
-    a, fractions = inexact(a), np.asarray(q) / whole
+    a, fractions = traced(a), np.asarray(q) / whole
+    picks_ends = whole == 1 and np.asarray(q).dtype.kind in "iu"
+    given_dtype, a = a.dtype, inexact(a)
     if not ((fractions >= 0) & (fractions <= 1)).all():
         raise ValueError(f"q must be in the range [0, {whole}]")
     dtype = a.dtype if type(q) in (int, float) else np.result_type(a.dtype, fractions)
@@ -72,7 +79,8 @@ def _quantile(
         return result if skips_nan else _unless_nan(rows, result)
 
     results = [reduced(a, axis, keepdims, partial(of_rows, one)) for one in fractions.flat]
-    return np.stack(results).reshape(fractions.shape + results[0].shape).copy()
+    result = np.stack(results).reshape(fractions.shape + results[0].shape)
+    return result.astype(given_dtype if picks_ends else result.dtype)
 
 
 RULES[np.quantile] = partial(_quantile, 1, False)

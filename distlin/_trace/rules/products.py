@@ -69,24 +69,20 @@ def _inner(a: Any, b: Any) -> Any:
     return _tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
 
 
-def conjugated(a: Any) -> Any:
-    return a.conj() if a.dtype.kind == "c" else a
-
-
 @rule(np.vdot)
 def _vdot(a: Any, b: Any) -> Any:
-    return conjugated(traced(a).ravel()) @ traced(b).ravel()
+    return traced(a).ravel().conj() @ traced(b).ravel()
 
 
 @rule(np.vecdot, np.linalg.vecdot)
 def _vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
     a, b = (np.moveaxis(traced(x), axis, -1) for x in (x1, x2))
-    return (conjugated(a)[..., None, :] @ b[..., None])[..., 0, 0].copy()
+    return (a.conj()[..., None, :] @ b[..., None])[..., 0, 0].copy()
 
 
 if hasattr(np, "matvec"):  # From NumPy 2.2.
     rule(np.matvec)(lambda a, x: (a @ traced(x)[..., None])[..., 0])
-    rule(np.vecmat)(lambda x, a: (conjugated(traced(x))[..., None, :] @ a)[..., 0, :])
+    rule(np.vecmat)(lambda x, a: (traced(x).conj()[..., None, :] @ a)[..., 0, :])
 
 
 @rule(np.outer, np.linalg.outer)
@@ -129,8 +125,16 @@ def _trace_of_last_axes(x: Any, *, offset: int = 0, dtype: Any = None) -> Any:
 def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
     a, v = sorted((np.atleast_1d(x) for x in _arrays(a, v)), key=len, reverse=True)
     edge = len(v) - 1
-    pads = {"full": edge, "same": (len(v) // 2, edge // 2), "valid": 0}[mode]
+    pads: Any = {"full": edge, "same": (len(v) // 2, edge // 2), "valid": 0}[mode]
     return np.lib.stride_tricks.sliding_window_view(np.pad(a, pads), len(v)) @ v[::-1]
+
+
+@rule(np.correlate)
+def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    a, v = _arrays(a, v)
+    if len(a) < len(v):
+        return _correlate(v, a, mode).conj()[::-1]
+    return _convolve(a, v[::-1].conj(), mode)
 
 
 @rule(np.einsum)

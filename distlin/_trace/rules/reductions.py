@@ -294,6 +294,18 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
     return np.moveaxis(a, 0, axis)
 
 
+@rule(np.gradient)
+def _gradient(f: Any, spacing: Any = 1, *, axis: Any = None) -> Any:
+    f, slopes = inexact(f), []
+    if np.ndim(spacing):
+        raise TypeError(located("np.gradient can be traced only with one number as its spacing"))
+    for one in range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim):
+        y = np.moveaxis(f, one, 0)
+        rises = np.concatenate([[y[1] - y[0]], (y[2:] - y[:-2]) / 2, [y[-1] - y[-2]]])
+        slopes.append(np.moveaxis(traced(rises / spacing, f.dtype), 0, one))
+    return tuple(slopes) if len(slopes) > 1 else slopes[0]
+
+
 @rule(np.trapezoid)
 def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     y = np.moveaxis(traced(y), axis, -1)

@@ -1,0 +1,128 @@
+"""`distlin explain`: what an operation would do on inputs of some shapes, and on which engine."""
+
+import argparse
+import re
+from typing import Any
+
+import numpy as np
+
+from distlin._arrays import settings
+from distlin._cli.errors import Parser, UsageError
+from distlin._cli.flags import add_engine_flag
+from distlin._cli.functions import find
+from distlin._cli.operations import add_option_flags, checked_options, default_form
+from distlin._cli.output import print_table, show
+from distlin._core.call import Call, Policy, bind
+from distlin._engines.choice import choose_engine, engine_and_reason
+from distlin._engines.driver import generated_code
+from distlin._ops.vectorize.record import TracedForm
+from distlin._trace import text
+
+_DESCRIPTION = """\
+Print the steps of an operation or a vectorized function, and the engine that
+would run them, with the reason. No data is read.
+
+A SHAPE is such as 3x3, 4 or scalar. It may start with a batch, as 1000x3x3
+does; the other inputs are then shared by that batch."""
+_EXAMPLES = """\
+examples:
+  distlin explain eigh 3x3
+  distlin explain solve 100x100 100 --dtype complex64
+  distlin explain inv 4x4 --code"""
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser(
+        "explain",
+        help="show an operation's steps, and its engine",
+        usage="%(prog)s OP SHAPE... [flags]",
+        description=_DESCRIPTION,
+        epilog=_EXAMPLES,
+    )
+    parser.add_argument("operation", metavar="OP", help="such as eigh, or FILE.py:NAME")
+    shapes = parser.add_argument(
+        "rest", nargs=argparse.REMAINDER, metavar="SHAPE", help="one for each input of OP"
+    )
+    shapes.required = False
+    _add_flags(parser)
+    parser.set_defaults(handle=_explain, parse_rest=_parse_rest)
+
+
+def _add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--dtype",
+        type=_dtypes,
+        help="that of all inputs, or one for each with commas between (default: float64)",
+    )
+    add_engine_flag(parser)
+    parser.add_argument(
+        "--code", action="store_true", help="print only the generated code, as LLVM IR"
+    )
+
+
+def _parse_rest(arguments: argparse.Namespace) -> None:
+    op = arguments.op = find(arguments.operation)[0]
+    names = " ".join(argument.name for argument in default_form(op).inputs)
+    parser = Parser(
+        prog=f"distlin explain {arguments.operation}",
+        usage="%(prog)s SHAPE... [flags]",
+        description=_DESCRIPTION,
+    )
+    parser.add_argument("shapes", nargs="+", type=_shape, metavar="SHAPE", help=f"for {names}")
+    add_option_flags(parser, op)
+    _add_flags(parser)
+    parser.parse_intermixed_args(arguments.rest, arguments)
+
+
+def _shape(given: str) -> tuple[int, ...]:
+    if given in ("scalar", "()"):
+        return ()
+    if not re.fullmatch(r"[0-9]{1,12}(x[0-9]{1,12})*", given):
+        raise argparse.ArgumentTypeError(f"{given!r} needs to be a shape such as 3x3, 4 or scalar")
+    return tuple(map(int, given.split("x")))
+
+
+def _dtypes(given: str) -> list[np.dtype[Any]]:
+    try:
+        return [np.dtype(name) for name in given.split(",")]
+    except (TypeError, SyntaxError):
+        raise argparse.ArgumentTypeError(f"{given!r} needs to be a dtype such as float32") from None
+
+
+def _explain(arguments: argparse.Namespace) -> None:
+    op, shapes = arguments.op, arguments.shapes
+    dtypes = arguments.dtype or [np.dtype(float)]
+    if len(dtypes) not in (1, len(shapes)):
+        raise UsageError(f"--dtype has {len(dtypes)} dtypes, but needs one, or one for each shape")
+    dtypes = dtypes * (len(shapes) // len(dtypes))
+    call = bind(op, shapes, dtypes, checked_options(op, arguments), Policy())
+    engine, reason = engine_and_reason(call, settings.engine())
+    if arguments.code:
+        if engine != "simd":
+            raise UsageError(f"--code needs the simd engine, but this runs on lapack: {reason}")
+        print(generated_code(choose_engine(call, engine)))
+        return
+    inputs = zip(call.form.inputs, call.input_dtypes, call.input_cores, strict=False)
+    results = ((result, result.dtype, result.core) for result in call.results)
+    is_interpreted = engine == "lapack" and isinstance(call.op.form, TracedForm)
+    print_table(
+        [
+            ("Operation", op.name),
+            ("Inputs", _declared(inputs)),
+            ("Outputs", _declared(results)),
+            ("Engine", f"{engine}{', step by step' * is_interpreted}: {reason}"),
+        ]
+    )
+    show(f"\nSteps, for one matrix:\n{_steps(call)}")
+
+
+def _declared(arrays: Any) -> str:
+    return ", ".join(f"{a.name}: {text.spell_type(core, dtype)}" for a, dtype, core in arrays)
+
+
+def _steps(call: Call) -> str:
+    if isinstance(call.op.form, TracedForm):
+        return text.show(call.op.form.runnable.program, call.op.form.runnable.shared)
+    inputs = (argument.name for argument in call.form.inputs[: len(call.input_cores)])
+    results = ", ".join(result.name for result in call.results)
+    return f"{results} = {text.spell_call(call)}({', '.join(inputs)})"

@@ -1,0 +1,46 @@
+"""Finds what OP stands for: an operation, or a vectorized function in a user's file."""
+
+import inspect
+import runpy
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from distlin._cli.errors import UsageError
+from distlin._core.call import Policy
+from distlin._core.operation import OperationSpec
+from distlin._ops.inference import find_operation
+from distlin._ops.registry import FUNCTIONS
+from distlin._ops.vectorize.function import Use, Vectorized
+
+
+def find(given: str) -> tuple[OperationSpec, str]:
+    """The record, and the function's docstring."""
+    path, _, name = (given, "", "") if given.endswith(".py") else given.rpartition(":")
+    if not path:
+        op = find_operation(given)
+        return op, inspect.getdoc(FUNCTIONS[op.name]) or op.name
+    names = _run_file(Path(path))
+    function = names.get(name)
+    if not isinstance(function, Vectorized):
+        found = [f"{path}:{key}" for key, value in names.items() if isinstance(value, Vectorized)]
+        hint = f"use {' or '.join(found)}" if found else "it has none"
+        if callable(function):
+            hint = "put @dl.vectorize(signature=...) above it"
+        raise UsageError(f"{given} names no vectorized function of {path}; {hint}")
+    op = Use(function, {}, Policy(raises=False, returns_status=True)).record()
+    return op, inspect.getdoc(function.pyfunc) or name
+
+
+def _run_file(path: Path) -> dict[str, Any]:
+    """As on import, its `if __name__ == "__main__"` does not run."""
+    if not path.is_file():
+        raise UsageError(f"there is no file {path}")
+    sys.path.insert(0, str(path.resolve().parent))  # As for a script, so that it finds its helpers.
+    try:
+        return runpy.run_path(str(path), run_name="<distlin>")
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        raise UsageError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error

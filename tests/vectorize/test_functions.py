@@ -1,0 +1,55 @@
+"""Each function that the tracer takes gives NumPy's values and dtypes."""
+
+import re
+
+import pytest
+
+from distlin._trace.array import RULES
+from tests.vectorize.comparing import check, looped
+from tests.vectorize.expressions import FAMILIES, LINES, as_function, inputs
+
+NOT_LOWERED = re.compile(r"complex|1j")
+
+
+def numpy_takes(line, arrays):
+    try:
+        return looped(as_function(line), *arrays)[0][0] is not None
+    except (TypeError, ValueError):
+        return False
+
+
+def lines_for(family, dtype):
+    arrays = inputs(dtype)
+    lines = [line for line in LINES[family] if dtype == "float64" or numpy_takes(line, arrays)]
+    assert len(lines) > len(LINES[family]) / 2
+    return lines
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int8", "complex128"])
+@pytest.mark.parametrize("family", LINES)
+def test_the_interpreter_agrees_with_numpy(family, dtype):
+    arrays = inputs(dtype)
+    for line in lines_for(family, dtype):
+        check(as_function(line), *arrays, engines=["lapack"], names=[line])
+
+
+@pytest.mark.parametrize(
+    ("family", "dtype"),
+    [(family, "float64") for family in LINES]
+    + [(family, "int32") for family in ("operators", "along axes", "order")]
+    + [("entry by entry", "float32")],
+)
+def test_the_kernel_agrees_with_numpy(family, dtype):
+    """Many lines share a kernel, because compiling is what takes the time."""
+    lines = [line for line in lines_for(family, dtype) if not NOT_LOWERED.search(line)]
+    for start in range(0, len(lines), 20):
+        some = lines[start : start + 20]
+        check(as_function(*some), *inputs(dtype, count=11), engines=["simd"], names=some)
+
+
+def test_every_rule_is_tried():
+    text = " ".join(FAMILIES.values())
+    names = {getattr(function, "__name__", "") for function in RULES}
+    refused = {"nonzero", "flatnonzero", "argwhere", "unique", "extract", "compress", "eig"}
+    other = {"ufunc", "getitem", "setitem", "eigvals", "matvec", "vecmat"}
+    assert {name for name in names if f".{name}(" not in text} <= refused | other

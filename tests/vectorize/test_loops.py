@@ -1,0 +1,153 @@
+"""`scan`, `iterate` and `require`, and the status of a matrix."""
+
+from collections import namedtuple
+
+import numpy as np
+import pytest
+
+import distlin as dl
+from distlin import Status
+from tests.vectorize.comparing import ENGINES, check, on, positive_definite
+
+RNG = np.random.default_rng(0)
+SERIES = RNG.normal(size=(11, 7))
+
+
+def test_scan_on_plain_values_is_a_loop():
+    start = np.zeros(2)
+
+    def step(total, pair):
+        total += pair
+        return total, (total, {"product": pair[0] * pair[1]})
+
+    last, (totals, more) = dl.scan(step, start, (np.arange(4), np.ones(4)))
+    assert last.tolist() == [6, 4]
+    assert totals.tolist() == [[0, 1], [1, 2], [3, 3], [6, 4]]
+    assert more["product"].tolist() == [0, 1, 2, 3]
+    assert not start.any()
+
+
+def test_iterate_and_require_on_plain_values():
+    def halve(x):
+        return x / 2, x < 1
+
+    assert dl.iterate(halve, 8.0, max_steps=5) == 0.25
+    with pytest.raises(dl.MatrixError, match=r"iterate: .*NO_CONVERGENCE.* 4 steps"):
+        dl.iterate(halve, 8.0, max_steps=4)
+    dl.require(np.ones(3) > 0)
+    with pytest.raises(dl.MatrixError) as caught:
+        dl.require(np.arange(3) > 0, Status.SINGULAR)
+    assert caught.value.status == Status.SINGULAR
+
+
+def test_scans_nest_and_see_outer_values():
+    State = namedtuple("State", "level swap")
+
+    def smooth(z):
+        gain = 1 / (2 + z[0] ** 2)
+
+        def step(state, pair):
+            x, weight = pair
+            total, _ = dl.scan(lambda t, y: (t + gain * x * y, None), 0, z)
+            level = state.level + gain * (x - state.level) + weight * total
+            return State(level, {"b": state.swap["a"], "a": state.swap["b"]}), (level, x > 0)
+
+        state, (levels, signs) = dl.scan(step, State(0.0, {"a": z[1], "b": z[2]}), (z, np.ones(7)))
+        return levels, signs, state.swap["a"]
+
+    check(smooth, SERIES)
+
+
+def test_a_carry_takes_the_dtype_that_the_step_gives_it():
+    def running_mean(z):
+        def step(carry, x):
+            mean, count = carry
+            return (mean + (x - mean) / (count + 1), count + 1), None
+
+        return dl.scan(step, (0.0, 0), z)[0]
+
+    check(running_mean, SERIES.astype(np.float32))
+    mean, count = dl.vectorize(running_mean, signature="(t)->(),()")(SERIES.astype(np.float32))
+    assert (mean.dtype, count.dtype) == (np.float32, np.int64)
+    np.testing.assert_allclose(mean, SERIES.mean(axis=1), atol=1e-6)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_scan_of_nothing_keeps_its_carry(engine):
+    def function(z):
+        return dl.scan(lambda total, x: (total + x, x), z[0], z[:0])
+
+    with on(engine):
+        last, ys = dl.vectorize(function, signature="(t)->(),(k)")(SERIES)
+    assert np.array_equal(last, SERIES[:, 0])
+    assert ys.shape == (11, 0)
+
+
+def newton_root(x):
+    def step(state):
+        root, count = state
+        dl.require(count <= x, Status.SINGULAR)  # A later step would fail those that are done.
+        new = (root + x / root) / 2
+        return (new, count + 1), abs(new - root) < 1e-3 * root
+
+    return dl.iterate(step, (1.0, 0), max_steps=9)
+
+
+def test_each_matrix_iterates_by_itself():
+    statuses = check(newton_root, np.array([1, 4, 1e3, 1e9, 1.5, 9, 1, 1e30, 100, 1, 30.0]))
+    assert set(statuses) == {Status.OK, Status.SINGULAR, Status.NO_CONVERGENCE}
+
+
+def test_the_first_failure_counts_and_blanks_every_output():
+    def function(a):
+        dl.require(a[0, 0] != 7, Status.TOO_FEW_OBSERVATIONS)
+        dl.inv(a)  # Its result is not used.
+        factor = dl.cholesky(a)
+        dl.scan(lambda _, x: (dl.require(x != 2, Status.OVERFLOW), None), None, a[1])
+        return factor, a[0, 0] > 0, np.argmax(a), (a > 0).astype(np.uint8)
+
+    stack = np.array([[[7, 0], [0, 0]], [[1, 1], [1, 1]], [[1, 2], [2, 1]], [[2, 0], [0, 2.0]]])
+    statuses = check(function, np.concatenate([stack, [np.eye(2), np.eye(2) * np.nan]]))
+    assert [Status(code).name for code in statuses] == [
+        *("TOO_FEW_OBSERVATIONS", "SINGULAR", "NOT_POSITIVE_DEFINITE", "OVERFLOW"),
+        *("OK", "NON_FINITE_INPUT"),
+    ]
+    with pytest.raises(dl.MatrixError, match=r"function: the matrix at index \(0,\) is singular"):
+        dl.vectorize(function, signature="(n,n)->(n,n),(),(),(n,n)")(stack[1:])
+
+
+def test_arithmetic_lets_nan_through_and_an_operation_can_fall_back():
+    def function(a):
+        factor, status = dl.cholesky(np.where(np.isnan(a), 0, a), return_status=True)
+        return np.where(status == Status.OK, factor, np.eye(2)), np.log(a), status
+
+    stack = np.array([[[4, np.nan], [0, 9]], [[-1, 0], [0, 1]]])
+    assert not check(function, stack).any()
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_an_index_out_of_range_fails_its_matrix(engine):
+    with on(engine):
+        pick = dl.vectorize(lambda v, i: v[i], signature="(n),()->()")
+        picked, status = pick([1.0, 2, 3], [-3, 2, 3, -4, 2**62], return_status=True)
+    np.testing.assert_array_equal(picked, [1, 3, np.nan, np.nan, np.nan])
+    assert list(status) == [0, 0, *[Status.NO_SOLUTION] * 3]
+
+
+def test_vectorized_functions_call_each_other():
+    root = dl.vectorize(newton_root, signature="()->(),()")
+
+    @dl.vectorize(signature="(n,n),(n)->()")
+    def distance(a, x):
+        x *= 2
+        return dl.scan(lambda total, y: (total + y * y, None), 0, dl.solve(a, x))[0]
+
+    def function(a, x):
+        roots, _, statuses = root(x, return_status=True)
+        lenient = distance(a - a[0, 0], x, on_error="nan")
+        return roots, statuses, lenient, distance(a, np.stack([x, -x])), root(x[0])[1], x
+
+    x = np.array([[1, 1e9], [4, 1.5], [1e9, 1], [9, 100]])
+    a = positive_definite(4, 2)
+    a[1] = [[1, 1], [1, 2]]
+    assert list(check(function, a, x)) == [0, 0, Status.NO_CONVERGENCE, 0]

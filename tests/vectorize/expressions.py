@@ -42,7 +42,8 @@ FAMILIES = {
         np.logical_and(a, v); np.logical_or(a > 0, v > 0); np.logical_not(b); np.logical_xor(a, 0)
         np.real(b); np.imag(b); np.round(b); np.around(b * 100, -1); np.fix(b); np.sinc(v)
         np.isclose(a, a.T, atol=0.5); np.allclose(a, a + 1e-9); np.array_equal(a, a.T)
-        np.polyval([1.5, 2, 3], v); np.polyval(v, 2); np.add(v, 1, dtype=complex); np.divmod(k, 2)[1]
+        np.polyval([1.5, 2, 3], v); np.polyval(v, 2); np.add(v, 1, dtype=complex)
+        np.divmod(k, 2)[1]
         np.subtract.outer(v, k); np.deg2rad(v); np.copysign(1, v); np.reciprocal(a[0, 0])
     """,
     "along axes": """
@@ -102,16 +103,19 @@ FAMILIES = {
     """,
     "shaping": """
         np.stack([a, a.T], -1); np.stack([v[0], 1.0]); np.concatenate([a, b], axis=1)
-        np.concatenate([v, [1, 2]]); np.concatenate([a, b], None); np.hstack([v, 1]); np.vstack([a, v])
+        np.concatenate([v, [1, 2]]); np.concatenate([a, b], None); np.hstack([v, 1])
+        np.vstack([a, v])
         np.dstack([a, a]); np.column_stack([np.ones(3), v]); np.append(v, 1); np.insert(v, 1, 5)
         np.block([[a, v[:, None]], [np.zeros((1, 3)), 1]]); np.delete(b, 1, 1); np.reshape(b, -1)
         np.ravel(b, "F"); np.transpose(b); np.matrix_transpose(b); np.linalg.matrix_transpose(b)
-        np.swapaxes(b, 0, 1); np.moveaxis(b[None], 0, 2); np.rollaxis(b, 1); np.flip(b); np.fliplr(b)
+        np.swapaxes(b, 0, 1); np.moveaxis(b[None], 0, 2); np.rollaxis(b, 1); np.flip(b)
+        np.fliplr(b)
         np.flipud(b); np.rot90(b); np.roll(b, 1, 1); np.repeat(v, [1, 0, 2]); np.tile(v, (2, 2))
         np.squeeze(b[:1]); np.expand_dims(v, 0); np.broadcast_to(v, (2, 3)); np.atleast_1d(v[0])
         np.atleast_2d(v); np.atleast_3d(v); np.split(b, 2, 1)[1]; np.array_split(v, 2)[0]
         np.hsplit(b, 2)[0]; np.vsplit(b, 3)[2]; np.unstack(b)[1]; np.diag(v); np.diag(v, -1)
-        np.diag(b); np.diagflat(v); np.diagonal(b, 1); np.linalg.diagonal(b); np.tril(g); np.triu(g, 1)
+        np.diag(b); np.diagflat(v); np.diagonal(b, 1); np.linalg.diagonal(b); np.tril(g)
+        np.triu(g, 1)
         np.pad(b, 1); np.pad(v, (1, 2), constant_values=3); np.pad(v, 2, "reflect"); b[:0]
         np.lib.stride_tricks.sliding_window_view(v, 2); np.fft.fftshift(v); np.fft.ifftshift(v)
         np.broadcast_arrays(a, v)[1]; np.meshgrid(v, k)[1]; b[np.triu_indices_from(b)]
@@ -140,13 +144,16 @@ FAMILIES = {
         a @ b; v @ b; a @ v; v @ v; np.matmul(np.stack([a, a.T]), b); v @ np.stack([b, b]); k @ a
         np.eye(3) @ a; b[:, :0] @ b.T[:0]; np.linalg.matmul(a, a); np.dot(a, v); np.dot(2, v)
         np.dot(a, np.stack([b, b])); np.inner(a, a); np.vdot(b, b); np.vecdot(a, v); np.outer(v, b)
-        np.linalg.vecdot(a, b[:, :3], axis=0); np.linalg.outer(v, k); np.kron(b, a[:2]); np.cross(v, k)
+        np.linalg.vecdot(a, b[:, :3], axis=0); np.linalg.outer(v, k); np.kron(b, a[:2])
+        np.cross(v, k)
         np.cross(a, v); np.cross(b, v, axisa=0); np.linalg.cross(v, a[0]); np.trace(b, 1)
         np.linalg.trace(np.stack([a, a])); np.tensordot(a, a); np.tensordot(a, b, (0, 0))
         np.linalg.tensordot(v, v, axes=0); np.convolve(b[0], v); np.convolve(v[:2], b[0], "same")
         np.convolve(b[0], v, "valid"); np.einsum("ij,jk->ik", a, b); np.einsum("ii", a)
-        np.einsum("ii->i", a); np.einsum("ji", b); np.einsum("i,ij,j", v, a, v); np.einsum("ij->", b)
-        np.einsum("...j,...j->...", a, v); np.einsum("i,j,k->kij", v, k, v); np.einsum("ij,ij->j", b, b)
+        np.einsum("ii->i", a); np.einsum("ji", b); np.einsum("i,ij,j", v, a, v)
+        np.einsum("ij->", b)
+        np.einsum("...j,...j->...", a, v); np.einsum("i,j,k->kij", v, k, v)
+        np.einsum("ij,ij->j", b, b)
         np.einsum("ij,kl,jk->il", a, b, a, optimize=True); np.einsum("ik,jk->ijk", b[:, :1], b)
         np.correlate(b[0], v, "full"); np.correlate(v[:2], b[0], "same"); np.correlate(v, v)
         np.einsum("ij,k->i", b, v); np.einsum("i...,i", b, v); np.einsum(",i", 2.0, v)
@@ -165,7 +172,8 @@ FAMILIES = {
         np.linalg.lstsq(np.vstack([a, v]), b[0], rcond=None)[1]; np.linalg.lstsq(a, v)[1]
         np.linalg.lstsq(a, v)[2]; np.linalg.lstsq(a, v)[3]; np.linalg.matrix_power(a, 5)
         np.linalg.matrix_power(a, -2); np.linalg.matrix_power(a, 0); np.linalg.multi_dot([a, a, b])
-        np.linalg.multi_dot([v, a, v]); np.linalg.cond(a); np.linalg.cond(a, -2); np.linalg.cond(a, 1)
+        np.linalg.multi_dot([v, a, v]); np.linalg.cond(a); np.linalg.cond(a, -2)
+        np.linalg.cond(a, 1)
         np.linalg.cond(a, "fro"); np.linalg.tensorinv(a[None]); np.linalg.tensorsolve(a, v)
         np.polyfit([0, 1, 2.5], b, 1); np.polyfit(np.arange(3), v, 1, w=abs(k) + 1.0)
     """,
@@ -179,13 +187,16 @@ FAMILIES = {
     """,
     "distlin": """
         dl.solve(a, v, adjoint=True); dl.lu(a).lu; dl.lu(a).perm; dl.det([[v[0], 1], [2, v[1]]])
-        dl.inv(np.stack([a, a.T])); dl.inv(a * 0, on_error="nan"); dl.svd(g, return_status=True).status
-        dl.matrix_rank(g, on_error="nan"); dl.eigh(a).eigenvectors; dl.svd(a).U; dl.pinv(a); dl.cond(a)
+        dl.inv(np.stack([a, a.T])); dl.inv(a * 0, on_error="nan")
+        dl.svd(g, return_status=True).status
+        dl.matrix_rank(g, on_error="nan"); dl.eigh(a).eigenvectors; dl.svd(a).U; dl.pinv(a)
+        dl.cond(a)
         dl.lstsq(a, v, l2=0.5).rss; dl.solve_triangular(a, b, lower=False); dl.cholesky_solve(a, v)
         dl.solve_tridiagonal(v[1:], 9 + v, v, b); dl.expm_hermitian(a / 9); dl.logm_hermitian(a)
         dl.sqrtm(a, hermitian=True); dl.powm_hermitian(a, -0.5); dl.cholesky_grad(a.real, a.real)
         dl.regress(np.vander([0, 1, 2, 4], 2), g[0].real, missing="omit", on_error="nan").coef
-        dl.matmul(a, b); dl.trace(b); dl.matrix_diag(v); dl.matrix_diag_part(b); dl.matrix_transpose(b)
+        dl.matmul(a, b); dl.trace(b); dl.matrix_diag(v); dl.matrix_diag_part(b)
+        dl.matrix_transpose(b)
         dl.pack_symmetric(a, "upper"); dl.unpack_symmetric(v, "lower"); dl.raw_ops.Svd(a / 1).v
         dl.raw_ops.MatrixSolveLs(a / 1, b / 1, 0.5); dl.raw_ops.MatrixDiag(v)
     """,

@@ -20,7 +20,7 @@ SMOOTH = [
 
 
 def random_program(seed, length):
-    """Each line's result is mixed into the inputs of the next, and some matrices fail on the way."""
+    """Each line's result is mixed into the inputs of the next, and some matrices fail."""
     choose = random.Random(seed)
     steps = [as_function(line) for line in choose.sample(SMOOTH, length)]
     failing = choose.randrange(length)

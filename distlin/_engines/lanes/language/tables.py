@@ -14,7 +14,7 @@ def read_table(table: Array, position: Position) -> Any:
     """One number of a flat array that is compiled into the kernel."""
     element = element_type(table.dtype)
     if isinstance(position, int):
-        return element(table[position].item())
+        return element(int(table[position]) if table.dtype == bool else table[position].item())
     builder, data = current().builder, table.tobytes()
     name = f"table.{hashlib.sha256(data).hexdigest()[:32]}"
     if name not in builder.module.globals:

@@ -45,8 +45,8 @@ from distlin._io.sources.source import (
     gone,
     replaced,
 )
-from distlin._io.support import check_supported, extension_name
-from distlin._io.watch import ArrayWatch
+from distlin._io.sources.zarr_support import check_supported, extension_name
+from distlin._io.sources.zarr_watch import ArrayWatch
 
 _MOST_AXES = 32  # as in many of NumPy's functions
 _SHARD_INDEX_ENTRY_BYTES = 16

@@ -36,7 +36,7 @@ def hollow_store(path, count, core):
 
 
 def plan(folder):
-    import distlin._jobs.execute  # noqa: F401  Imports are not planning.
+    import distributed  # noqa: F401  Dask looks for a client, and imports are not planning.
 
     started = time.perf_counter()
     factor = dl.cholesky(dl.open(f"{folder}/a.zarr"))

@@ -1,11 +1,13 @@
 """Linear algebra on stacks of matrices too large for memory."""
 
-from importlib.metadata import version as _version
-
-from distlin import raw_ops
+from distlin import (
+    _cluster,  # noqa: F401  It plugs itself into `store`.
+    raw_ops,
+)
 from distlin._arrays.open import open
 from distlin._core.errors import ClusterError, MatrixError, ShapeError, StoreError
 from distlin._core.status import Status
+from distlin._core.version import VERSION as _VERSION
 from distlin._jobs import StoreReport, info, rechunk, store, verify
 from distlin._ops.cholesky import cholesky, cholesky_grad, cholesky_solve
 from distlin._ops.eigen import eigh, eigvalsh, expm_hermitian, logm_hermitian, powm_hermitian, sqrtm
@@ -26,7 +28,7 @@ from distlin._ops.structured import solve_triangular, solve_tridiagonal
 from distlin._ops.vectorize import vectorize
 from distlin._trace.loops import iterate, require, scan
 
-__version__ = _version("distlin")
+__version__ = _VERSION
 
 __all__ = [
     "ClusterError",

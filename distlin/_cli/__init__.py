@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import dask
 
-import distlin
 from distlin._cli import demo, explanation, inspection, operations, rechunk, run
 from distlin._cli.errors import BAD_USAGE, FAILED, INTERRUPTED, Parser, explain
 from distlin._cli.flags import settings_of
 from distlin._cli.output import note
+from distlin._core.version import VERSION
 
 _DESCRIPTION = "Linear algebra on stacks of matrices too large for memory, from Zarr to Zarr."
 _EPILOG = """\
@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> Parser:
     parser = Parser(prog="distlin", description=_DESCRIPTION, epilog=_EPILOG)
-    parser.add_argument("--version", action="version", version=f"distlin {distlin.__version__}")
+    parser.add_argument("--version", action="version", version=f"distlin {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
     for module in (demo, run, explanation, operations, inspection, rechunk):
         module.add_commands(commands)

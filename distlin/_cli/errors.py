@@ -19,6 +19,7 @@ _PHRASES = {
     r", so neither resume nor overwrite will": ", so neither --resume nor --overwrite will",
     r"; use overwrite to replace it$": "; use --overwrite to replace it",
     r"(as it was, or use|; run the job again with) overwrite$": r"\1 --overwrite",
+    r'resume="unchecked"(?= skips this check;)': "--resume=unchecked",
     r"again with resume, or open it with allow_incomplete=True$": "again with --resume",
     r"blocks \(distlin\.block-size\)": "blocks (--block-size)",
     r" on it first, or pass smaller chunks$": " on it first",

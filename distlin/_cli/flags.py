@@ -16,6 +16,13 @@ def add_job_flags(parser: argparse.ArgumentParser) -> None:
     existing.add_argument(
         "--resume", action="store_true", help="compute only the blocks that this job still lacks"
     )
+    existing.add_argument(
+        "--resume=unchecked",
+        dest="resume",
+        action="store_const",
+        const="unchecked",
+        help="the same, without computing any finished block again to compare it",
+    )
     existing.add_argument("--overwrite", action="store_true", help="replace the Zarr store")
 
     running = parser.add_argument_group("where it runs (default: on this machine's threads)")

@@ -15,11 +15,11 @@ from distributed.utils import silence_logging_cmgr
 from distlin._cli.errors import UsageError
 from distlin._cli.flags import threads_per_worker
 from distlin._cli.output import note
+from distlin._cluster import active_client
 from distlin._cluster.checks import check_installations
 from distlin._cluster.plugin import page_location
 from distlin._cluster.running import add_job_board
 from distlin._core.errors import ClusterError
-from distlin._jobs.execute import active_client
 
 _DASHBOARD = "127.0.0.1:8787"
 

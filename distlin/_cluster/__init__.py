@@ -1,1 +1,37 @@
-"""Running a job on `distributed`: checks of the workers, and the dashboard's `/distlin` page."""
+"""Running a job on `distributed`: checks of the workers, and the dashboard's `/distlin` page.
+
+Importing this package plugs it into `_jobs`. It does not import `distributed`, which is slow.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from dask.base import get_scheduler
+
+from distlin._jobs.execute import RUNNERS, Running
+from distlin._jobs.progress import Progress
+from distlin._jobs.tasks import Tasks
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def active_client() -> "Client | None":
+    """The client on whose cluster Dask would compute now."""
+    owner = getattr(get_scheduler(), "__self__", None)
+    distributed = sys.modules.get("distributed")  # Without it there is no client.
+    return owner if distributed and isinstance(owner, distributed.Client) else None
+
+
+def _run_if_connected(
+    tasks: Tasks, progress: Progress, check_visibility: Callable[[], None]
+) -> Running | None:
+    if (client := active_client()) is None:
+        return None
+    from distlin._cluster.running import run_on_cluster
+
+    return run_on_cluster(client, tasks, progress, check_visibility)
+
+
+RUNNERS.append(_run_if_connected)

@@ -11,17 +11,17 @@ from typing import Any
 from dask.task_spec import Task
 from distributed import Client, WorkerPlugin, get_worker
 
-import distlin
 from distlin._core.errors import ClusterError, StoreError
+from distlin._core.version import VERSION
 
 
 @dataclass(frozen=True)
-class Admission:
-    """What a worker must pass before it runs any task of one job."""
+class Requirements:
+    """What a worker needs before it runs any task of one job."""
 
     job_id: str
     version: str
-    visibility_probe: Callable[[], None] = field(compare=False)
+    check_visibility: Callable[[], None] = field(compare=False)
 
 
 def check_scheduler(client: Client) -> None:
@@ -30,7 +30,7 @@ def check_scheduler(client: Client) -> None:
         version = client.run_on_scheduler(metadata.version, "distlin")
     except metadata.PackageNotFoundError:
         version = None
-    _check_version("the scheduler", version, distlin.__version__)
+    _check_version("the scheduler", version, VERSION)
 
 
 def check_installations(client: Client) -> None:
@@ -38,17 +38,17 @@ def check_installations(client: Client) -> None:
     for address, answer in client.run(metadata.version, "distlin", on_error="return").items():
         if isinstance(answer, metadata.PackageNotFoundError):
             answer = None
-        if not isinstance(answer, Exception):  # A worker that is leaving is Dask's concern.
-            _check_version(f"worker {address}", answer, distlin.__version__)
+        if not isinstance(answer, Exception):  # A worker that is leaving may not answer.
+            _check_version(f"worker {address}", answer, VERSION)
 
 
-def check_workers(client: Client, admission: Admission) -> None:
+def check_workers(client: Client, requirements: Requirements) -> None:
     """Check the workers that are there, and wait for a first one if there is none."""
     if not client.nthreads():
         # A task, unlike wait_for_workers, makes an adaptive cluster start a worker.
         client.submit(int, pure=False).result()
     check_installations(client)
-    for answer in client.run(_admit_off_the_loop, admission, on_error="return").values():
+    for answer in client.run(_check_in_a_thread, requirements, on_error="return").values():
         if isinstance(answer, ClusterError | StoreError):
             raise answer
 
@@ -56,7 +56,7 @@ def check_workers(client: Client, admission: Admission) -> None:
 def watch_for_missing_distlin(client: Client) -> Callable[[], None]:
     """A check that raises once a worker without distlin has joined after this call.
 
-    Such a worker cannot unpickle a task, and dies before any check inside one could speak.
+    Such a worker cannot unpickle a task, so it dies before a check inside the task could run.
     """
     topic = "distlin-missing"
 
@@ -73,47 +73,50 @@ def watch_for_missing_distlin(client: Client) -> Callable[[], None]:
 
     def check() -> None:
         for _, address in set(client.get_events(topic)) - earlier:
-            _check_version(f"worker {address}", None, distlin.__version__)
+            _check_version(f"worker {address}", None, VERSION)
 
     return check
 
 
-def guarded(graph: Mapping[Any, Any], keys: Iterable[Any], admission: Admission) -> dict[Any, Any]:
+def guarded(
+    graph: Mapping[Any, Any], keys: Iterable[Any], requirements: Requirements
+) -> dict[Any, Any]:
     """The graph with each task behind the same checks, for workers that join later.
 
-    The block tasks `keys` probe the stores themselves, so they carry only the version.
+    The block tasks `keys` check the stores themselves, so they carry only the version. A subclass
+    of Task is left as it is: the scheduler knows the barrier of a p2p rechunk by its class.
     """
-    checks = dict.fromkeys(keys, Task(None, _check_this_version, admission.version))
-    whole = Task(None, _admit_this_worker, admission)
+    checks = dict.fromkeys(keys, Task(None, _check_this_version, requirements.version))
+    whole = Task(None, _check_this_worker, requirements)
     return {
-        key: Task(key, _second, checks.get(key, whole), node) if isinstance(node, Task) else node
+        key: Task(key, _second, checks.get(key, whole), node) if type(node) is Task else node
         for key, node in graph.items()
     }
 
 
 def _second(first: None, second: Any) -> Any:
-    """Dask evaluates a task's arguments in order."""
+    """Runs a check before a task's work, since Dask evaluates arguments in order."""
     return second
 
 
-async def _admit_off_the_loop(admission: Admission, dask_worker: Any) -> None:
-    await asyncio.to_thread(_admit, admission, dask_worker.address)
+async def _check_in_a_thread(requirements: Requirements, dask_worker: Any) -> None:
+    await asyncio.to_thread(_check_worker, requirements, dask_worker.address)
 
 
 def _check_this_version(needed: str) -> None:
-    if distlin.__version__ != needed:
-        _check_version(f"worker {get_worker().address}", distlin.__version__, needed)
+    if needed != VERSION:
+        _check_version(f"worker {get_worker().address}", VERSION, needed)
 
 
-def _admit_this_worker(admission: Admission) -> None:
-    _admit(admission, get_worker().address)
+def _check_this_worker(requirements: Requirements) -> None:
+    _check_worker(requirements, get_worker().address)
 
 
 @lru_cache(maxsize=256)
-def _admit(admission: Admission, address: str) -> None:
-    _check_version(f"worker {address}", distlin.__version__, admission.version)
+def _check_worker(requirements: Requirements, address: str) -> None:
+    _check_version(f"worker {address}", VERSION, requirements.version)
     try:
-        admission.visibility_probe()
+        requirements.check_visibility()
     except StoreError as error:
         raise StoreError(f"worker {address}: {error}") from None
 

@@ -1,11 +1,9 @@
 """What the page knows of a job: its latest snapshot, and a short history for the rates."""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-State = Literal["running", "finished", "failed", "interrupted", "client lost"]
+from distlin._jobs.events import Snapshot
 
 # A long job's history is thinned to this, so the scheduler's memory does not grow with time.
 MOST_SAMPLES = 400
@@ -13,33 +11,6 @@ MOST_SAMPLES = 400
 _RECENT_SECONDS = 30.0
 # Blocks finish in bursts. Each point of the plot averages over this many samples.
 _SMOOTHING = 4
-
-
-@dataclass
-class Snapshot:
-    """A job as its client last saw it. All but `blocks_done` and `blocks_total` count this run.
-
-    Attributes:
-        bytes: Decoded bytes read, plus stored bytes written.
-        failures: The count of failed matrices by the name of their status.
-    """
-
-    id: str
-    operations: Sequence[str]
-    sources: Sequence[str]
-    target: str
-    blocks_total: int
-    blocks_done: int
-    client: str = ""
-    state: State = "running"
-    error: str = ""
-    seconds: float = 0.0
-    matrices: int = 0
-    bytes: int = 0
-    seconds_reading: float = 0.0
-    seconds_computing: float = 0.0
-    seconds_writing: float = 0.0
-    failures: Mapping[str, int] = field(default_factory=dict)
 
 
 class Sample(NamedTuple):

@@ -6,7 +6,8 @@ from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
 
-from distlin._cluster.history import JobHistory, Snapshot
+from distlin._cluster.history import JobHistory
+from distlin._jobs.events import Snapshot
 
 TOPIC = "distlin"
 MOST_ENDED_JOBS = 50

@@ -8,29 +8,30 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import dask
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.utils import parse_bytes
 from distributed import Client, Future, KilledWorker
 from distributed.client import ClosedClientError, FutureCancelledError
 from distributed.comm import CommClosedError
 
-import distlin
 from distlin._cluster.checks import (
-    Admission,
+    Requirements,
     check_scheduler,
     check_workers,
     guarded,
     watch_for_missing_distlin,
 )
-from distlin._cluster.history import State
 from distlin._cluster.plugin import TOPIC, JobBoard
 from distlin._core.errors import ClusterError, MatrixError, StoreError
-from distlin._jobs.events import BlockReport
+from distlin._core.version import VERSION
+from distlin._jobs.events import BlockReport, RunState
 from distlin._jobs.progress import Progress, printable
+from distlin._jobs.tasks import Tasks
 
 _POLL_SECONDS = 0.05
 _POLL_SECONDS_PER_BLOCK = 1e-5  # keeps polling to a few percent of the client's time
-_CHORE_SECONDS = 0.5
-# Dask warns of a large graph in case it holds data. This much for each block is only its task.
+_UPDATE_SECONDS = 0.5  # between updates of the page, and checks of new workers
+# Dask warns of a large graph, as it may hold data. A block's task alone takes about this much.
 _TASK_BYTES = 2000
 _GRAPH_WARNING = "distributed.admin.large-graph-warning-threshold"
 
@@ -44,39 +45,47 @@ def add_job_board(client: Client) -> None:
 @contextmanager
 def run_on_cluster(
     client: Client,
-    graph: Mapping[Any, Any],
-    keys: Sequence[Any],
+    tasks: Tasks,
     progress: Progress,
-    visibility_probe: Callable[[], None],
+    check_visibility: Callable[[], None],
 ) -> Iterator[list[BlockReport]]:
-    """The reports of the block tasks `keys`, in that order."""
-    admission = Admission(progress.snapshot().id, distlin.__version__, visibility_probe)
+    """The reports of the block tasks, in their order."""
+    keys = tasks.keys
+    requirements = Requirements(progress.snapshot().id, VERSION, check_visibility)
     add_job_board(client)
     with _shown_on_page(client, progress) as publish, _explaining_losses(client):
         check_newcomers = watch_for_missing_distlin(client)
-        check_workers(client, admission)
-        tasks = guarded(graph, keys, admission)
+        check_workers(client, requirements)
+        graph = _annotated(guarded(tasks.graph, keys, requirements), tasks.annotations)
         allowed = parse_bytes(dask.config.get(_GRAPH_WARNING)) + _TASK_BYTES * len(keys)
         with dask.config.set({_GRAPH_WARNING: allowed}):
-            futures = client.get(tasks, list(keys), sync=False)
+            futures = client.get(graph, keys, sync=False)
         try:
             reports = _gather(client, futures, progress, [publish, check_newcomers])
         except BaseException:
-            _stop(client, futures, admission.job_id)
+            _stop(client, futures, requirements.job_id)
             raise
         yield [reports[key] for key in keys]
+
+
+def _annotated(graph: dict[Any, Any], annotations: Mapping[str, dict[Any, Any]]) -> Any:
+    """The scheduler takes annotations only from layers, and calls them with each task's key."""
+    if not annotations:
+        return graph
+    lookups = {kind: by_key.get for kind, by_key in annotations.items()}
+    return HighLevelGraph({"job": MaterializedLayer(graph, lookups)}, {"job": set()})
 
 
 def _gather(
     client: Client,
     futures: Sequence[Future[Any]],
     progress: Progress,
-    chores: Sequence[Callable[[], None]],
+    updates: Sequence[Callable[[], None]],
 ) -> dict[Any, BlockReport]:
     """Polls, because `as_completed` keeps several coroutines alive for each future."""
     reports: dict[Any, BlockReport] = {}
     pending = list(futures)
-    chores_done = time.monotonic()
+    updated = time.monotonic()
     while pending:
         time.sleep(_POLL_SECONDS + _POLL_SECONDS_PER_BLOCK * len(pending))
         batch = [future for future in pending if future.done()]
@@ -87,11 +96,11 @@ def _gather(
             future.release()
         pending = [future for future in pending if future.key not in reports] if batch else pending
         progress.add(results)
-        # Without a scheduler, the cancelled futures say what happened.
-        if client.status == "running" and time.monotonic() - chores_done >= _CHORE_SECONDS:
-            for chore in chores:
-                chore()
-            chores_done = time.monotonic()
+        # If the scheduler is lost, the next `gather` raises the error that says so.
+        if client.status == "running" and time.monotonic() - updated >= _UPDATE_SECONDS:
+            for update in updates:
+                update()
+            updated = time.monotonic()
     return reports
 
 
@@ -111,7 +120,7 @@ async def _wait_for_tasks(job_id: str, dask_worker: Any) -> None:
 
 @contextmanager
 def _shown_on_page(client: Client, progress: Progress) -> Iterator[Callable[[], None]]:
-    def publish(state: State = "running", error: str = "") -> None:
+    def publish(state: RunState = "running", error: str = "") -> None:
         if client.status == "running":
             snapshot = replace(progress.snapshot(), client=client.id, state=state, error=error)
             with suppress(OSError, ClosedClientError):  # The page must not fail the job.

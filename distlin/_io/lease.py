@@ -1,4 +1,4 @@
-"""A run's hold on its target. Only the run that the job record names may write."""
+"""The right to write a target. Only the run that the job record names has it."""
 
 import json
 import posixpath
@@ -15,7 +15,10 @@ from distlin._io.manifest import ATTRIBUTE, JobManifest
 from distlin._io.nodes import METADATA, METADATA_NAMES, encode_json, find_node
 from distlin._io.places.objects import Objects, Parts, WritableObjects, is_partial
 
-_ARRAY_OBJECT = re.compile(r"(?:^|/)(?=(c([./]\d+)*|\d+([./]\d+)*|failed/block[-.x\d]+)$)")
+# Matches just before the key of a chunk, or of what distlin keeps beside the chunks.
+_ARRAY_OBJECT = re.compile(
+    r"(?:^|/)(?=(c([./]\d+)*|\d+([./]\d+)*|(failed|digests)/(block|region)[-.\da-fox]*)$)"
+)
 _DELETES_PER_CHECK = 1000
 
 
@@ -45,8 +48,8 @@ class WriteLease:
 
     def _put_once(self, objects: Mapping[str, Parts]) -> None:
         self.objects.put(objects, self.check)
-        # Another job may have replaced the store meanwhile. It notices a gap, but would not notice
-        # a wrong chunk. A later run of this same job has no quarrel with these objects.
+        # Another job may have replaced the store during the write, and would take these chunks for
+        # its own, so they are removed. A later run of the same job can use them.
         if self.job and self.job.encode() not in (self.objects.get(METADATA) or b""):
             self.objects.delete(objects)
             self.check()
@@ -64,16 +67,11 @@ class WriteLease:
 
     def take_over(self, root: Json, seen: bytes | None) -> None:
         """Replaces the root's metadata, provided that it is still what was `seen`."""
-
-        def unchanged() -> None:
-            if root_bytes(self.objects) != seen:
-                raise RefusedError(f"another job has just changed {self.objects.name}; try again")
-
         with reported(f"write {METADATA} in {self.objects.name}", RefusedError):
-            self.objects.put({METADATA: [_encode_root(root)]}, unchanged, durable=True)
+            write_if_unchanged(self.objects, root, seen)
 
     def clear(self, seen: bytes | None) -> None:
-        """Deletes the Zarr node, leaving a root that says so and any files that are not Zarr's."""
+        """Deletes the store, but for a root in the state "clearing" and files not of Zarr."""
         group = {"zarr_format": 3, "node_type": "group"}
         self.take_over(with_manifest(group, JobManifest("clearing", self.run)), seen)
         with reported(f"clear {self.objects.name}"):
@@ -86,8 +84,17 @@ class WriteLease:
             self.objects.remove_empty_folders()
 
 
-def with_manifest(root: Json, record: JobManifest) -> Json:
-    return {**root, "attributes": {**root.get("attributes", {}), ATTRIBUTE: record.to_json()}}
+def write_if_unchanged(objects: WritableObjects, root: Json, seen: bytes | None) -> None:
+    def check_unchanged() -> None:
+        if root_bytes(objects) != seen:
+            raise RefusedError(f"another job has just changed {objects.name}; try again")
+
+    objects.put({METADATA: [_encode_root(root)]}, check_unchanged, durable=True)
+
+
+def with_manifest(root: Json, manifest: JobManifest) -> Json:
+    attributes = {**root.get("attributes", {}), ATTRIBUTE: manifest.to_attribute()}
+    return {**root, "attributes": attributes}
 
 
 def root_bytes(objects: Objects) -> bytes | None:
@@ -103,7 +110,7 @@ def already_exists(objects: WritableObjects) -> RefusedError:
 
 
 def zarr_keys(objects: WritableObjects) -> list[str]:
-    """The keys that belong to Zarr nodes here. Metadata is last, as it says which those are."""
+    """The keys that belong to Zarr nodes here. Metadata comes last, to be deleted last."""
     keys = [entry.key for entry in objects.entries()]
     metadata = [key for key in keys if posixpath.basename(key) in METADATA_NAMES]
     folders = {posixpath.dirname(key) for key in metadata} - {""}

@@ -115,6 +115,13 @@ def require_node(objects: Objects) -> Node:
     raise RefusedError(f"there is no Zarr array or group at {objects.name}")
 
 
+def copies_in(group: Json) -> dict[str, Json]:
+    """The members' metadata by path, as a group of format 3 has consolidated it."""
+    entry = group.get("consolidated_metadata")
+    copies = entry.get("metadata") if isinstance(entry, dict) else None
+    return copies if isinstance(copies, dict) else {}
+
+
 def is_status(name: str) -> bool:
     return name == "status" or name.endswith("_status")
 

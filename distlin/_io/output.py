@@ -1,10 +1,11 @@
 """An array that a job writes: its metadata, and the objects for one block of it."""
 
+import io
 import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ from distlin._core.operation import Array
 from distlin._core.status import Status
 from distlin._io import grid
 from distlin._io.codecs import Chain, Json, as_bytes
+from distlin._io.errors import DamagedError, retried
+from distlin._io.failures import parse_counts
 from distlin._io.grid import Region, Shape
 from distlin._io.nodes import is_status
-from distlin._io.places.objects import Parts, join
+from distlin._io.places.objects import Objects, Parts, join
 
 _TALLY = re.compile(r"failed/block((?:\.\d+)*)((?:-\d+x\d+)+)")
 _FAILURES = [int(status) for status in Status if status]
@@ -79,7 +82,7 @@ class StoredOutput:
 
     @property
     def holds_status(self) -> bool:
-        return is_status(self.path) and self.dtype.kind in "iu"
+        return is_status(self.path) and self.dtype == np.uint8
 
     def document(self, attributes: Json) -> Json:
         return {
@@ -110,11 +113,30 @@ class StoredOutput:
             objects[self.key(index)] = self._chain.encode(data, self.adaptive)
         return objects
 
+    def read(self, target: Objects, region: Region) -> Array:
+        """The values that `encode` made the objects of this region from."""
+        region += grid.whole(self.core)
+        values = np.empty(grid.extent(region), self.dtype)
+        for index, in_chunk, in_values in grid.pieces(region, self.chunks):
+            key = self.key(index)
+            chunk = retried(partial(self._read_chunk, target, key), f"read {key} of {target.name}")
+            values[in_values] = chunk[in_chunk]
+        return values
+
     def tally_key(self, index: Shape, failures: Mapping[int, int]) -> str:
-        """An empty object whose name counts a block's failures, so that a listing has them all."""
+        """The key of an empty object. It counts a block's failures, so a listing has them all."""
         place = "".join(f".{i}" for i in index)
         tally = "".join(f"-{code}x{count}" for code, count in sorted(failures.items()))
         return join(self.path, "failed", f"block{place}{tally}")
+
+    def _read_chunk(self, target: Objects, key: str) -> Array:
+        chunk = np.empty(self.chunks, self.dtype.newbyteorder("<"))
+        try:
+            with target.open(key) or io.BytesIO() as file:
+                self._chain.decode(file, as_bytes(chunk))
+        except ValueError as error:
+            raise DamagedError(f"{target.name}: chunk {key} is damaged: {error}") from error
+        return chunk
 
     @cached_property
     def _chain(self) -> Chain:
@@ -142,6 +164,4 @@ def parse_tally(key: str) -> tuple[Shape, dict[int, int]] | None:
     """The block and its failures, if this key under an output's path is a tally."""
     if not (match := _TALLY.fullmatch(key)):
         return None
-    pairs = (pair.split("x") for pair in match[2].split("-")[1:])
-    failures = {int(code): int(count) for code, count in pairs if int(code) in _FAILURES}
-    return tuple(map(int, match[1].split(".")[1:])), failures
+    return tuple(map(int, match[1].split(".")[1:])), parse_counts(match[2])

@@ -4,7 +4,6 @@ Objects are written whole or not at all, and none is skipped. So a block is fini
 all its chunks exist.
 """
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -14,11 +13,12 @@ from distlin._core.operation import Array
 from distlin._core.status import Status
 from distlin._io import grid
 from distlin._io.errors import reported
+from distlin._io.failures import FailureNote, count_notes
 from distlin._io.grid import Shape
 from distlin._io.output import StoredOutput, parse_tally
 from distlin._io.places.objects import Entry, Objects, is_partial
 
-BlockGrid = tuple[Shape, Shape]  # A batch and its block. One task writes all such outputs.
+BlockGrid = tuple[Shape, Shape]  # A batch and its block. Outputs that share both share tasks.
 
 
 @dataclass
@@ -26,14 +26,16 @@ class StoreProgress:
     """What a target holds.
 
     Attributes:
-        done: For each family, which of its blocks are finished.
-        tallies: The failures in finished blocks, by output path and block.
-        litter: Temporary files, and tallies of unfinished blocks.
+        done: For each grid, which of its blocks are finished.
+        tallies: The failures in finished blocks of stored statuses, by output path and block.
+        notes: The failures that a job without a stored status has noted.
+        litter: Temporary files, and counts of failures that no finished block stands behind.
         others: The keys of metadata and coordinates.
     """
 
     done: dict[BlockGrid, Array]
     tallies: dict[tuple[str, Shape], dict[int, int]] = field(default_factory=dict)
+    notes: list[FailureNote] = field(default_factory=list)
     litter: list[str] = field(default_factory=list)
     others: set[str] = field(default_factory=set)
 
@@ -47,7 +49,7 @@ class StoreProgress:
 
     @property
     def failures(self) -> dict[Status, int]:
-        total: Counter[int] = Counter()
+        total = count_notes(self.notes)
         for failures in self.tallies.values():
             total.update(failures)
         return {Status(code): count for code, count in sorted(total.items())}
@@ -58,8 +60,8 @@ def grid_of(output: StoredOutput) -> BlockGrid:
 
 
 def nothing_done(outputs: Iterable[StoredOutput]) -> StoreProgress:
-    families = dict.fromkeys(grid_of(output) for output in outputs if output.nbytes)
-    return StoreProgress({family: np.zeros(grid.counts(*family), bool) for family in families})
+    grids = dict.fromkeys(grid_of(output) for output in outputs if output.nbytes)
+    return StoreProgress({blocks: np.zeros(grid.counts(*blocks), bool) for blocks in grids})
 
 
 def read_progress(
@@ -77,19 +79,25 @@ def read_progress(
             elif path in by_path and (index := _chunk_index(rest, present[path].shape)) is not None:
                 present[path][index] = size > 0  # A power cut often leaves empty files.
             elif path in by_path and (tally := parse_tally(rest)):
-                tallies.append((key, path, *tally))
+                if by_path[path].holds_status:  # Format 1 also has tallies of other integers.
+                    tallies.append((key, path, *tally))
+            elif note := FailureNote.parse(target, path, rest):
+                found.notes.append(note)
             elif size:
                 found.others.add(key)
 
-    for family in found.done:
-        members = [o for o in by_path.values() if grid_of(o) == family]
-        found.done[family] = np.all([_whole_blocks(o, present[o.path]) for o in members], axis=0)
+    for blocks in found.done:
+        members = [o for o in by_path.values() if grid_of(o) == blocks]
+        found.done[blocks] = np.all([_whole_blocks(o, present[o.path]) for o in members], axis=0)
     for key, path, index, failures in tallies:
         done = found.done[grid_of(by_path[path])]
         if _is_inside(index, done.shape) and done[index]:
             found.tallies[path, index] = failures
         else:
             found.litter.append(key)
+    if not found.blocks_done:  # The next run may then be another job.
+        found.litter += [note.key for note in found.notes]
+        found.notes = []
     return found
 
 

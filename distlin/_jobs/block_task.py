@@ -1,4 +1,4 @@
-"""What the task of one block does: read, run every kernel, and write every output."""
+"""The tasks that write: one block of every output, or a note of a call's failures."""
 
 import math
 import time
@@ -7,169 +7,97 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from distlin._arrays.task import run_block
-from distlin._core.call import Call
-from distlin._core.dtypes import working_dtype
-from distlin._core.errors import StoreError
 from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.errors import retried
+from distlin._io.failures import as_flags, count_flags, encode_note
 from distlin._io.fingerprint import Fingerprint
 from distlin._io.grid import Region, Shape
 from distlin._io.lease import WriteLease
 from distlin._io.opened import OpenedArray
-from distlin._io.output import StoredOutput, count_failures
+from distlin._io.output import count_failures
 from distlin._io.places.objects import Parts
 from distlin._jobs.events import BlockReport
-from distlin._jobs.results import unmasked
-
-Slot = tuple[int, int]  # a step's number, and the position among its results
-
-
-@dataclass(frozen=True)
-class Read:
-    source: OpenedArray
-    batch_rank: int
-
-    def region(self, batch: Region) -> Region:
-        """What a region of the job's batch needs of this source, which may be broadcast."""
-        shape, own = self.source.shape, batch[len(batch) - self.batch_rank :]
-        spans = (slice(0, 1) if n == 1 else axis for axis, n in zip(own, shape, strict=False))
-        return (*spans, *grid.whole(shape[self.batch_rank :]))
-
-
-@dataclass(frozen=True)
-class Given:
-    """A block that Dask computes, and hands to the task."""
-
-    position: int
-    nbytes: int
-
-
-@dataclass(frozen=True)
-class Compute:
-    call: Call
-    operands: tuple[Slot, ...]
-
-
-Step = Read | Given | Compute
-
-
-@dataclass(frozen=True)
-class BlockRecipe:
-    """The work on any one block of a batch. Its size does not depend on the number of blocks."""
-
-    batch: Shape
-    block: Shape
-    steps: tuple[Step, ...]
-    writes: tuple[tuple[StoredOutput, Slot], ...]
-
-    @property
-    def peak_bytes(self) -> int:
-        """The most memory that the arrays of one task take."""
-        region = grid.whole(self.block)
-        held = scratch = 0
-        for step in self.steps:
-            if isinstance(step, Read):
-                source = step.source
-                size = math.prod(grid.extent(step.region(region))) * source.dtype.itemsize
-                held += size
-                scratch = max(scratch, source.scratch_bytes(step.region(region)))
-            elif isinstance(step, Given):
-                held += step.nbytes
-            else:
-                size = math.prod(self.block) * step.call.output_bytes
-                held += size
-                if working_dtype(step.call.dtype) != step.call.dtype:
-                    scratch = max(scratch, 2 * held)
-        written = sum(math.prod((*o.block, *o.core)) * o.dtype.itemsize for o, _ in self.writes)
-        # Padding a chunk at the edge, or compressing one, copies it once the inputs are freed.
-        return max(held + scratch, 2 * written)
+from distlin._jobs.recipe import BlockRecipe
 
 
 @dataclass
 class VisibilityCheck:
-    """Raises StoreError unless the process that calls it sees this run's target and inputs."""
+    """Raises StoreError unless the process that calls it sees this run's target and inputs.
 
-    hold: WriteLease
+    A run that only reads has no lease.
+    """
+
+    lease: WriteLease | None
     sources: Sequence[tuple[OpenedArray, Fingerprint]]
-    _inputs_seen: bool = field(default=False, init=False)
+    _passed: bool = field(default=False, init=False)
 
     def __call__(self) -> None:
-        retried(self.hold.check, f"read {self.hold.objects.name}")
+        if self.lease:
+            retried(self.lease.check, f"read {self.lease.objects.name}")
         for source, fingerprint in self.sources:
             source.check_visible(fingerprint)
 
     def once(self) -> None:
         """For a worker that joins late. Every write checks the target again."""
-        if not self._inputs_seen:
+        if not self._passed:
             self()
-            self._inputs_seen = True
+            self._passed = True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return VisibilityCheck, (self.hold, self.sources)  # Each process has to look for itself.
+        return VisibilityCheck, (self.lease, self.sources)  # Each process has to look for itself.
 
 
-def write_block(
-    shared: tuple[BlockRecipe, VisibilityCheck], index: Shape, *given: Any
-) -> BlockReport:
-    program, probe = shared
-    probe.once()
-    region = grid.region_of(index, program.block, program.batch)
-    started = time.perf_counter()
-    arrays, bytes_read, reading = _evaluate(program, region, given)
-    computed = time.perf_counter()
+@dataclass(frozen=True)
+class BlockWriter:
+    """`notes_path` is the output under which failures are noted. None if a status is stored."""
 
-    objects: dict[str, Parts] = {}
-    failures: Counter[int] = Counter()
-    for (output, _), array in zip(program.writes, arrays, strict=True):
-        values = _conformed(output, region, array)
-        if output.holds_status and (tally := count_failures(values)):
-            objects[output.tally_key(index, tally)] = []  # before the chunk, which ends the block
-            failures.update(tally)
-        objects.update(output.encode(region, values))
-    probe.hold.put(objects)
-    return BlockReport(
-        index=index,
-        matrices=math.prod(grid.extent(region)),
-        bytes_read=bytes_read,
-        bytes_written=sum(len(part) for parts in objects.values() for part in parts),
-        seconds_reading=reading,
-        seconds_computing=computed - started - reading,
-        seconds_writing=time.perf_counter() - computed,
-        failures=dict(failures),
-    )
+    lease: WriteLease
+    check: VisibilityCheck
+    notes_path: str | None
 
+    def __call__(self, recipe: BlockRecipe, index: Shape, given: Sequence[Any]) -> BlockReport:
+        self.check.once()
+        region = recipe.region(index)
+        started = time.perf_counter()
+        evaluation = recipe.evaluate(region, given)
+        computed = time.perf_counter()
 
-def _evaluate(
-    program: BlockRecipe, region: Region, given: Sequence[Any]
-) -> tuple[list[Any], int, float]:
-    """The block of each output, the bytes read, and the seconds that reading took."""
-    values: list[Sequence[Any]] = []
-    bytes_read, seconds = 0, 0.0
-    for step in program.steps:
-        if isinstance(step, Read):
-            started = time.perf_counter()
-            values.append([step.source.read(step.region(region))])
-            seconds += time.perf_counter() - started
-            bytes_read += values[-1][0].nbytes
-        elif isinstance(step, Given):
-            values.append([given[step.position]])
-        else:
-            values.append(run_block(step.call, region, *(values[n][i] for n, i in step.operands)))
-    return [values[n][i] for _, (n, i) in program.writes], bytes_read, seconds
-
-
-def _conformed(output: StoredOutput, region: Region, block: Any) -> Array:
-    """The caller's own code may give a block that is not what its array declares."""
-    name = output.path or "the result"
-    values: Array = unmasked(name, block)
-    shape = (*grid.extent(region), *output.core)
-    if values.shape != shape or not np.can_cast(values.dtype, output.dtype, "same_kind"):
-        raise StoreError(
-            f"a block of {name} has shape {values.shape} and dtype {values.dtype}, but its array "
-            f"declares {shape} and {output.dtype}"
+        # Counts of failures are written first, because a block with all its chunks is finished.
+        objects: dict[str, Parts] = {}
+        failures: Counter[int] = Counter()
+        if evaluation.failed is not None:
+            objects.update(self._note(recipe.batch, region, evaluation.failed))
+            failures.update(count_flags(evaluation.failed))
+        chunks: dict[str, Parts] = {}
+        for (output, _), values in zip(recipe.writes, evaluation.outputs, strict=True):
+            if output.holds_status and (tally := count_failures(values)):
+                objects[output.tally_key(index, tally)] = []
+                failures.update(tally)
+            chunks.update(output.encode(region, values))
+        self.lease.put(objects | chunks)
+        return BlockReport(
+            index=index,
+            matrices=math.prod(grid.extent(region)),
+            bytes_read=evaluation.bytes_read,
+            bytes_written=sum(len(part) for parts in chunks.values() for part in parts),
+            seconds_reading=evaluation.seconds_reading,
+            seconds_computing=computed - started - evaluation.seconds_reading,
+            seconds_writing=time.perf_counter() - computed,
+            failures=dict(failures),
         )
-    return values
+
+    def note_failures(
+        self, batch: Shape, region: Region, results: tuple[Array, ...]
+    ) -> tuple[Array, ...]:
+        """Passes on the results of a call that Dask runs, of which the last is the status."""
+        status = results[-1]
+        if status.any():
+            if len(region) > status.ndim:  # See `_CallTasks._place`.
+                region = (*region[:-1], slice(0, status.size))
+            self.lease.put(self._note(batch, region, as_flags(status)))
+        return results
+
+    def _note(self, batch: Shape, region: Region, flags: Array) -> dict[str, Parts]:
+        assert self.notes_path is not None
+        return encode_note(self.notes_path, batch, region, flags)

@@ -1,7 +1,10 @@
-"""What a run tells those who watch it. Both records are small and hold no credentials."""
+"""What a run tells those who watch it. These records are small, and hold no credentials."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+RunState = Literal["running", "finished", "failed", "interrupted", "client lost"]
 
 
 @dataclass(frozen=True)
@@ -13,8 +16,6 @@ class JobSummary:
         operations: The operations' names, first to last. Empty for a plain copy.
         sources: The paths or URLs of the opened inputs.
         blocks_done: The blocks that earlier runs finished.
-        matrices: The size of the whole batch, finished blocks included.
-        bytes: The size of all outputs before compression, finished blocks included.
     """
 
     id: str
@@ -23,8 +24,6 @@ class JobSummary:
     target: str
     blocks_total: int
     blocks_done: int
-    matrices: int
-    bytes: int
 
 
 @dataclass(frozen=True)
@@ -34,14 +33,41 @@ class BlockReport:
     Attributes:
         bytes_read: The size of the inputs that the task itself read, once decoded.
         bytes_written: The size of the stored objects.
-        failures: The count of failed matrices by `Status` value, in stored status outputs.
+        failures: The count of failed matrices by `Status` value.
     """
 
     index: tuple[int, ...]
     matrices: int
     bytes_read: int
-    bytes_written: int
-    seconds_reading: float
-    seconds_computing: float
-    seconds_writing: float
-    failures: Mapping[int, int]
+    bytes_written: int = 0
+    seconds_reading: float = 0.0
+    seconds_computing: float = 0.0
+    seconds_writing: float = 0.0
+    failures: Mapping[int, int] = field(default_factory=dict)
+
+
+@dataclass
+class Snapshot:
+    """A job as its client last saw it. All but `blocks_done` and `blocks_total` count this run.
+
+    Attributes:
+        bytes: Decoded bytes read, plus stored bytes written.
+        failures: The count of failed matrices by the name of their status.
+    """
+
+    id: str
+    operations: Sequence[str]
+    sources: Sequence[str]
+    target: str
+    blocks_total: int
+    blocks_done: int
+    client: str = ""
+    state: RunState = "running"
+    error: str = ""
+    seconds: float = 0.0
+    matrices: int = 0
+    bytes: int = 0
+    seconds_reading: float = 0.0
+    seconds_computing: float = 0.0
+    seconds_writing: float = 0.0
+    failures: Mapping[str, int] = field(default_factory=dict)

@@ -1,195 +1,159 @@
-"""Turns a job's graph into one program for each batch.
+"""Fuses a job's graph into one recipe for each grid of blocks.
 
-A program reads opened stores and runs distlin's operations itself, on any grid. Everything else
-stays with Dask, and is handed to it block by block.
+A recipe reads opened stores and runs distlin's calls itself, on any grid. Everything else stays
+with Dask, which hands its results to the recipe block by block.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import dask.array as da
-import numpy as np
 from dask.array.core import normalize_chunks
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, Task, TaskRef
-from dask.utils import ensure_dict
 
 from distlin._arrays.blocks import reblock
-from distlin._arrays.layers import CallLayer, Operand, ResultLayer, SourceLayer, ValuesLayer
+from distlin._arrays.layers import Chunks, Operand
 from distlin._io.grid import Shape
-from distlin._io.opened import OpenedArray
 from distlin._io.output import StoredOutput
-from distlin._io.progress import BlockGrid, StoreProgress, grid_of
-from distlin._jobs.block_task import (
-    BlockRecipe,
-    Compute,
-    Given,
-    Read,
-    Slot,
-    Step,
-    VisibilityCheck,
-    write_block,
-)
-from distlin._jobs.names import layers_in_order
-from distlin._jobs.results import Results
+from distlin._io.progress import BlockGrid, grid_of
+from distlin._jobs.graph import CallNode, JobGraph, Node, SourceNode, ValuesNode
+from distlin._jobs.recipe import BlockRecipe, Compute, Given, Read, Slot, Step
+
+_Writes = Mapping[BlockGrid, list[tuple[StoredOutput, Operand]]]
 
 
 @dataclass(frozen=True)
 class Fused:
-    """A program, and the arrays whose blocks Dask hands to it, each with its batch's rank."""
+    """The work on one grid.
 
-    program: BlockRecipe
+    Attributes:
+        nodes: Those that the recipe runs itself.
+        given: The arrays whose blocks Dask hands to it, each with the rank of its batch.
+        peak_bytes: The memory of one task, with that of the largest of distlin's that feed it.
+    """
+
+    recipe: BlockRecipe
+    nodes: tuple[Node, ...]
     given: tuple[tuple[da.Array, int], ...]
+    peak_bytes: int
 
     def keys_given(self, index: Shape) -> Iterator[tuple[Any, ...]]:
         for array, rank in self.given:
             own = zip(index[len(index) - rank :], array.numblocks, strict=False)
             yield (array.name, *(i if n > 1 else 0 for i, n in own), *[0] * (array.ndim - rank))
 
-    @property
-    def peak_bytes(self) -> int:
-        """The memory of one task, with that of the largest of distlin's tasks that feed it."""
-        layers = (layer for array, _ in self.given for layer in array.dask.layers.values())
-        return self.program.peak_bytes + max(map(_task_bytes, layers), default=0)
 
-
-def fuse(results: Results, outputs: Mapping[str, StoredOutput]) -> dict[BlockGrid, Fused]:
-    graph, order = results.graph, layers_in_order(results.graph)
-    families = defaultdict(list)
+def fuse(graph: JobGraph, outputs: Mapping[str, StoredOutput]) -> dict[BlockGrid, Fused]:
+    writes = defaultdict(list)
     for name, output in outputs.items():
         if output.nbytes:
-            array = results.arrays[name]
-            operand = Operand(array.name, array.chunks, array.dtype)
-            families[grid_of(output)].append((output, operand))
-    homes = _homes(graph, order, families)
+            writes[grid_of(output)].append((output, graph.outputs[name]))
+    runners = _runners(graph, writes)
+    feeding = max((_task_bytes(node) for node, by in runners.items() if by is None), default=0)
 
     fused = {}
-    for family, members in families.items():
-        builder = _Builder(graph, family)
-        for name in order:
-            if homes.get(name) == family:
-                builder.add_call(graph.layers[name])
-        writes = tuple((out, builder.slot(operand, len(out.core))) for out, operand in members)
-        fused[family] = Fused(
-            BlockRecipe(*family, tuple(builder.steps), writes), tuple(builder.given)
-        )
+    for blocks, members in writes.items():
+        builder = _Builder(graph, blocks[1])
+        for node in graph.nodes:
+            if isinstance(node, CallNode) and runners.get(node) == blocks:
+                builder.add_call(node)
+        slots = tuple((output, builder.slot(array, len(output.core))) for output, array in members)
+        recipe = BlockRecipe(*blocks, tuple(builder.steps), slots)
+        peak = recipe.peak_bytes + (feeding if builder.given else 0)
+        fused[blocks] = Fused(recipe, tuple(builder.nodes), tuple(builder.given), peak)
     return fused
 
 
-def task_graph(
-    fused: Mapping[BlockGrid, Fused], progress: StoreProgress, probe: VisibilityCheck, name: str
-) -> tuple[dict[Any, Any], list[Any]]:
-    """The tasks of the unfinished blocks with all that they need, and those tasks' keys."""
-    tasks: dict[Any, Any] = {}
-    keys: list[Any] = []
-    needed: set[Any] = set()
-    for number, (family, part) in enumerate(fused.items()):
-        indices = np.argwhere(~progress.done[family]).tolist()
-        # As a key of its own, the program travels once to each worker and not with each task.
-        shared = TaskRef(f"program-{name}-{number}")
-        if indices:
-            tasks[shared.key] = DataNode(shared.key, (part.program, probe))
-        for index in map(tuple, indices):
-            given = list(part.keys_given(index))
-            needed.update(given)
-            keys.append(key := (name, len(keys)))
-            tasks[key] = Task(key, write_block, shared, index, *map(TaskRef, given))
-    if needed:
-        graph = HighLevelGraph.merge(*(a.dask for part in fused.values() for a, _ in part.given))
-        optimized = da.Array.__dask_optimize__(graph, list(needed))
-        tasks.update(ensure_dict(optimized))
-    return tasks, keys
+def _runners(graph: JobGraph, writes: _Writes) -> dict[Node, BlockGrid | None]:
+    """The grid whose recipe runs each call, and None for each node that Dask runs.
 
+    A recipe runs a call if it alone needs the results, and needs them block for block.
+    """
+    users: dict[Node, set[BlockGrid | None]] = defaultdict(set)
 
-def _homes(
-    graph: HighLevelGraph,
-    order: list[str],
-    families: Mapping[BlockGrid, list[tuple[StoredOutput, Operand]]],
-) -> dict[str, BlockGrid]:
-    """The family whose program runs each call. A call that others need too is left to Dask."""
-    users: dict[str, set[BlockGrid | None]] = defaultdict(set)
+    def use(array: Operand, core_rank: int, user: BlockGrid | None) -> None:
+        node, call = graph.link(array).node, graph.call_behind(array)
+        if user and isinstance(node, SourceNode):
+            return  # Every recipe reads a source for itself.
+        batch = array.chunks[: len(array.chunks) - core_rank]
+        fits = user and call and call.batch == batch and tuple(map(sum, batch)) == user[0]
+        users[node].add(user if fits else None)
 
-    def use(operand: Operand, core_rank: int, family: BlockGrid | None) -> None:
-        layer = graph.layers.get(operand.name)
-        in_step = (
-            family is not None
-            and isinstance(layer, ResultLayer)
-            and layer.chunks == operand.chunks
-            and layer.batch_rank == len(operand.chunks) - core_rank
-            and tuple(map(sum, layer.chunks[: layer.batch_rank])) == family[0]
-        )
-        users[operand.name].add(family if in_step else None)
-
-    for family, members in families.items():
-        for output, operand in members:
-            use(operand, len(output.core), family)
-    homes = {}
-    for name in reversed(order):
-        layer = graph.layers[name]
-        if not users[name]:
+    for blocks, members in writes.items():
+        for output, array in members:
+            use(array, len(output.core), blocks)
+    runners = {}
+    for node in reversed(graph.nodes):
+        if node not in users:
             continue
-        if isinstance(layer, ResultLayer):
-            users[layer.call_name] |= users[name]
-        elif isinstance(layer, CallLayer):
-            home = next(iter(users[name])) if len(users[name]) == 1 else None
-            if home is not None:
-                homes[name] = home
-            for operand, core in zip(layer.operands, layer.call.input_cores, strict=True):
-                use(operand, len(core), home)
+        runners[node] = next(iter(users[node])) if len(users[node]) == 1 else None
+        if isinstance(node, CallNode):
+            for operand, core in zip(node.operands, node.call.input_cores, strict=True):
+                use(operand, len(core), runners[node])
         else:
-            for dependency in graph.dependencies[name]:
-                users[dependency].add(None)
-    return homes
+            for link in node.inputs:
+                users[link.node].add(None)
+    return runners
 
 
+@dataclass
 class _Builder:
-    def __init__(self, graph: HighLevelGraph, family: BlockGrid) -> None:
-        self.graph = graph
-        self.block = family[1]
-        self.steps: list[Step] = []
-        self.given: list[tuple[da.Array, int]] = []
-        self._numbers: dict[Any, int] = {}
+    graph: JobGraph
+    block: Shape
+    steps: list[Step] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    given: list[tuple[da.Array, int]] = field(default_factory=list)
+    _numbers: dict[Any, int] = field(default_factory=dict)
 
-    def add_call(self, layer: Any) -> None:
-        cores = zip(layer.operands, layer.call.input_cores, strict=True)
+    def add_call(self, node: CallNode) -> None:
+        cores = zip(node.operands, node.call.input_cores, strict=True)
         operands = tuple(self.slot(operand, len(core)) for operand, core in cores)
-        self._numbers[layer.name] = len(self.steps)
-        self.steps.append(Compute(layer.call, operands))
+        self._add(node, Compute(node.call, operands))
+        self.nodes.append(node)
 
-    def slot(self, operand: Operand, core_rank: int) -> Slot:
-        layer = self.graph.layers.get(operand.name)
-        if isinstance(layer, ResultLayer) and layer.call_name in self._numbers:
-            return self._numbers[layer.call_name], layer.position
-        rank = len(operand.chunks) - core_rank
-        source = layer.source if isinstance(layer, SourceLayer) else None
-        identity = (source.token if source else operand.name, rank)
-        if identity not in self._numbers:
-            self._numbers[identity] = len(self.steps)
-            is_opened = isinstance(source, OpenedArray)
-            self.steps.append(Read(source, rank) if is_opened else self._give(operand, rank))  # type: ignore[arg-type]
-        return self._numbers[identity], 0
+    def slot(self, array: Operand, core_rank: int) -> Slot:
+        """Where the recipe has this array. The first use of an input adds the step that gets it."""
+        node, position = self.graph.link(array)
+        if node in self._numbers:
+            return self._numbers[node], position
+        rank = len(array.chunks) - core_rank
+        key = (node.source.token if isinstance(node, SourceNode) else array.name, rank)
+        if key in self._numbers:
+            return self._numbers[key], 0
+        if isinstance(node, SourceNode):
+            self.nodes.append(node)
+            return self._add(key, Read(node.source, rank)), 0
+        return self._add(key, self._give(node, array, rank)), 0
 
-    def _give(self, operand: Operand, rank: int) -> Given:
-        shape = tuple(map(sum, operand.chunks))
+    def _add(self, key: Any, step: Step) -> int:
+        self._numbers[key] = len(self.steps)
+        self.steps.append(step)
+        return self._numbers[key]
+
+    def _give(self, node: Node, array: Operand, rank: int) -> Given:
+        shape = tuple(map(sum, array.chunks))
         block = (*self.block[len(self.block) - rank :], *[-1] * (len(shape) - rank))
         chunks = normalize_chunks(block, shape)
-        layer = self.graph.layers.get(operand.name)
-        if isinstance(layer, ValuesLayer) and chunks != operand.chunks:
-            array = reblock(layer.values_given, chunks)
+        if isinstance(node, ValuesNode) and chunks != array.chunks:
+            lazy = reblock(node.values, chunks)
         else:
-            array = reblock(operand.array(self.graph), chunks)
-        self.given.append((array, rank))
-        return Given(len(self.given) - 1, math.prod(map(max, chunks)) * array.dtype.itemsize)
+            lazy = reblock(self.graph.dask_array(array), chunks)
+        self.given.append((lazy, rank))
+        return Given(len(self.given) - 1, _largest_block(chunks) * array.dtype.itemsize)
 
 
-def _task_bytes(layer: Any) -> int:
-    if not isinstance(layer, SourceLayer | CallLayer) or math.isnan(sum(map(sum, layer.chunks))):
-        return 0
-    entries = math.prod(map(max, layer.chunks))
-    if isinstance(layer, SourceLayer):
-        return entries * layer.source.dtype.itemsize
-    inputs = sum(math.prod(map(max, o.chunks)) * o.dtype.itemsize for o in layer.operands)
-    return entries * layer.call.output_bytes + (0 if math.isnan(inputs) else inputs)
+def _task_bytes(node: Node) -> int:
+    """The memory of the node's largest task in Dask, as far as it is known."""
+    if isinstance(node, SourceNode):
+        return _largest_block(node.chunks) * node.source.dtype.itemsize
+    if isinstance(node, CallNode):
+        inputs = sum(_largest_block(array.chunks) * array.dtype.itemsize for array in node.operands)
+        return inputs + _largest_block(node.batch) * node.call.output_bytes
+    return 0
+
+
+def _largest_block(chunks: Chunks) -> int:
+    """Its entries, or 0 if sizes are unknown."""
+    return 0 if math.isnan(sum(map(sum, chunks))) else math.prod(map(max, chunks))

@@ -12,12 +12,13 @@ from dask.system import CPU_COUNT
 from distlin._core.threads import InterruptiblePool
 from distlin._io import grid
 from distlin._io.codecs import Json
+from distlin._io.consolidated import refresh_groups_above
 from distlin._io.errors import DamagedError, RefusedError, reported
 from distlin._io.grid import Shape
 from distlin._io.lease import WriteLease, root_bytes, with_manifest
 from distlin._io.limits import MOST_BLOCKS, check_fits
-from distlin._io.manifest import JobManifest, manifest_of, state_of
-from distlin._io.nodes import METADATA, Node, find_node
+from distlin._io.manifest import JobManifest, job_of, state_of
+from distlin._io.nodes import METADATA, Node, copies_in, find_node
 from distlin._io.observe import observe_progress
 from distlin._io.output import StoredOutput, count_failures
 from distlin._io.places.locate import Location, Options, locate
@@ -43,16 +44,16 @@ def info(store: Location, *, storage_options: Options = None) -> Json:
     """
     place = locate(store, storage_options, "info: store")
     root = job_root(place)
-    record = manifest_of(root) if root else None
+    manifest = job_of(root) if root else None
     arrays = describe_arrays(place)
     job = None
-    if root and record:
-        (found, has_tallies), entry = observe_progress(root.objects, record), record.to_json()
+    if root and manifest:
+        (found, has_tallies), entry = observe_progress(root.objects, manifest), manifest.to_json()
         job = {key: entry[key] for key in ("format", "state", "version", "inputs", "operations")}
         job["blocks_total"], job["blocks_done"] = found.blocks_total, found.blocks_done
         job["failures"] = {status.name: count for status, count in found.failures.items()}
         if not has_tallies:
-            job["failures"] = entry["failures"] if record.state == "finished" else None
+            job["failures"] = entry["failures"] if manifest.state == "finished" else None
     return {"store": place.name, "arrays": arrays, "job": job}
 
 
@@ -87,23 +88,23 @@ def verify(
     """
     place = locate(store, storage_options, "verify: store")
     root = root_of(place)
-    record = manifest_of(root)
-    if repair and (record is None or root.objects is not place):
+    manifest = job_of(root)
+    if repair and (manifest is None or root.objects is not place):
         raise RefusedError(
             f"cannot repair {place.name}: it needs to be the whole target of a job, not zipped"
         )
     seen = root_bytes(root.objects)
     damaged: dict[str, str] = {}
-    arrays = _arrays_of_job(root, record, damaged) if record else root.arrays()
-    outputs = {output.path: output for output in record.outputs.values()} if record else {}
+    arrays = _arrays_of_job(root, manifest, damaged) if manifest else root.arrays()
+    outputs = {output.path: output for output in manifest.outputs.values()} if manifest else {}
     found, has_tallies = (
-        observe_progress(root.objects, record) if record else (StoreProgress({}), False)
+        observe_progress(root.objects, manifest) if manifest else (StoreProgress({}), False)
     )
 
     checked = 0
     with InterruptiblePool(CPU_COUNT) as pool:
         for path, node in arrays.items():
-            state = record.state if record else state_of(node)
+            state = manifest.state if manifest else state_of(node)
             array = ZarrArray(node, complete=state == "finished")
             check = partial(_check_chunk, array, outputs.get(path) if has_tallies else None, found)
             for indices in _chunk_indices(array):
@@ -112,19 +113,19 @@ def verify(
                     if problem:
                         damaged[join(path, array.key(index))] = problem
 
-    if repair and damaged and record:
-        _repair(place, root, record, seen, list(damaged))
-    state = record.state if record else None
+    if repair and damaged and manifest:
+        _repair(place, root, manifest, seen, list(damaged))
+    state = manifest.state if manifest else None
     return Verification(place.name, state, checked, damaged, repair and bool(damaged))
 
 
-def _arrays_of_job(root: Node, record: JobManifest, damaged: dict[str, str]) -> dict[str, Node]:
+def _arrays_of_job(root: Node, manifest: JobManifest, damaged: dict[str, str]) -> dict[str, Node]:
     """Also notes damaged metadata. The root's copy of it still lets the chunks be checked."""
     if root.is_array:
         return {"": root}
-    copies = (root.document.get("consolidated_metadata") or {}).get("metadata", {})
+    copies = copies_in(root.document)
     arrays = {}
-    for name in (*record.outputs, *record.coordinates):
+    for name in (*manifest.outputs, *manifest.coordinates):
         objects, key = root.objects.child(name), join(name, METADATA)
         try:
             node = find_node(objects)
@@ -138,7 +139,7 @@ def _arrays_of_job(root: Node, record: JobManifest, damaged: dict[str, str]) -> 
                 damaged[key] = "it differs from the copy in the root"
         elif node:
             arrays[name] = node
-        if node is None and record.state == "finished":
+        if node is None and manifest.state == "finished":
             damaged.setdefault(key, "it is missing")
     return arrays
 
@@ -179,10 +180,11 @@ def _check_chunk(
 
 
 def _repair(
-    place: WritableObjects, root: Node, record: JobManifest, seen: bytes | None, keys: list[str]
+    place: WritableObjects, root: Node, manifest: JobManifest, seen: bytes | None, keys: list[str]
 ) -> None:
     # The record changes first, so that no reader meets a finished store with gaps.
-    unfinished = replace(record, state="unfinished", run=None, failures={})
+    unfinished = replace(manifest, state="unfinished", run=None, failures={})
     WriteLease(place, "").take_over(with_manifest(root.document, unfinished), seen)
     with reported(f"repair {place.name}"):
         place.delete(keys)
+    refresh_groups_above(place)

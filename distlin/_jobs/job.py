@@ -4,20 +4,26 @@ import json
 import time
 import uuid
 from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from distlin._core.errors import StoreError
 from distlin._core.status import Status
-from distlin._io.codecs import Json
-from distlin._io.errors import reported
+from distlin._io.consolidated import refresh_groups_above
+from distlin._io.errors import RefusedError, reported
+from distlin._io.fingerprint import Fingerprint
 from distlin._io.lease import WriteLease, with_manifest
-from distlin._io.manifest import ATTRIBUTE, MEMBER
-from distlin._io.nodes import METADATA, encode_json
-from distlin._io.places.objects import join
+from distlin._io.limits import MOST_METADATA_BYTES
 from distlin._io.progress import read_progress
-from distlin._jobs.block_task import VisibilityCheck
-from distlin._jobs.events import BlockReport, JobSummary
-from distlin._jobs.fusion import task_graph
-from distlin._jobs.plan import Plan
+from distlin._jobs.block_task import BlockWriter, VisibilityCheck
+from distlin._jobs.documents import member_objects, root_document
+from distlin._jobs.events import BlockReport
+from distlin._jobs.execute import execute
+from distlin._jobs.plan import Plan, attributes_digest
+from distlin._jobs.tasks import build_tasks
+
+_ROOM_FOR_TOTALS = 1000  # bytes that the record may gain when the job finishes
 
 
 @dataclass(frozen=True)
@@ -26,8 +32,9 @@ class StoreReport:
 
     Attributes:
         blocks_computed: The blocks that this call computed; an earlier one did the rest.
-        failures: How many matrices have each failing status, over the whole store, in the outputs
-            named `status` or `*_status`.
+        failures: How many matrices have each failing status, over the whole store. These are the
+            counts in the uint8 outputs named `status` or `*_status`. If there is none, they are
+            what the operations found.
         matrices_computed: The matrices in the blocks that this call computed.
         bytes_written: The size of the chunks that this call wrote.
     """
@@ -45,147 +52,122 @@ class Job:
     """One run of a plan. `began` is the time by `perf_counter` when planning began."""
 
     def __init__(self, plan: Plan, began: float) -> None:
-        self.plan, self.began = plan, began
-        self.hold = WriteLease(plan.target, uuid.uuid4().hex, plan.record.job)
-        self._labels = _label_objects(plan)
-        self._root = plan.root or _root(plan, self._labels)
+        self.plan, self._began = plan, began
+        manifest, results = plan.manifest, plan.results
+        self._lease = WriteLease(plan.target, uuid.uuid4().hex, manifest.job)
+        self._attributes = attributes_digest(results)
+        self._has_new_attributes = manifest.format > 1 and manifest.attributes != self._attributes
+        self._members = member_objects(results, manifest.outputs)
+        # A resume keeps the root as it is, since other tools may have added to it.
+        kept = None if self._has_new_attributes else plan.root
+        self._root = kept or root_document(results, manifest.outputs, self._members)
+        self._check_size_of_root()
 
     @property
     def is_finished(self) -> bool:
         progress = self.plan.progress
         return (
-            self.plan.record.state == "finished"
+            self.plan.manifest.state == "finished"
             and progress.blocks_done == progress.blocks_total
-            and progress.others >= self._labels.keys()
+            and progress.others >= self._members.keys()
+            and not self._has_new_attributes
         )
 
     def run(self, progress: bool | None) -> StoreReport:
         if self.is_finished:
-            return self._report([], self.plan.record.failures)
+            refresh_groups_above(self.plan.target)  # The last run may have ended just before this.
+            return self._report([], self.plan.progress.failures)
         self.start()
         return self.complete(progress)
 
     def start(self) -> None:
         """Takes the target, and writes everything but the outputs' chunks."""
-        plan, hold = self.plan, self.hold
-        record = replace(plan.record, state="unfinished", run=hold.run, failures={})
-        root = with_manifest(self._root, record)
+        plan, lease = self.plan, self._lease
+        manifest = replace(plan.manifest, state="unfinished", run=lease.run, failures={})
+        if self._has_new_attributes:  # Until all are written, they are neither the old nor the new.
+            manifest = replace(manifest, attributes="")
+        root = with_manifest(self._root, manifest)
         if plan.action == "create":
-            hold.create(root)
+            lease.create(root)
         elif plan.action == "replace":
-            hold.clear(plan.seen)
-            hold.replace_root(root)
+            lease.clear(plan.seen)
+            lease.replace_root(root)
         else:
-            hold.take_over(root, plan.seen)
+            lease.take_over(root, plan.seen)
         # An earlier run may have been writing until this moment.
-        found = read_progress(plan.target, record.outputs.values())
+        found = read_progress(plan.target, manifest.outputs.values())
         with reported(f"tidy {plan.target.name}"):
             plan.target.delete(found.litter)
-        hold.put({key: [data] for key, data in self._labels.items() if key not in found.others})
+        present = set() if self._has_new_attributes else found.others
+        lease.put({key: [data] for key, data in self._members.items() if key not in present})
+        refresh_groups_above(plan.target)
         self.plan = replace(plan, progress=found)
 
     def complete(self, progress: bool | None) -> StoreReport:
-        # This imports distributed, which takes a second that other uses of distlin can save.
-        from distlin._jobs.execute import execute
-
-        plan, summary = self.plan, self._summary()
-        probe = VisibilityCheck(self.hold, plan.lineage.sources)
-        name = f"{(summary.operations or ('copy',))[-1]}-store-{summary.id}"
-        graph, keys = task_graph(plan.fused, plan.progress, probe, name)
-        if not keys:
+        plan, lease = self.plan, self._lease
+        outputs = plan.manifest.outputs.values()
+        stores_status = any(output.holds_status for output in outputs)
+        notes_path = None if stores_status else min((o.path for o in outputs), default=None)
+        writer = BlockWriter(lease, VisibilityCheck(lease, plan.identity.sources), notes_path)
+        blocks = {
+            block_grid: list(map(tuple, np.argwhere(~done).tolist()))
+            for block_grid, done in plan.progress.done.items()
+        }
+        name = f"{(plan.operations or ('copy',))[-1]}-store-{lease.run}"
+        tasks = build_tasks(plan.graph, plan.fused, blocks, name, writer)
+        if not tasks.keys:
             return self._report([], self._finish())
-        with execute(graph, keys, summary, progress, probe) as reports:
+        with execute(tasks, plan.summary(lease.run), progress, writer.check) as reports:
             return self._report(reports, self._finish())
 
     def _finish(self) -> dict[Status, int]:
-        """Trusts no task's word: the store is finished when this process sees every chunk."""
-        plan = self.plan
-        found = read_progress(plan.target, plan.record.outputs.values())
+        """The store is finished when this process sees every chunk, whatever tasks reported."""
+        plan, lease = self.plan, self._lease
+        found = read_progress(plan.target, plan.manifest.outputs.values())
         if missing := found.blocks_total - found.blocks_done:
-            self.hold.check()
+            lease.check()
             raise StoreError(
                 f"{plan.target.name} still lacks {missing} of {found.blocks_total} blocks; the "
                 "client and all workers need to share that storage"
             )
-        for source, before in plan.lineage.sources:
+        inputs: list[tuple[Any, Fingerprint]] = [*plan.identity.sources, *plan.identity.foreign]
+        for source, before in inputs:
             if source.fingerprint() != before:
                 raise StoreError(
                     f"the input {source.name} changed while the job ran, so {plan.target.name} "
                     "stays unfinished; run the job again with overwrite"
                 )
         with reported(f"tidy {plan.target.name}"):
-            self.hold.check()
+            lease.check()
             plan.target.delete(found.litter)  # from workers that died
-        record = replace(plan.record, state="finished", run=None, failures=found.failures)
-        self.hold.replace_root(with_manifest(self._root, record))
-        return found.failures
-
-    def _summary(self) -> JobSummary:
-        plan = self.plan
-        return JobSummary(
-            id=self.hold.run,
-            operations=tuple(step["name"] for step in plan.record.operations),
-            sources=tuple(dict.fromkeys(source.name for source, _ in plan.lineage.sources)),
-            target=plan.target.name,
-            blocks_total=plan.progress.blocks_total,
-            blocks_done=plan.progress.blocks_done,
-            matrices=plan.matrices,
-            bytes=sum(output.nbytes for output in plan.record.outputs.values()),
+        failures = found.failures
+        manifest = replace(
+            plan.manifest,
+            state="finished",
+            run=None,
+            failures=failures,
+            attributes=self._attributes,
         )
+        lease.replace_root(with_manifest(self._root, manifest))
+        refresh_groups_above(plan.target)
+        return failures
+
+    def _check_size_of_root(self) -> None:
+        root = with_manifest(self._root, self.plan.manifest)
+        size = len(json.dumps(root, indent=2)) + _ROOM_FOR_TOTALS
+        if size > MOST_METADATA_BYTES and not self.plan.root:
+            raise RefusedError(
+                f"the metadata of {self.plan.target.name} would take {size:,} bytes, but the most "
+                f"is {MOST_METADATA_BYTES:,}; move large attributes into arrays, or split the job"
+            )
 
     def _report(self, blocks: list[BlockReport], failures: dict[Status, int]) -> StoreReport:
         return StoreReport(
             target=self.plan.target.name,
             blocks_total=self.plan.progress.blocks_total,
             blocks_computed=len(blocks),
-            seconds=time.perf_counter() - self.began,
+            seconds=time.perf_counter() - self._began,
             failures=failures,
             matrices_computed=sum(block.matrices for block in blocks),
             bytes_written=sum(block.bytes_written for block in blocks),
         )
-
-
-def _label_objects(plan: Plan) -> dict[str, bytes]:
-    """The metadata of a group's members, and the chunks of its coordinates."""
-    results = plan.results
-    if not results.is_group:
-        return {}
-    objects = {}
-    for name, output in plan.record.outputs.items():
-        attributes = {**results.attributes.get(name, {}), ATTRIBUTE: MEMBER}
-        attributes.pop("coordinates", None)
-        if labels := _auxiliary_coordinates(plan, set(output.dims)):
-            attributes["coordinates"] = " ".join(labels)
-        objects[join(name, METADATA)] = encode_json(output.document(attributes))
-    for name, coordinate in results.coordinates.items():
-        marked = replace(coordinate, attributes={**coordinate.attributes, ATTRIBUTE: MEMBER})
-        objects.update({join(name, key): data for key, data in marked.encode().items()})
-    return objects
-
-
-def _auxiliary_coordinates(plan: Plan, dims: set[str] | None) -> list[str]:
-    """Those that xarray recognises only if an attribute names them. None means any dimensions."""
-    return [
-        name
-        for name, coordinate in plan.results.coordinates.items()
-        if coordinate.dims != (name,) and (dims is None or dims >= set(coordinate.dims))
-    ]
-
-
-def _root(plan: Plan, labels: dict[str, bytes]) -> Json:
-    results = plan.results
-    if not results.is_group:
-        ((name, output),) = plan.record.outputs.items()
-        return output.document(results.attributes.get(name, {}))
-    attributes = dict(results.group_attributes)
-    if auxiliary := _auxiliary_coordinates(plan, None):
-        attributes["coordinates"] = " ".join(auxiliary)
-    members = (*plan.record.outputs, *results.coordinates)
-    # xarray warns without this copy. It cannot go stale, as members' metadata never changes.
-    copies = {name: json.loads(labels[join(name, METADATA)]) for name in members}
-    return {
-        "zarr_format": 3,
-        "node_type": "group",
-        "attributes": attributes,
-        "consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": copies},
-    }

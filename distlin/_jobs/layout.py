@@ -4,32 +4,34 @@ from typing import Any
 
 import dask.array as da
 
-from distlin._arrays.layers import ResultLayer, own_layer
 from distlin._io.compression import choose_codecs, is_auto
 from distlin._io.grid import Shape
 from distlin._io.output import StoredOutput
+from distlin._jobs.graph import JobGraph
 from distlin._jobs.names import output_dims
 from distlin._jobs.results import Results
 
 
-def lay_out(results: Results, compressors: Any) -> dict[str, StoredOutput]:
+def lay_out(results: Results, graph: JobGraph, compressors: Any) -> dict[str, StoredOutput]:
     """Outputs with the same batch get the same blocks, so that one task writes them all."""
     blocks: dict[Shape, Shape] = {}
     ranks: dict[str, int] = {}
     for name, array in sorted(results.arrays.items()):
-        if isinstance(layer := own_layer(array), ResultLayer):
-            ranks[name] = layer.batch_rank
+        if call := graph.call_behind(graph.outputs[name]):
+            ranks[name] = len(call.batch)
             batch, block = array.shape[: ranks[name]], _largest_block(array)[: ranks[name]]
             blocks[batch] = tuple(map(min, block, blocks.get(batch, block)))
     for name, array in sorted(results.arrays.items()):
-        if name not in ranks:
+        if (
+            name not in ranks
+        ):  # Its batch holds every axis that is cut, and is another's if it can be.
             cut = max((axis + 1 for axis, n in enumerate(array.numblocks) if n > 1), default=0)
             known = (n for n in range(array.ndim, cut - 1, -1) if array.shape[:n] in blocks)
             # With nothing else to go by, the last two axes are taken for the matrix.
             ranks[name] = next(known, max(cut, array.ndim - 2, min(array.ndim, 1)))
             blocks.setdefault(array.shape[: ranks[name]], _largest_block(array)[: ranks[name]])
 
-    dims = output_dims(results)
+    dims = output_dims(results, graph)
     outputs = {}
     for name, array in results.arrays.items():
         block, core = blocks[array.shape[: ranks[name]]], array.shape[ranks[name] :]

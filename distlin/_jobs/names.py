@@ -6,30 +6,30 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from dask.core import toposort
-from dask.highlevelgraph import HighLevelGraph
 
-from distlin._arrays.layers import CallLayer, ResultLayer, SourceLayer
+from distlin._core.axes import is_from_signature, spell_axis
 from distlin._core.dims import result_dims
 from distlin._io.coordinates import Coordinate
 from distlin._io.errors import RefusedError
 from distlin._io.opened import OpenedArray
+from distlin._jobs.graph import CallNode, JobGraph, Link, RechunkNode, SourceNode
 from distlin._jobs.results import Results, as_results
 
 Dims = tuple[str | None, ...]  # None for an axis without a name
 
 _INPUT_NAMES = {"K": "rhs", "M": "row", "N": "column", "T": "packed", "m": "column"}
+_INPUT_NAMES |= dict.fromkeys("EFPS3", "band")
 _NUMBERED = re.compile(r"batch_\d+")
 
 
-def layers_in_order(graph: HighLevelGraph) -> list[str]:
-    """Each layer's name, after those that it depends on."""
-    return list(toposort(graph.layers, dependencies=graph.dependencies))
+def output_dims(
+    results: Results, graph: JobGraph, inherit: bool = False
+) -> dict[str, tuple[str, ...]]:
+    """Names for every output's axes. As xarray needs, one name has one length in a group.
 
-
-def output_dims(results: Results, inherit: bool = False) -> dict[str, tuple[str, ...]]:
-    """Names for every output's axes. As xarray needs, one name has one length in a group."""
-    derived = _dims_of_layers(results.graph, inherit)
+    With `inherit`, they come from the names in the opened stores.
+    """
+    derived = _dims_of_nodes(graph, inherit)
     lengths = {
         dim: length
         for name, dims in results.dims.items()
@@ -40,7 +40,8 @@ def output_dims(results: Results, inherit: bool = False) -> dict[str, tuple[str,
         if name in named:
             continue
         chosen: list[str] = []
-        for axis, wish in enumerate(derived.get(array.name, (None,) * array.ndim)):
+        wishes = derived.get(graph.link(graph.outputs[name]), (None,) * array.ndim)
+        for axis, wish in enumerate(wishes):
             wish, length = wish or f"batch_{axis}", array.shape[axis]
             candidates = (wish if n == 1 else f"{wish}_{n}" for n in itertools.count(1))
             taken = {*chosen, *results.arrays}
@@ -61,18 +62,14 @@ def with_source_labels(given: Any) -> Results:
         RefusedError: The inputs have a dimension in different places, or with other coordinates.
     """
     results = as_results(given)
-    dims = output_dims(results, inherit=True)
+    graph = JobGraph(results.arrays)
+    dims = output_dims(results, graph, inherit=True)
     lengths = {
         dim: length
         for name, array in results.arrays.items()
         for dim, length in zip(dims[name], array.shape, strict=True)
     }
-    graph = results.graph
-    sources = {
-        layer.source.token: layer.source
-        for layer in graph.layers.values()
-        if isinstance(layer, SourceLayer) and isinstance(layer.source, OpenedArray)
-    }
+    sources = {n.source.token: n.source for n in graph.nodes if isinstance(n, SourceNode)}
     coordinates = {
         name: coordinate
         for name, coordinate in _merged_coordinates(list(sources.values())).items()
@@ -108,27 +105,25 @@ def _agree(first: Coordinate, second: Coordinate) -> bool:
     )
 
 
-def _dims_of_layers(graph: HighLevelGraph, inherit: bool) -> dict[str, Dims]:
-    dims: dict[str, Dims] = {}
-    for name in layers_in_order(graph):
-        layer, inputs = graph.layers[name], graph.dependencies[name]
-        if isinstance(layer, ResultLayer):
-            dims[name] = _dims_of_result(graph.layers[layer.call_name], layer.position, dims)
-        elif inherit and isinstance(layer, SourceLayer) and isinstance(layer.source, OpenedArray):
-            given = layer.source.dims or ("",) * len(layer.chunks)
-            dims[name] = tuple(None if _NUMBERED.fullmatch(dim) else dim or None for dim in given)
-        elif str(name).startswith("rechunk-") and len(inputs) == 1 and min(inputs) in dims:
-            dims[name] = dims[min(inputs)]
+def _dims_of_nodes(graph: JobGraph, inherit: bool) -> dict[Link, Dims]:
+    dims: dict[Link, Dims] = {}
+    for node in graph.nodes:
+        if isinstance(node, CallNode):
+            dims.update((Link(node, i), d) for i, d in enumerate(_dims_of_results(node, dims)))
+        elif isinstance(node, SourceNode) and inherit:
+            given = node.source.dims or ("",) * len(node.chunks)
+            dims[Link(node)] = tuple(None if _NUMBERED.fullmatch(d) else d or None for d in given)
+        elif isinstance(node, RechunkNode) and node.inputs[0] in dims:
+            dims[Link(node)] = dims[node.inputs[0]]
     return dims
 
 
-def _dims_of_result(layer: Any, position: int, known: dict[str, Dims]) -> Dims:
-    assert isinstance(layer, CallLayer)
-    call = layer.call
-    batch: list[str | None] = [None] * len(layer.chunks)
+def _dims_of_results(node: CallNode, known: dict[Link, Dims]) -> list[Dims]:
+    call = node.call
+    batch: list[str | None] = [None] * len(node.batch)
     cores = []
-    for operand, argument in zip(layer.operands, call.form.inputs, strict=False):
-        dims = known.get(operand.name, (None,) * len(operand.chunks))
+    for link, operand, argument in zip(node.inputs, node.operands, call.form.inputs, strict=False):
+        dims = known.get(link, (None,) * len(operand.chunks))
         rank = len(dims) - len(argument.core)
         for axis, dim in enumerate(dims[:rank], start=len(batch) - rank):
             if dim is not None and dim in batch and batch[axis] != dim:
@@ -138,6 +133,11 @@ def _dims_of_result(layer: Any, position: int, known: dict[str, Dims]) -> Dims:
                 )
             batch[axis] = batch[axis] or dim
         letters = zip(argument.core, dims[rank:], strict=True)
-        cores.append([dim or _INPUT_NAMES.get(letter, "band") for letter, dim in letters])
-    output = call.policy.results(call.form)[position]
-    return (*batch, *map(str, result_dims(call.form, output, cores, batch)))
+        names = [dim or _INPUT_NAMES.get(letter, spell_axis(letter)) for letter, dim in letters]
+        # The axes of a user's signature are named after it, unless the input has names.
+        is_unnamed = not any(dims[rank:]) and any(map(is_from_signature, argument.core))
+        cores.append([] if is_unnamed else names)
+    return [
+        (*batch, *map(str, result_dims(call.form, output, cores, batch)))
+        for output in call.policy.results(call.form)
+    ]

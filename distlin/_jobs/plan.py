@@ -1,29 +1,39 @@
-"""Everything that is settled, and every refusal that is made, before a job writes anything."""
+"""Everything that is settled before a job writes anything, and the refusals that need no work."""
 
 import math
 import os
+import tempfile
+import unicodedata
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from importlib.metadata import version
+from pathlib import Path
 from typing import Literal
 
+from distlin._core.version import VERSION
 from distlin._io import grid
 from distlin._io.aliases import check_holds_no_input
 from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError, reported
+from distlin._io.fingerprint import digest
 from distlin._io.lease import already_exists, root_bytes
 from distlin._io.limits import check_block_count, check_fits
-from distlin._io.manifest import JobManifest, manifest_of
+from distlin._io.manifest import JobManifest, job_of
 from distlin._io.nodes import METADATA, require_node
 from distlin._io.output import StoredOutput
 from distlin._io.places.folder import Folder
 from distlin._io.places.objects import WritableObjects, is_partial
 from distlin._io.progress import BlockGrid, StoreProgress, grid_of, nothing_done, read_progress
+from distlin._jobs.events import JobSummary
 from distlin._jobs.fusion import Fused, fuse
-from distlin._jobs.lineage import Lineage, differences
+from distlin._jobs.graph import JobGraph
+from distlin._jobs.identity import Identity
 from distlin._jobs.results import Results
+from distlin._jobs.resuming import adopt
 
 Action = Literal["create", "replace", "resume"]
+Comparison = Literal["none", "sample", "all"]
+Resume = bool | Literal["unchecked"]
 
 
 @dataclass(frozen=True)
@@ -33,17 +43,20 @@ class Plan:
     Attributes:
         seen: The target's root metadata when it was looked at.
         root: That metadata parsed, if the job is resumed.
-        record: The recorded job if it is resumed, with the grid and the codecs of its first run.
+        manifest: That of a resumed job has the blocks and the codecs of its first run.
+        comparison: Which finished blocks have to be computed again and compared first.
     """
 
     target: WritableObjects
     action: Action
     seen: bytes | None
     root: Json | None
-    record: JobManifest
+    manifest: JobManifest
+    comparison: Comparison
     progress: StoreProgress
     results: Results
-    lineage: Lineage
+    graph: JobGraph
+    identity: Identity
     fused: dict[BlockGrid, Fused]
 
     @property
@@ -54,60 +67,97 @@ class Plan:
     def matrices(self) -> int:
         return sum(math.prod(batch) for batch, _ in self.fused)
 
+    @property
+    def operations(self) -> tuple[str, ...]:
+        return tuple(entry["name"] for entry in self.manifest.operations)
+
+    def summary(self, run: str) -> JobSummary:
+        return JobSummary(
+            id=run,
+            operations=self.operations,
+            sources=tuple(dict.fromkeys(source.name for source, _ in self.identity.sources)),
+            target=self.target.name,
+            blocks_total=self.progress.blocks_total,
+            blocks_done=self.progress.blocks_done,
+        )
+
 
 def make_plan(
     results: Results,
-    lineage: Lineage,
+    graph: JobGraph,
+    identity: Identity,
     outputs: dict[str, StoredOutput],
     target: WritableObjects,
-    resume: bool,
+    resume: Resume,
     overwrite: bool,
 ) -> Plan:
+    if isinstance(resume, str) and resume != "unchecked":
+        raise ValueError(f"store: resume is {resume!r}, but needs to be True, False or 'unchecked'")
     if resume and overwrite:
         raise ValueError("store: resume and overwrite are both set, but exclude each other")
+    _check_target(target, identity)
+    wanted = JobManifest(
+        "unfinished",
+        job=None if target.fences_writes else uuid.uuid4().hex,
+        version=VERSION,
+        inputs=identity.inputs,
+        operations=identity.operations,
+        origins=identity.origins,
+        outputs=outputs,
+        coordinates={name: value.digest for name, value in results.coordinates.items()},
+        opaque=identity.opaque,
+        attributes=attributes_digest(results),
+    )
+    with reported(f"read {target.name}", RefusedError):
+        seen = root_bytes(target)
+        action = _action(target, bool(resume), overwrite)
+        _check_case_of_names(target, [*outputs, *results.coordinates])
+
+    manifest, root = wanted, None
+    comparison: Comparison = "none"
+    if action == "resume":
+        node = require_node(target)
+        if (recorded := job_of(node)) is None:
+            raise RefusedError(
+                f"cannot resume {target.name}: it has no job record; use overwrite to replace it"
+            )
+        if recorded.state == "clearing":
+            action = "replace"
+        else:
+            adopt(target.name, recorded, wanted, identity)
+            if resume != "unchecked":
+                comparison = _comparison(recorded, wanted, identity)
+            manifest, root = _carried_on(recorded, wanted), node.document
+    if action == "replace":
+        check_holds_no_input(target, identity.places)
+
+    stored = manifest.outputs.values()
+    grids = set(map(grid_of, stored))
+    check_block_count(sum(math.prod(grid.counts(*g)) for g in grids), f"the job {target.name}")
+    fused = fuse(graph, manifest.outputs)
+    advice = "use smaller blocks (distlin.block-size), chunks or matrices"
+    for part in fused.values():
+        check_fits(part.peak_bytes, f"one block of the job {target.name}", advice)
+    progress = read_progress(target, stored) if root else nothing_done(stored)
+    return Plan(
+        target, action, seen, root, manifest, comparison, progress, results, graph, identity, fused
+    )
+
+
+def attributes_digest(results: Results) -> str:
+    of_coordinates = {name: value.attributes for name, value in results.coordinates.items()}
+    return digest([results.group_attributes, dict(results.attributes), of_coordinates])
+
+
+def _check_target(target: WritableObjects, identity: Identity) -> None:
     if target.name.lower().endswith((".zip", ".npy")):
         raise RefusedError(f"the target {target.name} needs to be a Zarr folder, not a file")
-    for place in lineage.places:
+    for place in identity.places:
         if target.overlaps(place):
             raise RefusedError(
                 f"the target {target.name} is, holds or lies inside the input {place.name}; "
                 "write somewhere else"
             )
-    record = JobManifest(
-        "unfinished",
-        job=None if target.fences_writes else uuid.uuid4().hex,
-        version=version("distlin"),
-        inputs=lineage.inputs,
-        operations=lineage.operations,
-        origins=lineage.origins,
-        outputs=outputs,
-        coordinates={name: value.digest for name, value in results.coordinates.items()},
-    )
-    with reported(f"read {target.name}", RefusedError):
-        seen = root_bytes(target)
-        action = _action(target, resume, overwrite)
-    root = None
-    if action == "resume":
-        action, root, record = _resumed(target, record)
-    if action == "replace":
-        check_holds_no_input(target, lineage.places)
-
-    families = {grid_of(output) for output in record.outputs.values()}
-    check_block_count(sum(math.prod(grid.counts(*f)) for f in families), f"the job {target.name}")
-    plan = Plan(
-        target,
-        action,
-        seen,
-        root,
-        record,
-        nothing_done(record.outputs.values()),
-        results,
-        lineage,
-        fuse(results, record.outputs),
-    )
-    advice = "use smaller blocks (distlin.block-size), chunks or matrices"
-    check_fits(plan.block_bytes, f"one block of the job {target.name}", advice)
-    return replace(plan, progress=read_progress(target, record.outputs.values())) if root else plan
 
 
 def _action(target: WritableObjects, resume: bool, overwrite: bool) -> Action:
@@ -126,19 +176,38 @@ def _action(target: WritableObjects, resume: bool, overwrite: bool) -> Action:
     return "create"
 
 
-def _resumed(
-    target: WritableObjects, wanted: JobManifest
-) -> tuple[Action, Json | None, JobManifest]:
-    node = require_node(target)
-    recorded = manifest_of(node)
-    if recorded is None:
-        raise RefusedError(
-            f"cannot resume {target.name}: it has no job record; use overwrite to replace it"
-        )
-    if recorded.state == "clearing":
-        return "replace", None, wanted
-    if difference := next(differences(recorded, wanted), None):
-        raise RefusedError(
-            f"cannot resume {target.name}: {difference}; run the job as it was, or use overwrite"
-        )
-    return "resume", node.document, recorded
+def _check_case_of_names(target: WritableObjects, names: Iterable[str]) -> None:
+    """macOS and Windows would put two arrays whose names differ only in case in one folder."""
+    folded: dict[str, str] = {}
+    for name in (METADATA, *names):
+        other = folded.setdefault(unicodedata.normalize("NFC", name).casefold(), name)
+        if other != name and isinstance(target, Folder) and _ignores_case(Path(target.path)):
+            raise RefusedError(
+                f"the names {other!r} and {name!r} differ only in case or in how an accent is "
+                f"spelled, which the file system of {target.name} ignores; rename one of them"
+            )
+
+
+def _ignores_case(folder: Path) -> bool:
+    existing = next(path for path in (folder, *folder.parents) if path.is_dir())
+    with tempfile.NamedTemporaryFile(suffix=f"{uuid.uuid4().hex}.partial", dir=existing) as file:
+        return os.path.exists(file.name.removesuffix("partial") + "PARTIAL")
+
+
+def _comparison(recorded: JobManifest, wanted: JobManifest, identity: Identity) -> Comparison:
+    if recorded.format == 1:  # It does not say whether the job had opaque steps.
+        return "sample"
+    if (recorded.opaque or {}).get("digest") != (wanted.opaque or {}).get("digest"):
+        return "all"  # An edit may change just one block.
+    is_listed = all(fingerprint.is_listed for _, fingerprint in identity.sources)
+    return "none" if is_listed and not wanted.opaque else "sample"
+
+
+def _carried_on(recorded: JobManifest, wanted: JobManifest) -> JobManifest:
+    """The recorded job, with the opaque steps that will have written it from now on.
+
+    Slices and the like read differently on other blocks, so a run with another block size is no
+    sign of an edit.
+    """
+    same_blocks = all(o.block == recorded.outputs[n].block for n, o in wanted.outputs.items())
+    return replace(recorded, opaque=wanted.opaque) if same_blocks else recorded

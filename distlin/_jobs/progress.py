@@ -7,9 +7,8 @@ from collections.abc import Iterable
 
 from tqdm import tqdm
 
-from distlin._cluster.history import Snapshot
 from distlin._core.status import Status
-from distlin._jobs.events import BlockReport, JobSummary
+from distlin._jobs.events import BlockReport, JobSummary, Snapshot
 
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {n:,}/{total:,} blocks [{elapsed}<{remaining}{postfix}]"
 

@@ -31,11 +31,13 @@ from distlin._io.places.objects import WritableObjects
 from distlin._io.sources.openers import open_source
 from distlin._io.sources.source import Source
 from distlin._jobs.fusion import fuse
+from distlin._jobs.graph import JobGraph
+from distlin._jobs.identity import identify
 from distlin._jobs.job import Job, StoreReport
 from distlin._jobs.layout import new_output
-from distlin._jobs.lineage import trace
 from distlin._jobs.names import output_dims
-from distlin._jobs.plan import Plan, make_plan
+from distlin._jobs.plan import Plan, Resume, make_plan
+from distlin._jobs.probe import probe
 from distlin._jobs.results import SINGLE, Results, as_results
 
 # The most pieces that a stage cuts a block into. More would save stages, but make tiny objects.
@@ -48,7 +50,7 @@ def rechunk(
     core_axes: int | Sequence[int],
     *,
     name: str | None = None,
-    resume: bool = False,
+    resume: Resume = False,
     overwrite: bool = False,
     compressors: Any = "auto",
     storage_options: Options = None,
@@ -73,19 +75,24 @@ def rechunk(
     (member,) = results.arrays
 
     block_size = settings.block_size()
-    lineage = trace(results)
-    # The block size is not an option, so it may differ on resuming, where the recorded one holds.
+    graph = JobGraph(results.arrays)
+    identity = identify(graph)
+    # The block size is no part of the job's identity: a resume uses the recorded one.
     step = {"name": "rechunk", "options": {"core_axes": list(core)}, "block_size": block_size}
-    lineage = replace(lineage, operations=[{**step, "inputs": [lineage.origins[member]]}])
+    identity = replace(identity, operations=[{**step, "inputs": [identity.origins[member]]}])
     *_, (block, _) = _stages(opened, core, block_size)
-    output = new_output(results, member, output_dims(results)[member], block, block, compressors)
-    job = Job(make_plan(results, lineage, {member: output}, place, resume, overwrite), began)
+    dims = output_dims(results, graph)[member]
+    output = new_output(results, member, dims, block, block, compressors)
+    plan = make_plan(results, graph, identity, {member: output}, place, resume, overwrite)
+    job = Job(plan, began)
 
-    plan = job.plan
-    stages = list(_stages(opened, core, plan.record.operations[0]["block_size"]))[:-1]
+    stages = list(_stages(opened, core, plan.manifest.operations[0]["block_size"]))[:-1]
     places = [place.child(output.path).child(f"stage-{n + 1}") for n in range(len(stages))]
     for block, _ in stages:
         check_block_count(math.prod(grid.counts(opened.shape, block)), f"a stage of {place.name}")
+    # A copy has no opaque steps, and one block of it may need all of the source.
+    if not all(fingerprint.is_listed for _, fingerprint in identity.sources):
+        probe(plan, progress)
     if job.is_finished:
         report = job.run(progress)
     else:
@@ -93,8 +100,8 @@ def rechunk(
         if job.plan.progress.blocks_done < job.plan.progress.blocks_total:
             for stage_place, (block, chunks) in zip(places, stages, strict=True):
                 opened = _run_stage(plan, opened, stage_place, block, chunks, progress)
-            staged = replace(results, arrays={member: _lazy(opened)})
-            job.plan = replace(job.plan, fused=fuse(staged, plan.record.outputs))
+            staged = JobGraph({member: _lazy(opened)})
+            job.plan = replace(job.plan, graph=staged, fused=fuse(staged, plan.manifest.outputs))
         report = job.complete(progress)
     with reported(f"tidy {place.name}"):
         for stage_place in places:
@@ -140,12 +147,15 @@ def _run_stage(
     progress: bool | None,
 ) -> OpenedArray:
     results = as_results(_lazy(opened))
-    output = new_output(results, SINGLE, output_dims(results)[SINGLE], block, chunks, "auto")
-    lineage = replace(plan.lineage, origins={SINGLE: []})
+    graph = JobGraph(results.arrays)
+    output = new_output(results, SINGLE, output_dims(results, graph)[SINGLE], block, chunks, "auto")
+    identity = replace(plan.identity, origins={SINGLE: []})
     # A kill while the stages were being deleted may have left chunks without their metadata.
     if find_node(place) is None:
         place.delete(zarr_keys(place))
-    stage = make_plan(results, lineage, {SINGLE: output}, place, resume=True, overwrite=False)
+    stage = make_plan(
+        results, graph, identity, {SINGLE: output}, place, resume=True, overwrite=False
+    )
     Job(stage, time.perf_counter()).run(progress)
     return _as_stored(open_source(place), Packing(opened.dtype))
 

@@ -9,7 +9,6 @@ import dask.array as da
 import numpy as np
 import zarr
 from dask.array.core import normalize_chunks
-from dask.highlevelgraph import HighLevelGraph
 from zarr.storage import MemoryStore
 
 from distlin._arrays import settings
@@ -42,10 +41,6 @@ class Results:
     attributes: Mapping[str, Json] = field(default_factory=dict)
     group_attributes: Json = field(default_factory=dict)
     originals: tuple[Any, ...] = ()
-
-    @property
-    def graph(self) -> HighLevelGraph:
-        return HighLevelGraph.merge(*(array.dask for array in self.arrays.values()))
 
 
 def as_results(given: Any) -> Results:
@@ -147,6 +142,7 @@ def _attributes_of(value: Any) -> Json:
 def _encoded_coordinates(dataset: Any) -> dict[str, Coordinate]:
     """Has xarray write the coordinates, since it knows how to encode times and calendars."""
     labels = dataset.coords.to_dataset().drop_encoding().compute()
+    labels.attrs = {}
     for name, variable in list(labels.variables.items()):
         if variable.dtype.kind in "SU":
             labels = labels.assign_coords({name: variable.astype(str).astype(object)})

@@ -10,10 +10,12 @@ from dask.system import CPU_COUNT
 
 from distlin._io.output import StoredOutput
 from distlin._io.places.locate import Location, Options, locate
+from distlin._jobs.graph import JobGraph
+from distlin._jobs.identity import identify
 from distlin._jobs.job import Job, StoreReport
 from distlin._jobs.layout import lay_out
-from distlin._jobs.lineage import trace
-from distlin._jobs.plan import Plan, make_plan
+from distlin._jobs.plan import Plan, Resume, make_plan
+from distlin._jobs.probe import probe
 from distlin._jobs.results import as_results
 
 # Measured by the benchmarks: Python with the libraries and a kernel loaded, what each worker adds,
@@ -28,7 +30,7 @@ def store(
     results: Any,
     target: Location,
     *,
-    resume: bool = False,
+    resume: Resume = False,
     overwrite: bool = False,
     compressors: Any = "auto",
     storage_options: Options = None,
@@ -41,8 +43,8 @@ def store(
             `xarray.Dataset` or a `DataArray` becomes a group that `xarray.open_zarr` opens.
         target: A path or a URL.
         resume: Start the job, or compute the blocks that it still lacks. It is refused if the
-            operations, their options or an opened input have changed. For your own code in the
-            graph, this is your word that it is unchanged.
+            job has changed. Where the graph holds steps other than distlin's, finished blocks are
+            first computed again and compared. "unchecked" skips that, for a job with random steps.
         overwrite: Replace the Zarr array or group at `target`.
         compressors: "auto" compresses the chunks that shrink by a fifth, with a fast Blosc. Or
             None, or a `BloscCodec`, `GzipCodec` or `ZstdCodec` of `zarr.codecs`. Every chunk gets
@@ -59,7 +61,9 @@ def store(
     """
     began = time.perf_counter()
     plan = _plan(results, target, resume, overwrite, compressors, storage_options)
-    return Job(plan, began).run(progress)
+    job = Job(plan, began)
+    probe(plan, progress)
+    return job.run(progress)
 
 
 @dataclass(frozen=True)
@@ -91,14 +95,14 @@ def dry_run(
     results: Any,
     target: Location,
     *,
-    resume: bool = False,
+    resume: Resume = False,
     overwrite: bool = False,
     compressors: Any = "auto",
     storage_options: Options = None,
     threads: int | None = None,
     workers: int = 0,
 ) -> Estimate:
-    """Plan a job as `store` would, with the same refusals, but compute and write nothing.
+    """Plan a job as `store` would, but compute and write nothing. So no block is compared.
 
     Args:
         threads: How many tasks run at once, over all workers. By default, one for each core.
@@ -111,22 +115,29 @@ def dry_run(
     task_bytes = _CLUSTER_TASK_BYTES if workers else _TASK_BYTES
     return Estimate(
         target=plan.target.name,
-        operations=tuple(step["name"] for step in plan.record.operations),
-        outputs=plan.record.outputs,
+        operations=plan.operations,
+        outputs=plan.manifest.outputs,
         matrices=plan.matrices,
         blocks_total=plan.progress.blocks_total,
         blocks_done=plan.progress.blocks_done,
-        input_bytes=sum(math.prod(s.shape) * s.dtype.itemsize for s, _ in plan.lineage.sources),
-        output_bytes=sum(output.nbytes for output in plan.record.outputs.values()),
+        input_bytes=sum(math.prod(s.shape) * s.dtype.itemsize for s, _ in plan.identity.sources),
+        output_bytes=sum(output.nbytes for output in plan.manifest.outputs.values()),
         block_bytes=plan.block_bytes,
         peak_bytes=fixed + at_once * plan.block_bytes + left * task_bytes,
     )
 
 
 def _plan(
-    given: Any, target: Location, resume: bool, overwrite: bool, compressors: Any, options: Options
+    given: Any,
+    target: Location,
+    resume: Resume,
+    overwrite: bool,
+    compressors: Any,
+    options: Options,
 ) -> Plan:
     place = locate(target, options, "store: target")
     results = as_results(given)
-    outputs = lay_out(results, compressors)
-    return make_plan(results, trace(results), outputs, place, resume, overwrite)
+    graph = JobGraph(results.arrays)
+    outputs = lay_out(results, graph, compressors)
+    identity = identify(graph, results.originals)
+    return make_plan(results, graph, identity, outputs, place, resume, overwrite)

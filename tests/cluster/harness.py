@@ -47,6 +47,8 @@ class Processes(contextlib.AbstractContextManager):
                 env=os.environ | own | (env or {}),
                 cwd=cwd or self.folder,
                 start_new_session=True,
+                # A shell's background job ignores Ctrl-C, and its children would inherit that.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
         process.log = path.read_text
         self._started.append(process)

@@ -13,9 +13,10 @@ from distributed import Client
 from playwright.sync_api import expect, sync_playwright
 
 import distlin as dl
-from distlin._cluster.history import MOST_SAMPLES, JobHistory, Snapshot
+from distlin._cluster.history import MOST_SAMPLES, JobHistory
 from distlin._cluster.plugin import MOST_ENDED_JOBS, TOPIC, page_location
 from distlin._cluster.running import add_job_board
+from distlin._jobs.events import Snapshot
 from tests.cli.stacks import positive_definite, write
 from tests.cluster.harness import BLOCKS, PATIENCE, Cluster, PausingJob
 from tests.support import needs

@@ -13,7 +13,7 @@ import distlin as dl
 
 _CHANGES = ("os.link", "os.mkdir", "os.remove", "os.rename", "os.rmdir")
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["distlin", "distlin._jobs.execute", "scipy.linalg"])
+_CONTEXT.set_forkserver_preload(["distlin", "distributed", "scipy.linalg"])
 
 
 def two_outputs(target, **options):

@@ -25,7 +25,7 @@ def files(path):
 
 
 def record(path):
-    return json.loads(Path(path, "zarr.json").read_text())["attributes"]["distlin"]
+    return json.loads(json.loads(Path(path, "zarr.json").read_text())["attributes"]["distlin"])
 
 
 def edit_json(path, change):

@@ -1,5 +1,6 @@
 """Broken, absurd and oversized stores are refused without a large allocation."""
 
+import json
 import tracemalloc
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,7 @@ import zarr
 
 import distlin as dl
 from distlin._jobs import RefusedError
-from tests.storage.stores import edit_json, write
+from tests.storage.stores import edit_json, record, write
 
 
 @contextmanager
@@ -47,7 +48,9 @@ def grid(*chunks):
         ({"codecs": [{"name": "bytes"}, {"name": "numcodecs.pickle"}]}, "pickle"),
         ({"data_type": "float128"}, "metadata"),
         ({"attributes": [1]}, "attributes"),
-        ({"attributes": {"distlin": {"format": 2}}}, "format 2.*upgrade distlin"),
+        ({"attributes": {"distlin": {"format": 3}}}, "format 3.*upgrade distlin"),
+        ({"attributes": {"distlin": '{"format": 3}'}}, "format 3.*upgrade distlin"),
+        ({"attributes": {"distlin": '{"format": 2'}}, "job record is not valid"),
         ({"attributes": {"distlin": {"format": 1}}}, "job record is not valid"),
     ],
     ids=str,
@@ -88,9 +91,9 @@ def test_the_pickle_codec_of_format_2_is_never_run(a):
 )
 def test_an_absurd_job_record(change, a):
     dl.store({"a": a}, "out.zarr")
-    edit_json(
-        "out.zarr/zarr.json", lambda d: d["attributes"]["distlin"]["outputs"]["a"].update(change)
-    )
+    absurd = record("out.zarr")
+    absurd["outputs"]["a"].update(change)
+    edit_json("out.zarr/zarr.json", lambda d: d["attributes"].update(distlin=json.dumps(absurd)))
     for use in (dl.info, dl.verify, lambda path: dl.store({"a": a}, path, resume=True)):
         with refused_cheaply("out.zarr"):
             use("out.zarr")

@@ -35,7 +35,8 @@ def test_a_stop_at_a_bad_matrix_resumes_on_the_recorded_grid(block_size, own_cod
         report = dl.store(job(on_error="nan"), "out.zarr", resume=True, compressors=None)
     assert (report.blocks_total, report.blocks_computed) == (5, left)
     assert 0 < left < 5
-    assert kernel_runs() - before == {"cholesky": left, "solve_triangular": left}
+    runs = 5 if own_code else left  # Own code has the few finished blocks compared.
+    assert kernel_runs() - before == {"cholesky": runs, "solve_triangular": runs}
     assert files("out.zarr") == files("clean.zarr")
 
 
@@ -150,5 +151,5 @@ def test_dask_keeps_a_block_that_two_arrays_need_in_one_task():
     results = {"x": shared + 1, "y": dl.trace(shared)}
     dl.store(results, "out.zarr")
     Path("out.zarr/y/c/1").unlink()
-    dl.store(results, "out.zarr", resume=True)
+    dl.store(results, "out.zarr", resume="unchecked")
     assert len(calls) == 3 + 1

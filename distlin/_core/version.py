@@ -1,0 +1,5 @@
+"""The version that was installed when this process imported distlin."""
+
+from importlib.metadata import version
+
+VERSION = version("distlin")

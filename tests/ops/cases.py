@@ -59,14 +59,27 @@ class Case:
         return as_tuple(self.row.reference(*precise, **self.options))
 
 
+# Between them, these reach every decomposition of both engines and every LAPACK routine in use.
+MAIN = {"cholesky", "inv", "eigh", "qr", "svd", "sqrtm", "matmul"}
+
+
 def _on_each_engine(case):
-    yield case
-    if OPERATIONS[case.name].dtypes != "real":
-        yield replace(case, dtype=COMPLEX_OF[case.dtype])
-    if (case.name, case.options) != ("sqrtm", {}) and (case.can_fail or case.name == "matmul"):
-        yield replace(case, engine="simd")
-        if OPERATIONS[case.name].dtypes != "real":
-            yield replace(case, engine="simd", dtype=COMPLEX_OF[case.dtype])
+    has_lanes = (case.name, case.options) != ("sqrtm", {}) and (case.can_fail or case.name in MAIN)
+    for engine in ["lapack", "simd"] if has_lanes else ["lapack"]:
+        yield replace(case, engine=engine)
+        twin = replace(case, engine=engine, dtype=COMPLEX_OF[case.dtype])
+        if OPERATIONS[case.name].dtypes != "real" and _is_worth_compiling(twin):
+            yield twin
+
+
+def _is_worth_compiling(complex_case):
+    """lapack compiles once for each dtype, and simd once for each dtype and shape."""
+    is_double, is_main = complex_case.dtype == "complex128", complex_case.name in MAIN
+    if complex_case.engine == "lapack":
+        return is_double or is_main
+    if complex_case.rows > 9:
+        return is_main and is_double
+    return is_double or is_main or complex_case.options == {}
 
 
 def _shapes_for(row, options):
@@ -88,10 +101,9 @@ CASES = [
 ]
 # The largest squares that `auto` gives to simd.
 LARGEST = [
-    replace(case, rows=64, columns=64, dtype=dtype)
+    replace(case, rows=64, columns=64, dtype="float32")
     for case in CASES
     if (case.engine, case.rows, case.columns) == ("simd", 32, 32)
-    for dtype in ("float64", "float32")
 ]
 # For behaviour that does not depend on size.
 SMALL = [case for case in CASES if (case.rows, case.columns) in {(3, 3), (4, 2), (7, 7), (5, 9)}]

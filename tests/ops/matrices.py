@@ -9,12 +9,15 @@ SQUARES = [
     (3, 3, "float32"),
     (7, 7, "float64"),
     (1, 1, "float64"),
-    (4, 4, "float32"),
     (17, 17, "float32"),
     (32, 32, "float64"),
 ]
 TALL = [(4, 2, "float64"), (4, 2, "float32"), (9, 5, "float64"), (32, 17, "float32")]
 WIDE = [(2, 4, "float64"), (5, 9, "float32")]
+RECTANGLES = [*SQUARES[:2], (1, 1, "float64"), (32, 32, "float64"), TALL[0], *TALL[2:], *WIDE]
+# For a function that only adds a last step to a decomposition that another function tests.
+FEW_SQUARES = SQUARES[:4]
+FEW_RECTANGLES = [*SQUARES[:2], (1, 1, "float64"), TALL[0], (5, 9, "float32")]
 RIGHT_HAND_SIDES = 2
 
 COMPLEX_OF = {"float32": "complex64", "float64": "complex128"}

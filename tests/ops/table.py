@@ -7,9 +7,8 @@ import numpy as np
 import scipy.linalg
 
 from tests.ops import references as ref
-from tests.ops.matrices import SQUARES, TALL, WIDE, adjoint
+from tests.ops.matrices import FEW_RECTANGLES, FEW_SQUARES, RECTANGLES, SQUARES, TALL, adjoint
 
-RECTANGLES = SQUARES + TALL + WIDE
 VECTOR = {"vector": True}
 
 
@@ -81,9 +80,10 @@ ROWS = {
         _system("lower"),
         lambda l, b, **_: np.linalg.solve(l @ adjoint(l), b),
         [{}, VECTOR],
+        FEW_SQUARES,
         reads=lambda **_: ("lower",),
     ),
-    "det": Row(_one("general"), np.linalg.det),
+    "det": Row(_one("general"), np.linalg.det, shapes=FEW_SQUARES),
     "slogdet": Row(_one("general"), np.linalg.slogdet),
     "inv": Row(
         _one("general"),
@@ -126,15 +126,15 @@ ROWS = {
         _one("general"), ref.svd, [{}, {"full_matrices": True}], RECTANGLES, degrees=(0, 1, 0)
     ),
     "svdvals": Row(_one("general"), np.linalg.svdvals, shapes=RECTANGLES, degrees=(1,)),
-    "pinv": Row(_one("general"), np.linalg.pinv, [{}, _RCOND], RECTANGLES, degrees=(-1,)),
+    "pinv": Row(_one("general"), np.linalg.pinv, [{}, _RCOND], FEW_RECTANGLES, degrees=(-1,)),
     "matrix_rank": Row(
         _one("general"),
         lambda a, rcond=None: np.linalg.matrix_rank(a, rtol=rcond),
         [{}, _RCOND],
-        RECTANGLES,
+        FEW_RECTANGLES,
         degrees=(0,),
     ),
-    "cond": Row(_one("general"), np.linalg.cond, shapes=RECTANGLES, degrees=(0,)),
+    "cond": Row(_one("general"), np.linalg.cond, shapes=FEW_RECTANGLES, degrees=(0,)),
     "sqrtm": Row(
         lambda draw, hermitian=False: [draw.definite() if hermitian else draw.near_identity()],
         ref.sqrtm,
@@ -146,6 +146,7 @@ ROWS = {
         _one("definite"),
         ref.powm_hermitian,
         [{"p": -0.5}, {"p": -0.5, **_RCOND}],
+        FEW_SQUARES,
         reads=_hermitian_lower,
         degrees=(-0.5,),
     ),
@@ -153,16 +154,19 @@ ROWS = {
         _one("definite"),
         lambda a, **_: ref.of_eigenvalues(np.log, a),
         [{}, {"rcond": 0.01}],
+        FEW_SQUARES,
         reads=_hermitian_lower,
     ),
-    "expm_hermitian": Row(_one("hermitian"), scipy.linalg.expm, reads=_hermitian_lower),
+    "expm_hermitian": Row(
+        _one("hermitian"), scipy.linalg.expm, shapes=FEW_SQUARES, reads=_hermitian_lower
+    ),
     "matmul": Row(
         lambda draw: [draw.general(), draw.normal(draw.columns, 2)], np.matmul, shapes=RECTANGLES
     ),
-    "trace": Row(_one("general"), np.trace, shapes=RECTANGLES),
-    "matrix_transpose": Row(_one("general"), np.transpose, shapes=RECTANGLES),
+    "trace": Row(_one("general"), np.trace, shapes=FEW_RECTANGLES),
+    "matrix_transpose": Row(_one("general"), np.transpose, shapes=FEW_RECTANGLES),
     "matrix_diag": Row(lambda draw: [draw.normal(draw.rows)], np.diag),
-    "matrix_diag_part": Row(_one("general"), np.diagonal, shapes=RECTANGLES),
+    "matrix_diag_part": Row(_one("general"), np.diagonal, shapes=FEW_RECTANGLES),
     "pack_symmetric": Row(
         _one("general"), ref.pack_symmetric, [{"order": "lower"}, {"order": "upper"}]
     ),

@@ -15,6 +15,7 @@ A kernel, called as `kernel(inputs, outputs, status, **options)`, fills `outputs
 - Kernels are serial, release the GIL, and need scratch space for a few matrices only.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -28,9 +29,24 @@ SIMD_MOST_ENTRIES = 1 << 16
 # `benchmarks/every_operation.py --engines` measures this.
 AUTO_MOST_ENTRIES = 64 * 64
 
-# A pivot is rounding noise if |u_kk| <= NOISE * eps * (|L||U|)_kk. On exactly singular integer
-# matrices this catches nearly all, where a test for an exact zero catches half or fewer.
+# Rounding seldom leaves an exact zero pivot in a singular matrix, so two tests look for noise.
+# 1. Noise of its own step: |u_kk| <= NOISE eps (|L||U|)_kk.
+# 2. Noise inherited from earlier steps: |u_kk| <= NOISE eps sum_j |y_j u_jj x_j|, where x and y are
+#    the null vectors that the matrix would have if u_kk were zero, with x_k = y_k = 1. This bound
+#    grows with n, but is met only by a condition number near 1 / (NOISE eps) or above. It costs two
+#    triangular solves, so it is made for the last pivot with |u_kk| <= n² eps (|L||U|)_kk, if any.
 NOISE = 16
+
+
+def tridiagonal_noise(n: int) -> float:
+    """Stands in for NOISE in test 1. Each row hands its error on, so they add up as √n."""
+    return max(NOISE, 4 * math.sqrt(n))
+
+
+# A regression is exact if its residual is at most EXACT_FIT * rcond times as long as the fitted
+# series. The residual is then rounding noise, which unlike real noise does not average out over the
+# rows. So that bound stands in for the residuals' deviation, and no noise looks significant.
+EXACT_FIT = 2
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def rcond_or_default(rcond: float | None) -> Any:
 
 
 def _default_rcond(dtype: DType, core: Sequence[int]) -> float:
-    """NumPy's eps·max(M, N) ruins long float32 fits, and plain eps keeps noise."""
+    """NumPy's eps·max(M, N) would drop real terms of long float32 fits; eps would keep noise."""
     return float(np.finfo(dtype).eps) * max(16, 2 * math.sqrt(max(core)))
 
 
@@ -61,7 +61,7 @@ def system(
     rows: str = "Mm",
     **kernel_options: Any,
 ) -> Form:
-    """The form of a solver. `rows` holds the letters of the rows of b and of the result."""
+    """The form of a solver. `rows` is two letters: for the rows of b, and those of the result."""
     columns = "" if vector else "K"
     return Form(
         (*matrix, InputSpec("b", rows[0] + columns)),

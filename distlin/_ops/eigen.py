@@ -8,6 +8,7 @@ from distlin._arrays.apply import apply
 from distlin._core.kernel import KernelSpec, LanesSpec
 from distlin._core.operation import Form, OperationSpec, OutputSpec
 from distlin._core.options import REQUIRED, Option
+from distlin._core.status import Status
 from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import eigen as lanes
 from distlin._ops.common import (
@@ -55,12 +56,20 @@ POWM_HERMITIAN = OperationSpec(
     lambda p, rcond: square_to_square(_POWER, p=p, rcond=rcond_or_default(rcond)),
     cubic(22),
     (Option("p", "real", REQUIRED, "the exponent"), RCOND),
+    hints={
+        Status.NO_SOLUTION: "An eigenvalue is negative, and p is not a whole number. If it is only "
+        "noise, pass a larger rcond to count it as zero."
+    },
 )
 LOGM_HERMITIAN = OperationSpec(
     "logm_hermitian",
     lambda rcond: square_to_square(_LOG, rcond=rcond_or_default(rcond)),
     cubic(22),
     (RCOND,),
+    hints={
+        Status.NO_SOLUTION: "An eigenvalue is negative, or counts as zero because it is at most "
+        "rcond times the largest. If it is small but accurate, pass a smaller rcond."
+    },
 )
 EXPM_HERMITIAN = OperationSpec("expm_hermitian", lambda: square_to_square(_EXP), cubic(22))
 
@@ -116,8 +125,9 @@ def sqrtm(
 ) -> Any:
     """The principal square root of each matrix.
 
-    A matrix that is exactly Hermitian goes by its eigenvalues. There, negative ones that are only
-    rounding noise count as zero, so a semi-definite matrix gets its root.
+    Eigenvalues that are only rounding noise count as zero, whatever their sign. So a semi-definite
+    matrix gets its root, and so does a singular product of two covariances. A singular matrix with
+    fewer null vectors than zero eigenvalues, such as `[[0, 1], [0, 0]]`, has no principal root.
 
     Args:
         a: `(..., M, M)`.

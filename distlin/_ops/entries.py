@@ -37,7 +37,7 @@ def _moving(
 
 _MATMUL = KernelSpec(
     lambda: plain.matmul,
-    # From 8 float64 numbers a row fills a vector by itself, and BLAS needs no transposition.
+    # From 8 columns on, one row fills a vector register, so BLAS is faster than lanes.
     LanesSpec(product, reads=("none", "none"), unchecked=(0,), slower_above=7),
 )
 

@@ -1,4 +1,4 @@
-"""QR, and the fits that rest on it."""
+"""QR, least squares and regression."""
 
 from typing import Any, Literal
 
@@ -194,7 +194,8 @@ def regress(
 
     Returns:
         `(coef, stderr, rss, nobs)`: `(..., N)`, `(..., N)`, `(...)`, and `(...)` as int32.
-            `stderr` is NaN when there is no degree of freedom.
+            `stderr` is NaN when there is no degree of freedom. For an exact fit, such as that of a
+            constant series, it bounds the rounding error of `coef`.
     """
     inputs = [design, y] if weights is None else [design, y, weights]
     return apply(REGRESS, inputs, on_error, return_status, dims, missing=missing, min_obs=min_obs)

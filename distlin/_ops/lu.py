@@ -1,4 +1,4 @@
-"""Operations that rest on LU with partial pivoting."""
+"""Determinants, inverses and solutions, all by LU with partial pivoting."""
 
 from typing import Any
 

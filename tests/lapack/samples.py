@@ -1,6 +1,10 @@
 """Matrices and measures for the tests of the lapack engine."""
 
 import numpy as np
+import pytest
+
+# Both precisions and both kinds. Only code that calls a LAPACK routine of its own needs all four.
+TWO_DTYPES = pytest.mark.parametrize("dtype", ["float32", "complex128"])
 
 
 def random(dtype, *shape):

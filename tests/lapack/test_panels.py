@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import distlin as dl
-from tests.lapack.samples import adjoint, assert_small, norm, random
+from tests.lapack.samples import TWO_DTYPES, adjoint, assert_small, norm, random
 
 COUNT, BAD = 1501, [0, 777, 1500]
 GOOD = np.setdiff1d(np.arange(COUNT), BAD)
@@ -23,6 +23,7 @@ def assert_only_bad_ones_fail(status, others=dl.Status.OK):
 
 @pytest.mark.parametrize("columns", [1, 3])
 @pytest.mark.parametrize("name", ["solve", "cholesky_solve", "solve_tridiagonal"])
+@TWO_DTYPES
 def test_square_systems(dtype, name, columns):
     n = 20
     a, b = random(dtype, n, n), spoiled(dtype, n, columns)
@@ -38,6 +39,7 @@ def test_square_systems(dtype, name, columns):
     assert_small(a @ x[GOOD] - b[GOOD], norm(a) * norm(x[GOOD]), n)
 
 
+@TWO_DTYPES
 def test_a_bad_right_hand_side_comes_before_a_singular_matrix(dtype):
     status = dl.solve(np.ones((20, 20), dtype), spoiled(dtype, 20, 1), return_status=True).status
     assert_only_bad_ones_fail(status, dl.Status.SINGULAR)
@@ -45,6 +47,7 @@ def test_a_bad_right_hand_side_comes_before_a_singular_matrix(dtype):
 
 @pytest.mark.parametrize("shape", [(40, 5), (5, 40)])
 @pytest.mark.parametrize("options", [{}, {"l2": 2.0}, {"fast": True}, {"l2": 2.0, "fast": True}])
+@TWO_DTYPES
 def test_lstsq(dtype, shape, options):
     a, b = random(dtype, *shape), spoiled(dtype, shape[0], 2)
     x, rss, _, status = dl.lstsq(a, b, **options, return_status=True)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import distlin as dl
+from tests.lapack.samples import TWO_DTYPES
 
 
 def test_a_subnormal_pivot_in_a_large_matrix(dtype):
@@ -16,6 +17,7 @@ def test_a_subnormal_pivot_in_a_large_matrix(dtype):
     np.testing.assert_array_equal(dl.lu(a).lu, expected)
 
 
+@TWO_DTYPES
 def test_a_determinant_whose_partial_products_overflow(dtype):
     large = 2.0 ** (np.finfo(dtype).maxexp - 10)
     assert dl.det(np.diag([large] * 20 + [1 / large] * 20).astype(dtype)) == 1

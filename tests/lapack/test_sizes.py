@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import distlin as dl
-from tests.lapack.samples import adjoint, assert_orthonormal, assert_small, norm, random
+from tests.lapack.samples import TWO_DTYPES, adjoint, assert_orthonormal, assert_small, norm, random
 
 SIDES = [1, 2, 7, 8, 9, 12, 13, 16, 17, 24, 25, 32, 33, 64, 65, 97, 130]
 SHAPES = [(16, 16), (17, 17), (128, 3), (129, 3), (3, 129), (300, 64), (150, 97), (97, 150)]
@@ -35,6 +35,7 @@ def test_lu_and_inverse(dtype):
 @pytest.mark.parametrize("columns", [1, 3])
 @pytest.mark.parametrize("lower", [False, True])
 @pytest.mark.parametrize("transposed", [False, True])
+@TWO_DTYPES
 def test_triangular_solves(dtype, columns, lower, transposed):
     for n in SIDES:
         a, b = random(dtype, n, n) + n * np.eye(n, dtype=dtype), random(dtype, n, columns)
@@ -71,6 +72,7 @@ def test_qr_and_svd(dtype, complete):
 
 @pytest.mark.parametrize("columns", [1, 40])
 @pytest.mark.parametrize("lost", [0, 1])
+@TWO_DTYPES
 def test_lstsq(dtype, columns, lost):
     for m, n in SHAPES:
         rank = min(m, n) - lost

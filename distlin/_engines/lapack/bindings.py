@@ -1,23 +1,24 @@
 """SciPy's BLAS and LAPACK, callable from compiled code.
 
-A binding takes the Fortran arguments by value and in order, and picks the routine for the dtype of
-the widest pointer among them. LAPACK's `info` is returned, not passed. Routines are linked by name,
-because code that holds an address cannot be cached.
+A binding takes the Fortran routine's arguments by value and in order, and returns LAPACK's `info`.
+It calls the s, d, c or z version, whichever matches the widest dtype among its pointers. Routines
+are linked by name, because their addresses differ between processes and the code is cached.
 """
 
+import ctypes
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import get_cython_function_address
 from scipy.linalg import cython_blas, cython_lapack
 
-from distlin._engines.lapack.pointers import PointerType
+from distlin._engines.lapack.pointers import members
 from distlin._engines.lapack.routines import intrinsic
 
+# The letters that LAPACK takes as options.
 ALL, COLUMNWISE, FORWARD, LEFT, LOWER, NONE, SOME, UPPER, VECTORS = np.frombuffer(
     b"ACFLLNSUV", np.uint8
 )
@@ -29,10 +30,23 @@ _BLOCK_FACTOR = 65 * 64
 
 _PREFIXES = {types.complex128: "z", types.complex64: "c", types.float64: "d", types.float32: "s"}
 _INT = ir.IntType(32)
+_POINTER = ir.IntType(8).as_pointer()
+
+
+def require_32_bit_integers(ilaver_address: int) -> None:
+    """LAPACK's `ilaver` writes three integers, and the bytes that it changes show their width."""
+    version = np.full((3, 2), -1, np.int32)
+    ilaver = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(ilaver_address)
+    ilaver(*(part.ctypes.data for part in version))
+    if (version[:, 1] != -1).any():
+        raise RuntimeError(
+            "this SciPy's LAPACK has 64-bit integers (ILP64), but distlin's lapack engine needs "
+            "32-bit ones; install SciPy from PyPI or conda-forge"
+        )
 
 
 def work_length(minimum: int, side: int) -> int:
-    """An `lwork` that lets a routine run blocked, on matrices of `side` rows and columns in all."""
+    """An `lwork` with room for LAPACK's faster, blocked code. `side` is rows plus columns."""
     return min(minimum + _PANEL * side + _BLOCK_FACTOR, np.iinfo(np.int32).max)
 
 
@@ -44,7 +58,11 @@ def _bind(
     real_only: Collection[int] = (),
     complex_only: Collection[int] = (),
 ) -> Any:
-    """`real_only` and `complex_only` are the positions of arguments that the other kind lacks."""
+    """A function that compiled code can call, for the routine `name` without its dtype's letter.
+
+    Callers pass the arguments of both the real and the complex version. `real_only` and
+    `complex_only` are the positions of those that only one of them takes.
+    """
     names = {p: p + (complex_name or name if p in "cz" else name) for p in _PREFIXES.values()}
     for full_name in names.values():
         module = cython_blas if full_name in cython_blas.__pyx_capi__ else cython_lapack
@@ -54,18 +72,18 @@ def _bind(
     @intrinsic
     def call(typing: Any, *arguments: Any) -> Any:
         kinds = [types.unliteral(kind) for kind in arguments]
-        entries = {kind.dtype for kind in kinds if isinstance(kind, PointerType)}
+        entries = {kind.dtype for kind in kinds if isinstance(kind, types.CPointer)}
         prefix = next(prefix for entry, prefix in _PREFIXES.items() if entry in entries)
         absent = real_only if prefix in "cz" else complex_only
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            values = zip(kinds, cgutils.unpack_tuple(builder, args[0]), strict=True)
+            values = zip(kinds, members(builder, args[0]), strict=True)
             passed = [_reference(builder, *v) for i, v in enumerate(values) if i not in absent]
-            info = cgutils.alloca_once_value(builder, _INT(0))
-            passed = [builder.bitcast(p, cgutils.voidptr_t) for p in passed + [info] * has_info]
-            shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(passed))
-            symbol = f"distlin_{names[prefix]}"
-            builder.call(cgutils.get_or_insert_function(builder.module, shape, symbol), passed)
+            info = _reference(builder, types.int32, _INT(0))
+            passed = [builder.bitcast(p, _POINTER) for p in passed + [info] * has_info]
+            shape = ir.FunctionType(ir.VoidType(), [_POINTER] * len(passed))
+            symbol, module = f"distlin_{names[prefix]}", builder.module
+            builder.call(module.globals.get(symbol) or ir.Function(module, shape, symbol), passed)
             return builder.load(info)
 
         return types.int32(types.StarArgTuple.from_types(kinds)), generate
@@ -74,12 +92,18 @@ def _bind(
 
 
 def _reference(builder: Any, kind: Any, value: Any) -> Any:
-    if isinstance(kind, PointerType):
+    """Fortran takes every argument by its address, and integers in 32 bits."""
+    if isinstance(kind, types.CPointer):
         return value
-    return cgutils.alloca_once_value(
-        builder, builder.trunc(value, _INT) if kind == types.int64 else value
-    )
+    if kind == types.int64:
+        value = builder.trunc(value, _INT)
+    with builder.goto_entry_block():  # Inside a loop, each turn would take more of the stack.
+        address = builder.alloca(value.type)
+    builder.store(value, address)
+    return address
 
+
+require_32_bit_integers(get_cython_function_address(cython_lapack.__name__, "ilaver"))
 
 bdsqr = _bind("bdsqr")
 gees = _bind("gees", real_only={8}, complex_only={13})

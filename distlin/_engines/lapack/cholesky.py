@@ -49,7 +49,7 @@ def cholesky_grad(inputs: Arrays, outputs: Arrays, status: Array) -> None:
 def factor_cholesky(a: Pointer, n: int, lower: bool) -> bool:
     """Overwrite one triangle with its factor. False if a pivot is not positive."""
     if n * parts(a) > _SHORT_ROW:
-        # LAPACK sees the transpose, whose factor is the transpose of ours.
+        # LAPACK reads our rows as columns, so our lower triangle is its upper one.
         is_definite: bool = potrf(UPPER if lower else LOWER, n, a, n) == 0
         for j in range(n):
             is_definite &= a[j * n + j].real > 0  # Some builds let a NaN pivot through.
@@ -79,7 +79,7 @@ def _cholesky(a: Pointer, result: Pointer, n: int, lower: bool, work: Pointer) -
     largest = peak(work, n * n)
     if not math.isfinite(largest):
         return NON_FINITE_INPUT
-    # Nothing grows beyond the diagonal, so the only danger is underflow.
+    # No intermediate value exceeds the largest diagonal entry, so only tiny matrices need scaling.
     half = exponent_of(largest) // 2 if largest < epsilon(a) else 0
     shift(work, n * n, -2 * half)
     if not factor_cholesky(work, n, lower):

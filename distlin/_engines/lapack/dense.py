@@ -19,9 +19,9 @@ from distlin._engines.lapack.scalars import (
     times,
 )
 
-# Rows transposed together. Few enough to stay in the cache when they all map to one set of it.
+# How many rows are transposed together. More could evict each other from the processor's cache.
 _STRIP = 8
-# Up to this many multiplications, plain loops are done before gemm has packed its operands.
+# Up to this many multiplications, plain loops are faster than a call of gemm.
 _TINY_PRODUCT = 64
 
 
@@ -41,6 +41,7 @@ def peak(x: Pointer, count: int) -> Scalar:
 
 @routine
 def result_status(x: Pointer, count: int) -> int:
+    """For a result of finite inputs, in which NaN or inf can only come from an overflow."""
     return OK if math.isfinite(peak(x, count)) else OVERFLOW
 
 
@@ -73,7 +74,7 @@ def scale(x: Pointer, count: int, factor: Scalar) -> None:
 
 @routine
 def shift(x: Pointer, count: int, exponent: int) -> None:
-    """Multiply by 2^exponent, which need not itself be in range."""
+    """Multiply by 2^exponent, in several steps if that number does not fit the dtype."""
     while exponent:
         factor = power_of_two(x, exponent)
         scale(x, count, factor)
@@ -92,7 +93,7 @@ def shifted(value: Scalar, exponent: int) -> Scalar:
 
 @routine
 def normalise(x: Pointer, count: int) -> tuple[bool, int]:
-    """Divide by the 2^e that brings the peak near 1. Returns whether all is finite, and e."""
+    """Divide by the 2^e that brings the largest entry near 1. Returns (all are finite, e)."""
     largest = peak(x, count)
     exponent = exponent_of(largest)
     scale(x, count, power_of_two(x, -exponent))
@@ -194,7 +195,11 @@ def product(
     weight: float,
     kept: float,
 ) -> None:
-    """result = weight · a b + kept · result. In their forms, a is m by k and b is k by n."""
+    """result = weight · a b + kept · result
+
+    Each factor is first taken in its form: PLAIN, TRANSPOSED or ADJOINT. `shape` is (m, k, n), for
+    factors that are then m by k and k by n.
+    """
     m, k, n = shape
     a_step, b_step = (k if a_form == PLAIN else m), (n if b_form == PLAIN else k)
     if m * k * n <= _TINY_PRODUCT:
@@ -208,6 +213,6 @@ def product(
                     total += times(result[i * n + j], real_like(a, kept))
                 result[i * n + j] = total
     else:
-        # To BLAS these are their transposes, so the factors change places.
+        # BLAS reads rows as columns, so it is asked for bᵀ aᵀ, the transpose of the product.
         alpha, beta = like(a, weight), like(a, kept)
         gemm(b_form, a_form, n, m, k, alpha, b, b_step, a, a_step, beta, result, n)

@@ -13,13 +13,15 @@ from distlin._engines.lapack.routines import routine
 from distlin._engines.lapack.signs import orient
 from distlin._engines.lapack.small_eigen import small_eigh
 
-# Up to 25, LAPACK too runs plain QR sweeps, and pays for many calls in each.
+# Up to this side small_eigen.py is faster than LAPACK, whose time there goes on inner calls.
 _SMALL_WITH_VECTORS = 32
-# Without vectors it has a sweep that needs no square roots.
+# For values alone LAPACK has a quicker iteration, and so wins sooner.
 _SMALL_WITHOUT_VECTORS = 16
 
 
 class Spectrum(NamedTuple):
+    """Space for one eigendecomposition, and its results."""
+
     n: int
     has_vectors: bool
     is_small: bool
@@ -65,7 +67,7 @@ def eigvalsh(inputs: Arrays, outputs: Arrays, status: Array) -> None:
 
 @routine
 def decompose_hermitian(a: Pointer, spectrum: Spectrum) -> tuple[int, int]:
-    """Returns a status and e. The spectrum is that of a's lower triangle divided by 2^e."""
+    """Decompose a / 2^e, reading only its lower triangle. Returns a status and e."""
     (
         n,
         has_vectors,

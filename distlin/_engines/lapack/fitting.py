@@ -28,6 +28,8 @@ from distlin._engines.lapack.systems import group_length
 
 
 class Fit(NamedTuple):
+    """Space for fitting an m by n matrix A to right-hand sides of k columns each."""
+
     m: int
     n: int
     k: int
@@ -38,7 +40,10 @@ class Fit(NamedTuple):
 
 
 class Prepared(NamedTuple):
-    """What is known of one matrix. The solutions are 2^(2 `damping`) times too large."""
+    """What factoring one matrix found. `method` is passed on to `solve`.
+
+    To stay in range beside a large penalty, `solve` gives x times 4^damping.
+    """
 
     code: int
     rank: int
@@ -56,7 +61,7 @@ def series_per_panel(b: Array, n: int) -> tuple[int, int]:
 def fit_all(
     routines: Sequence[Routine], inputs: Arrays, outputs: Arrays, status: Array, factors: Any
 ) -> None:
-    """Fill in x, rss and rank. The routines are these two:
+    """Fill in x, rss and rank. `routines` holds `prepare` and `solve`.
 
     `prepare(fit, factors, exponent)` factors `fit.columns`, which is A / 2^exponent, and returns a
     `Prepared`. `solve(fit, factors, method, width)` fills `fit.solutions` from `fit.series`.
@@ -112,6 +117,7 @@ def _fit_loop(prepare: Routine, solve: Routine) -> Routine:
 
 @routine
 def _gather(b: Pointer, fit: Fit, first: int) -> bool:
+    """Copy the columns of b, scaled, to the panel from series `first` on. False if not finite."""
     m, k, series = fit.m, fit.k, skip(fit.series, first * fit.m)
     if k == 1:
         copy(b, series, m)
@@ -127,6 +133,7 @@ def _gather(b: Pointer, fit: Fit, first: int) -> bool:
 
 @routine
 def _scatter(fit: Fit, first: int, width: int, exponent: int, x: Pointer, rss: Pointer) -> int:
+    """Write the x and rss of one right-hand side with the scaling undone. Returns a status."""
     m, n, k = fit.m, fit.n, fit.k
     for j in range(k):
         own = fit.exponents[first + j]

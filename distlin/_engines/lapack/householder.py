@@ -72,9 +72,10 @@ def qr(inputs: Arrays, outputs: Arrays, status: Array) -> None:
 
 @routine
 def make_reflector(x: Pointer, length: int) -> Scalar:
-    """Overwrite x with the real first entry of Hᴴ x and then v, and return tau.
+    """Find the H for which Hᴴ x is (beta, 0, ..., 0), with a real beta, and return its tau.
 
-    x comes from a matrix whose peak is near 1, so squares may underflow but not overflow.
+    x[0] becomes beta, and the rest of x becomes v. x must come from a matrix whose largest entry
+    is near 1, so that its squares cannot overflow.
     """
     tail = skip(x, 1)
     rest, exponent = sum_of_squares(tail, length - 1), 0
@@ -121,6 +122,7 @@ def _reflect_block(
     step: int,
     reflectors: Reflectors,
 ) -> None:
+    """Apply `count` reflections at once, from number `first` on, to `columns` columns of c."""
     length, count, columns = shape
     tau, t, work = reflectors
     form = (ADJOINT if parts(v) == 2 else TRANSPOSED) if adjoint else PLAIN

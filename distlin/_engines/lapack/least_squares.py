@@ -42,7 +42,7 @@ from distlin._engines.lapack.substitution import (
     substitute,
 )
 
-# How x comes from b.
+# The methods that `_prepare` chooses from, to get x from b.
 _REFLECTIONS = 0  # R⁻¹ Qᴴ b, with Q left as reflections
 _TALL = 1  # the same with Q formed, which pays for many series
 _WIDE = 2  # conj(Q) R⁻ᵀ b, from the factors of Aᵀ
@@ -58,7 +58,7 @@ class Factors(NamedTuple):
     svd: Decomposition  # Its `tall` also holds the QR factors, and its `left` holds Q.
     rows: Pointer  # A by rows, and then Vh
     u: Pointer
-    middle: Pointer  # a panel on its way from b to x
+    middle: Pointer  # intermediate results for one panel
 
 
 def lstsq(inputs: Arrays, outputs: Arrays, status: Array, l2: float, rcond: float) -> None:

@@ -27,6 +27,7 @@ from distlin._engines.lapack.launching import (
     SINGULAR,
     for_each_matrix,
 )
+from distlin._engines.lapack.pivots import is_inherited_noise
 from distlin._engines.lapack.pointers import Pointer, scratch, skip
 from distlin._engines.lapack.routines import routine
 from distlin._engines.lapack.scalars import (
@@ -63,38 +64,40 @@ class Factors(NamedTuple):
     lu: Pointer  # by columns
     swaps: Pointer  # counted from 1, as LAPACK does
     adjoint: bool
+    null_vectors: Pointer
 
 
 def _factors_for(a: Array, adjoint: bool = False) -> Factors:
     n = a.shape[-1]
-    return Factors(scratch(n * n, a.dtype), scratch(n, np.int32), bool(adjoint))
+    lu, null_vectors = scratch(n * n, a.dtype), scratch(2 * n, a.dtype)
+    return Factors(lu, scratch(n, np.int32), bool(adjoint), null_vectors)
 
 
-def _plan(a: Array, adjoint: bool = False) -> tuple[Rows, Factors]:
+def lu_plan(a: Array, adjoint: bool = False) -> tuple[Rows, Factors]:
     return rows_for(a, a.shape[-1]), _factors_for(a, adjoint)
 
 
 def det(inputs: Arrays, outputs: Arrays, status: Array) -> None:
-    for_each_matrix(_det, [*inputs, *outputs], status, *_plan(inputs[0]))
+    for_each_matrix(_det, [*inputs, *outputs], status, *lu_plan(inputs[0]))
 
 
 def slogdet(inputs: Arrays, outputs: Arrays, status: Array) -> None:
-    for_each_matrix(_slogdet, [*inputs, *outputs], status, *_plan(inputs[0]))
+    for_each_matrix(_slogdet, [*inputs, *outputs], status, *lu_plan(inputs[0]))
 
 
 def lu(inputs: Arrays, outputs: Arrays, status: Array) -> None:
-    for_each_matrix(_lu, [*inputs, *outputs], status, *_plan(inputs[0]))
+    for_each_matrix(_lu, [*inputs, *outputs], status, *lu_plan(inputs[0]))
 
 
 def inv(inputs: Arrays, outputs: Arrays, status: Array, adjoint: bool) -> None:
     (a,) = inputs
     panel = scratch(a.shape[-1] ** 2, a.dtype)
-    for_each_matrix(_inv, [a, *outputs], status, *_plan(a, adjoint), panel)
+    for_each_matrix(_inv, [a, *outputs], status, *lu_plan(a, adjoint), panel)
 
 
 def solve(inputs: Arrays, outputs: Arrays, status: Array, adjoint: bool) -> None:
     factors = _factors_for(inputs[0], adjoint)
-    solve_systems([_factor_regular, _solve], inputs, outputs[0], status, factors)
+    solve_systems([factor_regular, _solve], inputs, outputs[0], status, factors)
 
 
 @routine
@@ -128,7 +131,7 @@ def _load(a: Pointer, n: int, adjoint: bool, target: Pointer) -> None:
 def _factor(a: Pointer, rows: Rows, factors: Factors) -> None:
     """Factor the matrix that has been loaded, after scaling its rows by `rows.scales`."""
     n, order, scales = rows
-    work, swaps, adjoint = factors
+    work, swaps, adjoint, _ = factors
     by_lapack = n > _SMALL_SIDE
     while True:
         for j in range(n):
@@ -145,7 +148,7 @@ def _factor(a: Pointer, rows: Rows, factors: Factors) -> None:
                 by_lapack = False
         if by_lapack:
             break
-        # getrf multiplies by the reciprocal of a pivot, and this one has none. Start again.
+        # getrf multiplies by each pivot's reciprocal, and one is out of range. Use plain loops.
         _load(a, n, adjoint, work)
     for k in range(n):
         order[k] = k
@@ -156,7 +159,7 @@ def _factor(a: Pointer, rows: Rows, factors: Factors) -> None:
 
 @routine
 def _factor_scaled(a: Pointer, rows: Rows, factors: Factors) -> bool:
-    """Factor with each row's peak brought near 1, unless an entry is not finite."""
+    """Factor with each row's largest entry scaled to near 1. False if an entry is not finite."""
     n, scales = rows.n, rows.scales
     _load(a, n, factors.adjoint, factors.lu)
     for i in range(n):
@@ -174,24 +177,30 @@ def _factor_scaled(a: Pointer, rows: Rows, factors: Factors) -> bool:
 
 
 @routine
-def _factor_regular(a: Pointer, rows: Rows, factors: Factors) -> int:
+def factor_regular(a: Pointer, rows: Rows, factors: Factors) -> int:
+    """Factor a matrix that is to be solved with. A pivot of rounding noise is SINGULAR."""
     if not _factor_scaled(a, rows, factors):
         return NON_FINITE_INPUT
     n, work = rows.n, factors.lu
-    tolerance = NOISE * epsilon(a)
+    tolerance, doubtful = NOISE * epsilon(a), -1
+    doubt = n * n * epsilon(a) if n * n > NOISE else tolerance
     for k in range(n):
-        column = skip(work, k * n)
-        # No entry of L is above √2, so most pivots pass without the strided walk along its row.
+        column, size = skip(work, k * n), size_of(work[k * n + k])
+        # No entry of L exceeds √2. That bounds (|L||U|)_kk, so most pivots pass without summing it.
         largest = peak(column, k + 1)
-        if size_of(column[k]) > 4 * (k + 1) * tolerance * largest:
+        if size > 4 * (k + 1) * doubt * largest:
             continue
         if not math.isfinite(largest):
             return OVERFLOW
-        total = abs(column[k])
+        total = size
         for j in range(k):
-            total += abs(mul(work[j * n + k], column[j]))
-        if abs(column[k]) <= tolerance * total:
+            total += size_of(work[j * n + k]) * size_of(column[j])
+        if size <= tolerance * total:
             return SINGULAR
+        if size <= doubt * total:
+            doubtful = k
+    if doubtful >= 0 and is_inherited_noise(work, n, doubtful, False, factors.null_vectors):
+        return SINGULAR
     return OK
 
 
@@ -203,7 +212,7 @@ def _solve(rows: Rows, factors: Factors, panel: Pointer, width: int) -> None:
 
 @routine
 def _inv(a: Pointer, result: Pointer, rows: Rows, factors: Factors, panel: Pointer) -> int:
-    code = _factor_regular(a, rows, factors)
+    code = factor_regular(a, rows, factors)
     if code != OK:
         return code
     n, order, scales = rows
@@ -252,7 +261,7 @@ def _slogdet(a: Pointer, sign: Pointer, logarithm: Pointer, rows: Rows, factors:
         logarithm[0] = -math.inf
         return OK
     sign[0] = over(sign[0], modulus)
-    # Just below 1, adding log 2 apart would cancel the digits of the result.
+    # For a determinant just below 1, log(modulus) and exponent · log 2 would cancel.
     near = exponent if -2 <= exponent < 0 else 0
     logarithm[0] = math.log(modulus * power_of_two(1.0, near)) + (exponent - near) * math.log(2.0)
     return OK if math.isfinite(modulus) else OVERFLOW
@@ -264,7 +273,7 @@ def _lu(a: Pointer, result: Pointer, perm: Pointer, rows: Rows, factors: Factors
     largest = peak(a, n * n)
     if not math.isfinite(largest):
         return NON_FINITE_INPUT
-    # One scale for all rows leaves the choice of pivots alone. Scaling down could only lose digits.
+    # All rows get one scale, which keeps the choice of pivots. Only small matrices need it.
     exponent = exponent_of(largest) if largest < 1 else 0
     for i in range(n):
         rows.scales[i] = power_of_two(a, -exponent)

@@ -17,6 +17,7 @@ from distlin._engines.lapack.dense import (
 )
 from distlin._engines.lapack.fitting import Fit, Prepared, fit_all, series_per_panel
 from distlin._engines.lapack.launching import OK, SINGULAR
+from distlin._engines.lapack.pivots import is_inherited_noise
 from distlin._engines.lapack.pointers import Pointer, scratch, skip
 from distlin._engines.lapack.routines import routine
 from distlin._engines.lapack.scalars import epsilon, exponent_of, squared
@@ -28,12 +29,14 @@ class Normal(NamedTuple):
     adjoint: Pointer  # Aᴴ by rows
     factor: Pointer
     middle: Pointer
+    null_vectors: Pointer
 
 
 def lstsq_fast(inputs: Arrays, outputs: Arrays, status: Array, l2: float) -> None:
     a, b = inputs
     m, n = a.shape[2:]
-    lengths = m * n, min(m, n) ** 2, m * series_per_panel(b, n)[1] if m < n else 0
+    middle = m * series_per_panel(b, n)[1] if m < n else 0
+    lengths = m * n, min(m, n) ** 2, middle, 2 * min(m, n)
     normal = Normal(float(l2), *(scratch(length, a.dtype) for length in lengths))
     fit_all([_prepare, _solve], inputs, outputs, status, normal)
 
@@ -42,7 +45,7 @@ def lstsq_fast(inputs: Arrays, outputs: Arrays, status: Array, l2: float) -> Non
 def damping_of(l2: float, exponent: int) -> tuple[int, float]:
     """Returns d >= 0 and √l2 / 2^(exponent + d), which is then not much above 1.
 
-    Beside a matrix that has been divided by 2^exponent, the penalty alone may be out of range.
+    The matrix was divided by 2^exponent. Dividing √l2 by that alone could overflow.
     """
     root = math.sqrt(l2)
     excess = exponent_of(root) - exponent
@@ -63,11 +66,22 @@ def _prepare(fit: Fit, normal: Normal, exponent: int) -> Prepared:
     )
     for k in range(short):
         factor[k * short + k] = factor[k * short + k].real + penalty * penalty
-    is_regular = factor_cholesky(factor, short, True)
-    for k in range(short if is_regular else 0):
-        row = skip(factor, k * short)
-        is_regular &= squared(row[k]) > NOISE * epsilon(row) * sum_of_squares(row, k + 1)
+    is_regular = factor_cholesky(factor, short, True) and not _has_noise(normal, short)
     return Prepared(OK if is_regular else SINGULAR, -1, damping, 0)
+
+
+@routine
+def _has_noise(normal: Normal, n: int) -> bool:
+    """Whether a pivot of the Cholesky factor is only rounding noise."""
+    factor, doubtful = normal.factor, -1
+    for k in range(n):
+        row = skip(factor, k * n)
+        rounding = epsilon(row) * sum_of_squares(row, k + 1)
+        if not squared(row[k]) > NOISE * rounding:
+            return True
+        if squared(row[k]) <= n * n * rounding:
+            doubtful = k
+    return doubtful >= 0 and is_inherited_noise(factor, n, doubtful, True, normal.null_vectors)
 
 
 @routine

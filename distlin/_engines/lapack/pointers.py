@@ -8,26 +8,17 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from numba import from_dtype, types
-from numba.core import cgutils
-from numba.extending import NativeValue, models, register_model, unbox
+from numba import types
 from numpy.typing import DTypeLike
 
 from distlin._core.operation import Array
 from distlin._engines.lapack.routines import intrinsic
 
-Pointer: TypeAlias = Any  # an `Address` in Python, a `PointerType` once compiled
+Pointer: TypeAlias = Any  # an `Address` in Python, a C pointer once compiled
 Scalar: TypeAlias = Any
 
 # BLAS may sum in an order that depends on alignment, so scratch always starts on a cache line.
 _ALIGNMENT = 64
-
-
-class PointerType(types.CPointer):
-    """Indexes like a C pointer, and is made from an `Address`."""
-
-
-register_model(PointerType)(models.PointerModel)
 
 
 class Address:
@@ -37,21 +28,9 @@ class Address:
         self.array = array
         self.value: int = array.ctypes.data
 
-    @property
-    def _numba_type_(self) -> PointerType:
-        return PointerType(from_dtype(self.array.dtype))
-
-
-@unbox(PointerType)
-def _unbox_address(kind: Any, address: Any, c: Any) -> Any:
-    value = c.pyapi.object_getattr_string(address, "value")
-    pointer = c.builder.bitcast(c.pyapi.long_as_voidptr(value), c.context.get_value_type(kind))
-    c.pyapi.decref(value)
-    return NativeValue(pointer)
-
 
 class StridedBatch(NamedTuple):
-    """An array with the batch axes (outer, inner). Steps are in bytes."""
+    """An array's two batch axes: their steps in bytes, and their lengths."""
 
     first: Pointer
     outer_step: int
@@ -65,6 +44,7 @@ def stack(array: Array) -> StridedBatch:
 
 
 def scratch(count: int, dtype: DTypeLike) -> Pointer:
+    """Uninitialised space. It is allocated here because compiled code never allocates."""
     size = max(count, 1) * np.dtype(dtype).itemsize
     raw = np.empty(size + _ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % _ALIGNMENT
@@ -75,12 +55,30 @@ def real_dtype(array: Array) -> np.dtype[Any]:
     return np.finfo(array.dtype).dtype
 
 
+def entry_type(kind: Any) -> Any:
+    """The Numba type of a pointer's entries, or that of a number itself."""
+    return getattr(kind, "dtype", kind)
+
+
 def real_type(kind: Any) -> Any:
     return getattr(kind, "underlying_float", kind)
 
 
+def members(builder: Any, whole: Any) -> list[Any]:
+    """The LLVM values that a tuple or a complex number is made of."""
+    return [builder.extract_value(whole, i) for i in range(len(whole.type))]
+
+
+def aggregate(builder: Any, llvm_type: Any, values: list[Any]) -> Any:
+    """The reverse of `members`."""
+    whole = llvm_type(ir.Undefined)
+    for i, value in enumerate(values):
+        whole = builder.insert_value(whole, value, i)
+    return whole
+
+
 def _locate(builder: Any, batch: Any, outer: Any, inner: Any) -> Any:
-    first, outer_step, inner_step = (builder.extract_value(batch, i) for i in range(3))
+    first, outer_step, inner_step = members(builder, batch)[:3]
     distance = builder.add(builder.mul(outer, outer_step), builder.mul(inner, inner_step))
     start = builder.bitcast(first, ir.IntType(8).as_pointer())
     return builder.bitcast(builder.gep(start, [distance]), first.type)
@@ -102,8 +100,8 @@ def each_at(typing: Any, batches: Any, outer: Any, inner: Any) -> Any:
     cores = types.Tuple([batch[0] for batch in batches])
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        members = cgutils.unpack_tuple(builder, args[0])
-        return context.make_tuple(builder, cores, [_locate(builder, m, *args[1:]) for m in members])
+        located = [_locate(builder, batch, *args[1:]) for batch in members(builder, args[0])]
+        return aggregate(builder, context.get_value_type(cores), located)
 
     return cores(batches, types.intp, types.intp), generate
 
@@ -121,7 +119,7 @@ def skip(typing: Any, pointer: Any, count: Any) -> Any:
 @intrinsic
 def as_reals(typing: Any, pointer: Any) -> Any:
     """The same memory as real numbers, of which there are `parts(pointer)` to an entry."""
-    reals = PointerType(real_type(pointer.dtype))
+    reals = types.CPointer(real_type(pointer.dtype))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], context.get_value_type(reals))
@@ -130,10 +128,10 @@ def as_reals(typing: Any, pointer: Any) -> Any:
 
 
 @intrinsic
-def parts(typing: Any, pointer: Any) -> Any:
-    """2 if the entries are complex, else 1. It is a constant, so tests of it cost nothing."""
+def parts(typing: Any, model: Any) -> Any:
+    """2 for a complex number or pointer, else 1. It is a constant, so tests of it cost nothing."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return context.get_constant(types.intp, 1 + isinstance(pointer.dtype, types.Complex))
+        return context.get_constant(types.intp, 1 + isinstance(entry_type(model), types.Complex))
 
-    return types.intp(pointer), generate
+    return types.intp(model), generate

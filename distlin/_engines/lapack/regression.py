@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distlin._core.kernel import EXACT_FIT
 from distlin._core.operation import Array, Arrays
 from distlin._engines.lapack.bindings import PLAIN, TRANSPOSED
 from distlin._engines.lapack.dense import (
@@ -61,7 +62,7 @@ class Model(NamedTuple):
     n: int
     kept: Pointer  # the indices of those rows
     roots: Pointer  # of their weights
-    columns: Pointer  # and then the QR factors
+    columns: Pointer  # the design by columns, which its QR factors overwrite
     exponents: Pointer  # of the power of two that each column was divided by
     spreads: Pointer  # the lengths of the rows of R⁻¹
     inverse: Pointer
@@ -70,9 +71,10 @@ class Model(NamedTuple):
 
 
 class Panel(NamedTuple):
-    series: Pointer  # one after another, and then their residuals
+    series: Pointer  # one after another; their residuals overwrite them
     exponents: Pointer
     solutions: Pointer  # n rows, with a column for each series
+    noises: Pointer  # the length up to which each residual is only rounding noise
 
 
 def regress(
@@ -93,7 +95,12 @@ def regress(
         scratch(m * n if group > 1 else 0, dtype),
         reflectors_for(design, n, n),
     )
-    panel = Panel(scratch(m * group, dtype), scratch(group, np.intp), scratch(n * group, dtype))
+    panel = Panel(
+        scratch(m * group, dtype),
+        scratch(group, np.intp),
+        scratch(n * group, dtype),
+        scratch(group, np.float64),
+    )
     rules = Rules(bool(weights), bool(omit), int(min_obs), float(rcond))
     given = map(stack, (design, y, weights[0] if weights else y))
     results = tuple(map(stack, outputs)), stack(status)
@@ -115,6 +122,7 @@ def _regression_loop() -> Routine:
         for outer in range(status.outer):
             code, nobs, weight_exponent, is_gapless = OK, 0, 0, False
             for first in range(0, status.inner, group):
+                count = group if first + group < status.inner else status.inner - first
                 lead = at(y, outer, first)
                 # One model serves all the series that have no gaps.
                 was_gapless = is_gapless
@@ -124,14 +132,13 @@ def _regression_loop() -> Routine:
                     code, nobs, weight_exponent = _prepare(*given, rules, model)
                     if code == OK and group > 1:
                         form_q(model.columns, nobs, model.n, model.q, model.n, model.reflectors)
-                count = group if first + group < status.inner else status.inner - first
                 for j in range(count):
                     series, source = skip(panel.series, j * nobs), at(y, outer, first + j)
                     is_finite, panel.exponents[j] = _gather(source, 1, rules, model, nobs, series)
                     at(status, outer, first + j)[0] = code if is_finite else NON_FINITE_INPUT
                 if code != OK:
                     continue
-                _solve(model, nobs, panel, count, group > 1)
+                _solve(model, nobs, panel, count, group > 1, rules.rcond)
                 for j in range(count):
                     outcome, targets = (
                         at(status, outer, first + j),
@@ -169,7 +176,7 @@ def _gather(
 def _prepare(
     design: Pointer, y: Pointer, weights: Pointer, rules: Rules, model: Model
 ) -> tuple[int, int, int]:
-    """Returns a status, the number of rows kept, and the exponent taken out of `roots`."""
+    """Fill in the model. Returns a status, the rows kept, and the exponent taken out of `roots`."""
     n, nobs, is_negative = model.n, 0, False
     for i in range(model.m):
         model.kept[nobs] = i
@@ -212,8 +219,8 @@ def _factor(model: Model, nobs: int, rcond: float) -> bool:
 
 
 @routine
-def _solve(model: Model, nobs: int, panel: Panel, width: int, has_q: bool) -> None:
-    """Fill in the solutions, and leave in each series something as long as its residual."""
+def _solve(model: Model, nobs: int, panel: Panel, width: int, has_q: bool, rcond: float) -> None:
+    """Fill in the solutions, and replace each series by a vector with its residual's norm."""
     n, series, x = model.n, panel.series, panel.solutions
     if has_q:
         product(PLAIN, model.q, TRANSPOSED, series, (n, nobs, width), x, 1.0, 0.0)
@@ -222,6 +229,11 @@ def _solve(model: Model, nobs: int, panel: Panel, width: int, has_q: bool) -> No
         apply_q_adjoint(model.columns, nobs, n, series, 1, model.reflectors)
         copy(series, x, n)
         clear(series, n)
+    for j in range(width):
+        fitted = 0.0
+        for i in range(n):
+            fitted += x[i * width + j] * x[i * width + j]
+        panel.noises[j] = EXACT_FIT * rcond * math.sqrt(fitted)
     substitute(model.columns, n, nobs, IS_UPPER | BY_COLUMNS, x, width)
 
 
@@ -238,11 +250,14 @@ def _report(
     rss: Pointer,
     count: Pointer,
 ) -> int:
+    """Write the results of series j with the scaling undone. Returns a status."""
     freedom, exponent = nobs - model.n, panel.exponents[j]
     square, own = squared_length(skip(panel.series, j * nobs), nobs if freedom else 0)
     rss[0] = shifted(square, 2 * (own + exponent + weight_exponent))
     count[0] = nobs
     deviation = math.sqrt(square / freedom) if freedom else math.nan
+    if freedom and shifted(square, 2 * own) <= panel.noises[j] * panel.noises[j]:
+        deviation, own = panel.noises[j], 0
     is_finite = True
     for i in range(model.n):
         unit = exponent - model.exponents[i]

@@ -1,8 +1,8 @@
-"""Functions that only compiled code calls.
+"""Decorators for the functions that compiled code calls, and their translation to LLVM IR.
 
-With `numba.njit`, each would be optimised and turned into machine code together with everything
-that it calls, and then again inside each of its callers. A routine goes only as far as LLVM's
-intermediate form, once for each dtype, and the loop that uses it is optimised as a whole.
+`numba.njit` would optimise each function together with everything that it calls, and then again
+inside each of its callers, which doubles the time to compile. So Numba only writes the IR of a
+routine, once for each set of argument types, and compiling.py optimises each finished kernel.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from numba import extending, types
 from numba.core import compiler
-from numba.core.codegen import JITCodeLibrary
+from numba.core.codegen import CodeLibrary
 from numba.core.cpu_options import FastMathOptions
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
@@ -23,28 +23,53 @@ _Function = TypeVar("_Function", bound=Routine)
 intrinsic: Any = extending.intrinsic
 
 
-class _Intermediate(JITCodeLibrary):
-    """Code that is only ever linked into other code."""
+class Listing(CodeLibrary):
+    """Numba's interface for a bundle of code. This one keeps the IR as text, and compiles none."""
 
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
+    def __init__(self, name: str) -> None:
+        super().__init__(cpu_target.target_context.codegen(), name)
+        self.text = ""
+        self.callees: list[Any] = []
 
-    def _optimize_final_module(self) -> None:
-        pass
+    def add_ir_module(self, ir_module: Any) -> None:
+        self.text = str(ir_module)
 
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
+    def add_linking_library(self, library: Any) -> None:
+        self.callees.append(library)
+
+    def get_llvm_str(self) -> str:
+        return self.text
+
+    def finalize(self) -> None:
+        """There is nothing to finish."""
+
+    def get_function(self, name: str) -> Any:
+        raise TypeError("a routine can be called only from a kernel")
+
+    def get_asm_str(self) -> str:
+        raise TypeError("a routine has no machine code of its own")
 
 
 @cache
-def _translate(function: Routine, arguments: tuple[Any, ...], may_reorder: bool) -> Any:
+def translate(function: Routine, argument_types: tuple[Any, ...], may_reorder: bool = False) -> Any:
+    """Numba's result of compiling the function. Its `library` is a `Listing`."""
     flags: Any = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
     flags.error_model = "numpy"
     flags.fastmath = FastMathOptions({"reassoc", "contract"} if may_reorder else False)
-    typing, target = cpu_target.typing_context, cpu_target.target_context
-    library = _Intermediate(target.codegen(), function.__name__)
-    return compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
+    contexts = cpu_target.typing_context, cpu_target.target_context
+    listing = Listing(function.__name__)
+    return compiler.compile_extra(*contexts, function, argument_types, None, flags, {}, listing)
+
+
+def routine(function: _Function) -> _Function:
+    """Lets compiled code call the function."""
+    return _register(function, may_reorder=False)
+
+
+def summation(function: _Function) -> _Function:
+    """A routine whose sum may be split over vector lanes. Only its length decides the order."""
+    return _register(function, may_reorder=True)
 
 
 def _register(function: _Function, may_reorder: bool) -> _Function:
@@ -52,24 +77,15 @@ def _register(function: _Function, may_reorder: bool) -> _Function:
         key = function
 
         def generic(self, args: Any, kws: Any) -> Any:
-            # A constant has a type to itself, and would get a translation to itself.
-            arguments = tuple(map(types.unliteral, args))
-            return _translate(function, arguments, may_reorder).signature
+            # Numba gives each constant a type of its own, which would need its own translation.
+            argument_types = tuple(map(types.unliteral, args))
+            return translate(function, argument_types, may_reorder).signature
 
     @extending.lower_builtin(function, types.VarArg(types.Any))
     def call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        translated = _translate(function, signature.args, may_reorder)
+        translated = translate(function, signature.args, may_reorder)
         context.add_linking_libs([translated.library])
         return context.call_internal(builder, translated.fndesc, signature, args)
 
     infer_global(function, types.Function(Template))
     return function
-
-
-def routine(function: _Function) -> _Function:
-    return _register(function, may_reorder=False)
-
-
-def summation(function: _Function) -> _Function:
-    """A routine whose sum may be split over vector lanes, in an order set by its length alone."""
-    return _register(function, may_reorder=True)

@@ -1,7 +1,7 @@
 """Arithmetic on single numbers that is the same for all four dtypes, and keeps their precision.
 
-Numba's own would widen float32 beside a literal, multiply a complex number by a real one as two
-complex ones, and raise on a complex division by zero.
+Numba's operators would not do: they widen float32 to float64 beside a literal, turn a real factor
+into a complex one before multiplying, and raise on a complex division by zero.
 """
 
 from collections.abc import Callable
@@ -10,27 +10,30 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
-from distlin._engines.lapack.pointers import Scalar, real_type
+from distlin._engines.lapack.pointers import (
+    Scalar,
+    aggregate,
+    entry_type,
+    members,
+    parts,
+    real_type,
+)
 from distlin._engines.lapack.routines import intrinsic, routine
 
 
-def _entry_type(kind: Any) -> Any:
-    return getattr(kind, "dtype", kind)
-
-
 def _limits(kind: Any) -> "np.finfo[Any]":
-    return np.finfo(str(_entry_type(kind)))
+    return np.finfo(str(entry_type(kind)))
 
 
 def _components(builder: Any, kind: Any, value: Any) -> list[Any]:
-    is_complex = isinstance(kind, types.Complex)
-    return [builder.extract_value(value, i) for i in range(2)] if is_complex else [value]
+    return members(builder, value) if isinstance(kind, types.Complex) else [value]
 
 
 def _assembled(builder: Any, components: list[Any]) -> Any:
-    return cgutils.pack_struct(builder, components) if len(components) == 2 else components[0]
+    if len(components) == 1:
+        return components[0]
+    return aggregate(builder, ir.LiteralStructType([components[0].type] * 2), components)
 
 
 def _clamped(builder: Any, value: Any, low: int, high: int) -> Any:
@@ -47,20 +50,21 @@ def _magnitude_bits(builder: Any, value: Any, width: int) -> Any:
 @intrinsic
 def like(typing: Any, model: Any, value: Any) -> Any:
     """`value` in the type of `model`, or of its entries if it is a pointer."""
-    kind = _entry_type(model)
+    kind = entry_type(model)
     return kind(model, kind), lambda context, builder, signature, args: args[1]
 
 
 @intrinsic
 def real_like(typing: Any, model: Any, value: Any) -> Any:
-    kind = real_type(_entry_type(model))
+    """`value` as a real number of the same precision as `model`."""
+    kind = real_type(entry_type(model))
     return kind(model, kind), lambda context, builder, signature, args: args[1]
 
 
 @intrinsic
 def from_parts(typing: Any, model: Any, real: Any, imag: Any) -> Any:
     """A number in the type of `model`. A real type drops `imag`."""
-    kind = _entry_type(model)
+    kind = entry_type(model)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _assembled(builder, list(args[1:])) if isinstance(kind, types.Complex) else args[1]
@@ -71,14 +75,14 @@ def from_parts(typing: Any, model: Any, real: Any, imag: Any) -> Any:
 def _constant(read: Callable[["np.finfo[Any]"], Any]) -> Any:
     @intrinsic
     def constant(typing: Any, model: Any) -> Any:
-        kind, value = real_type(_entry_type(model)), float(read(_limits(model)))
+        kind, value = real_type(entry_type(model)), float(read(_limits(model)))
         return kind(model), lambda context, *_: context.get_constant(kind, value)
 
     return constant
 
 
 epsilon = _constant(lambda limits: limits.eps)
-# Anything this large can be inverted, and loses nothing to terms that have underflowed.
+# A number above this has a finite reciprocal, and underflowed terms are too small to change it.
 safe_minimum = _constant(lambda limits: limits.tiny / limits.eps)
 
 
@@ -95,8 +99,8 @@ def _by_real(instruction: str) -> Any:
     return by_real
 
 
-times = _by_real("fmul")
-over = _by_real("fdiv")
+times = _by_real("fmul")  # a real or complex number times a real one
+over = _by_real("fdiv")  # the same, divided by a real one
 
 
 @intrinsic
@@ -144,7 +148,7 @@ squared = _summed(lambda builder, part: builder.fmul(part, part))  # |z|²
 def larger(typing: Any, peak: Any, value: Any) -> Any:
     """The largest of `peak` and the magnitudes of the parts of `value`. NaN is largest of all.
 
-    Magnitudes are in the same order as their bits, and a maximum of integers vectorises.
+    It compares their bits as integers, which gives the same order and lets LLVM vectorise a loop.
     """
     real = real_type(value)
 
@@ -160,12 +164,12 @@ def larger(typing: Any, peak: Any, value: Any) -> Any:
 
 @intrinsic
 def exponent_of(typing: Any, value: Any) -> Any:
-    """floor(log2 |value|) of a real, held to where both 2^e and 2^-e are normal numbers."""
+    """floor(log2 |value|) of a real, clamped so that both 2^e and 2^-e are normal numbers."""
     limits = _limits(value)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bits = _magnitude_bits(builder, args[0], value.bitwidth)
-        biased = builder.zext(builder.lshr(bits, bits.type(limits.nmant)), cgutils.intp_t)
+        biased = builder.zext(builder.lshr(bits, bits.type(limits.nmant)), ir.IntType(64))
         exponent = builder.sub(biased, biased.type(limits.maxexp - 1))
         return _clamped(builder, exponent, limits.minexp, -limits.minexp)
 
@@ -174,8 +178,8 @@ def exponent_of(typing: Any, value: Any) -> Any:
 
 @intrinsic
 def power_of_two(typing: Any, model: Any, exponent: Any) -> Any:
-    """2^exponent in the precision of `model`, with the exponent held as in `exponent_of`."""
-    real, limits = real_type(_entry_type(model)), _limits(model)
+    """2^exponent in the precision of `model`, with the exponent clamped as in `exponent_of`."""
+    real, limits = real_type(entry_type(model)), _limits(model)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         held = _clamped(builder, args[1], limits.minexp, -limits.minexp)
@@ -187,21 +191,10 @@ def power_of_two(typing: Any, model: Any, exponent: Any) -> Any:
 
 
 @routine
-def _complex_quotient(value: Scalar, divisor: Scalar) -> Scalar:
+def quotient(value: Scalar, divisor: Scalar) -> Scalar:
+    """`value / divisor`, without a reciprocal or a square that could overflow."""
+    if parts(value) == 1:
+        return over(value, divisor.real)
     scale = power_of_two(divisor, -exponent_of(larger(0.0, divisor)))
     unit = times(divisor, scale)
     return over(mul(times(value, scale), unit.conjugate()), squared(unit))
-
-
-@intrinsic
-def quotient(typing: Any, value: Any, divisor: Any) -> Any:
-    """`value / divisor`, without the reciprocal or the square that would overflow."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if not isinstance(value, types.Complex):
-            return builder.fdiv(*args)
-        function = typing.resolve_value_type(_complex_quotient)
-        call = function.get_call_type(typing, signature.args, {})
-        return context.get_function(function, call)(builder, args)
-
-    return value(value, value), generate

@@ -29,20 +29,20 @@ from distlin._engines.lapack.scalars import mul
 from distlin._engines.lapack.signs import orient
 from distlin._engines.lapack.small_singular import small_svd
 
-# Up to these sides LAPACK would run the same algorithm, behind many more calls.
+# Up to these sides small_singular.py is faster than LAPACK, whose time there goes on inner calls.
 _SMALL_SHORT_SIDE = 16
 _SMALL_LONG_SIDE = 128
-# Complex vectors are dearer to rotate, so LAPACK's real intermediates pay off sooner.
+# With complex vectors LAPACK wins sooner, because it rotates real ones and multiplies at the end.
 _SMALL_WITH_COMPLEX_VECTORS = 12
 
 
 class Decomposition(NamedTuple):
-    """LAPACK is given A or its transpose, whichever is tall, and so works down its columns."""
+    """Space for one SVD. `tall` holds A or its transpose, whichever has more rows, by columns."""
 
     m: int
     n: int
     short: int  # min(m, n)
-    kept: int  # singular vectors on the long side; 0 for none on either
+    kept: int  # how many singular vectors of the long side are wanted; 0 for values only
     is_small: bool
     tall: Pointer
     left: Pointer

@@ -21,7 +21,10 @@ def small_eigh(
     work: Pointer,
     off: Pointer,
 ) -> bool:
-    """Destroys a, a whole Hermitian matrix by columns whose peak is near 1. False if it stalls."""
+    """Fill in values and vectors, and return whether the iteration converged.
+
+    a holds both triangles by columns, has its largest entry near 1, and is overwritten.
+    """
     tau, work = work, skip(work, n)
     _tridiagonalise(a, n, values, off, tau, work)
     if has_vectors:
@@ -62,7 +65,7 @@ def _tridiagonalise(
 @routine
 def _diagonalise(d: Pointer, e: Pointer, n: int, vectors: Pointer, length: int) -> bool:
     """Implicit QR sweeps with Wilkinson's shift. Leaves d ascending, and the vectors to match."""
-    # Beside a peak of 1 this is nothing, and anything larger can be squared safely.
+    # Smaller entries count as zero. They are negligible beside 1, and their squares underflow.
     floor = math.sqrt(safe_minimum(d))
     last, sweeps = n - 1, 0
     while last > 0:
@@ -94,7 +97,7 @@ def _diagonalise(d: Pointer, e: Pointer, n: int, vectors: Pointer, length: int) 
 
 @routine
 def _sweep(d: Pointer, e: Pointer, first: int, last: int, vectors: Pointer, length: int) -> None:
-    """Chases one bulge from `first` to `last`. Scalars are float64, which is no slower."""
+    """One QR sweep over rows `first` to `last`. Its scalars are float64, which is no slower."""
     gap, coupling = 0.5 * (like(0.0, d[last - 1]) - d[last]), like(0.0, e[last - 1])
     root = math.copysign(math.sqrt(gap * gap + coupling * coupling), gap)
     x = d[first] - (d[last] - coupling * coupling / (gap + root))

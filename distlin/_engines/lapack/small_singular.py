@@ -18,9 +18,10 @@ def small_svd(
     work: Pointer,
     reals: Pointer,
 ) -> bool:
-    """Destroys a, which is tall and has a peak near 1. All is by columns. False if it stalls.
+    """Fill in u, s and vh, and return whether the iteration converged. All are stored by columns.
 
-    `shape` is a's, and then the number of columns of u, which is 0 for no vectors at all.
+    a is tall, has its largest entry near 1, and is overwritten. `shape` is its rows, its columns,
+    and the number of columns of u, which is 0 if no vectors are wanted.
     """
     m, n, kept = shape
     left_taus, right_taus = work, skip(work, n)

@@ -64,7 +64,7 @@ def _evaluate(kind: int, p: float, w: float, exponent: int, noise: float) -> tup
         return 0.0, 0.0
     if kind == LOGARITHM and w <= noise:
         return math.nan, 0.0
-    # The eigenvalue itself can be out of range, or subnormal, when its image is neither.
+    # The eigenvalue may overflow or be subnormal although its logarithm or power is ordinary.
     if not 1e-300 < abs(w * unit) < math.inf:
         if kind == LOGARITHM:
             return math.log(w) + math.log(unit), 0.0

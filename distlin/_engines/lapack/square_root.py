@@ -1,19 +1,20 @@
 """The principal square root of a general matrix, by the Schur method.
 
 The root of a transpose is the transpose of the root, so LAPACK can read rows as columns.
+
+A first pass over the batch marks the Hermitian matrices and those that may be singular. Each kind
+has a pass of its own, which is compiled only for those who have such matrices.
 """
 
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from distlin._core.operation import Array, Arrays
-from distlin._engines.lapack.bindings import ADJOINT, NONE, PLAIN, VECTORS, gees, trsyl, work_length
+from distlin._engines.lapack.bindings import ADJOINT, PLAIN
 from distlin._engines.lapack.dense import (
+    clear,
     copy,
     normalise,
-    peak,
     product,
     result_status,
     scale,
@@ -24,52 +25,143 @@ from distlin._engines.lapack.launching import (
     NO_CONVERGENCE,
     NO_SOLUTION,
     NON_FINITE_INPUT,
+    SINGULAR,
     for_each_matrix,
 )
-from distlin._engines.lapack.pointers import Pointer, parts, real_dtype, scratch, skip
+from distlin._engines.lapack.lu import Factors, factor_regular, lu_plan
+from distlin._engines.lapack.pivots import is_inherited_noise
+from distlin._engines.lapack.pointers import Pointer, scratch
 from distlin._engines.lapack.routines import routine
-from distlin._engines.lapack.scalars import from_parts, like, over
+from distlin._engines.lapack.schur import Schur, moduli, root_of_triangle, schur_for, triangularise
+from distlin._engines.lapack.singular import (
+    Decomposition,
+    decompose_by_lapack,
+    decomposition_for,
+    load_tall,
+    rank_of,
+    unload_vectors,
+)
 from distlin._engines.lapack.spectral import (
     SQUARE_ROOT,
     MatrixFunction,
     apply_function,
     function_for,
 )
+from distlin._engines.lapack.systems import Rows
 
-# Stands in for a status between the two passes.
-_IS_HERMITIAN = 254
+# Marks that stand in for a status between the passes.
+_IS_HERMITIAN = 64
+_LOOKS_SINGULAR = 128  # It has no root, but has an eigenvalue near zero that may be to blame.
+_MAY_BE_SINGULAR = 129  # Added to the status that stands if the matrix proves regular.
 
 
-class Schur(NamedTuple):
-    n: int
-    rcond: float
-    triangle: Pointer  # by columns; if real, with a 2x2 block for each complex pair of eigenvalues
+class Deflation(NamedTuple):
+    """Space for finding a matrix's null space, and taking it out."""
+
+    rows: Rows
+    factors: Factors
+    svd: Decomposition
+    u: Pointer
     basis: Pointer
-    half: Pointer
-    values: Pointer
-    reals: Pointer
-    work: Pointer
-    work_length: int
-    integers: Pointer
 
 
 def sqrtm(inputs: Arrays, outputs: Arrays, status: Array, rcond: float) -> None:
     (a,) = inputs
-    n = a.shape[-1]
-    triangle, basis, half = (scratch(n * n, a.dtype) for _ in range(3))
-    length = work_length(3 * n, 2 * n)
-    vectors = scratch(n, a.dtype), scratch(n, real_dtype(a)), scratch(length, a.dtype)
-    schur = Schur(n, float(rcond), triangle, basis, half, *vectors, length, scratch(n, np.int32))
-    # Two passes, so that the Hermitian route is compiled only for those who have such matrices.
-    for_each_matrix(_general_root, [a, *outputs], status, schur)
-    if (status == _IS_HERMITIAN).any():
+    n, schur = a.shape[-1], schur_for(a)
+    for_each_matrix(_general_root, [a, *outputs], status, schur, float(rcond))
+    if status.max() >= _LOOKS_SINGULAR:
+        vectors = scratch(n * n, a.dtype), scratch(n * n, a.dtype)
+        deflation = Deflation(*lu_plan(a), decomposition_for(a, n), *vectors)
+        for_each_matrix(
+            _singular_root, [a, *outputs, status], status, schur, deflation, float(rcond)
+        )
+    if status.max() == _IS_HERMITIAN:
         function = function_for(a, SQUARE_ROOT, rcond)
         for_each_matrix(_hermitian_root, [a, *outputs, status], status, function)
 
 
 @routine
+def _general_root(a: Pointer, result: Pointer, schur: Schur, rcond: float) -> int:
+    n, t = schur.n, schur.triangle
+    if _is_hermitian(a, n):
+        return _IS_HERMITIAN
+    is_finite, exponent = _load(a, n, t)
+    if not is_finite:
+        return NON_FINITE_INPUT
+    size = math.sqrt(sum_of_squares(t, n * n))
+    if not triangularise(schur):
+        return NO_CONVERGENCE
+    # How far rounding may have moved a zero eigenvalue. Those of a triangular matrix are exact.
+    drift = 0.0 if _is_permutation(schur.basis, n) else math.sqrt(rcond)
+    least, most = moduli(schur, 0)
+    if not root_of_triangle(schur, rcond * size, 0.0):
+        return _LOOKS_SINGULAR if least < drift * most else _MAY_BE_SINGULAR + NO_SOLUTION
+    is_doubtful = least < drift * size or drift * sum_of_squares(t, n * n) > size
+    _change_basis(t, schur.basis, schur)
+    return _unload(t, n, exponent, result) + _MAY_BE_SINGULAR * is_doubtful
+
+
+@routine
 def _hermitian_root(a: Pointer, result: Pointer, status: Pointer, function: MatrixFunction) -> int:
     return apply_function(a, result, function) if status[0] == _IS_HERMITIAN else status[0]
+
+
+@routine
+def _singular_root(
+    a: Pointer, result: Pointer, status: Pointer, schur: Schur, deflation: Deflation, rcond: float
+) -> int:
+    """Rounding can move a zero eigenvalue far, but not a zero singular value. So use the SVD."""
+    n, mark = schur.n, int(status[0])
+    rows, factors, svd, u, basis = deflation
+    if mark < _LOOKS_SINGULAR:
+        return mark
+    if mark != _LOOKS_SINGULAR and not _is_singular(a, rows, factors):
+        return mark - _MAY_BE_SINGULAR
+    load_tall(a, svd)
+    if not decompose_by_lapack(a, svd):
+        return NO_CONVERGENCE
+    unload_vectors(svd, u, basis)
+    for i in range(n):  # Uᴴ with its rows reversed, which puts the null vectors first
+        for j in range(n):
+            basis[j * n + i] = u[i * n + n - 1 - j].conjugate()
+    # A product of matrices can carry errors well above rcond, so a second try allows rcond^(3/4).
+    slack = math.sqrt(rcond) * math.sqrt(math.sqrt(rcond))
+    for cut in (rcond, slack):
+        exponent = _load(a, n, schur.triangle)[1]
+        if _deflated_root(schur, basis, rank_of(svd, cut), rcond, slack):
+            return _unload(schur.triangle, n, exponent, result)
+    return NO_SOLUTION
+
+
+@routine
+def _is_singular(a: Pointer, rows: Rows, factors: Factors) -> bool:
+    """Unlike singular values, pivots tell a singular matrix from one that is only badly scaled."""
+    if factor_regular(a, rows, factors) == SINGULAR:
+        return True
+    return is_inherited_noise(factors.lu, rows.n, rows.n - 1, False, factors.null_vectors)
+
+
+@routine
+def _deflated_root(schur: Schur, basis: Pointer, rank: int, rcond: float, slack: float) -> bool:
+    """Overwrite `schur.triangle` with its root, given its rank. False if it has none."""
+    n, t, half = schur.n, schur.triangle, schur.half
+    size, nullity = math.sqrt(sum_of_squares(t, n * n)), n - rank
+    # In this basis the first rows are noise. Once they are exactly zero, they stay first in the
+    # Schur form, and give zero rows of the root.
+    product(PLAIN, basis, PLAIN, t, (n, n, n), half, 1.0, 0.0)
+    product(PLAIN, half, ADJOINT, basis, (n, n, n), t, 1.0, 0.0)
+    clear(t, nullity * n)
+    if not triangularise(schur):
+        return False
+    has_more_zeros = moduli(schur, nullity)[0] <= rcond * size
+    if not root_of_triangle(schur, rcond * size, slack * size):
+        return False
+    # Rounding gives a root to a matrix such as [[0, 1], [0, 0]], but a huge one.
+    if (math.sqrt(rcond) if has_more_zeros else slack) * sum_of_squares(t, n * n) > size:
+        return False
+    _change_basis(t, schur.basis, schur)
+    _change_basis(t, basis, schur)
+    return True
 
 
 @routine
@@ -82,87 +174,32 @@ def _is_hermitian(a: Pointer, n: int) -> bool:
 
 
 @routine
-def _complex_root(real: float, imag: float) -> tuple[float, float]:
-    major = math.sqrt(0.5 * (math.hypot(real, imag) + abs(real)))
-    minor = 0.5 * abs(imag) / major if major else 0.0
-    if real >= 0:
-        return major, math.copysign(minor, imag)
-    return minor, math.copysign(major, imag)
+def _is_permutation(unitary: Pointer, n: int) -> bool:
+    count = 0
+    for i in range(n * n):
+        count += unitary[i] != 0
+    return count == n
 
 
 @routine
-def _root_of_block(block: Pointer, size: int, step: int, noise: float) -> bool:
-    """Overwrite a diagonal block of the Schur form with its root, if it has one of its dtype."""
-    real, imag = like(noise, block[0].real), like(noise, block[0].imag)
-    if size == 2:
-        # LAPACK leaves such a block as [[a, b], [c, a]], with the eigenvalues a ± √(bc).
-        imag = math.sqrt(abs(block[1].real)) * math.sqrt(abs(block[step].real))
-    is_negative = real < 0 and abs(imag) <= noise and abs(imag) < -real
-    if is_negative and parts(block) == 1:
-        return False
-    real, imag = _complex_root(real, imag)
-    if is_negative and imag < 0:
-        # Rounding put the eigenvalue just below the branch cut.
-        real, imag = -real, -imag
-    block[0] = from_parts(block, real, imag)
-    if size == 2:
-        block[1], block[step] = over(block[1], 2 * real), over(block[step], 2 * real)
-        block[step + 1] = block[0]
-    return True
-
-
-@routine
-def _root_of_triangle(t: Pointer, n: int, noise: float, shrinkage: Pointer) -> bool:
-    j = 0
-    while j < n:
-        size = 2 if j + 1 < n and t[j * n + j + 1] != 0 else 1
-        above, block = skip(t, j * n), skip(t, j * n + j)
-        if not _root_of_block(block, size, n, noise):
-            return False
-        if peak(above, j) != 0 or peak(skip(above, (size - 1) * n), j) != 0:
-            # R₁₁ X + X R₂₂ = T₁₂. LAPACK says when it had to perturb or shrink the problem.
-            if trsyl(PLAIN, PLAIN, 1, j, size, t, n, block, n, above, n, shrinkage):
-                return False
-            if shrinkage[0] != 1:
-                return False
-        j += size
-    return True
-
-
-@routine
-def _general_root(a: Pointer, result: Pointer, schur: Schur) -> int:
-    n, rcond, t, basis, half, values, reals, work, length, integers = schur
-    if _is_hermitian(a, n):
-        return _IS_HERMITIAN
+def _load(a: Pointer, n: int, t: Pointer) -> tuple[bool, int]:
+    """Copy a / 4^e, whose largest entry is near 1. Returns (all are finite, e)."""
     copy(a, t, n * n)
     is_finite, exponent = normalise(t, n * n)
-    if not is_finite:
-        return NON_FINITE_INPUT
     scale(t, n * n, 1.0 + exponent % 2)
-    noise = rcond * math.sqrt(sum_of_squares(t, n * n))
-    unused = integers  # Nothing is sorted.
-    if gees(
-        VECTORS,
-        NONE,
-        unused,
-        n,
-        t,
-        n,
-        integers,
-        values,
-        reals,
-        basis,
-        n,
-        work,
-        length,
-        reals,
-        unused,
-    ):
-        return NO_CONVERGENCE
-    if not _root_of_triangle(t, n, noise, reals):
-        return NO_SOLUTION
-    product(PLAIN, t, PLAIN, basis, (n, n, n), half, 1.0, 0.0)
-    product(ADJOINT, basis, PLAIN, half, (n, n, n), t, 1.0, 0.0)
-    shift(t, n * n, exponent // 2)
-    copy(t, result, n * n)
+    return is_finite, exponent // 2
+
+
+@routine
+def _change_basis(t: Pointer, basis: Pointer, schur: Schur) -> None:
+    """Overwrite t with basisᴴ t basis."""
+    n = schur.n
+    product(PLAIN, t, PLAIN, basis, (n, n, n), schur.half, 1.0, 0.0)
+    product(ADJOINT, basis, PLAIN, schur.half, (n, n, n), t, 1.0, 0.0)
+
+
+@routine
+def _unload(root: Pointer, n: int, exponent: int, result: Pointer) -> int:
+    shift(root, n * n, exponent)
+    copy(root, result, n * n)
     return result_status(result, n * n)

@@ -25,7 +25,7 @@ _LEAF = 8
 def substitute(t: Pointer, n: int, step: int, form: int, x: Pointer, width: int) -> None:
     """Overwrite the n by `width` panel x with T⁻¹ x. T's rows, or columns, are `step` apart."""
     if width == 1:
-        _substitute_vector(t, n, step, form, x)
+        substitute_vector(t, n, step, form, x)
         return
     lower = form & IS_LOWER
     down, across = (1, step) if form & BY_COLUMNS else (step, 1)
@@ -39,7 +39,8 @@ def substitute(t: Pointer, n: int, step: int, form: int, x: Pointer, width: int)
             divide(row, used, t[i * step + i])
         if done % _LEAF or done == n:
             continue
-        # The updates that halving T recursively would make: the lowest set bit gives their size.
+        # Subtract the last `solved` rows from the next `due` rows. Taking the lowest set bit of
+        # `done` gives the same large products as a recursion that halves T.
         solved = done & -done
         due = solved if solved < n - done else n - done
         source, target = (done - solved, done) if lower else (i, i - due)
@@ -65,7 +66,7 @@ def substitute(t: Pointer, n: int, step: int, form: int, x: Pointer, width: int)
 
 
 @routine
-def _substitute_vector(t: Pointer, n: int, step: int, form: int, x: Pointer) -> None:
+def substitute_vector(t: Pointer, n: int, step: int, form: int, x: Pointer) -> None:
     lower, by_columns = (form & IS_LOWER) != 0, (form & BY_COLUMNS) != 0
     for done in range(n):
         i = done if lower else n - 1 - done

@@ -22,9 +22,9 @@ from distlin._engines.lapack.pointers import (
 from distlin._engines.lapack.routines import Routine, routine
 from distlin._engines.lapack.scalars import times
 
-# A panel of short columns fits in the first-level cache.
+# A panel is several right-hand sides side by side. With short columns it fits the fastest cache.
 _PANEL_BYTES = 1 << 15
-# A panel of long ones is at least this wide, so that gemm can repay packing the matrix.
+# With long columns it is this wide, which gemm needs to run fast, unless that takes too many bytes.
 _WIDE_PANEL = 200
 _WIDE_PANEL_BYTES = 1 << 21
 
@@ -49,17 +49,17 @@ def group_length(inner: int, rows: int, columns: int, itemsize: int) -> int:
     wide = min(_WIDE_PANEL, _WIDE_PANEL_BYTES // column_bytes)
     width = max(_PANEL_BYTES // column_bytes, wide)
     if width > 16:
-        width = width // 16 * 16 - 8  # Rows a power of two apart would evict each other.
+        width = width // 16 * 16 - 8  # Rows a power of two apart compete for cache.
     return max(1, min(inner, width // max(columns, 1)))
 
 
 def solve_systems(
     routines: Sequence[Routine], inputs: Arrays, x: Array, status: Array, factors: Any
 ) -> None:
-    """Solve for the last input. The routines are these two:
+    """Solve for the last input. `routines` holds `factor` and `solve`.
 
     `factor(*matrix cores, rows, factors)` fills in `rows` and `factors`, and returns a status.
-    `solve(rows, factors, panel, width)` overwrites a panel, whose rows are as `rows` says.
+    `solve(rows, factors, panel, width)` overwrites a panel, already ordered and scaled by `rows`.
     """
     *matrices, b = inputs
     n, k = b.shape[2:]
@@ -102,6 +102,7 @@ def _system_loop(factor: Routine, solve: Routine) -> Routine:
 
 @routine
 def _gather(code: int, b: Pointer, rows: Rows, k: int, panel: Pointer, width: int) -> int:
+    """Copy b into the panel, and return its status. `code` is the status of the matrix."""
     if not math.isfinite(peak(b, rows.n * k)):
         for i in range(rows.n * k):
             panel[i // k * width + i % k] = 0
@@ -121,6 +122,7 @@ def _gather(code: int, b: Pointer, rows: Rows, k: int, panel: Pointer, width: in
 
 @routine
 def _scatter(panel: Pointer, width: int, n: int, k: int, x: Pointer) -> int:
+    """Copy one solution out of the panel, and return its status."""
     for i in range(n):
         if k == 1:
             x[i] = panel[i * width]

@@ -28,7 +28,7 @@ def solve_triangular(
     inputs: Arrays, outputs: Arrays, status: Array, lower: bool, adjoint: bool
 ) -> None:
     a = inputs[0]
-    triangle = Triangle(scratch(a.shape[-1] ** 2, a.dtype), lower != adjoint, bool(adjoint))
+    triangle = Triangle(scratch(a.shape[-1] ** 2, a.dtype), bool(lower != adjoint), bool(adjoint))
     solve_systems([_load, _solve], inputs, outputs[0], status, triangle)
 
 
@@ -57,7 +57,7 @@ def solve_factored(l: Pointer, n: int, panel: Pointer, width: int) -> None:
 
 @routine
 def _load(a: Pointer, rows: Rows, triangle: Triangle) -> int:
-    """With each row's peak near 1, no product with an entry of x can overflow before x does."""
+    """Copy the triangle with each row scaled to near 1, so that only a huge x can overflow."""
     n = rows.n
     if triangle.adjoint:
         transpose(a, n, n, triangle.entries)

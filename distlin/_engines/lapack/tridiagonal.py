@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distlin._core.kernel import NOISE
+from distlin._core.kernel import tridiagonal_noise
 from distlin._core.operation import Array, Arrays
 from distlin._engines.lapack.launching import NON_FINITE_INPUT, OK, OVERFLOW, SINGULAR
 from distlin._engines.lapack.pointers import Pointer, scratch, skip
@@ -26,7 +26,7 @@ from distlin._engines.lapack.systems import Rows, solve_systems
 
 
 class Bands(NamedTuple):
-    """Step k may exchange rows k and k + 1, and then takes a multiple of the one from the other."""
+    """The factors. Step k may exchange rows k and k + 1, then subtracts a multiple of row k."""
 
     multipliers: Pointer
     diagonal: Pointer
@@ -34,12 +34,14 @@ class Bands(NamedTuple):
     second: Pointer
     exchanged: Pointer
     pivot: bool
+    noise: float
 
 
 def solve_tridiagonal(inputs: Arrays, outputs: Arrays, status: Array, pivot: bool) -> None:
     n, dtype = inputs[1].shape[-1], inputs[1].dtype
     multipliers, diagonal, first, second = (scratch(n, dtype) for _ in range(4))
-    bands = Bands(multipliers, diagonal, first, second, scratch(n, np.uint8), bool(pivot))
+    exchanged, noise = scratch(n, np.uint8), float(tridiagonal_noise(n))
+    bands = Bands(multipliers, diagonal, first, second, exchanged, bool(pivot), noise)
     solve_systems([_factor, _solve], inputs, outputs[0], status, bands)
 
 
@@ -64,8 +66,8 @@ def _load(sub: Pointer, diag: Pointer, sup: Pointer, rows: Rows, bands: Bands) -
 def _factor(sub: Pointer, diag: Pointer, sup: Pointer, rows: Rows, bands: Bands) -> int:
     if not _load(sub, diag, sup, rows, bands):
         return NON_FINITE_INPUT
-    multipliers, diagonal, first, second, exchanged, may_exchange = bands
-    tolerance = real_like(diag, NOISE * epsilon(diag))
+    multipliers, diagonal, first, second, exchanged, may_exchange, noise = bands
+    tolerance = real_like(diag, noise * epsilon(diag))
     # The sizes of what has been subtracted from diagonal[k] and first[k]: terms of |L||U|.
     taken = taken_next = real_like(diag, 0)
     for k in range(rows.n):

@@ -10,21 +10,19 @@ from distlin._engines.lanes.algorithms.scaling import (
 )
 from distlin._engines.lanes.algorithms.triangular import require_diagonal, substitute
 from distlin._engines.lanes.language.complexes import square
-from distlin._engines.lanes.language.control import blocks, loop
+from distlin._engines.lanes.language.control import Position, blocks, loop
 from distlin._engines.lanes.language.numbers import Lanes, sqrt
-from distlin._engines.lanes.language.outcome import (
-    fail,
-)
+from distlin._engines.lanes.language.outcome import fail
 from distlin._engines.lanes.language.powers import exponent_of, times_two_to
 from distlin._engines.lanes.language.tile import Tile, sums, total
 
 
-def factor(a: Tile, check: Callable[[Lanes, Lanes], None]) -> None:
-    """Overwrites the lower triangle with L. `check` sees each pivot and its diagonal entry."""
+def factor(a: Tile, check: Callable[[Position, Lanes, Lanes], None]) -> None:
+    """Overwrites the lower triangle with L. `check` gets j, pivot j and the original a[j, j]."""
     n = a.rows
     for j in loop(0, n):
         pivot = total(0, j, lambda k: -square(a[j, k]), a[j, j].real)
-        check(pivot, a[j, j].real)
+        check(j, pivot, a[j, j].real)
         a[j, j] = root = sqrt(pivot)
         reciprocal = 1 / root
         for some in blocks(j + 1, n):
@@ -43,7 +41,7 @@ def solve_factored(l: Tile, b: Tile) -> None:
 def cholesky(a: Tile, *, upper: bool) -> Tile:
     """An entry that overflows spoils the pivot of its row, so the result needs no other check."""
     l = a.T if upper else a
-    factor(l, lambda pivot, _: fail(~(pivot > 0), Status.NOT_POSITIVE_DEFINITE))
+    factor(l, lambda j, pivot, _: fail(~(pivot > 0), Status.NOT_POSITIVE_DEFINITE))
     for i in loop(0, l.rows):
         for j in loop(i + 1, l.rows):
             l[i, j] = 0

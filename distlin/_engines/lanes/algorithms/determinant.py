@@ -54,7 +54,7 @@ def _determinant(a: Tile) -> tuple[Lanes, Lanes]:
     """The determinant as a fraction near 1 and a power of two, neither of which can overflow."""
     n = a.rows
     fraction, exponent = variable(1 + a.zero), Variable(0)
-    # Rows are brought to the root of the largest float, so that tiny columns do not underflow.
+    # Rows are scaled up to the square root of the largest float, so tiny columns do not underflow.
     middle = limits().maxexp // 2
     for i in loop(0, n):
         size = binade(largest(0, n, lambda j: a[i, j]) * 2.0**-middle)

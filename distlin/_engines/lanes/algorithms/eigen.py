@@ -32,9 +32,7 @@ from distlin._engines.lanes.language.numbers import (
     sqrt,
     where,
 )
-from distlin._engines.lanes.language.outcome import (
-    fail,
-)
+from distlin._engines.lanes.language.outcome import fail
 from distlin._engines.lanes.language.tile import Tile, filled, identity, total
 
 
@@ -64,7 +62,7 @@ def _tridiagonalise(a: Tile) -> Tile:
 
 
 def _tangent(d: Tile, e: Tile, k: Position) -> Lanes:
-    """Of the smaller rotation that diagonalises the 2x2 block at k."""
+    """The tangent of the smaller angle of rotation that diagonalises the 2x2 block at k."""
     half_gap = 0.5 * (d[k + 1] - d[k])
     return e[k] / (half_gap + copysign(sqrt(square(half_gap) + square(e[k])), half_gap))
 
@@ -82,7 +80,7 @@ def _block_end(d: Tile, e: Tile, first: Position, floor: Lanes) -> tuple[Lanes, 
 def _sweep(
     d: Tile, e: Tile, vectors: Tile | None, first: Position, last: Lanes, corner: Lanes
 ) -> None:
-    """Chases one bulge up each lane's block, with Wilkinson's shift."""
+    """One QL sweep with Wilkinson's shift, from each lane's row `last` up to row `first`."""
     g = Variable(corner - (d[first] - _tangent(d, e, first) * e[first]))
     sine, cosine, moved = Variable(1), Variable(1), Variable(0)
     for i in backwards(first, d.rows - 1):
@@ -123,7 +121,7 @@ def _diagonalise(d: Tile, e: Tile, vectors: Tile | None) -> None:
 
 
 def _decompose(a: Tile, vectors: Tile | None) -> tuple[Tile, Lanes]:
-    """The unsorted eigenvalues, divided by the size that is returned with them.
+    """The unsorted eigenvalues divided by a power of two, and that power of two.
 
     `vectors` comes as the identity, and its rows become the eigenvectors.
     """
@@ -162,8 +160,8 @@ def eigh(a: Tile) -> tuple[Tile, Tile]:
 def _matrix_function(a: Tile, function: Callable[[Lanes, Lanes, Lanes], Lanes]) -> Tile:
     """V f(W) Vᴴ.
 
-    `function` gets an eigenvalue and the spectral radius, both divided by a power of two, and
-    then that power of two.
+    `function(w, radius, size)` is f at the eigenvalue w · size. The spectral radius is
+    radius · size, and size is a power of two.
     """
     n = a.rows
     vectors, result = identity(n, n, a.dtype), Tile(n, n, a.dtype)

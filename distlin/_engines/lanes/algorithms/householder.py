@@ -1,27 +1,15 @@
 """Householder reflections, and QR.
 
-Reflection k is I - tau v vᴴ. It is stored in column k of a tile, below the row `top` where v is 1.
+Reflection k is I - tau v vᴴ. v is zero above the row `top` and 1 in it. The rest of v is stored in
+column k of a tile, below that row.
 """
 
 from distlin._engines.lanes.algorithms.scaling import normalise_columns
 from distlin._engines.lanes.language.complexes import square
 from distlin._engines.lanes.language.control import Position, backwards, blocks, loop
-from distlin._engines.lanes.language.numbers import (
-    Lanes,
-    copysign,
-    maximum,
-    sqrt,
-    where,
-)
+from distlin._engines.lanes.language.numbers import Lanes, copysign, maximum, sqrt, where
 from distlin._engines.lanes.language.powers import binade, inverse
-from distlin._engines.lanes.language.tile import (
-    Tile,
-    filled,
-    identity,
-    largest,
-    sums,
-    total,
-)
+from distlin._engines.lanes.language.tile import Tile, filled, identity, largest, sums, total
 
 
 def make_reflection(a: Tile, top: Position, k: Position) -> Lanes:
@@ -84,7 +72,7 @@ def apply_q(a: Tile, taus: Tile, b: Tile, *, adjoint: bool) -> None:
 
 
 def accumulate(v: Tile, taus: Tile, q: Tile, offset: int = 0) -> Tile:
-    """Turns the identity q into the product of reflections whose tops are `offset` rows down."""
+    """Turns the identity q into the product of the reflections. Number k has top = k + offset."""
     for k in backwards(0, taus.rows):
         top, tau = k + offset, taus[k]
         reflect(v, top, k, tau, q, top + 1)

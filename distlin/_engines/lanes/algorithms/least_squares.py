@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 
-from distlin._core.kernel import NOISE
-from distlin._core.status import Status
 from distlin._engines.lanes.algorithms import cholesky
 from distlin._engines.lanes.algorithms.householder import apply_q, triangularise
+from distlin._engines.lanes.algorithms.noise import PivotCheck
 from distlin._engines.lanes.algorithms.scaling import normalise, normalise_columns, restore_columns
 from distlin._engines.lanes.algorithms.singular import count_above, decompose
 from distlin._engines.lanes.algorithms.triangular import invert_lower, substitute
@@ -22,10 +21,7 @@ from distlin._engines.lanes.language.numbers import (
     minimum,
     where,
 )
-from distlin._engines.lanes.language.outcome import (
-    fail,
-    has_finite_input,
-)
+from distlin._engines.lanes.language.outcome import has_finite_input
 from distlin._engines.lanes.language.powers import binade, exponent_of, inverse
 from distlin._engines.lanes.language.tile import Tile, filled, identity, product, total
 from distlin._engines.lanes.language.writer import limits, rolled
@@ -38,7 +34,7 @@ def _squared_norm(lower: Tile) -> Lanes:
 
 
 class _SpectralSolver:
-    """Solves with the triangle through its SVD, in the lanes that need it."""
+    """Solves with R through its SVD, in the lanes that have a penalty or a doubtful rank."""
 
     def __init__(self, triangle: Tile, lower: bool, needed: Mask) -> None:
         self._triangle, self._lower, self.needed = triangle, lower, needed
@@ -48,7 +44,7 @@ class _SpectralSolver:
         self.rank = Variable(p)
 
     def factor(self, shrink: Lanes, damping: Lanes, rcond: Lanes) -> None:
-        """`damping` is √l2, on a scale where the singular values are `shrink` times as large."""
+        """`damping` is √l2, scaled to match the singular values once they are times `shrink`."""
         p = self._triangle.rows
         with when(self.needed.any()):
             core = self._triangle.copy()
@@ -69,6 +65,7 @@ class _SpectralSolver:
     def _filter(
         self, k: Position, value: Lanes, shrink: Lanes, damping: Lanes, cutoff: Lanes
     ) -> None:
+        """Of b's part along singular vector k, finds the gain into x and the share left over."""
         scale = inverse(binade(maximum(value * shrink, damping)))
         fit, penalty = square(value * shrink * scale), square(damping * scale)
         kept = fit + penalty > square(cutoff * shrink * scale)
@@ -138,8 +135,9 @@ def lstsq_fast(a: Tile, *, l2: Parameter) -> Callable[[Tile], Fit]:
     gram = product(a, a.H) if wide else product(a.H, a)
     for i in loop(0, gram.rows):
         gram[i, i] += square(damping * inverse(size))
-    noise = NOISE * float(limits().eps)
-    cholesky.factor(gram, lambda pivot, whole: fail(~(pivot > noise * whole), Status.SINGULAR))
+    check = PivotCheck(gram.rows)
+    cholesky.factor(gram, check.see)
+    check.finish(gram, is_cholesky=True)
 
     def fit(b: Tile) -> Fit:
         sizes = normalise_columns(b)

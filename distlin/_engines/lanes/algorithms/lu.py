@@ -1,29 +1,21 @@
-"""LU with partial pivoting, and what rests on it."""
+"""LU with partial pivoting, and the inverses and solutions that follow from it."""
 
 from collections.abc import Callable
 
-from distlin._core.kernel import NOISE
-from distlin._core.status import Status
+from distlin._engines.lanes.algorithms.noise import PivotCheck
 from distlin._engines.lanes.algorithms.pivoting import exchange_rows, place_of_largest
 from distlin._engines.lanes.algorithms.scaling import normalise_columns
 from distlin._engines.lanes.algorithms.triangular import invert_lower, scale_rows, substitute
 from distlin._engines.lanes.language.control import backwards, blocks, loop
-from distlin._engines.lanes.language.numbers import (
-    as_lanes,
-    where,
-)
-from distlin._engines.lanes.language.outcome import (
-    fail,
-)
+from distlin._engines.lanes.language.numbers import as_lanes, where
 from distlin._engines.lanes.language.powers import inverse
 from distlin._engines.lanes.language.tile import Tile, filled, sums, total
-from distlin._engines.lanes.language.writer import limits
 
 
 def factor(a: Tile) -> Tile:
     """Overwrites a with L and U, and returns the row that each step exchanged with its own.
 
-    This is Crout's order, in which each entry is a sum held in a register and is stored once.
+    It works in Crout's order, in which each entry is summed in a register and stored once.
     """
     n = a.rows
     pivots = Tile(n)
@@ -34,7 +26,7 @@ def factor(a: Tile) -> Tile:
                 a[i, k] = value
         pivots[k] = place_of_largest(k, n, lambda i: a[i, k].taxicab())
         exchange_rows([a], k, pivots[k], n)
-        # Dividing, unlike a reciprocal, makes equal rows cancel exactly and suits tiny pivots.
+        # With a reciprocal, equal rows would not cancel exactly, and a tiny pivot would overflow.
         divisor = where(a[k, k] == 0, 1, a[k, k])
         for some in blocks(k + 1, n):
             rest = sums(0, k, lambda i: [-a[k, i] * a[i, j] for j in some], [a[k, j] for j in some])
@@ -52,11 +44,11 @@ def _permute(b: Tile, pivots: Tile) -> None:
 def _factor_for_solving(a: Tile) -> tuple[Tile, Tile]:
     """Scales the rows, factors, and flags pivots that are noise. Returns scales and pivots."""
     sizes = normalise_columns(a.T)
-    pivots = factor(a)
+    pivots, check = factor(a), PivotCheck(a.rows)
     for k in loop(0, a.rows):
         size = a[k, k].taxicab()
-        before_cancelling = total(0, k, lambda j: a[k, j].taxicab() * a[j, k].taxicab(), size)
-        fail(size <= NOISE * float(limits().eps) * before_cancelling, Status.SINGULAR)
+        check.see(k, size, total(0, k, lambda j: a[k, j].taxicab() * a[j, k].taxicab(), size))
+    check.finish(a, is_cholesky=False)
     return filled(a.rows, 1, lambda i, _: inverse(sizes[i])), pivots
 
 

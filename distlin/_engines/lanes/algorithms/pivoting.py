@@ -6,13 +6,7 @@ from llvmlite import ir
 
 from distlin._engines.lanes.language.complexes import variable
 from distlin._engines.lanes.language.control import Index, Loop, Position, blocks, integer, loop
-from distlin._engines.lanes.language.numbers import (
-    Lanes,
-    Variable,
-    as_lanes,
-    maximum,
-    where,
-)
+from distlin._engines.lanes.language.numbers import Lanes, Variable, as_lanes, maximum, where
 from distlin._engines.lanes.language.tile import Tile
 from distlin._engines.lanes.language.writer import I64, current
 
@@ -29,7 +23,7 @@ def place_of_largest(start: Position, stop: int, term: Callable[[Position], Lane
 
 def exchange_rows(tiles: Sequence[Tile], k: Position, other: Lanes, stop: int) -> None:
     """In each lane, exchanges row k with that lane's row `other`, which is in [k, stop)."""
-    # With this many rows, most are wanted by no lane.
+    # With many more rows than lanes, it pays to visit only the rows that some lane chose.
     is_sparse = stop > max(2 * current().lanes, current().most_unrolled)
     candidates = _wanted_rows(k + 1, stop, other) if is_sparse else lambda: loop(k + 1, stop)
     for tile in tiles:
@@ -46,11 +40,12 @@ def exchange_rows(tiles: Sequence[Tile], k: Position, other: Lanes, stop: int) -
 
 
 def _wanted_rows(start: Position, stop: int, choice: Lanes) -> Callable[[], Iterator[Position]]:
-    """Lists the rows that any lane chose, without a branch to mispredict, for loops over them."""
+    """Lists the rows that any lane chose, and returns a function that loops over them."""
     writer = current()
     builder = writer.builder
     rows, count = writer.on_stack(ir.ArrayType(I64, writer.lanes + 1)), writer.on_stack(I64)
     builder.store(I64(0), count)
+    # Each row is written, but counted only if wanted. A branch here would often be mispredicted.
     for i in loop(start, stop):
         builder.store(integer(i), builder.gep(rows, [I64(0), builder.load(count)]))
         is_wanted = builder.zext((choice == as_lanes(i)).any().value, I64)

@@ -2,25 +2,15 @@
 
 from collections.abc import Callable
 
+from distlin._core.kernel import EXACT_FIT
 from distlin._core.status import Status
 from distlin._engines.lanes.algorithms.householder import apply_q, triangularise
 from distlin._engines.lanes.algorithms.scaling import normalise
 from distlin._engines.lanes.algorithms.triangular import invert_lower, substitute
 from distlin._engines.lanes.language.complexes import square
 from distlin._engines.lanes.language.control import Position, blocks, loop
-from distlin._engines.lanes.language.numbers import (
-    Lanes,
-    Variable,
-    lanes,
-    maximum,
-    sqrt,
-    where,
-)
-from distlin._engines.lanes.language.outcome import (
-    fail,
-    require_finite,
-    require_fits,
-)
+from distlin._engines.lanes.language.numbers import Lanes, Variable, lanes, maximum, sqrt, where
+from distlin._engines.lanes.language.outcome import fail, require_finite, require_fits
 from distlin._engines.lanes.language.powers import binade, exponent_of, inverse, times_two_to
 from distlin._engines.lanes.language.tile import Tile, filled, total
 
@@ -34,6 +24,7 @@ class _Fit:
         self, design: Tile, weights: Tile | None, gaps: Tile | None, min_obs: Lanes, rcond: Lanes
     ) -> None:
         m, n = design.rows, design.columns
+        self._rcond = rcond
         self._roots = _root_weights(m, weights, gaps)
         self._count = total(0, m, lambda i: where(self._roots[i] > 0, 1, 0))
         self._root_size = normalise(self._roots) if weights else lanes(1)
@@ -46,7 +37,7 @@ class _Fit:
         r = self._factors.corner(n, n)
         inverse_t = invert_lower(r.T)
         self._variances = Tile(n)
-        # The squared norm that R's inverse would have if the columns had unit length.
+        # ‖R⁻¹‖² as it would be for columns of unit length, so that their units do not matter.
         inflation = Variable(0)
         for j in loop(0, n):
             self._variances[j] = total(j, n, lambda i: square(inverse_t[i, j]))
@@ -83,9 +74,10 @@ class _Fit:
         apply_q(self._factors, self._taus, y, adjoint=True)
         rss = total(n, m, lambda i: square(y[i]), 0)
         coef, stderr = y.corner(n, 1), Tile(n)
+        noise = square(EXACT_FIT * self._rcond) * total(0, n, lambda j: square(y[j]), 0)
         substitute(self._factors.corner(n, n), coef, lower=False)
         has_freedom = self._count > n
-        variance = where(has_freedom, rss / (self._count - n), 0)
+        variance = where(has_freedom, where(rss <= noise, noise, rss / (self._count - n)), 0)
         y_exponent = exponent_of(y_sizes[0])
         for j in loop(0, n):
             restore = times_two_to(y_exponent - exponent_of(self._sizes[j]))

@@ -23,7 +23,7 @@ def normalise_triangle(a: Tile) -> Lanes:
 
 
 def normalise_columns(a: Tile) -> Tile:
-    """The same for each column on its own."""
+    """Scales each column to a largest entry near 1, and returns what each was divided by."""
     sizes = Tile(a.columns)
     for j in loop(0, a.columns):
         sizes[j] = size = binade(largest(0, a.rows, lambda i: a[i, j]))

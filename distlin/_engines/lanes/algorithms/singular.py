@@ -32,10 +32,7 @@ from distlin._engines.lanes.language.numbers import (
     sqrt,
     where,
 )
-from distlin._engines.lanes.language.outcome import (
-    fail,
-    require_fits,
-)
+from distlin._engines.lanes.language.outcome import fail, require_fits
 from distlin._engines.lanes.language.powers import inverse
 from distlin._engines.lanes.language.tile import Tile, filled, identity, product, total
 
@@ -51,7 +48,7 @@ class _Band:
 
 
 def _bidiagonalise(a: Tile, left: Tile | None, right: Tile | None) -> _Band:
-    """Reduces a matrix that is not wide."""
+    """Reduces a matrix that has at least as many rows as columns."""
     m, n = a.rows, a.columns
     left_taus, right_taus = reflections_for(a, m, n), reflections_for(a, n - 1, n)
 
@@ -76,7 +73,7 @@ def _bidiagonalise(a: Tile, left: Tile | None, right: Tile | None) -> _Band:
 
 
 def _block_start(band: _Band, last: Position, floor: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """The unreduced block that ends at `last`: its first row, that row, and its least |d|."""
+    """Of the unreduced block that ends at `last`: where it starts, d and e there, the least |d|."""
     d, e = band.d, band.e
     first, head, beside, least = Variable(0), Variable(d[0]), Variable(e[1]), Variable(abs(d[0]))
     for i in loop(1, last + 1):
@@ -98,7 +95,7 @@ def _wilkinson_shift(band: _Band, last: Position) -> Lanes:
 
 
 def _sweep(band: _Band, first: Lanes, last: Position, f: Variable, g: Variable) -> None:
-    """Chases one bulge down each lane's block, starting with the rotation that clears g."""
+    """One QR sweep from each lane's row `first` down to `last`. It starts by rotating (f, g)."""
     d, e = band.d, band.e
     for i in loop(0, last):
         row = as_lanes(i)
@@ -125,7 +122,7 @@ def _diagonalise(band: _Band) -> None:
             active = first < as_lanes(last)
             sweeps.continue_while(active.any())
             fail(active & (as_lanes(sweep) == MOST_SWEEPS - 1), Status.NO_CONVERGENCE)
-            # A shift cannot pass a zero on the diagonal, but a sweep without one deflates it.
+            # A shifted sweep stops at a zero on the diagonal. An unshifted one moves it to the end.
             shifted = least > floor
             shift = where(shifted, _wilkinson_shift(band, last), 0)
             for i in loop(0, last + 1):

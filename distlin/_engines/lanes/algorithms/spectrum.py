@@ -30,16 +30,16 @@ _PATIENT_SWEEPS = 8
 
 
 def lift() -> float:
-    """The size that a band is scaled to: squares do not overflow, and underflow only far down."""
+    """The size that a band is scaled up to, so that even tiny entries can be squared."""
     return 2.0 ** (limits().maxexp // 2 - 14)
 
 
 def noise_floor(sweep: Position) -> Lanes:
-    """Entries of a lifted band up to this count as zero.
+    """The size up to which an entry of a band, scaled by `lift()`, counts as zero.
 
-    It starts far down, so that the small values of a graded matrix come out accurately if they
-    converge soon, and then creeps up from the rounding error of the whole matrix. That ends the
-    stall between two equal values, where the shift's own rounding error is all that is left.
+    In the first sweeps it is eps² of the matrix, so that small values come out accurately. After
+    those it rises by eps / 2 a sweep. Otherwise two equal values could iterate for ever, because
+    the shift's own rounding error keeps the entry between them from shrinking.
     """
     eps = float(limits().eps)
     return maximum((as_lanes(sweep) - _PATIENT_SWEEPS) * (lift() * eps / 2), lift() * eps**2)
@@ -96,5 +96,5 @@ def orient(vectors: Tile, k: Position) -> Lanes:
 
 def flip(vectors: Tile, k: Position, sign: Lanes) -> None:
     for j in loop(0, vectors.columns):
-        # Adding zero removes a -0.0, whose sign identity rotations may or may not have changed.
+        # This turns -0.0 into 0.0, since a zero's sign could depend on the neighbours' sweeps.
         vectors[k, j] = vectors[k, j] * sign - vectors.zero

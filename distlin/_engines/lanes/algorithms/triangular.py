@@ -4,9 +4,7 @@ from collections.abc import Callable
 
 from distlin._core.status import Status
 from distlin._engines.lanes.language.control import Position, backwards, blocks, loop
-from distlin._engines.lanes.language.outcome import (
-    fail,
-)
+from distlin._engines.lanes.language.outcome import fail
 from distlin._engines.lanes.language.powers import binade, inverse
 from distlin._engines.lanes.language.tile import Tile, filled, largest, sums
 

@@ -20,11 +20,12 @@ from distlin._ops.entries import (
     trace,
     unpack_symmetric,
 )
+from distlin._ops.general_eigen import eig, eigvals
 from distlin._ops.inference import infer
 from distlin._ops.least_squares import lstsq, qr, regress
 from distlin._ops.lu import det, inv, lu, slogdet, solve
 from distlin._ops.singular import cond, matrix_rank, pinv, svd, svdvals
-from distlin._ops.structured import solve_triangular, solve_tridiagonal
+from distlin._ops.structured import solve_banded, solve_triangular, solve_tridiagonal
 from distlin._ops.vectorize import vectorize
 from distlin._trace.loops import iterate, require, scan
 
@@ -42,7 +43,9 @@ __all__ = [
     "cholesky_solve",
     "cond",
     "det",
+    "eig",
     "eigh",
+    "eigvals",
     "eigvalsh",
     "expm_hermitian",
     "infer",
@@ -69,6 +72,7 @@ __all__ = [
     "scan",
     "slogdet",
     "solve",
+    "solve_banded",
     "solve_triangular",
     "solve_tridiagonal",
     "sqrtm",

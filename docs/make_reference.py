@@ -10,9 +10,9 @@ from pathlib import Path
 import dask
 
 import distlin as dl
+from distlin._cli.operations import default_form
 from distlin._core.errors import _CAUSES
 from distlin._core.operation import InputSpec, OperationSpec, OutputSpec
-from distlin._core.options import REQUIRED
 from distlin._core.shapes import spell
 from distlin._jobs import StoreReport
 from distlin._ops.registry import FUNCTIONS, OPERATIONS
@@ -130,9 +130,7 @@ def cores(arrays: Sequence[InputSpec | OutputSpec]) -> str:
 
 
 def operation_row(op: OperationSpec) -> list[str]:
-    # A required option has no default, and none of them changes a shape.
-    form = op.form(**{o.name: None if o.default is REQUIRED else o.default for o in op.options})
-    function = FUNCTIONS[op.name]
+    form, function = default_form(op), FUNCTIONS[op.name]
     call = signature(function) + ("" if op.can_fail else " †")
     return [call, f"{cores(form.inputs)} → {cores(form.results)}", summary(function)]
 

@@ -46,6 +46,8 @@ def add_option_flags(parser: argparse.ArgumentParser, op: OperationSpec) -> None
             keywords["default"] = option.default
         if option.kind == "flag":
             keywords["action"] = argparse.BooleanOptionalAction if option.default else "store_true"
+        elif option.kind == "pair":
+            keywords |= {"type": int, "nargs": 2, "metavar": "NUMBER"}
         elif option.choices:
             keywords["choices"] = option.choices
         else:
@@ -96,6 +98,8 @@ def _documentation(op: OperationSpec, text: str) -> tuple[str, dict[str, str]]:
 def _usual_value(option: Option) -> Any:
     if option.default is not REQUIRED:
         return option.default
+    if option.kind == "pair":
+        return [1, 1]
     return option.choices[0] if option.choices else 1.0
 
 

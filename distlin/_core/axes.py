@@ -10,6 +10,8 @@ so have one length and, in xarray, one coordinate.
     P         min(M, N)
     T         M(M+1)/2, a packed triangle
     S         M-1 or M, an off-diagonal
+    B         l+u+1, the diagonals of a band
+    V         the number of eigenvalues that were asked for
     3         exactly three
 
 A user's signature says only which lengths are equal. Its `(n,n,3)` becomes "n:0", "n:1", "3:0",
@@ -22,7 +24,7 @@ from collections.abc import Sequence
 Core = Sequence[str]
 
 _SAME_LENGTH = {"m": "M", "E": "M", "F": "N"}
-_SPELLED = {**_SAME_LENGTH, "T": "M(M+1)/2", "S": "M-1 or M"}
+_SPELLED = {**_SAME_LENGTH, "T": "M(M+1)/2", "S": "M-1 or M", "B": "l+u+1"}
 _TWINS = {"M": "m", "m": "M"}
 
 _NAME = r"(?:[^\W\d]\w*|[0-9]+)"

@@ -13,6 +13,7 @@ _NEW_NAMES = {
     "K": "column",
     "E": "mode",
     "P": "mode",
+    "V": "mode",
     "F": "right_mode",
     "T": "packed",
 }

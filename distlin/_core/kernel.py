@@ -49,6 +49,11 @@ def tridiagonal_noise(n: int) -> float:
 EXACT_FIT = 2
 
 
+def is_compiled_in(option: Any) -> bool:
+    """Whether `simd` has a kernel for each value of an option. Numbers come with each call."""
+    return isinstance(option, bool | tuple)
+
+
 @dataclass(frozen=True)
 class LanesSpec:
     """How the `simd` engine runs an operation.
@@ -57,7 +62,7 @@ class LanesSpec:
         algorithm: Takes a tile for each input, which it may overwrite, and gives the outputs. If
             some inputs are factored it takes only those, and gives a function of the others.
         reads: The part of each input that must be finite. Inputs not listed are read whole.
-        is_hermitian: Whether the imaginary part of the first input's diagonal is not read either.
+        is_hermitian: Whether the imaginary parts of the inputs' diagonals are not read either.
         unchecked: Outputs that need no check for overflow, as they cannot have one or the
             algorithm makes its own.
         two_vectors: Whether the algorithm mostly waits for roots and divisions, so that a second

@@ -24,7 +24,7 @@ class InputSpec:
 
 @dataclass(frozen=True)
 class OutputSpec:
-    """One output. `dtype` is "same" as the inputs', their "real" part's, or a NumPy name."""
+    """One output. `dtype` is "same" as the inputs', that made "real" or "complex", or a name."""
 
     name: str
     core: Core
@@ -47,6 +47,7 @@ class Form:
         new_dims: By letter, what an output's axis is called if no input names it and the usual
             name would not suit.
         lengths: Those of the outputs' axes that do not follow from the inputs' shapes.
+        objection: From the known lengths, what keeps them from fitting the options, if anything.
         captured: Further inputs of the kernel, which every matrix of the batch shares.
     """
 
@@ -57,6 +58,7 @@ class Form:
     arrange: Callable[[Arrays, Arrays], tuple[Arrays, Arrays]] = as_given
     new_dims: Mapping[str, str] = field(default_factory=dict)
     lengths: Lengths = field(default_factory=dict)
+    objection: Callable[[Lengths], str | None] | None = None
     captured: tuple[Array, ...] = ()
 
     @property
@@ -119,15 +121,13 @@ class OperationSpec:
         return super().__reduce_ex__(protocol)
 
     def check_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Every option's checked value, with defaults filled in."""
+        """Every option's checked value, with defaults filled in, except for `is_late` options."""
         known = [option.name for option in self.options]
         if unknown := [name for name in given if name not in known]:
             has = f"its options are {', '.join(known)}" if known else "it has none"
             raise TypeError(f"{self.name}: there is no option {unknown[0]!r}; {has}")
-        return {
-            option.name: option.check(self.name, given.get(option.name, option.default))
-            for option in self.options
-        }
+        checked = [(o, o.check(self.name, given.get(o.name, o.default))) for o in self.options]
+        return {o.name: value for o, value in checked if not (o.is_late and value == o.default)}
 
 
 # Filled as distlin is imported.

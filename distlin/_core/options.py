@@ -1,6 +1,5 @@
 """The options of an operation: their defaults, their checks and their help."""
 
-import math
 import numbers
 import sys
 from dataclasses import dataclass
@@ -13,13 +12,19 @@ REQUIRED: Any = ...
 
 @dataclass(frozen=True)
 class Option:
-    """One option. Checked values are plain JSON values, so that a job's record can hold them."""
+    """One option. Checked values are plain JSON values, so that a job's record can hold them.
+
+    Attributes:
+        is_late: Whether stores exist from before the operation had this option. At its default it
+            is then left out of a call's options, so that their jobs are still the same jobs.
+    """
 
     name: str
-    kind: Literal["flag", "choice", "index_type", "real", "non_negative", "count"]
+    kind: Literal["flag", "choice", "index_type", "real", "non_negative", "count", "pair"]
     default: Any
     help: str
     choices: tuple[str, ...] = ()
+    is_late: bool = False
 
     def check(self, op: str, value: Any) -> Any:
         if value is REQUIRED:
@@ -34,17 +39,26 @@ class Option:
             if not isinstance(plain, str) or plain not in self.choices:
                 raise ValueError(problem)
             return plain
+        if self.kind == "pair":
+            items = value.tolist() if isinstance(value, np.ndarray) else value
+            if not isinstance(items, list | tuple) or len(items) != 2:
+                raise TypeError(problem)
+            return [self._number(item, problem) for item in items]
         if self.kind == "flag":
             if not isinstance(plain, int) or plain not in (0, 1):
                 raise TypeError(problem)
             return bool(plain)
-        number: Any = numbers.Integral if self.kind == "count" else numbers.Real
+        return self._number(plain, problem)
+
+    def _number(self, plain: Any, problem: str) -> int | float:
+        is_whole = self.kind in ("count", "pair")
+        number: Any = numbers.Integral if is_whole else numbers.Real
         if isinstance(plain, bool) or not isinstance(plain, number):
             raise TypeError(problem)
         is_finite = -sys.float_info.max <= plain <= sys.float_info.max  # also for a huge integer
         if not is_finite or (self.kind != "real" and plain < 0):
             raise ValueError(problem)
-        return math.floor(plain) if self.kind == "count" else float(plain)
+        return int(plain) if is_whole else float(plain)
 
     @property
     def _needed(self) -> str:
@@ -55,6 +69,7 @@ class Option:
             "real": "a finite number",
             "non_negative": "a finite number that is not negative",
             "count": "an integer that is not negative",
+            "pair": "two integers that are not negative",
         }[self.kind]
 
 

@@ -65,6 +65,8 @@ def infer_shapes(op: OperationSpec, form: Form, shapes: Sequence[Shape | None]) 
         lengths["P"] = min(lengths["M"], lengths["N"])
     elif 0 in (lengths.get("M"), lengths.get("N")):
         lengths["P"] = 0
+    if form.objection and (objection := form.objection(lengths)):
+        raise ShapeError(f"{op.name}: {objection}")
     return Shapes(batch if len(known) == len(shapes) else None, lengths)
 
 

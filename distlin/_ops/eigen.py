@@ -1,16 +1,19 @@
 """Eigenvalues of Hermitian matrices, and functions of matrices."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from distlin._arrays.apply import apply
 from distlin._core.kernel import KernelSpec, LanesSpec
-from distlin._core.operation import Form, OperationSpec, OutputSpec
+from distlin._core.operation import Form, InputSpec, Lengths, OperationSpec, OutputSpec
 from distlin._core.options import REQUIRED, Option
 from distlin._core.status import Status
 from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import eigen as lanes
+from distlin._engines.lanes.algorithms import generalised
 from distlin._ops.common import (
     RCOND,
     SQUARE,
@@ -23,10 +26,10 @@ from distlin._ops.common import (
 )
 from distlin._ops.registry import public
 
-_hermitian = partial(LanesSpec, reads=("lower",), is_hermitian=True, two_vectors=True)
+_hermitian = partial(LanesSpec, reads=("lower", "lower"), is_hermitian=True, two_vectors=True)
 
-_EIGH = KernelSpec(lambda: lapack.eigen.eigh, _hermitian(lanes.eigh, unchecked=(1,)))
-_EIGVALSH = KernelSpec(lambda: lapack.eigen.eigvalsh, _hermitian(lanes.eigvalsh))
+_EIGH = KernelSpec(lambda: lapack.generalised.eigh, _hermitian(generalised.eigh, unchecked=(1,)))
+_EIGVALSH = KernelSpec(lambda: lapack.generalised.eigh, _hermitian(generalised.eigvalsh))
 _ANY_ROOT = KernelSpec(
     lambda: lapack.square_root.sqrtm, "takes square roots only with hermitian=True"
 )
@@ -35,13 +38,39 @@ _POWER = KernelSpec(lambda: lapack.spectral.powm_hermitian, _hermitian(lanes.pow
 _LOG = KernelSpec(lambda: lapack.spectral.logm_hermitian, _hermitian(lanes.logm_hermitian))
 _EXP = KernelSpec(lambda: lapack.spectral.expm_hermitian, _hermitian(lanes.expm_hermitian))
 
-_VALUES = OutputSpec("eigenvalues", "E", "real")
-
-EIGH = OperationSpec(
-    "eigh", lambda: Form(SQUARE, (_VALUES, OutputSpec("eigenvectors", "ME")), _EIGH), cubic(20)
+_SUBSET = Option(
+    "subset_by_index",
+    "pair",
+    None,
+    "the first and last eigenvalue to give, counting from 0 at the smallest",
+    is_late=True,
 )
+
+
+def _eigenproblem(has_vectors: bool, subset_by_index: Sequence[int] | None = None) -> Form:
+    axis = "E" if subset_by_index is None else "V"
+    outputs = OutputSpec("eigenvalues", axis, "real"), OutputSpec("eigenvectors", "M" + axis)
+    form = Form(
+        (*SQUARE, InputSpec("b", "Mm")),
+        outputs if has_vectors else (replace(outputs[0], name="result"),),
+        _EIGH if has_vectors else _EIGVALSH,
+    )
+    if subset_by_index is None:
+        return form
+    first, last = subset = tuple(subset_by_index)
+
+    def objection(lengths: Lengths) -> str | None:
+        side = lengths.get("M", math.inf)
+        problem = f"subset_by_index is {subset}, but needs first <= last < M = {side}"
+        return None if first <= last < side else problem
+
+    lengths = {"V": last - first + 1}
+    return replace(form, kernel_options={"subset": subset}, lengths=lengths, objection=objection)
+
+
+EIGH = OperationSpec("eigh", partial(_eigenproblem, True), cubic(20), (_SUBSET,), optional_inputs=1)
 EIGVALSH = OperationSpec(
-    "eigvalsh", lambda: Form(SQUARE, (replace(_VALUES, name="result"),), _EIGVALSH), cubic(8)
+    "eigvalsh", partial(_eigenproblem, False), cubic(8), (_SUBSET,), optional_inputs=1
 )
 SQRTM = OperationSpec(
     "sqrtm",
@@ -77,7 +106,9 @@ EXPM_HERMITIAN = OperationSpec("expm_hermitian", lambda: square_to_square(_EXP),
 @public(EIGH)
 def eigh(
     a: Stack,
+    b: "Stack | None" = None,
     *,
+    subset_by_index: Sequence[int] | None = None,
     on_error: OnError = None,
     return_status: bool = False,
     dims: Dims = None,
@@ -88,17 +119,25 @@ def eigh(
 
     Args:
         a: `(..., M, M)`. Only the lower triangle is read.
+        b: `(..., M, M)`, positive definite, for the problem `a x = w b x`. Only the lower triangle
+            is read. Each vector then has `xᴴ b x = 1`.
+        subset_by_index: `(first, last)`, to get only those eigenvalues, counting from 0 at the
+            smallest. `(M - 1, M - 1)` gives the largest.
 
     Returns:
-        `(eigenvalues, eigenvectors)`: `(..., M)`, ascending, and `(..., M, M)`, as columns.
+        `(eigenvalues, eigenvectors)`: `(..., M)`, ascending, and `(..., M, M)`, as columns. For a
+            subset, the last axis of both is as long as that.
     """
-    return apply(EIGH, [a], on_error, return_status, dims)
+    inputs = [a] if b is None else [a, b]
+    return apply(EIGH, inputs, on_error, return_status, dims, subset_by_index=subset_by_index)
 
 
 @public(EIGVALSH)
 def eigvalsh(
     a: Stack,
+    b: "Stack | None" = None,
     *,
+    subset_by_index: Sequence[int] | None = None,
     on_error: OnError = None,
     return_status: bool = False,
     dims: Dims = None,
@@ -107,11 +146,16 @@ def eigvalsh(
 
     Args:
         a: `(..., M, M)`. Only the lower triangle is read.
+        b: `(..., M, M)`, positive definite, for the problem `a x = w b x`. Only the lower triangle
+            is read.
+        subset_by_index: `(first, last)`, to get only those eigenvalues, counting from 0 at the
+            smallest.
 
     Returns:
-        `(..., M)`, ascending.
+        `(..., M)`, or as many as the subset has, ascending.
     """
-    return apply(EIGVALSH, [a], on_error, return_status, dims)
+    inputs = [a] if b is None else [a, b]
+    return apply(EIGVALSH, inputs, on_error, return_status, dims, subset_by_index=subset_by_index)
 
 
 @public(SQRTM)

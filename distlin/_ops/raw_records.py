@@ -7,7 +7,7 @@ from typing import Any
 from distlin._core.operation import Arrays, Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.options import REQUIRED, Option
 from distlin._ops import cholesky, eigen, entries, least_squares, lu, singular, structured
-from distlin._ops.common import ADJOINT
+from distlin._ops.common import ADJOINT, SQUARE
 
 
 def _operator(
@@ -137,7 +137,7 @@ _EIGEN_FIELDS = ("eigen_value", "eigen_vector")
 EIG = _operator(
     "SelfAdjointEig",
     eigen.EIGH,
-    lambda compute_v: (eigen.EIGH if compute_v else eigen.EIGVALSH).form(),
+    lambda compute_v: replace((eigen.EIGH if compute_v else eigen.EIGVALSH).form(), inputs=SQUARE),
     outputs=_EIGEN_FIELDS,
     options=(Option("compute_v", "flag", True, "compute the eigenvectors too"),),
     result_fields=_EIGEN_FIELDS,

@@ -1,15 +1,16 @@
-"""Solving triangular and tridiagonal systems."""
+"""Solving triangular, tridiagonal and banded systems."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from distlin._arrays.apply import apply
 from distlin._core.kernel import KernelSpec, LanesSpec
-from distlin._core.operation import Arrays, Form, InputSpec, OperationSpec
-from distlin._core.options import VECTOR, Option
+from distlin._core.operation import Arrays, Form, InputSpec, Lengths, OperationSpec
+from distlin._core.options import REQUIRED, VECTOR, Option
 from distlin._engines import lapack
-from distlin._engines.lanes.algorithms import triangular, tridiagonal
+from distlin._engines.lanes.algorithms import banded, triangular, tridiagonal
 from distlin._ops.common import (
     ADJOINT,
     SQUARE,
@@ -28,6 +29,11 @@ TRIDIAGONAL_KERNEL = KernelSpec(
     lambda: lapack.tridiagonal.solve_tridiagonal,
     LanesSpec(tridiagonal.solve_tridiagonal),
     factored=(0, 1, 2),
+)
+_BANDED_KERNEL = KernelSpec(
+    lambda: lapack.banded.solve_banded,
+    LanesSpec(banded.solve_banded, reads=("none",)),
+    factored=(0,),
 )
 
 
@@ -54,6 +60,18 @@ def _without_padding(vector: bool, inputs: Arrays, outputs: Arrays) -> tuple[Arr
     return as_columns(trimmed, outputs) if vector else (trimmed, outputs)
 
 
+def _banded_form(l_and_u: Sequence[int], vector: bool) -> Form:
+    counts, needed = tuple(l_and_u), sum(l_and_u) + 1
+
+    def objection(lengths: Lengths) -> str | None:
+        rows = lengths.get("B", needed)
+        problem = f"ab has {rows} rows, but l_and_u = {counts} needs l+u+1 = {needed}"
+        return None if rows == needed else problem
+
+    form = system([InputSpec("ab", "BM")], _BANDED_KERNEL, vector, "MM", l_and_u=counts)
+    return replace(form, objection=objection)
+
+
 SOLVE_TRIANGULAR = OperationSpec(
     "solve_triangular", _triangular_form, cubic(0), (LOWER, ADJOINT, VECTOR)
 )
@@ -62,6 +80,17 @@ SOLVE_TRIDIAGONAL = OperationSpec(
     _tridiagonal_form,
     lambda lengths: 8 * lengths["M"] * (1 + lengths.get("K", 1)),
     (Option("pivot", "flag", True, "exchange rows where that is more stable"), VECTOR),
+)
+SOLVE_BANDED = OperationSpec(
+    "solve_banded",
+    _banded_form,
+    lambda lengths: lengths["M"] * lengths["B"] * (lengths["B"] + 4 * lengths.get("K", 1)),
+    (
+        Option(
+            "l_and_u", "pair", REQUIRED, "the numbers of diagonals below and above the main one"
+        ),
+        VECTOR,
+    ),
 )
 
 
@@ -124,3 +153,30 @@ def solve_tridiagonal(
     return apply(
         SOLVE_TRIDIAGONAL, inputs, on_error, return_status, dims, pivot=pivot, vector=vector
     )
+
+
+@public(SOLVE_BANDED)
+def solve_banded(
+    l_and_u: Sequence[int],
+    ab: Stack,
+    b: Stack,
+    *,
+    vector: bool = False,
+    on_error: OnError = None,
+    return_status: bool = False,
+    dims: Dims = None,
+) -> Any:
+    """Solve `a x = b` for each banded matrix, with pivoting, in time proportional to M.
+
+    Args:
+        l_and_u: `(l, u)`: how many diagonals are below the main one, and how many above it.
+        ab: `(..., l+u+1, M)`, with `ab[u + i - j, j] = a[i, j]` as in SciPy. The corners that
+            stand for no entry are not read.
+        b: `(..., M, K)`, or `(..., M)` with `vector`. A 1-D `b` is a vector as well.
+        vector: Read `b` as one vector for each matrix.
+
+    Returns:
+        x, with the core shape of `b`. A pivot that is zero or only rounding noise is `SINGULAR`.
+    """
+    options = {"l_and_u": l_and_u, "vector": vector}
+    return apply(SOLVE_BANDED, [ab, b], on_error, return_status, dims, **options)

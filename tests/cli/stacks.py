@@ -41,7 +41,8 @@ def chunk_files(path):
 
 def required_options(op):
     required = (option for option in op.options if option.default is REQUIRED)
-    return {option.name: option.choices[0] if option.choices else 0.5 for option in required}
+    usual = {"pair": [1, 1], "real": 0.5}
+    return {o.name: o.choices[0] if o.choices else usual[o.kind] for o in required}
 
 
 def good_inputs(op, options, count=20):

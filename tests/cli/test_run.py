@@ -19,18 +19,21 @@ from tests.cli.stacks import (
     required_options,
     write,
 )
+from tests.support import called
 
 
 def other_value(option):
     if option.kind == "flag":
         return not option.default
+    if option.kind == "pair":
+        return [0, 2]
     return option.choices[-1] if option.choices else 2 if option.kind == "count" else 0.25
 
 
 def as_flag(name, value):
     if isinstance(value, bool):
         return flag(name if value else f"no_{name}")
-    return f"{flag(name)} {value}"
+    return " ".join(map(str, [flag(name), *(value if isinstance(value, list) else [value])]))
 
 
 CASES = [
@@ -44,7 +47,7 @@ def from_the_function(op, inputs, options):
     if op.name == "MatrixSolveLs":
         inputs, options = [*inputs, options.get("l2", 0.0)], options.copy()
         options.pop("l2", None)
-    result = FUNCTIONS[op.name](*inputs, **options)
+    result = called(FUNCTIONS[op.name], inputs, options)
     named = result._asdict() if isinstance(result, tuple) else {"result": result}
     status = {"status": np.zeros(len(inputs[0]), np.uint8)} if op.can_fail else {}
     return {name: array for name, array in named.items() if array is not None} | status

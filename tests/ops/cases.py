@@ -11,6 +11,7 @@ from distlin._ops.registry import OPERATIONS
 from tests.ops.checks import as_tuple
 from tests.ops.matrices import COMPLEX_OF, Draw
 from tests.ops.table import ROWS
+from tests.support import called
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,7 +53,7 @@ class Case:
     def run(self, *inputs, **keywords):
         """The function's results, always as a tuple."""
         with dask.config.set({"distlin.engine": self.engine}):
-            return as_tuple(getattr(dl, self.name)(*inputs, **{**self.options, **keywords}))
+            return as_tuple(called(getattr(dl, self.name), inputs, self.options | keywords))
 
     def expected(self, *one_matrix):
         precise = [array.astype(np.promote_types(array.dtype, "float64")) for array in one_matrix]

@@ -43,6 +43,14 @@ def tridiagonal(sub, diag, sup):
     return dense
 
 
+def as_bands(a, lower, upper):
+    """In the layout of SciPy's `solve_banded`, with NaN in the corners."""
+    side = a.shape[-1]
+    rows = np.arange(-upper, lower + 1)[:, None] + np.arange(side)
+    is_entry = (rows >= 0) & (rows < side)
+    return np.where(is_entry, a[..., rows * is_entry, np.arange(side)], np.nan)
+
+
 class Draw:
     """Draws stacks in double precision, complex if `dtype` is."""
 

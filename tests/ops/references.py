@@ -12,9 +12,15 @@ def phases(columns):
     return largest / np.abs(largest)
 
 
-def eigh(a):
-    values, vectors = np.linalg.eigh(a)
+def eigh(a, subset_by_index=None):
+    values, vectors = scipy.linalg.eigh(a, subset_by_index=subset_by_index)
     return values, vectors / phases(vectors)
+
+
+def eig(a):
+    values, vectors = np.linalg.eig(a)
+    order = np.argsort(values)
+    return values[order], (vectors / phases(vectors))[:, order]
 
 
 def svd(a, full_matrices=False):

@@ -47,6 +47,26 @@ def _tridiagonal_system(draw, **_):
     return [sub, draw.uniform(3, 4, draw.rows), sup, draw.right_hand_sides()]
 
 
+def _banded_system(draw, l_and_u, **_):
+    bands = np.tanh(draw.normal(sum(l_and_u) + 1, draw.rows) / 4)
+    bands[..., l_and_u[1], :] += 3
+    return [bands, draw.right_hand_sides()]
+
+
+def _diagonalisable(draw):
+    """Its eigenvalues have real parts that stay apart. A real one has some conjugate pairs."""
+    n, unitary = draw.rows, draw.unitary(draw.rows)
+    blocks = draw.spaced(-1, 1.5)[..., None] * np.eye(n) + np.triu(draw.normal(n, n), 1) / (
+        4 * n + 1
+    )
+    for k in range(0, n - 1, 3):
+        if draw.is_complex:
+            blocks[..., k, k] += 1j
+        else:
+            blocks[..., k : k + 2, k : k + 2] += [[0, 1], [-1, 0]]
+    return [unitary @ blocks @ adjoint(unitary)]
+
+
 def _series(draw, missing="error", **_):
     design, y = draw.general(), draw.normal(draw.rows)
     if missing == "error":
@@ -61,6 +81,7 @@ def _hermitian_lower(**_):
 
 # Drops the smallest singular value of `Draw.general` in some matrices and not in others.
 _RCOND = {"rcond": 0.55}
+_SUBSET = {"subset_by_index": (1, 2)}
 
 ROWS = {
     "cholesky": Row(
@@ -107,6 +128,13 @@ ROWS = {
         degrees=(-1,),
         matrix=(0, 1, 2),
     ),
+    "solve_banded": Row(
+        _banded_system,
+        lambda ab, b, l_and_u, **_: scipy.linalg.solve_banded(l_and_u, ab, b),
+        [{"l_and_u": (2, 1)}, {"l_and_u": (2, 1), **VECTOR}],
+        reads=lambda **_: ("band",),
+        degrees=(-1,),
+    ),
     "lstsq": Row(
         _system("general"),
         ref.lstsq,
@@ -120,8 +148,16 @@ ROWS = {
     "qr": Row(
         _one("general"), np.linalg.qr, [{}, {"mode": "complete"}], RECTANGLES, degrees=(0, 1)
     ),
-    "eigh": Row(_one("hermitian"), ref.eigh, reads=_hermitian_lower, degrees=(1, 0)),
-    "eigvalsh": Row(_one("hermitian"), np.linalg.eigvalsh, reads=_hermitian_lower, degrees=(1,)),
+    "eig": Row(_diagonalisable, ref.eig, degrees=(1, 0)),
+    "eigvals": Row(_diagonalisable, lambda a: ref.eig(a)[0], shapes=SQUARES[:4], degrees=(1,)),
+    "eigh": Row(_one("hermitian"), ref.eigh, [{}, _SUBSET], reads=_hermitian_lower, degrees=(1, 0)),
+    "eigvalsh": Row(
+        _one("hermitian"),
+        scipy.linalg.eigvalsh,
+        [{}, _SUBSET],
+        reads=_hermitian_lower,
+        degrees=(1,),
+    ),
     "svd": Row(
         _one("general"), ref.svd, [{}, {"full_matrices": True}], RECTANGLES, degrees=(0, 1, 0)
     ),

@@ -133,7 +133,7 @@ def test_qr(case):
     stack.assert_small(norm(precise(q) @ stack.unscaled(r) - stack.a), norm(stack.a))
 
 
-@each(ALL, "eigh")
+@each(ALL, "eigh", where=lambda case: not case.options)
 def test_eigh(case):
     stack = Stress(case, "hermitian")
     values, vectors = stack.run(stack.given)
@@ -144,7 +144,7 @@ def test_eigh(case):
     assert_signs_follow_the_rule(stack, vectors)
 
 
-@each(ALL, "eigvalsh")
+@each(ALL, "eigvalsh", where=lambda case: not case.options)
 def test_eigvalsh(case):
     stack = Stress(case, "hermitian")
     (values,) = stack.run(stack.given)

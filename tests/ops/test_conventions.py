@@ -99,7 +99,9 @@ def test_packing_orders():
     assert " ".join(dl.pack_symmetric(a, "upper")) == "xx xy xz yy yz zz"
 
 
-@each(ONE_EACH, where=lambda case: "rcond" not in case.options and "min_obs" not in case.options)
+@each(
+    ONE_EACH, where=lambda case: not case.options.keys() & {"rcond", "min_obs", "subset_by_index"}
+)
 def test_matrices_without_rows_or_columns(case):
     empty = replace(case, rows=0, columns=0)
     inputs = empty.inputs([2])

@@ -9,6 +9,8 @@ import distlin as dl
 from distlin import Status
 from tests.ops.cases import CASES, ONE_EACH, SMALL, can_fail, each
 from tests.ops.checks import assert_blank, assert_close, assert_same_bits, pick
+from tests.ops.matrices import as_bands
+from tests.ops.table import ROWS
 
 NOT_FINITE = [np.nan, np.inf, -np.inf]
 ZERO_MATRIX = {
@@ -16,6 +18,7 @@ ZERO_MATRIX = {
     "logm_hermitian": Status.NO_SOLUTION,
     **dict.fromkeys(["cholesky_grad", "cholesky_solve", "inv", "regress"], Status.SINGULAR),
     **dict.fromkeys(["solve", "solve_triangular", "solve_tridiagonal"], Status.SINGULAR),
+    "solve_banded": Status.SINGULAR,
 }
 
 
@@ -33,6 +36,8 @@ def is_read(part, core):
     everything = np.ones(core, bool)
     if part == "all":
         return everything
+    if part == "band":
+        return ~np.isnan(as_bands(np.eye(core[1]), *ROWS["solve_banded"].variants[0]["l_and_u"]))
     return np.tril(everything) if "lower" in part else np.triu(everything)
 
 
@@ -67,7 +72,8 @@ def test_nan_or_inf_in_any_entry_that_is_read(case):
 def test_nan_or_inf_in_a_large_matrix(case):
     clean = case.inputs([7])
     inputs = [array.copy() for array in clean]
-    inputs[0][1::2].reshape(3, -1, copy=False)[:, -1] = NOT_FINITE
+    last = np.argwhere(is_read(part_read(case, 0), clean[0].shape[1:]))[-1]
+    inputs[0][1::2, *last] = NOT_FINITE
     assert_only_these_fail(case, inputs, clean, [0, Status.NON_FINITE_INPUT] * 3 + [0])
 
 
@@ -163,7 +169,10 @@ def test_a_solution_too_large_for_its_dtype(case):
     assert_only_these_fail(case, inputs, clean, [0, Status.OVERFLOW, 0])
 
 
-@each(SMALL, "det", "eigh", "eigvalsh", "svd", "svdvals", "qr", "lu", "expm_hermitian")
+FACTORS = ["det", "eig", "eigvals", "eigh", "eigvalsh", "svd", "svdvals", "qr", "lu"]
+
+
+@each(SMALL, *FACTORS, "expm_hermitian", where=lambda case: "subset_by_index" not in case.options)
 def test_a_factor_too_large_for_its_dtype(case):
     clean = case.inputs([3])
     huge = clean[0].copy()

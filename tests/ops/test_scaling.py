@@ -35,6 +35,7 @@ def test_scaling_the_matrix(case, direction):
 
 
 SOLVERS = ["solve", "solve_triangular", "solve_tridiagonal", "cholesky_solve", "lstsq", "regress"]
+SOLVERS += ["solve_banded"]
 
 
 @ENDS

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import distlin as dl
+from distlin._cli.operations import default_form
 from distlin._core.options import REQUIRED
 from distlin._ops.registry import FUNCTIONS, OPERATIONS
 from tests.ops.cases import CASES, ONE_EACH, can_fail, each
@@ -43,8 +44,10 @@ def test_records_match_signatures(name):
     if name in ROWS:
         expected["dims"] = None
         expected |= {"on_error": None, "return_status": False} if op.can_fail else {}
-    example = {o.name: (*o.choices, 1)[0] for o in op.options if o.default is REQUIRED}
-    inputs = [argument.name for argument in op.form(**op.check_options(example)).inputs]
+    if name == "solve_banded":  # As in SciPy, this option comes before the inputs.
+        assert next(iter(defaults)) == "l_and_u"
+        defaults["l_and_u"] = defaults.pop("l_and_u")
+    inputs = [argument.name for argument in default_form(op).inputs]
     assert list(defaults)[: len(inputs)] == inputs
     assert dict(list(defaults.items())[len(inputs) :]) == expected
 
@@ -54,7 +57,7 @@ def test_matches_the_reference(case):
     inputs = case.inputs([5])
     results = case.run(*inputs)
     tolerance = 30 * max(case.rows, case.columns) * case.eps
-    if case.name in ("eigh", "svd"):
+    if case.name in ("eig", "eigh", "svd"):
         tolerance *= min(case.rows, case.columns)  # Vectors are as sensitive as values are close.
     for index in range(5):
         expected = case.expected(*pick(inputs, index))
@@ -63,6 +66,7 @@ def test_matches_the_reference(case):
 
     for name, result in zip(getattr(results, "_fields", [case.name]), results, strict=True):
         dtype = np.finfo(case.dtype).dtype if name in REAL_OUTPUTS else case.dtype
+        dtype = np.result_type(case.dtype, 1j) if case.name in ("eig", "eigvals") else dtype
         assert result.dtype == ("int32" if name in INTEGER_OUTPUTS else dtype)
         assert type(result) is np.ndarray
         assert result.flags.c_contiguous

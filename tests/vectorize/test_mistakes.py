@@ -80,7 +80,6 @@ MISTAKES = [
     (lambda a: np.arange(3)[np.argmax(a[0])], "np.asarray(table, like=k)[k]", "np.arange"),
     (into_a_global, "np.zeros_like(x, shape=...)", "TABLE[0] ="),
     (into_a_range, "a = a + x", "steps +="),
-    (lambda a: np.linalg.eigvals(a), "np.linalg.eigvalsh", "eigvals("),
     (lambda a: np.fft.fft(a), "numpy.fft.fft cannot be traced", "np.fft.fft"),
     (lambda a: np.median(a, overwrite_input=True), "'overwrite_input'", "np.median"),
     (lambda a: np.frexp(a), "frexp cannot be traced", "np.frexp"),

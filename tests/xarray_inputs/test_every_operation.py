@@ -7,6 +7,7 @@ import xarray as xr
 
 import distlin as dl
 from distlin._ops.registry import FUNCTIONS, OPERATIONS
+from tests.support import called
 
 LABELS = {
     "site": ["north", "south", "east", "west", "centre"],
@@ -25,6 +26,14 @@ CASES = [
     ("cholesky_solve", {}, ["i j", "i k"], {"result": "i k"}),
     ("cond", {}, ["i n"], {"result": ""}),
     ("det", {}, ["i j"], {"result": ""}),
+    ("eig", {}, ["i j"], {"eigenvalues": "mode", "eigenvectors": "i mode"}),
+    ("eigvals", {}, ["i j"], {"result": "mode"}),
+    (
+        "eigh",
+        {"subset_by_index": (2, 3)},
+        ["i j"] * 2,
+        {"eigenvalues": "mode", "eigenvectors": "i mode"},
+    ),
     ("eigh", {}, ["i j"], {"eigenvalues": "mode", "eigenvectors": "i mode"}),
     ("eigvalsh", {"return_status": True}, ["i j"], {"result": "mode", "status": ""}),
     ("expm_hermitian", {}, ["i j"], {"result": "i j"}),
@@ -47,6 +56,7 @@ CASES = [
     ("slogdet", {}, ["i j"], {"sign": "", "logabsdet": ""}),
     ("solve", {}, ["i j", "i k"], {"result": "j k"}),
     ("solve", {"adjoint": True}, ["i j", "j k"], {"result": "i k"}),
+    ("solve_banded", {"l_and_u": (1, 1)}, ["band i", "i k"], {"result": "i k"}),
     ("solve_triangular", {}, ["i j", "i k"], {"result": "j k"}),
     ("solve_tridiagonal", {}, ["i", "i", "i", "i k"], {"result": "i k"}),
     ("sqrtm", {}, ["i j"], {"result": "i j"}),
@@ -104,18 +114,20 @@ def test_the_table_has_every_function():
 def test_the_core_is_last_by_default(name, options, cores, expected):
     inputs = make_inputs(cores)
     l2 = [0.5] if name == "MatrixSolveLs" else []
-    plain = FUNCTIONS[name](*(array.values for array in inputs), *l2, **options)
-    check(FUNCTIONS[name](*inputs, *l2, **options), plain, expected)
+    plain = called(FUNCTIONS[name], [*(array.values for array in inputs), *l2], options)
+    check(called(FUNCTIONS[name], [*inputs, *l2], options), plain, expected)
 
 
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize(("name", "options", "cores", "expected"), CASES)
 def test_dims_finds_the_core_anywhere(name, options, cores, expected, lazy):
     inputs = make_inputs(cores)
-    plain = FUNCTIONS[name](*(array.values for array in inputs), **options)
+    plain = called(FUNCTIONS[name], [array.values for array in inputs], options)
     reversed_inputs = [array.T.chunk(2) if lazy else array.T for array in inputs]
     with dask.config.set(scheduler=refuse_to_compute):
-        results = FUNCTIONS[name](*reversed_inputs, dims=[c.split() for c in cores], **options)
+        results = called(
+            FUNCTIONS[name], reversed_inputs, options | {"dims": [c.split() for c in cores]}
+        )
     for result in results if len(expected) > 1 else [results]:
         assert (result.chunks is not None) == lazy
     check(results, plain, expected)

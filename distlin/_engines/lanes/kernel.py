@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 
 from distlin._core.dtypes import DType
-from distlin._core.kernel import LanesSpec, Part
+from distlin._core.kernel import LanesSpec, Part, is_compiled_in
 from distlin._core.operation import Arrays
 from distlin._engines.lanes.language.numbers import Lanes, Parameter
 from distlin._engines.lanes.language.outcome import (
@@ -40,7 +40,7 @@ class Variant:
     factored: tuple[int, ...]
     inputs: tuple[Core, ...]
     outputs: tuple[Core, ...]
-    flags: tuple[tuple[str, bool], ...]
+    flags: tuple[tuple[str, Any], ...]
     parameters: tuple[str, ...]
     layouts: tuple[Any, ...] = ()
 
@@ -59,8 +59,8 @@ class Variant:
             factored,
             tuple((array.shape[batch_rank:], array.dtype) for array in inputs),
             tuple((array.shape[batch_rank:], array.dtype) for array in outputs),
-            tuple((name, value) for name, value in options.items() if isinstance(value, bool)),
-            tuple(name for name, value in options.items() if not isinstance(value, bool)),
+            tuple((name, value) for name, value in options.items() if is_compiled_in(value)),
+            tuple(name for name, value in options.items() if not is_compiled_in(value)),
         )
 
     @property

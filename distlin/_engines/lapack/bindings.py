@@ -22,6 +22,7 @@ from distlin._engines.lapack.routines import intrinsic
 ALL, COLUMNWISE, FORWARD, LEFT, LOWER, NONE, SOME, UPPER, VECTORS = np.frombuffer(
     b"ACFLLNSUV", np.uint8
 )
+BOTH, BY_INDEX, PERMUTE, RIGHT = np.frombuffer(b"BIPR", np.uint8)
 PLAIN, TRANSPOSED, ADJOINT = np.frombuffer(b"NTC", np.uint8)
 
 # Room for LAPACK's blocked code: a panel of this many columns, and one triangular block factor.
@@ -106,14 +107,21 @@ def _reference(builder: Any, kind: Any, value: Any) -> Any:
 require_32_bit_integers(get_cython_function_address(cython_lapack.__name__, "ilaver"))
 
 bdsqr = _bind("bdsqr")
+gbtrf = _bind("gbtrf")
+gebak = _bind("gebak")
+gebal = _bind("gebal")
 gees = _bind("gees", real_only={8}, complex_only={13})
+geevx = _bind("geevx", real_only={8, 21}, complex_only={22})
 gemm = _bind("gemm", has_info=False)
 gesdd = _bind("gesdd", complex_only={12})
 gesvd = _bind("gesvd", complex_only={13})
 getrf = _bind("getrf")
 heevd = _bind("syevd", "heevd", complex_only={8, 9})
+heevr = _bind("syevr", "heevr", complex_only={18, 19})
+hegst = _bind("sygst", "hegst")
 larf = _bind("larf", has_info=False)
 larfb = _bind("larfb", has_info=False)
 larft = _bind("larft", has_info=False)
 potrf = _bind("potrf")
+trsm = _bind("trsm", has_info=False)
 trsyl = _bind("trsyl")

@@ -9,10 +9,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from distlin._core.status import Status
-from distlin._ops import cholesky, eigen, least_squares, lu, singular
+from distlin._ops import cholesky, eigen, general_eigen, least_squares, lu, singular
 from distlin._trace.array import RULES, rule, traced
 from distlin._trace.loops import require
-from distlin._trace.refusals import located
 from distlin._trace.rules.reductions import inexact, squared_size
 
 _UNSET: Any = object()
@@ -60,14 +59,8 @@ def _hermitian(a: Any) -> Any:
     return below + _adjoint(below) + np.where(np.eye(a.shape[-1], dtype=bool), a.real, 0)
 
 
-@rule(np.linalg.eig, np.linalg.eigvals)
-def _eig(a: Any) -> None:
-    raise TypeError(
-        located(
-            "distlin has no eigenvalues of general matrices. For a symmetric or Hermitian one, "
-            "write np.linalg.eigh or np.linalg.eigvalsh"
-        )
-    )
+RULES[np.linalg.eig] = general_eigen.eig
+RULES[np.linalg.eigvals] = general_eigen.eigvals
 
 
 @rule(np.linalg.qr)

@@ -36,7 +36,7 @@ from distlin._engines.lanes.language.outcome import fail
 from distlin._engines.lanes.language.tile import Tile, filled, identity, total
 
 
-def _tridiagonalise(a: Tile) -> Tile:
+def tridiagonalise(a: Tile) -> Tile:
     """Reduces the lower triangle in place, and returns the taus of the reflections."""
     n = a.rows
     taus, v, w = reflections_for(a, n - 1, n), Tile(n, 1, a.dtype), Tile(n, 1, a.dtype)
@@ -125,11 +125,16 @@ def _decompose(a: Tile, vectors: Tile | None) -> tuple[Tile, Lanes]:
 
     `vectors` comes as the identity, and its rows become the eigenvectors.
     """
-    n = a.rows
     size = normalise_triangle(a)
-    taus = _tridiagonalise(a)
+    taus = tridiagonalise(a)
     if vectors is not None:
         accumulate(a, taus, vectors.T, offset=1)
+    return values_of_band(a, vectors), size
+
+
+def values_of_band(a: Tile, vectors: Tile | None) -> Tile:
+    """The unsorted eigenvalues of what `tridiagonalise` left. It rotates the rows of `vectors`."""
+    n = a.rows
     d, e = filled(n, 1, lambda i, _: a[i, i].real * lift()), Tile(n)
     e[n - 1] = 0
     for i in loop(0, n - 1):
@@ -137,7 +142,7 @@ def _decompose(a: Tile, vectors: Tile | None) -> tuple[Tile, Lanes]:
     _diagonalise(d, e, vectors)
     for i in loop(0, n):
         d[i] = d[i] * (1 / lift()) + 0.0
-    return d, size
+    return d
 
 
 def eigvalsh(a: Tile) -> Tile:

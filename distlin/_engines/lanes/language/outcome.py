@@ -45,7 +45,7 @@ def require_finite(entry: Lanes) -> None:
 def check_input(tile: Tile, spec: LanesSpec, position: int) -> None:
     """Requires the part that the algorithm reads to be finite."""
     part = spec.part_read(position)
-    if spec.is_hermitian and position == 0 and tile.is_complex:
+    if spec.is_hermitian and tile.is_complex:
         for i in loop(0, tile.rows):
             tile[i, i] = tile[i, i].real
     if part != "none":

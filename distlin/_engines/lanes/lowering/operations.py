@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from distlin._core.call import Call
 from distlin._core.dtypes import DType, blank
-from distlin._core.kernel import KernelSpec, LanesSpec
+from distlin._core.kernel import KernelSpec, LanesSpec, is_compiled_in
 from distlin._engines.lanes.language.control import loop
 from distlin._engines.lanes.language.numbers import Parameter
 from distlin._engines.lanes.language.outcome import Outcome, check_input, require_fits
@@ -62,7 +62,7 @@ class Operation:
         with using(**self._settings, outcome=None):
             current().outcome = outcome = Outcome()
             options = {
-                name: value if isinstance(value, bool) else Parameter(ir.DoubleType()(float(value)))
+                name: value if is_compiled_in(value) else Parameter(ir.DoubleType()(float(value)))
                 for name, value in self._call.kernel_options.items()
             }
             algorithm: Any = partial(self._spec.algorithm, **options)

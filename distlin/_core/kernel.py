@@ -28,6 +28,10 @@ SIMD_MOST_ENTRIES = 1 << 16
 # simd wins for every factorisation up to 64x64, and larger groups leave the second-level cache.
 # `benchmarks/every_operation.py --engines` measures this.
 AUTO_MOST_ENTRIES = 64 * 64
+# cuda keeps what does not fit in registers on each thread's stack, and the driver reserves that for
+# every thread that the GPU can hold: some 270,000 on an H100, or a gigabyte for each 4 KiB.
+CUDA_MOST_BYTES = 8 << 10  # one matrix's inputs and outputs
+CUDA_MOST_LOCAL_BYTES = 32 << 10  # with all that is made on the way
 
 # Rounding seldom leaves an exact zero pivot in a singular matrix, so two tests look for noise.
 # 1. Noise of its own step: |u_kk| <= NOISE eps (|L||U|)_kk.

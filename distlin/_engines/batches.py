@@ -20,7 +20,7 @@ def as_planes(
     Every array has the whole batch shape. The arrays at the positions `factored` do not vary
     along the inner axis. There is one plane, unless the inputs broadcast in three or more ways.
     """
-    axes = _merged([(n, tuple(a.strides[i] for a in arrays)) for i, n in enumerate(batch) if n > 1])
+    axes = merged([(n, tuple(a.strides[i] for a in arrays)) for i, n in enumerate(batch) if n > 1])
     axes.sort(key=lambda axis: axis[0], reverse=True)
     unit: _Axis = (1, (0,) * len(arrays))
 
@@ -45,14 +45,14 @@ def as_planes(
         yield [view[index] for view in views]
 
 
-def _merged(axes: list[_Axis]) -> list[_Axis]:
+def merged(axes: list[_Axis]) -> list[_Axis]:
     """Joins neighbouring axes that every array walks through as one."""
-    merged: list[_Axis] = []
+    joined: list[_Axis] = []
     for length, strides in axes:
-        if merged and merged[-1][1] == tuple(length * stride for stride in strides):
-            length *= merged.pop()[0]
-        merged.append((length, strides))
-    return merged
+        if joined and joined[-1][1] == tuple(length * stride for stride in strides):
+            length *= joined.pop()[0]
+        joined.append((length, strides))
+    return joined
 
 
 def has_contiguous_core(array: Array, core_rank: int) -> bool:

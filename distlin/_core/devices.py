@@ -1,0 +1,29 @@
+"""Arrays in a GPU's memory. CuPy is optional, and is imported only when a GPU is asked for."""
+
+import sys
+from typing import Any
+
+
+def is_on_gpu(array: Any) -> bool:
+    cupy = sys.modules.get("cupy")  # There is no such array unless the caller imported it.
+    return isinstance(array, getattr(cupy, "ndarray", ()))
+
+
+def to_host(array: Any) -> Any:
+    return array.get() if is_on_gpu(array) else array
+
+
+def load_cupy() -> Any:
+    """CuPy, if it has a GPU to work on."""
+    try:
+        import cupy
+    except ImportError as error:
+        raise ImportError(
+            "engine 'cuda' needs CuPy, which cannot be imported; install distlin[cuda12] or "
+            "distlin[cuda13], or use another engine"
+        ) from error
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError as error:
+        raise OSError(f"engine 'cuda' needs an NVIDIA GPU, but CuPy finds none: {error}") from error
+    return cupy

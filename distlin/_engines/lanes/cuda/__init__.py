@@ -1,0 +1,1 @@
+"""The `cuda` engine: the same algorithms on an NVIDIA GPU, with one matrix in each thread."""

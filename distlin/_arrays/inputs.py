@@ -11,6 +11,7 @@ import zarr
 
 from distlin._arrays.open import open as open_store
 from distlin._core.call import choose_form
+from distlin._core.devices import is_on_gpu
 from distlin._core.dtypes import DType
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Array, OperationSpec
@@ -19,7 +20,7 @@ from distlin._io.sources.openers import is_stored
 
 
 def as_arrays(op: OperationSpec, inputs: Sequence[Any], options: Mapping[str, Any]) -> list[Any]:
-    """Dask arrays, and NumPy arrays with NaN for their masked entries."""
+    """Dask and CuPy arrays, and NumPy arrays with NaN for their masked entries."""
     if all(type(value) is np.ndarray for value in inputs):
         return list(inputs)
     _, form = choose_form(op, [None] * len(inputs), options)
@@ -41,7 +42,7 @@ def _with_room_for_nan(op: OperationSpec, dtype: DType) -> DType:
 
 
 def _as_array(op: OperationSpec, name: str, value: Any) -> Any:
-    if isinstance(value, da.Array):
+    if isinstance(value, da.Array) or is_on_gpu(value):
         return value
     if is_stored(value):
         return open_store(value)

@@ -20,6 +20,8 @@ def block_size() -> int:
 
 def engine() -> str:
     value = dask.config.get("distlin.engine")
-    if value not in ("auto", "lapack", "simd"):
-        raise ValueError(f"distlin.engine must be 'auto', 'lapack' or 'simd', not {value!r}")
+    if value not in ("auto", "lapack", "simd", "cuda"):
+        raise ValueError(
+            f"distlin.engine must be 'auto', 'lapack', 'simd' or 'cuda', not {value!r}"
+        )
     return str(value)

@@ -56,7 +56,7 @@ def run_unsized_block(
 def _run_serially(
     call: Call, blocks: Sequence[Array], offset: tuple[int, ...] | None
 ) -> tuple[Array, ...]:
-    if call.engine == "simd" or not call.cost:
+    if call.engine != "lapack" or not call.cost:
         return run(call, blocks, offset)
     with _BLAS.one_thread():
         return run(call, blocks, offset)

@@ -13,6 +13,7 @@ from distlin._arrays.blocks import align
 from distlin._arrays.inputs import as_arrays, dtype_of, shape_of
 from distlin._arrays.layers import CallLayer, Operand, ResultLayer
 from distlin._core.call import Call, Policy, bind
+from distlin._core.devices import is_on_gpu, load_cupy, to_host
 from distlin._core.operation import OperationSpec
 from distlin._engines import choose_engine, run
 
@@ -24,9 +25,10 @@ def apply_arrays(
     arrays = as_arrays(op, inputs, options)
     shapes = [shape_of(array) for array in arrays]
     call = bind(op, shapes, [dtype_of(op, array) for array in arrays], options, policy)
-    call = choose_engine(call, settings.engine())
+    on_gpu = any(is_on_gpu(getattr(array, "_meta", array)) for array in arrays)
+    call = choose_engine(call, settings.engine(), on_gpu)
     if any(isinstance(array, da.Array) for array in arrays):
-        return call, _lazy(call, arrays)
+        return call, _lazy(call, [to_host(array) for array in arrays])
     batch_rank = max(len(s) - len(core) for s, core in zip(shapes, call.input_cores, strict=True))
     return call, run(call, arrays, (0,) * batch_rank)
 
@@ -40,6 +42,7 @@ def _lazy(call: Call, arrays: Sequence[Any]) -> list[da.Array]:
     dependencies: list[Any] = aligned
     graph = HighLevelGraph.from_collections(layer.name, layer, dependencies)
 
+    xp = load_cupy() if any(is_on_gpu(array._meta) for array in aligned) else np
     results = []
     for position, result in enumerate(call.results):
         name = f"{call.op.name}-{result.name}-{token}"
@@ -48,6 +51,6 @@ def _lazy(call: Call, arrays: Sequence[Any]) -> list[da.Array]:
             {**graph.layers, name: ResultLayer(name, chunks, layer, position)},
             {**graph.dependencies, name: {layer.name}},
         )
-        meta = np.empty((0,) * len(chunks), result.dtype)
+        meta = xp.empty((0,) * len(chunks), result.dtype)
         results.append(da.Array(with_result, name, chunks, meta=meta))
     return results

@@ -58,7 +58,7 @@ class Call:
         results: What the caller gets, with the status last if it was asked for.
         cost: Roughly the floating-point operations for one matrix.
         factoring_cost: The part of `cost` that is paid only once for a shared matrix.
-        engine: "lapack" or "simd" once one has been chosen.
+        engine: "lapack", "simd" or "cuda" once one has been chosen.
         engine_was_chosen: Whether `auto` picked that engine, rather than the user.
     """
 

@@ -3,10 +3,16 @@
 import sys
 from typing import Any
 
+import numpy as np
+
 
 def is_on_gpu(array: Any) -> bool:
     cupy = sys.modules.get("cupy")  # There is no such array unless the caller imported it.
     return isinstance(array, getattr(cupy, "ndarray", ()))
+
+
+def module_of(array: Any) -> Any:
+    return sys.modules["cupy"] if is_on_gpu(array) else np
 
 
 def to_host(array: Any) -> Any:

@@ -12,6 +12,7 @@ A kernel, called as `kernel(inputs, outputs, status, **options)`, fills `outputs
   every array in its own dtype. Inputs may be read-only, and are never written.
 - `status` comes as `OK`, and the kernel marks every failure, `OVERFLOW` included. The outputs of a
   failed matrix may hold anything, because the driver blanks them.
+- `cuda` takes CuPy arrays instead, with any number of batch axes, and inputs of any strides.
 - Kernels are serial, release the GIL, and need scratch space for a few matrices only.
 """
 

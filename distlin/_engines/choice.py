@@ -1,6 +1,7 @@
 """Which engine runs a call. The choice looks at the operation, the core shape and the dtype."""
 
 import math
+import warnings
 from dataclasses import replace
 from functools import partial
 
@@ -8,6 +9,7 @@ from distlin._core.call import Call
 from distlin._core.dtypes import working_dtype
 from distlin._core.kernel import (
     AUTO_MOST_ENTRIES,
+    CUDA_MOST_BYTES,
     SIMD_MOST_ENTRIES,
     Kernel,
     KernelSpec,
@@ -15,12 +17,18 @@ from distlin._core.kernel import (
     PlainKernel,
 )
 
+_UNTRIED = (
+    "engine 'cuda' has been assembled and simulated, but has never run on a GPU; check its results "
+    "against another engine's"
+)
 
-def choose_engine(call: Call, engine: str) -> Call:
+
+def choose_engine(call: Call, engine: str, on_gpu: bool = False) -> Call:
     """The call with its engine settled. Naming one that cannot do the job is an error."""
-    return replace(
-        call, engine=engine_and_reason(call, engine)[0], engine_was_chosen=engine == "auto"
-    )
+    chosen = engine_and_reason(call, "cuda" if on_gpu and engine == "auto" else engine)[0]
+    if chosen == "cuda":
+        warnings.warn(_UNTRIED, stacklevel=1)
+    return replace(call, engine=chosen, engine_was_chosen=engine == "auto")
 
 
 def engine_and_reason(call: Call, engine: str) -> tuple[str, str]:
@@ -29,13 +37,19 @@ def engine_and_reason(call: Call, engine: str) -> tuple[str, str]:
         return "lapack", "this only moves or adds entries, which NumPy does under every engine"
     if engine == "lapack":
         return engine, "it was asked for"
+    if engine == "cuda" and (
+        obstacle := _too_large_for_cuda(call) or _obstacle_to_simd(call, kernel)
+    ):
+        raise ValueError(
+            f"{call.op.name}: engine 'cuda' {obstacle}; use 'lapack', which computes on the host"
+        )
     if obstacle := _obstacle_to_simd(call, kernel):
         if engine == "simd":
             raise ValueError(f"{call.op.name}: engine 'simd' {obstacle}; use 'auto' or 'lapack'")
         return "lapack", f"simd {obstacle}"
     if any(0 in core for core in _cores_that_hold_data(call)):
         return "lapack", "an empty matrix has nothing to put in a lane"
-    if engine == "simd":
+    if engine != "auto":
         return engine, "it was asked for"
     assert isinstance(kernel.lanes, LanesSpec)
     if objection := _objection_to_simd(call, kernel.lanes):
@@ -63,6 +77,16 @@ def _obstacle_to_simd(call: Call, kernel: KernelSpec) -> str | None:
     return None
 
 
+def _too_large_for_cuda(call: Call) -> str | None:
+    arrays = [*zip(call.input_cores, call.input_dtypes, strict=True)]
+    arrays += [(output.core, output.dtype) for output in call.outputs]
+    arrays += [(array.shape, array.dtype) for array in call.form.captured]
+    size = sum(math.prod(core) * working_dtype(dtype).itemsize for core, dtype in arrays)
+    if size <= CUDA_MOST_BYTES:
+        return None
+    return f"takes at most {CUDA_MOST_BYTES} bytes of inputs and outputs for one matrix, not {size}"
+
+
 def _objection_to_simd(call: Call, lanes: LanesSpec) -> str | None:
     if lanes.auto_objection:
         return lanes.auto_objection
@@ -77,7 +101,11 @@ def _objection_to_simd(call: Call, lanes: LanesSpec) -> str | None:
 def find_kernel(kernel: KernelSpec, engine: str, factored: tuple[int, ...]) -> Kernel:
     if engine == "lapack":
         return kernel.lapack()
-    from distlin._engines.lanes.cpu.launch import launch  # This loads LLVM, which takes a while.
+    # These load LLVM, which takes a while.
+    if engine == "cuda":
+        from distlin._engines.lanes.cuda.launch import launch
+    else:
+        from distlin._engines.lanes.cpu.launch import launch
 
     assert isinstance(kernel.lanes, LanesSpec)
     return partial(launch, kernel.lanes, factored)

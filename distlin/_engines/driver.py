@@ -1,4 +1,4 @@
-"""Runs a call on NumPy arrays: converts inputs, allocates outputs, and deals with failures."""
+"""Runs a call on arrays: converts inputs, allocates outputs, and deals with failures."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from distlin._core.call import Call
+from distlin._core.devices import is_on_gpu, load_cupy, module_of, to_host
 from distlin._core.dtypes import DType, blank, working_dtype
 from distlin._core.errors import CARRY_ON, MatrixError, ShapeError
 from distlin._core.kernel import KernelSpec, LanesSpec, PlainKernel
@@ -20,7 +21,21 @@ _RAW_ADVICE = 'To carry on past such matrices, use the function in distlin with 
 def run(
     call: Call, arrays: Sequence[Any], offset: tuple[int, ...] | None, with_dropped: bool = False
 ) -> tuple[Array, ...]:
-    """The call's results. `offset` is where these arrays start in the whole batch, if known."""
+    """The call's results, which are on the GPU if any input is.
+
+    `offset` is where these arrays start in the whole batch, if known.
+    """
+    xp = load_cupy() if call.engine == "cuda" else np
+    # An array on another GPU is copied to the current one.
+    move = to_host if xp is np else xp.asarray
+    results = _run(call, [move(a) if is_on_gpu(a) else a for a in arrays], offset, with_dropped, xp)
+    return tuple(map(load_cupy().asarray if any(map(is_on_gpu, arrays)) else to_host, results))
+
+
+def _run(
+    call: Call, arrays: Sequence[Any], offset: tuple[int, ...] | None, with_dropped: bool, xp: Any
+) -> tuple[Array, ...]:
+    """`xp` is NumPy or CuPy, whichever holds the kernel's arrays."""
     inputs = [_unmasked(call, position, array) for position, array in enumerate(arrays)]
     batches = [_batch_of(call, position, array) for position, array in enumerate(inputs)]
     kernel = call.form.kernel
@@ -28,8 +43,8 @@ def run(
         return (_move_entries(call, kernel, inputs[0], batches[0]),)
 
     batch = np.broadcast_shapes(*batches)
-    outputs = [np.empty(batch + output.core, output.dtype) for output in call.outputs]
-    status = np.zeros(batch, np.uint8)
+    outputs = [xp.empty(batch + output.core, output.dtype) for output in call.outputs]
+    status = xp.zeros(batch, np.uint8)
     if status.size:
         _compute(call, kernel, *_arranged(call, inputs, outputs, batch), status)
         if status.any():
@@ -51,7 +66,7 @@ def _move_entries(call: Call, kernel: PlainKernel, array: Array, batch: tuple[in
 
 def _unmasked(call: Call, position: int, array: Any) -> Array:
     if not np.ma.is_masked(array):
-        return np.asarray(array)
+        return array if is_on_gpu(array) else np.asarray(array)  # type: ignore[no-any-return]
     dtype = call.input_dtypes[position]
     if dtype.kind not in "fc":
         name = call.form.inputs[position].name
@@ -75,8 +90,9 @@ def _batch_of(call: Call, position: int, array: Array) -> tuple[int, ...]:
 
 
 def generated_code(call: Call) -> str:
-    """What the `simd` engine compiles for this call, on contiguous arrays."""
+    """What `simd` or `cuda` compiles for this call, on contiguous arrays."""
     from distlin._engines.lanes.cpu import launch
+    from distlin._engines.lanes.cuda import ptx
 
     spec, batch = call.form.kernel, (1, 2)
     assert isinstance(spec, KernelSpec)
@@ -90,7 +106,8 @@ def generated_code(call: Call) -> str:
     )
     ready, targets = _for_kernel(call, inputs, outputs, batch)
     factored = _factored(spec, inputs)
-    return launch.generated_code(spec.lanes, factored, ready, targets, call.kernel_options)
+    generate = ptx.generated_code if call.engine == "cuda" else launch.generated_code
+    return generate(spec.lanes, factored, ready, targets, call.kernel_options)
 
 
 def _arranged(
@@ -110,10 +127,10 @@ def _for_kernel(
         dtypes = [*call.input_dtypes, *(array.dtype for array in call.form.captured)]
     else:
         dtypes = [working_dtype(call.dtype)] * len(inputs)
-        outputs = [_writable_by_kernel(array, batch, call.op.can_fail) for array in outputs]
-    any_strides = call.engine == "simd"
+        outputs = [_writable_by_kernel(array, call.op.can_fail) for array in outputs]
+    any_strides, xp = call.engine != "lapack", module_of(outputs[0])
     pairs = zip(inputs, dtypes, strict=True)
-    return [_conformed(array, batch, dtype, any_strides) for array, dtype in pairs], outputs
+    return [_conformed(array, batch, dtype, any_strides, xp) for array, dtype in pairs], outputs
 
 
 def _factored(spec: KernelSpec, inputs: Arrays) -> tuple[int, ...]:
@@ -124,7 +141,9 @@ def _compute(call: Call, spec: KernelSpec, inputs: Arrays, outputs: Arrays, stat
     batch, factored = status.shape, _factored(spec, inputs)
     ready, targets = _for_kernel(call, inputs, outputs, batch)
     kernel = find_kernel(spec, call.engine, factored)
-    for *plane, codes in as_planes([*ready, *targets, status], batch, factored):
+    arrays = [*ready, *targets, status]
+    # A GPU takes the whole batch in one launch.
+    for *plane, codes in [arrays] if is_on_gpu(status) else as_planes(arrays, batch, factored):
         kernel(plane[: len(ready)], plane[len(ready) :], codes, **call.kernel_options)
 
     for position, (target, output) in enumerate(zip(targets, outputs, strict=True)):
@@ -134,22 +153,25 @@ def _compute(call: Call, spec: KernelSpec, inputs: Arrays, outputs: Arrays, stat
             output[...] = target
         if output.dtype == np.float16 and call.op.can_fail and position not in spec.may_be_infinite:
             lost = (np.isinf(output) & np.isfinite(target)).reshape(*batch, -1).any(axis=-1)
-            status[lost & (status == Status.OK)] = Status.OVERFLOW
+            status[lost & (status == 0)] = Status.OVERFLOW.value
 
 
-def _conformed(array: Array, batch: tuple[int, ...], dtype: DType, any_strides: bool) -> Array:
+def _conformed(
+    array: Array, batch: tuple[int, ...], dtype: DType, any_strides: bool, xp: Any
+) -> Array:
     core_rank = array.ndim - len(batch)
-    if array.dtype == dtype and (any_strides or has_contiguous_core(array, core_rank)):
+    is_usable = isinstance(array, xp.ndarray) and array.dtype == dtype
+    if is_usable and (any_strides or has_contiguous_core(array, core_rank)):
         return array
-    return spread(np.array(without_repeats(array, core_rank), dtype, order="C"), batch, core_rank)
+    return spread(xp.array(without_repeats(array, core_rank), dtype, order="C"), batch, core_rank)
 
 
-def _writable_by_kernel(array: Array, batch: tuple[int, ...], can_fail: bool) -> Array:
+def _writable_by_kernel(array: Array, can_fail: bool) -> Array:
     is_index = can_fail and array.dtype.kind == "i"
     dtype = np.dtype(np.int32) if is_index else working_dtype(array.dtype)
-    if array.dtype == dtype and has_contiguous_core(array, array.ndim - len(batch)):
+    if array.dtype == dtype and array.flags.c_contiguous:
         return array
-    return np.empty(array.shape, dtype)
+    return module_of(array).empty(array.shape, dtype)  # type: ignore[no-any-return]
 
 
 def _handle_failures(
@@ -157,12 +179,12 @@ def _handle_failures(
 ) -> None:
     failed = np.flatnonzero(status != 0)
     if call.policy.raises:
-        index = None
+        first, index = int(failed[0]), None
         if offset is not None:
-            place = np.unravel_index(failed[0], status.shape)
+            place = np.unravel_index(first, status.shape)
             index = tuple(int(i + o) for i, o in zip(place, offset, strict=True))
         advice = _RAW_ADVICE if call.op.always_raises else CARRY_ON
-        code = Status(status.flat[failed[0]])
+        code = Status(int(status.reshape(-1)[first]))
         raise MatrixError(call.op.name, code, index, advice, call.op.hints.get(code, ""))
     for output in outputs:
         output.reshape(status.size, -1)[failed] = blank(output.dtype)

@@ -15,6 +15,7 @@ from distlin._arrays import settings
 from distlin._arrays.blocks import grow
 from distlin._arrays.layers import value_blocks
 from distlin._arrays.open import open as open_store
+from distlin._core.devices import to_host
 from distlin._io.codecs import Json
 from distlin._io.coordinates import Coordinate, plain_attributes, read_coordinates
 from distlin._io.nodes import METADATA, require_node
@@ -108,7 +109,7 @@ def _as_lazy(label: str, value: Any) -> da.Array:
 
 def unmasked(label: str, value: Any) -> Any:
     if not np.ma.is_masked(value):
-        return np.asarray(value)
+        return np.asarray(to_host(value))
     if value.dtype.kind not in "fc":
         raise TypeError(
             f"store: {label} has masked entries and dtype {value.dtype}, but needs a float dtype "

@@ -9,7 +9,7 @@ import numpy as np
 
 from distlin._core.devices import load_cupy
 from distlin._core.kernel import LanesSpec
-from distlin._core.operation import Arrays
+from distlin._core.operation import Array, Arrays
 from distlin._engines.lanes.cuda import ptx
 from distlin._engines.lanes.cuda.memory import BLOCK_THREADS
 from distlin._engines.lanes.kernel import Variant
@@ -20,12 +20,13 @@ def launch(
     factored: tuple[int, ...],
     inputs: Arrays,
     outputs: Arrays,
-    status: Any,
+    status: Array,
     **options: Any,
 ) -> None:
     """A kernel on CuPy arrays with any number of batch axes. Outputs are C-contiguous."""
     variant, batch, strides = ptx.specialise(spec, factored, inputs, outputs, status.shape, options)
-    addresses = [array.data.ptr for array in (*inputs, *outputs, status)]
+    arrays: list[Any] = [*inputs, *outputs, status]
+    addresses = [array.data.ptr for array in arrays]
     parameters = np.array([options[name] for name in variant.parameters], np.float64)
     arguments = np.array([*batch, *addresses, *strides, *parameters.view(np.int64)], np.int64)
     kernel = _loaded(variant, len(batch), load_cupy().cuda.runtime.getDevice())

@@ -131,7 +131,7 @@ class Packed:
 class Strided:
     """Any other input, in which each thread reads its own matrix.
 
-    That is coalesced too if the batch shares the matrix, or if the batch's axes come last in memory.
+    That is coalesced too if the batch shares the matrix, or if its axes come last in memory.
     """
 
     def __init__(self, thread: Thread, core: Core, address: Index, strides: list[Index]) -> None:

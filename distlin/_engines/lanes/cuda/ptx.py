@@ -38,7 +38,7 @@ def specialise(
     batch: tuple[int, ...],
     options: Mapping[str, Any],
 ) -> tuple[Variant, list[int], list[int]]:
-    """The variant, the batch in as few axes as will do, and the strided inputs' strides on those."""
+    """The variant, the batch in as few axes as will do, and the strides that the kernel takes."""
     assert all(array.flags.c_contiguous for array in outputs)
     strided = [array for array in inputs if not array.flags.c_contiguous]
     given = [(n, tuple(a.strides[i] for a in strided)) for i, n in enumerate(batch) if n > 1]

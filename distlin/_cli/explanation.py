@@ -28,7 +28,8 @@ _EXAMPLES = """\
 examples:
   distlin explain eigh 3x3
   distlin explain solve 100x100 100 --dtype complex64
-  distlin explain inv 4x4 --code"""
+  distlin explain inv 4x4 --code
+  distlin explain inv 3x3 --engine cuda --code"""
 
 
 def add_commands(commands: Any) -> None:
@@ -56,7 +57,9 @@ def _add_flags(parser: argparse.ArgumentParser) -> None:
     )
     add_engine_flag(parser)
     parser.add_argument(
-        "--code", action="store_true", help="print only the generated code, as LLVM IR"
+        "--code",
+        action="store_true",
+        help="print only the generated code, as LLVM IR or cuda's PTX",
     )
 
 
@@ -98,8 +101,10 @@ def _explain(arguments: argparse.Namespace) -> None:
     call = bind(op, shapes, dtypes, checked_options(op, arguments), Policy())
     engine, reason = engine_and_reason(call, settings.engine())
     if arguments.code:
-        if engine != "simd":
-            raise UsageError(f"--code needs the simd engine, but this runs on lapack: {reason}")
+        if engine == "lapack":
+            raise UsageError(
+                f"--code needs the simd engine or cuda, but this runs on lapack: {reason}"
+            )
         print(generated_code(choose_engine(call, engine)))
         return
     inputs = zip(call.form.inputs, call.input_dtypes, call.input_cores, strict=False)

@@ -65,8 +65,8 @@ def add_common_flags(parser: Any) -> None:
 def add_engine_flag(parser: Any) -> None:
     parser.add_argument(
         "--engine",
-        choices=("auto", "lapack", "simd"),
-        help="the kernels: simd for small matrices, lapack for any (default: auto)",
+        choices=("auto", "lapack", "simd", "cuda"),
+        help="the kernels: simd for small matrices, lapack for any, cuda on a GPU (default: auto)",
     )
 
 

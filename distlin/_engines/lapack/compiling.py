@@ -17,7 +17,6 @@ from numba.core.registry import cpu_target
 from distlin._core import kernel
 from distlin._core.status import Status
 from distlin._engines import cache
-from distlin._engines.lanes.cpu.compiling import load
 from distlin._engines.lanes.cpu.processor import host
 from distlin._engines.lapack.pointers import members
 from distlin._engines.lapack.routines import Listing, Routine, translate
@@ -38,10 +37,10 @@ def compiled(function: Routine, name: str, argument_types: Any) -> Callable[[byt
     key = f"{name} {argument_types} {host()} {versions}"
     if not (code := cache.load(key)):
         module = _optimised(_translated(function, argument_types))
-        code = host().machine().emit_object(module)
+        code = host().emit(module)
         if not _calls_numba(module):
             cache.save(key, code)
-    engine = load(code, host())
+    engine = host().load(code)
     entry: Any = _Entry(engine.get_function_address(_ENTRY))
     entry.engine = engine  # The code lives for as long as the engine does.
     return entry  # type: ignore[no-any-return]

@@ -14,16 +14,19 @@ import distlin as dl
 
 photo = xr.DataArray(astronaut(), {"channel": ["red", "green", "blue"]}, ("v", "u", "channel"))
 patches = photo.coarsen(v=8, u=8).construct(v=("y", "v"), u=("x", "u")).stack(pixel=("v", "u"))
-centred = patches - patches.mean("pixel")
-covariance = dl.matmul(centred, centred, dims=[("channel", "pixel"), ("pixel", "channel")]) / 63
-rank = dl.matrix_rank(covariance)
 
-# Whitening gives unit variance in each direction that has any, and leaves the others at zero.
-whitener = dl.powm_hermitian(covariance, -0.5)
-white = dl.matmul(whitener, centred, dims=[None, ("channel", "pixel")])
 
-# A singular matrix has no logarithm. It becomes NaN, which xarray's mean leaves out.
-logarithm = dl.logm_hermitian(covariance, on_error="nan")
+@dl.vectorize(signature="(c,p)->(c,c),(),(c,p),(c,c)")
+def describe(patch):
+    covariance = np.cov(patch)
+    # Whitening gives unit variance in each direction that has any, and leaves the others at zero.
+    white = dl.powm_hermitian(covariance, -0.5) @ (patch - patch.mean(axis=1, keepdims=True))
+    # A singular matrix has no logarithm. It becomes NaN, which xarray's mean leaves out.
+    logarithm = dl.logm_hermitian(covariance, on_error="nan")
+    return covariance, dl.matrix_rank(covariance), white, logarithm
+
+
+covariance, rank, white, logarithm = describe(patches, dims=("channel", "pixel"))
 log_mean = dl.expm_hermitian(logarithm.mean(["y", "x"]))
 plain_mean = covariance.where(rank == 3).mean(["y", "x"])
 print(f"rank-deficient patches: {int((rank < 3).sum())} of {rank.size}")
@@ -35,7 +38,7 @@ overlay = axes[0].imshow(rank.where(rank < 3), extent=(0, 512, 512, 0), **colour
 axes[0].set(title="Rank-deficient patches", xticks=[], yticks=[])
 figure.colorbar(overlay, ticks=[0, 1, 2], label="rank", shrink=0.5)
 
-for pixels, label in [(centred, "as taken"), (white, "whitened")]:
+for pixels, label in [(patches - patches.mean("pixel"), "as taken"), (white, "whitened")]:
     red, _, blue = pixels.isel(y=12, x=28).transpose("channel", "pixel")
     axes[1].scatter(red / red.std(), blue / blue.std(), s=14, label=label)
 axes[1].set(title="The pixels of one patch", xlabel="red (σ)", ylabel="blue (σ)")

@@ -3,7 +3,6 @@
 Data: `small_64D`, 10x10x10 voxels of a brain scan in 64 directions, from DIPY (BSD licence).
 """
 
-import dask
 import matplotlib.pyplot as plt
 import numpy as np
 from dipy.data import get_fnames
@@ -19,21 +18,27 @@ gx, gy, gz = np.nan_to_num(np.loadtxt(directions)).T  # A measurement at b = 0 h
 # log S = log S0 - b gᵀ D g is linear in log S0 and in the six entries of the tensor D.
 products = [gx * gx, 2 * gx * gy, gy * gy, 2 * gx * gz, 2 * gy * gz, gz * gz]
 design = np.column_stack([*(-b * product for product in products), np.ones_like(b)])
-log_signal = np.log(np.maximum(signal, 1e-4))
 
-# The logarithm magnifies the noise in a weak signal, so fit again with the signal as weight.
-predicted = np.exp(dl.regress(design, log_signal).coef @ design.T)
-fit = dl.regress(design, log_signal, weights=predicted**2)
-dl.store(dl.unpack_symmetric(fit.coef[..., :6], "lower"), "tensors.zarr", overwrite=True)
 
-# From Zarr to Zarr, block by block. The default engine, "auto", would choose "simd" too.
-with dask.config.set({"distlin.engine": "simd"}):
-    dl.store(dl.eigh(dl.open("tensors.zarr")), "eigen.zarr", overwrite=True)
+@dl.vectorize(signature="(m)->(3,3),(3),(),(3)")
+def fit_voxel(signal):
+    log_signal = np.log(np.maximum(signal, 1e-4))
+    # The logarithm magnifies the noise in a weak signal, so fit again with the signal as weight.
+    predicted = np.exp(design @ dl.regress(design, log_signal).coef)
+    fit = dl.regress(design, log_signal, weights=predicted**2)
+    tensor = dl.unpack_symmetric(fit.coef[:6], "lower")
 
-values = dl.open("eigen.zarr", "eigenvalues").clip(1e-9)  # Noise makes a few negative.
-fibre = dl.open("eigen.zarr", "eigenvectors")[..., -1]
-anisotropy = np.sqrt(1.5 * values.var(axis=-1) / (values**2).mean(axis=-1))
-colour = abs(fibre) * anisotropy[..., None]
+    values, vectors = np.linalg.eigh(tensor)
+    values = values.clip(1e-9)  # Noise makes a few negative.
+    anisotropy = np.sqrt(1.5 * values.var() / np.mean(values**2))
+    colour = abs(vectors[:, -1]) * anisotropy
+    return {"tensor": tensor, "eigenvalues": values, "anisotropy": anisotropy, "colour": colour}
+
+
+dl.store(signal, "signal.zarr", overwrite=True)
+dl.store(fit_voxel(dl.open("signal.zarr")), "maps.zarr", overwrite=True)  # block by block
+
+anisotropy, colour = dl.open("maps.zarr", "anisotropy"), dl.open("maps.zarr", "colour")
 print(f"mean fractional anisotropy: {float(anisotropy.mean()):.4f}")
 
 figure, axes = plt.subplots(2, 5, figsize=(9, 4.1), layout="constrained")

@@ -18,22 +18,29 @@ STEPS = 60
 profiles = xr.load_dataset(f"{iris_sample_data.path}/atlantic_profiles.nc")
 profiles = profiles.assign_coords(lon=(profiles.lon + 180) % 360 - 180).sortby("lon")
 start = profiles.theta.astype(float) - 273.15  # (depth, lat, lon), NaN under the sea floor
-wet = start.notnull()
-depth = start.depth.astype(float)
-thickness = depth.copy(data=np.gradient(depth))
+depth = start.depth.values.astype(float)
+thickness = np.gradient(depth)
 
-# A cell trades heat with the ones above and below, but not through the surface or the floor.
-above = (DIFFUSIVITY * STEP / (depth - depth.shift(depth=1))).where(wet).fillna(0)
-below = above.shift(depth=-1, fill_value=0)
-diagonal = thickness + above + below
 
-end = start.fillna(0)
-for _ in range(STEPS):
-    end = dl.solve_tridiagonal(-above, diagonal, -below, thickness * end, dims="depth")
-end = end.where(wet)
+@dl.vectorize(signature="(z)->(z)")
+def diffuse(column):
+    # A cell trades heat with the ones above and below, but not through the surface or the floor.
+    wet = np.isfinite(column)
+    exchange = np.where(wet[1:], DIFFUSIVITY * STEP / np.diff(depth), 0)
+    above, below = np.append(0, exchange), np.append(exchange, 0)
 
-drift = (thickness * end).sum("depth") / (thickness * start).sum("depth") - 1
-print(f"largest relative change in a column's heat: {float(abs(drift).max()):.0e}")
+    def month(theta, _):
+        heat = thickness * theta
+        return dl.solve_tridiagonal(-above, thickness + above + below, -below, heat), None
+
+    theta, _ = dl.scan(month, np.nan_to_num(column), np.arange(STEPS))
+    return np.where(wet, theta, np.nan)
+
+
+end = diffuse(start, dims="depth").transpose(*start.dims)
+
+drift = np.nansum(end.T * thickness, -1) / np.nansum(start.T * thickness, -1) - 1
+print(f"largest relative change in a column's heat: {abs(drift).max():.0e}")
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(9, 4.2), sharey=True, layout="constrained")
 for field, colour, label in [(start, "C0", "at the start"), (end, "C1", "after five years")]:

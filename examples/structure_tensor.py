@@ -17,12 +17,17 @@ photo = camera() / 255
 down, across = ndimage.sobel(photo, axis=0), ndimage.sobel(photo, axis=1)
 products = [down * down, down * across, across * across]
 packed = np.stack([ndimage.gaussian_filter(product, sigma=2) for product in products], axis=-1)
-values, vectors = dl.eigh(dl.unpack_symmetric(packed, "lower"))
 
-# At an edge one eigenvalue is large, and the other's vector lies along it. At a corner both are.
-weak, strong = values[..., 0], values[..., 1]
-angle = np.arctan2(vectors[..., 0, 0], vectors[..., 1, 0]) % np.pi
-brightness = np.sqrt(strong - weak).clip(max=1)
+
+@dl.vectorize(signature="(3)->(),(),(),()")
+def describe(packed):
+    # An edge has one large eigenvalue, and runs along the other's vector. A corner has two.
+    (weak, strong), vectors = np.linalg.eigh(dl.unpack_symmetric(packed, "lower"))
+    angle = np.arctan2(*vectors[:, 0]) % np.pi
+    return weak, strong, angle, np.sqrt(strong - weak).clip(max=1)
+
+
+weak, strong, angle, brightness = describe(packed)
 edges = hsv_to_rgb(np.stack([angle / np.pi, np.ones_like(angle), brightness], axis=-1))
 corners = np.argwhere((weak == ndimage.maximum_filter(weak, size=9)) & (weak > 0.2))
 print(f"corners: {len(corners)}")

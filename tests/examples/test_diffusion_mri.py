@@ -22,12 +22,12 @@ def reference():
 def test_the_stored_tensors_are_dipys(example, reference):
     positive = reference.evals[..., -1] > 2 * FLOOR
     assert positive.sum() > 950
-    tensors = zarr.open_array("tensors.zarr", mode="r")[...]
+    tensors = zarr.open_array("maps.zarr/tensor", mode="r")[...]
     assert_allclose(tensors[positive], reference.quadratic_form[positive], rtol=0, atol=1e-13)
 
 
 def test_the_stored_eigenvalues_are_dipys(example, reference):
-    values = zarr.open_array("eigen.zarr/eigenvalues", mode="r")[...]
+    values = zarr.open_array("maps.zarr/eigenvalues", mode="r")[...]
     expected = reference.evals[..., ::-1]
     assert_allclose(values.clip(2 * FLOOR), expected.clip(2 * FLOOR), rtol=0, atol=1e-13)
 

@@ -12,8 +12,9 @@ theme:
       scheme: slate
 
 nav:
-  - Home: index.md
+  - Getting started: index.md
   - Tutorial: tutorial.md
+  - Your own functions: vectorize.md
   - Gallery: gallery.md
   - Guides:
       - Stores: stores.md

@@ -18,7 +18,7 @@ from distlin._jobs import StoreReport
 from distlin._ops.registry import FUNCTIONS, OPERATIONS
 
 PAGE = Path(__file__).with_name("reference.md")
-SHARED_KEYWORDS = ("on_error", "return_status", "dims")
+SHARED_KEYWORDS = ("on_error", "return_status", "where", "dims")
 SETTINGS = {
     "block-size": "The memory that one block's inputs and outputs should take.",
     "engine": "`simd` puts a small matrix in each vector lane, and `lapack` does every size "
@@ -26,6 +26,7 @@ SETTINGS = {
 }
 OTHER_STATUSES = {
     dl.Status.OK: "has its result",
+    dl.Status.SKIPPED: "is outside the mask `where`",
     dl.Status.NOT_COMPUTED: "is in a part of a store that is not yet written",
 }
 
@@ -58,6 +59,8 @@ Several results come as a named tuple. Functions marked † cannot fail, and kee
 gives it NaN, or -1 in integers, and carries on. Not in functions marked †. |
 | `return_status=False` | Adds `status` as the last result, with a `Status` for each matrix, and \
 implies `"nan"`. Not in functions marked †. |
+| `where=None` | A [mask](failures-and-accuracy.md#masks) for the batch. A matrix outside it is \
+blank and `SKIPPED`. Not in functions marked †. |
 | `dims=None` | The core dimensions of [xarray inputs](xarray.md). |
 
 ## Stores and inference

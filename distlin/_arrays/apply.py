@@ -20,27 +20,34 @@ def apply(
     inputs: Sequence[Any],
     on_error: str | None = None,
     return_status: bool = False,
+    where: Any = None,
     dims: Any = None,
     **options: Any,
 ) -> Any:
     """What a public function returns."""
     policy = Policy.from_keywords(op.name, on_error, return_status)
-    return package(*apply_any(op, inputs, options, policy, dims))
+    return package(*apply_any(op, inputs, options, policy, where, dims))
 
 
 def apply_any(
-    op: OperationSpec, inputs: Sequence[Any], options: Mapping[str, Any], policy: Policy, dims: Any
+    op: OperationSpec,
+    inputs: Sequence[Any],
+    options: Mapping[str, Any],
+    policy: Policy,
+    where: Any,
+    dims: Any,
 ) -> tuple[Call, Sequence[Any]]:
     """The bound call, and a value of the inputs' kind for each of its `results`."""
+    given = inputs if where is None else [*inputs, where]
     xarray = sys.modules.get("xarray")  # There is no DataArray unless the caller imported it.
-    if xarray and any(isinstance(value, xarray.DataArray | xarray.Dataset) for value in inputs):
+    if xarray and any(isinstance(value, xarray.DataArray | xarray.Dataset) for value in given):
         from distlin._arrays.labelled import apply_labelled
 
-        return apply_labelled(op, inputs, options, policy, dims)
+        return apply_labelled(op, inputs, options, policy, where, dims)
     if dims is not None:
         raise TypeError(f"{op.name}: dims names dimensions, but no input is an xarray.DataArray")
-    if is_tracing() and holds_traced(inputs):
-        return operate(op, inputs, options, policy)
-    call, results = apply_arrays(op, inputs, options, policy)
+    if is_tracing() and holds_traced(given):
+        return operate(op, inputs, options, policy, where)
+    call, results = apply_arrays(op, inputs, options, policy, where)
     # As in NumPy, one number comes as a scalar.
     return call, [r[()] if isinstance(r, np.ndarray) and not r.ndim else r for r in results]

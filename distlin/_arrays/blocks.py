@@ -118,7 +118,10 @@ def _grid(call: Call, operands: Sequence[AnyArray], ranks: list[int], block_size
     tolerated = max(1, _TOLERANCE * block_size // bytes_per_matrix(call, batches))
 
     # The input with the strongest claim to its chunks sets them, on each axis that it spans.
-    order = sorted(range(len(operands)), key=lambda i: _claim(operands[i]), reverse=True)
+    # A mask is small, so it is the one to be cut anew.
+    others = len(operands) - call.is_masked
+    order = sorted(range(others), key=lambda i: _claim(operands[i]), reverse=True)
+    order += range(others, len(operands))
     chunks: list[tuple[int, ...]] = []
     grains: list[int | None] = []  # None where the chunks are fixed
     for back in range(max(ranks), 0, -1):
@@ -173,7 +176,7 @@ def _check_block_counts(call: Call, options: list[tuple[int, tuple[int, ...]]]) 
     first, expected = options[0]
     for position, sizes in options[1:]:
         if len(sizes) != len(expected):
-            names = [call.form.inputs[i].name for i in (position, first)]
+            names = [call.inputs[i].name for i in (position, first)]
             raise ShapeError(
                 f"{call.op.name}: {names[0]} has {len(sizes)} blocks on an axis of unknown "
                 f"length, but needs {len(expected)} as in {names[1]}; call "

@@ -10,7 +10,7 @@ import numpy as np
 import zarr
 
 from distlin._arrays.open import open as open_store
-from distlin._core.call import choose_form
+from distlin._core.call import WHERE, choose_form
 from distlin._core.devices import is_on_gpu
 from distlin._core.dtypes import DType
 from distlin._core.errors import ShapeError
@@ -25,6 +25,11 @@ def as_arrays(op: OperationSpec, inputs: Sequence[Any], options: Mapping[str, An
         return list(inputs)
     _, form = choose_form(op, [None] * len(inputs), options)
     return [_as_array(op, a.name, value) for a, value in zip(form.inputs, inputs, strict=False)]
+
+
+def as_mask(op: OperationSpec, where: Any) -> Any:
+    """`where` as an array. A masked entry of it selects nothing."""
+    return where.filled(0) if np.ma.isMaskedArray(where) else _as_array(op, WHERE.name, where)
 
 
 def shape_of(array: Array | da.Array) -> Shape:

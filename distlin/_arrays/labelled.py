@@ -9,7 +9,7 @@ import xarray as xr
 
 from distlin._arrays.labels import Labelled, Names, check_coordinates, labelled_result
 from distlin._arrays.unlabelled import apply_arrays
-from distlin._core.call import Call, Policy, choose_form
+from distlin._core.call import WHERE, Call, Policy, choose_form
 from distlin._core.dims import axis_names
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Form, InputSpec, OperationSpec
@@ -17,12 +17,17 @@ from distlin._core.shapes import spell
 
 
 def apply_labelled(
-    op: OperationSpec, inputs: Sequence[Any], options: Mapping[str, Any], policy: Policy, dims: Any
+    op: OperationSpec,
+    inputs: Sequence[Any],
+    options: Mapping[str, Any],
+    policy: Policy,
+    where: Any,
+    dims: Any,
 ) -> tuple[Call, list[xr.DataArray]]:
     """The bound call, and one DataArray for each of its `results`."""
     shapes = [None if isinstance(value, xr.Dataset) else np.shape(value) for value in inputs]
     options, form = choose_form(op, shapes, options)
-    for argument, value in zip(form.inputs, inputs, strict=False):
+    for argument, value in [*zip(form.inputs, inputs, strict=False), (WHERE, where)]:
         if isinstance(value, xr.Dataset):
             raise TypeError(
                 f"{op.name}: {argument.name} is a Dataset, but needs to be a DataArray; "
@@ -39,6 +44,8 @@ def apply_labelled(
         for (argument, value, _), core in zip(arguments, cores, strict=True)
         if isinstance(value, xr.DataArray)
     ]
+    if isinstance(where, xr.DataArray):
+        labelled.append(_labelled_mask(op, where, labelled))
     batch = _batch_sizes(op, labelled)
     check_coordinates(op, labelled)
     arrays = [
@@ -47,8 +54,10 @@ def apply_labelled(
         else _fitting(op, argument, value, batch)
         for (argument, value, _), core in zip(arguments, cores, strict=True)
     ]
+    if isinstance(where, xr.DataArray):
+        where = _laid_out(where, tuple(batch), ())
 
-    call, results = apply_arrays(op, arrays, options, policy)
+    call, results = apply_arrays(op, arrays, options, policy, where)
     names = axis_names(call.form, cores, tuple(batch))
     return call, [
         labelled_result(values, output, tuple(batch), names, labelled)
@@ -110,6 +119,16 @@ def _core_dims(op: OperationSpec, argument: InputSpec, value: Any, given: Names 
     if missing := [dim for dim in given or () if dim not in value.dims]:
         raise ShapeError(f"{subject}, but dims names {missing[0]!r}")
     return given or value.dims[value.ndim - rank :]
+
+
+def _labelled_mask(op: OperationSpec, where: xr.DataArray, inputs: Sequence[Labelled]) -> Labelled:
+    batch = tuple(dict.fromkeys(dim for one in inputs for dim in one.batch))
+    if inputs and not set(where.dims) <= set(batch):
+        raise ShapeError(
+            f"{op.name}: where has dimensions {where.dims}, but needs only those of the batch "
+            f"{batch}"
+        )
+    return Labelled(WHERE, where, _core_dims(op, WHERE, where, None))
 
 
 def _batch_sizes(op: OperationSpec, labelled: Sequence[Labelled]) -> dict[Hashable, int]:

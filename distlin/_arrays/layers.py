@@ -139,16 +139,24 @@ class CallLayer(BlockLayer):
 
     def task(self, key: Key) -> Task:
         index = key[1:]
-        blocks, batches = [], []
-        for operand, core in zip(self.operands, self.call.input_cores, strict=True):
-            batch = operand.chunks[: len(operand.chunks) - len(core)]
-            own = zip(index[len(index) - len(batch) :], batch, strict=True)
-            position = [i if len(sizes) > 1 else 0 for i, sizes in own]
-            blocks.append(TaskRef((operand.name, *position, *[0] * len(core))))
-            batches.append(tuple(sizes == (1,) for sizes in batch))
+        blocks = map(TaskRef, self.operand_keys(index))
         if self._sizes_known:
             return Task(key, run_block, self.call, self.region(index), *blocks)
-        return Task(key, run_unsized_block, self.call, tuple(batches), *blocks)
+        broadcasts = tuple(tuple(sizes == (1,) for sizes in batch) for batch in self._batches)
+        return Task(key, run_unsized_block, self.call, broadcasts, *blocks)
+
+    def operand_keys(self, index: Sequence[int]) -> list[Key]:
+        keys = []
+        for operand, batch in zip(self.operands, self._batches, strict=True):
+            own = zip(index[len(index) - len(batch) :], batch, strict=True)
+            position = [i if len(sizes) > 1 else 0 for i, sizes in own]
+            keys.append((operand.name, *position, *[0] * (len(operand.chunks) - len(batch))))
+        return keys
+
+    @cached_property
+    def _batches(self) -> list[Chunks]:
+        cores = zip(self.operands, self.call.input_cores, strict=True)
+        return [operand.chunks[: len(operand.chunks) - len(core)] for operand, core in cores]
 
     @cached_property
     def _sizes_known(self) -> bool:

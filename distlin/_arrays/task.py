@@ -10,8 +10,10 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from distlin._core.call import Call
+from distlin._core.dtypes import blank
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Array
+from distlin._core.status import Status
 from distlin._core.threads import InterruptiblePool
 from distlin._engines import run
 
@@ -27,8 +29,17 @@ def run_block(call: Call, region: Region, *blocks: Array) -> tuple[Array, ...]:
     return results
 
 
+def skip_block(call: Call, region: Region) -> tuple[Array, ...]:
+    """The results for a region in which `where` selects nothing."""
+    batch = tuple(axis.stop - axis.start for axis in region)
+    results = [np.full(batch + r.core, blank(r.dtype), r.dtype) for r in call.results]
+    if call.policy.returns_status:
+        results[-1].fill(Status.SKIPPED)
+    return tuple(results)
+
+
 def _undeclared(call: Call, blocks: Sequence[Array]) -> str:
-    named = zip(call.form.inputs, blocks, strict=False)
+    named = zip(call.inputs, blocks, strict=False)
     found = " and ".join(f"a block of {a.name} has shape {np.shape(block)}" for a, block in named)
     return f"{call.op.name}: {found}, but each needs the shape that its array's chunks declare"
 
@@ -42,7 +53,7 @@ def run_unsized_block(
     that merely happens to have one row must not be broadcast.
     """
     lengths: dict[int, int] = {}
-    for argument, block, marks in zip(call.form.inputs, blocks, broadcasts, strict=False):
+    for argument, block, marks in zip(call.inputs, blocks, broadcasts, strict=False):
         for axis, (length, broadcast) in enumerate(zip(np.shape(block), marks, strict=False)):
             if not broadcast and lengths.setdefault(axis - len(marks), length) != length:
                 raise ShapeError(

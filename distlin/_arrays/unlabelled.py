@@ -10,35 +10,47 @@ from dask.highlevelgraph import HighLevelGraph
 
 from distlin._arrays import settings
 from distlin._arrays.blocks import align
-from distlin._arrays.inputs import as_arrays, dtype_of, shape_of
+from distlin._arrays.inputs import as_arrays, as_mask, dtype_of, shape_of
 from distlin._arrays.layers import CallLayer, Operand, ResultLayer
-from distlin._core.call import Call, Policy, bind
+from distlin._arrays.masked_layer import MaskedCallLayer
+from distlin._core.call import Call, Policy, bind, with_mask
 from distlin._core.devices import is_on_gpu, load_cupy, to_host
 from distlin._core.operation import OperationSpec
 from distlin._engines import choose_engine, run
 
 
 def apply_arrays(
-    op: OperationSpec, inputs: Sequence[Any], options: Mapping[str, Any], policy: Policy
+    op: OperationSpec,
+    inputs: Sequence[Any],
+    options: Mapping[str, Any],
+    policy: Policy,
+    where: Any = None,
 ) -> tuple[Call, Sequence[Any]]:
     """The bound call, and one array for each of its `results`."""
     arrays = as_arrays(op, inputs, options)
     shapes = [shape_of(array) for array in arrays]
     call = bind(op, shapes, [dtype_of(op, array) for array in arrays], options, policy)
+    batch_rank = max(len(s) - len(core) for s, core in zip(shapes, call.input_cores, strict=True))
+    if where is not None:
+        arrays.append(mask := as_mask(op, where))
+        call = with_mask(call, shapes, shape_of(mask), mask.dtype)
     on_gpu = any(is_on_gpu(getattr(array, "_meta", array)) for array in arrays)
     call = choose_engine(call, settings.engine(), on_gpu)
     if any(isinstance(array, da.Array) for array in arrays):
         return call, _lazy(call, [to_host(array) for array in arrays])
-    batch_rank = max(len(s) - len(core) for s, core in zip(shapes, call.input_cores, strict=True))
     return call, run(call, arrays, (0,) * batch_rank)
 
 
 def _lazy(call: Call, arrays: Sequence[Any]) -> list[da.Array]:
     grid, aligned = align(call, arrays, settings.block_size())
     engine = call.engine, call.engine_was_chosen
-    token = tokenize(call.options, call.policy, engine, [array.name for array in aligned])
-    operands = [Operand(array.name, array.chunks, array.dtype) for array in aligned]
-    layer = CallLayer(f"{call.op.name}-{token}", grid, call, operands)
+    token = tokenize(call.options, call.policy, engine, call.is_masked, [a.name for a in aligned])
+    layer: CallLayer
+    if call.is_masked:
+        layer = MaskedCallLayer(f"{call.op.name}-{token}", grid, call, aligned)
+    else:
+        operands = [Operand(array.name, array.chunks, array.dtype) for array in aligned]
+        layer = CallLayer(f"{call.op.name}-{token}", grid, call, operands)
     dependencies: list[Any] = aligned
     graph = HighLevelGraph.from_collections(layer.name, layer, dependencies)
 

@@ -78,6 +78,22 @@ def open_inputs(
     return arrays, options
 
 
+def open_mask(
+    op: OperationSpec, path: str | None, storage_options: Mapping[str, Any]
+) -> da.Array | None:
+    if path is None:
+        return None
+    if not op.can_fail:
+        raise UsageError(f"--where is for operations that can fail, and {op.name} cannot")
+    place = split_member(path, storage_options)
+    mask = open_store(*place, storage_options=storage_options)
+    stored = open_source(*place, storage_options).dtype
+    if stored.kind not in "biu":
+        raise UsageError(f"--where {path} has dtype {stored}, but needs booleans or integers")
+    # Integers with a marker for missing values open as floats, and NaN selects nothing.
+    return abs(mask) > 0 if mask.dtype.kind == "f" else mask
+
+
 def _meant_for(
     op: OperationSpec, given: CoreAxes, stored: Mapping[InputSpec, Source]
 ) -> list[InputSpec]:

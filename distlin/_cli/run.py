@@ -11,7 +11,7 @@ from distlin._arrays.unlabelled import apply_arrays
 from distlin._cli.errors import Parser
 from distlin._cli.flags import add_common_flags, add_engine_flag, add_job_flags, threads_per_worker
 from distlin._cli.functions import find
-from distlin._cli.inputs import CoreAxes, open_inputs
+from distlin._cli.inputs import CoreAxes, open_inputs, open_mask
 from distlin._cli.jobs import run_job, store_keywords
 from distlin._cli.operations import (
     add_option_flags,
@@ -103,6 +103,14 @@ def _add_flags(parser: argparse.ArgumentParser, can_fail: bool) -> None:
         else argparse.SUPPRESS,
     )
     group.add_argument(
+        "--where",
+        metavar="STORE",
+        help="a mask of booleans or integers for the batch; where it is zero, results are NaN and "
+        "the status is SKIPPED"
+        if can_fail
+        else argparse.SUPPRESS,
+    )
+    group.add_argument(
         "--core-axes",
         type=CoreAxes.parse,
         action="append",
@@ -132,7 +140,8 @@ def _run(arguments: argparse.Namespace) -> None:
         dict(arguments.storage_options),
     )
     policy = Policy(raises=arguments.on_error == "raise", returns_status=op.can_fail)
-    call, arrays = apply_arrays(op, inputs, options, policy)
+    where = open_mask(op, arguments.where, dict(arguments.storage_options))
+    call, arrays = apply_arrays(op, inputs, options, policy, where)
     results = with_source_labels({r.name: a for r, a in zip(call.results, arrays, strict=True)})
     if not arguments.dry_run:
         run_job(partial(store, results, arguments.output), arguments)

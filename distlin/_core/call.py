@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +10,11 @@ import numpy as np
 
 from distlin._core.dtypes import DType, common_dtype, native, output_dtype
 from distlin._core.errors import ShapeError
-from distlin._core.operation import Form, OperationSpec, OutputSpec
+from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.shapes import Shape, infer_shapes, spell
 
 STATUS = OutputSpec("status", "", "uint8")
+WHERE = InputSpec("where", "")
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Call:
         factoring_cost: The part of `cost` that is paid only once for a shared matrix.
         engine: "lapack", "simd" or "cuda" once one has been chosen.
         engine_was_chosen: Whether `auto` picked that engine, rather than the user.
+        is_masked: Whether the last input is `where`. It then counts in `inputs`, `input_dtypes`
+            and `input_cores`, but not in the form.
     """
 
     op: OperationSpec
@@ -75,10 +78,17 @@ class Call:
     factoring_cost: float
     engine: str = "auto"
     engine_was_chosen: bool = False
+    is_masked: bool = False
 
     @cached_property
     def form(self) -> Form:
         return self.op.form(**self.options)
+
+    @property
+    def inputs(self) -> tuple[InputSpec, ...]:
+        """Those that were given."""
+        given = len(self.input_cores) - self.is_masked
+        return self.form.inputs[:given] + (WHERE,) * self.is_masked
 
     def __getstate__(self) -> dict[str, Any]:
         """The form holds functions that do not pickle, and is quickly made again."""
@@ -150,6 +160,25 @@ def bind(
         cost=op.cost({"K": 1, **inferred.lengths}),
         factoring_cost=op.cost({**inferred.lengths, "K": 0}),
     )
+
+
+def with_mask(call: Call, shapes: Sequence[Shape], mask: Shape, dtype: DType) -> Call:
+    """The call with `where` as one more input. `shapes` are those of the others."""
+    check_mask(call.op.name, infer_shapes(call.op, call.form, shapes).batch or (), mask, dtype)
+    cores, dtypes = (*call.input_cores, ()), (*call.input_dtypes, np.dtype(bool))
+    return replace(call, input_cores=cores, input_dtypes=dtypes, is_masked=True)
+
+
+def check_mask(op: str, batch: Shape, mask: Shape, dtype: DType) -> None:
+    if dtype.kind not in "biu":
+        raise TypeError(
+            f"{op}: where has dtype {dtype}, but needs booleans or integers, such as `mask > 0`"
+        )
+    pairs = zip(reversed(mask), reversed(batch), strict=False)
+    if len(mask) > len(batch) or any(m not in (1, n, None) and n is not None for m, n in pairs):
+        raise ShapeError(
+            f"{op}: where has shape {mask}, but needs one that broadcasts to the batch {batch}"
+        )
 
 
 def _known(shape: Shape) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """What became of one matrix."""
 
 from enum import IntEnum
+from typing import Any
 
 
 class Status(IntEnum):
@@ -14,4 +15,13 @@ class Status(IntEnum):
     OVERFLOW = 5
     NO_SOLUTION = 6
     TOO_FEW_OBSERVATIONS = 7
+    SKIPPED = 8
     NOT_COMPUTED = 255
+
+
+FAILURES = tuple(status for status in Status if Status.OK < status < Status.SKIPPED)
+
+
+def has_failed(status: Any) -> Any:
+    """For each status of an array, whether it is one of `FAILURES`."""
+    return (status > Status.OK.value) & (status < Status.SKIPPED.value)

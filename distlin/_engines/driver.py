@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from distlin._core.call import Call
+from distlin._core.call import Call, check_mask
 from distlin._core.devices import is_on_gpu, load_cupy, module_of, to_host
 from distlin._core.dtypes import DType, blank, working_dtype
 from distlin._core.errors import CARRY_ON, MatrixError, ShapeError
 from distlin._core.kernel import KernelSpec, LanesSpec, PlainKernel
 from distlin._core.operation import Array, Arrays
-from distlin._core.status import Status
+from distlin._core.status import Status, has_failed
 from distlin._engines.batches import as_planes, has_contiguous_core, spread, without_repeats
 from distlin._engines.choice import find_kernel
+from distlin._engines.masks import compute_selected, pays_to_gather
 
 _RAW_ADVICE = 'To carry on past such matrices, use the function in distlin with on_error="nan".'
 
@@ -36,7 +37,9 @@ def _run(
     call: Call, arrays: Sequence[Any], offset: tuple[int, ...] | None, with_dropped: bool, xp: Any
 ) -> tuple[Array, ...]:
     """`xp` is NumPy or CuPy, whichever holds the kernel's arrays."""
-    inputs = [_unmasked(call, position, array) for position, array in enumerate(arrays)]
+    mask = xp.asarray(_without_gaps(arrays[-1]), bool) if call.is_masked else None
+    given = arrays[: len(arrays) - call.is_masked]
+    inputs = [_unmasked(call, position, array) for position, array in enumerate(given)]
     batches = [_batch_of(call, position, array) for position, array in enumerate(inputs)]
     kernel = call.form.kernel
     if isinstance(kernel, PlainKernel):
@@ -46,13 +49,39 @@ def _run(
     outputs = [xp.empty(batch + output.core, output.dtype) for output in call.outputs]
     status = xp.zeros(batch, np.uint8)
     if status.size:
-        _compute(call, kernel, *_arranged(call, inputs, outputs, batch), status)
-        if status.any():
-            _handle_failures(call, outputs, status, offset)
+        blanks = _fill(call, kernel, inputs, outputs, status, mask)
+        if blanks.any():
+            _handle_failures(call, outputs, status, blanks, offset)
 
     declared = zip(outputs, call.form.outputs, strict=True)
     results = [array for array, output in declared if with_dropped or not output.dropped]
     return (*results, status) if call.policy.returns_status else tuple(results)
+
+
+def _fill(
+    call: Call, spec: KernelSpec, inputs: Arrays, outputs: Arrays, status: Array, mask: Array | None
+) -> Array:
+    """Computes outputs and statuses. It gives nonzero where outputs are yet to be blanked."""
+
+    def compute(inputs: Arrays, outputs: Arrays, status: Array) -> None:
+        _compute(call, spec, *_arranged(call, inputs, outputs, status.shape), status)
+
+    if mask is None:
+        compute(inputs, outputs, status)
+        return status
+    check_mask(call.op.name, status.shape, mask.shape, mask.dtype)
+    selected, inputs = spread(mask, status.shape, 0), _spread(call, inputs, status.shape)
+    if status.ndim and not is_on_gpu(status) and pays_to_gather(call, inputs, selected):
+        compute_selected(call, compute, inputs, outputs, status, selected)
+        return has_failed(status)  # type: ignore[no-any-return]
+    compute(inputs, outputs, status)
+    status[...] = module_of(status).where(selected, status, np.uint8(Status.SKIPPED))
+    return status
+
+
+def _without_gaps(mask: Any) -> Any:
+    """A masked entry of `where` selects nothing."""
+    return mask.filled(0) if np.ma.isMaskedArray(mask) else mask
 
 
 def _move_entries(call: Call, kernel: PlainKernel, array: Array, batch: tuple[int, ...]) -> Array:
@@ -66,7 +95,7 @@ def _move_entries(call: Call, kernel: PlainKernel, array: Array, batch: tuple[in
 
 def _unmasked(call: Call, position: int, array: Any) -> Array:
     if not np.ma.is_masked(array):
-        return array if is_on_gpu(array) else np.asarray(array)  # type: ignore[no-any-return]
+        return array if is_on_gpu(array) else np.asarray(array)
     dtype = call.input_dtypes[position]
     if dtype.kind not in "fc":
         name = call.form.inputs[position].name
@@ -114,9 +143,12 @@ def _arranged(
     call: Call, inputs: Arrays, outputs: Arrays, batch: tuple[int, ...]
 ) -> tuple[Arrays, Arrays]:
     """The arrays in the kernel's order and shapes, each with the whole batch."""
-    own = [spread(a, batch, len(core)) for a, core in zip(inputs, call.input_cores, strict=True)]
     captured = [spread(array, batch, array.ndim) for array in call.form.captured]
-    return call.form.arrange([*own, *captured], outputs)
+    return call.form.arrange([*_spread(call, inputs, batch), *captured], outputs)
+
+
+def _spread(call: Call, inputs: Arrays, batch: tuple[int, ...]) -> Arrays:
+    return [spread(a, batch, len(core)) for a, core in zip(inputs, call.input_cores, strict=False)]
 
 
 def _for_kernel(
@@ -124,7 +156,8 @@ def _for_kernel(
 ) -> tuple[Arrays, Arrays]:
     """The same arrays, or stand-ins with the dtypes and the strides that the kernel needs."""
     if call.op.dtypes == "own":
-        dtypes = [*call.input_dtypes, *(array.dtype for array in call.form.captured)]
+        own = call.input_dtypes[: len(call.form.inputs)]
+        dtypes = [*own, *(array.dtype for array in call.form.captured)]
     else:
         dtypes = [working_dtype(call.dtype)] * len(inputs)
         outputs = [_writable_by_kernel(array, call.op.can_fail) for array in outputs]
@@ -175,10 +208,9 @@ def _writable_by_kernel(array: Array, can_fail: bool) -> Array:
 
 
 def _handle_failures(
-    call: Call, outputs: Arrays, status: Array, offset: tuple[int, ...] | None
+    call: Call, outputs: Arrays, status: Array, blanks: Array, offset: tuple[int, ...] | None
 ) -> None:
-    failed = np.flatnonzero(status != 0)
-    if call.policy.raises:
+    if call.policy.raises and len(failed := np.flatnonzero(has_failed(status))):
         first, index = int(failed[0]), None
         if offset is not None:
             place = np.unravel_index(first, status.shape)
@@ -186,5 +218,6 @@ def _handle_failures(
         advice = _RAW_ADVICE if call.op.always_raises else CARRY_ON
         code = Status(int(status.reshape(-1)[first]))
         raise MatrixError(call.op.name, code, index, advice, call.op.hints.get(code, ""))
+    places = np.flatnonzero(blanks != 0)
     for output in outputs:
-        output.reshape(status.size, -1)[failed] = blank(output.dtype)
+        output.reshape(status.size, -1)[places] = blank(output.dtype)

@@ -18,7 +18,7 @@ import numpy as np
 from numcodecs import Zstd
 
 from distlin._core.operation import Array
-from distlin._core.status import Status
+from distlin._core.status import FAILURES, Status, has_failed
 from distlin._io import grid
 from distlin._io.errors import retried
 from distlin._io.grid import Region, Shape
@@ -27,13 +27,13 @@ from distlin._io.places.objects import Objects, Parts, join
 _NOTE = re.compile(r"failed/region((?:\.\d+-\d+of\d+)*)((?:-\d+x\d+)+)-[0-9a-f]{8}")
 _CODEC = Zstd(level=1, checksum=True)
 _FLAGS = np.dtype("<u2")
-_CODES = [int(status) for status in Status if status not in (Status.OK, Status.NOT_COMPUTED)]
+_CODES = [int(status) for status in FAILURES]
 _NOTES_IN_MEMORY = 16
 
 
 def as_flags(status: Array) -> Array:
     """A bit for each matrix's status, so that `|` combines what several operations found."""
-    return np.asarray(np.left_shift(status != 0, status, dtype=_FLAGS))
+    return np.asarray(np.left_shift(has_failed(status), status, dtype=_FLAGS))
 
 
 def count_flags(flags: Array) -> dict[int, int]:

@@ -22,7 +22,7 @@ from distlin._io.nodes import is_status
 from distlin._io.places.objects import Objects, Parts, join
 
 _TALLY = re.compile(r"failed/block((?:\.\d+)*)((?:-\d+x\d+)+)")
-_FAILURES = [int(status) for status in Status if status]
+_FAILURES = [int(status) for status in Status if status not in (Status.OK, Status.SKIPPED)]
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from distlin._core.operation import Array
+from distlin._core.status import has_failed
 from distlin._io import grid
 from distlin._io.errors import retried
 from distlin._io.failures import as_flags, count_flags, encode_note
@@ -92,7 +93,7 @@ class BlockWriter:
     ) -> tuple[Array, ...]:
         """Passes on the results of a call that Dask runs, of which the last is the status."""
         status = results[-1]
-        if status.any():
+        if has_failed(status).any():
             if len(region) > status.ndim:  # See `_CallTasks._place`.
                 region = (*region[:-1], slice(0, status.size))
             self.lease.put(self._note(batch, region, as_flags(status)))

@@ -209,6 +209,8 @@ class _Builder:
             name: str(value) if isinstance(value, float) and not math.isfinite(value) else value
             for name, value in call.options.items()
         }
+        if call.is_masked:  # Otherwise the mask could pass for an optional input.
+            options["where"] = True
         entry: Json = {"name": call.op.name, "options": options, "engine": call.engine}
         entry["inputs"] = list(map(self._spell, origins))
         signature = self._identity.calls[node] = self._signatures.of_operation(entry)

@@ -122,7 +122,7 @@ def _dims_of_results(node: CallNode, known: dict[Link, Dims]) -> list[Dims]:
     call = node.call
     batch: list[str | None] = [None] * len(node.batch)
     cores = []
-    for link, operand, argument in zip(node.inputs, node.operands, call.form.inputs, strict=False):
+    for link, operand, argument in zip(node.inputs, node.operands, call.inputs, strict=True):
         dims = known.get(link, (None,) * len(operand.chunks))
         rank = len(dims) - len(argument.core)
         for axis, dim in enumerate(dims[:rank], start=len(batch) - rank):

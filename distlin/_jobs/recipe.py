@@ -14,6 +14,7 @@ from distlin._core.call import Call
 from distlin._core.dtypes import working_dtype
 from distlin._core.errors import StoreError
 from distlin._core.operation import Array
+from distlin._core.status import has_failed
 from distlin._io import grid
 from distlin._io.failures import as_flags
 from distlin._io.grid import Region, Shape
@@ -90,7 +91,7 @@ class BlockRecipe:
                 values[number, 0] = given[step.position]
             else:
                 results = run_block(step.call, region, *(values[slot] for slot in step.operands))
-                if step.notes_failures and results[-1].any():
+                if step.notes_failures and has_failed(results[-1]).any():
                     failed = as_flags(results[-1]) | (0 if failed is None else failed)
                 values.update(((number, i), result) for i, result in enumerate(results))
                 del results

@@ -8,7 +8,7 @@ from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.options import VECTOR, Option
 from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import cholesky as lanes
-from distlin._ops.common import Dims, OnError, Stack, cubic, square_to_square, system
+from distlin._ops.common import Dims, OnError, Stack, Where, cubic, square_to_square, system
 from distlin._ops.registry import public
 
 
@@ -57,6 +57,7 @@ def cholesky(
     upper: bool = False,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """The Cholesky factor of each Hermitian positive definite matrix.
@@ -69,7 +70,7 @@ def cholesky(
         `(..., M, M)`, zero in the other triangle. A computed pivot that is not positive is
             `NOT_POSITIVE_DEFINITE`.
     """
-    return apply(CHOLESKY, [a], on_error, return_status, dims, upper=upper)
+    return apply(CHOLESKY, [a], on_error, return_status, where, dims, upper=upper)
 
 
 @public(CHOLESKY_GRAD)
@@ -79,6 +80,7 @@ def cholesky_grad(
     *,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """The gradient with respect to A of a function of its Cholesky factor. Real only.
@@ -90,7 +92,7 @@ def cholesky_grad(
     Returns:
         `(..., M, M)`, symmetric. A zero on the diagonal of `l` is `SINGULAR`.
     """
-    return apply(CHOLESKY_GRAD, [l, grad], on_error, return_status, dims)
+    return apply(CHOLESKY_GRAD, [l, grad], on_error, return_status, where, dims)
 
 
 @public(CHOLESKY_SOLVE)
@@ -101,6 +103,7 @@ def cholesky_solve(
     vector: bool = False,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """Solve `A x = b` from the lower Cholesky factor of A.
@@ -113,4 +116,4 @@ def cholesky_solve(
     Returns:
         x, with the core shape of `b`. A zero on the diagonal of `l` is `SINGULAR`.
     """
-    return apply(CHOLESKY_SOLVE, [l, b], on_error, return_status, dims, vector=vector)
+    return apply(CHOLESKY_SOLVE, [l, b], on_error, return_status, where, dims, vector=vector)

@@ -15,6 +15,7 @@ from distlin._core.operation import Arrays, Form, InputSpec, Lengths, OutputSpec
 from distlin._core.options import Option
 
 Stack: TypeAlias = "ArrayLike | da.Array | zarr.Array[Any]"
+Where: TypeAlias = "Stack | None"
 OnError: TypeAlias = Literal["raise", "nan"] | None
 Dims: TypeAlias = Hashable | Sequence[Hashable] | Sequence[Sequence[Hashable]] | None
 

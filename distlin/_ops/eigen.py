@@ -20,6 +20,7 @@ from distlin._ops.common import (
     Dims,
     OnError,
     Stack,
+    Where,
     cubic,
     rcond_or_default,
     square_to_square,
@@ -111,6 +112,7 @@ def eigh(
     subset_by_index: Sequence[int] | None = None,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """The eigenvalues and eigenvectors of each Hermitian matrix.
@@ -129,7 +131,9 @@ def eigh(
             subset, the last axis of both is as long as that.
     """
     inputs = [a] if b is None else [a, b]
-    return apply(EIGH, inputs, on_error, return_status, dims, subset_by_index=subset_by_index)
+    return apply(
+        EIGH, inputs, on_error, return_status, where, dims, subset_by_index=subset_by_index
+    )
 
 
 @public(EIGVALSH)
@@ -140,6 +144,7 @@ def eigvalsh(
     subset_by_index: Sequence[int] | None = None,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """The eigenvalues of each Hermitian matrix.
@@ -155,7 +160,9 @@ def eigvalsh(
         `(..., M)`, or as many as the subset has, ascending.
     """
     inputs = [a] if b is None else [a, b]
-    return apply(EIGVALSH, inputs, on_error, return_status, dims, subset_by_index=subset_by_index)
+    return apply(
+        EIGVALSH, inputs, on_error, return_status, where, dims, subset_by_index=subset_by_index
+    )
 
 
 @public(SQRTM)
@@ -165,6 +172,7 @@ def sqrtm(
     hermitian: bool = False,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """The principal square root of each matrix.
@@ -181,7 +189,7 @@ def sqrtm(
         `(..., M, M)`, real if `a` is, or `NO_SOLUTION` if there is no such root. With a complex
             dtype, the root of a negative eigenvalue is on the positive imaginary axis.
     """
-    return apply(SQRTM, [a], on_error, return_status, dims, hermitian=hermitian)
+    return apply(SQRTM, [a], on_error, return_status, where, dims, hermitian=hermitian)
 
 
 @public(POWM_HERMITIAN)
@@ -192,6 +200,7 @@ def powm_hermitian(
     rcond: float | None = None,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """A real power of each Hermitian matrix.
@@ -205,7 +214,7 @@ def powm_hermitian(
     Returns:
         `(..., M, M)`. A negative eigenvalue is `NO_SOLUTION` unless `p` is a whole number.
     """
-    return apply(POWM_HERMITIAN, [a], on_error, return_status, dims, p=p, rcond=rcond)
+    return apply(POWM_HERMITIAN, [a], on_error, return_status, where, dims, p=p, rcond=rcond)
 
 
 @public(LOGM_HERMITIAN)
@@ -215,6 +224,7 @@ def logm_hermitian(
     rcond: float | None = None,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """The logarithm of each Hermitian positive definite matrix.
@@ -227,7 +237,7 @@ def logm_hermitian(
     Returns:
         `(..., M, M)`. An eigenvalue that is zero or negative is `NO_SOLUTION`.
     """
-    return apply(LOGM_HERMITIAN, [a], on_error, return_status, dims, rcond=rcond)
+    return apply(LOGM_HERMITIAN, [a], on_error, return_status, where, dims, rcond=rcond)
 
 
 @public(EXPM_HERMITIAN)
@@ -236,6 +246,7 @@ def expm_hermitian(
     *,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """The exponential of each Hermitian matrix.
@@ -246,4 +257,4 @@ def expm_hermitian(
     Returns:
         `(..., M, M)`.
     """
-    return apply(EXPM_HERMITIAN, [a], on_error, return_status, dims)
+    return apply(EXPM_HERMITIAN, [a], on_error, return_status, where, dims)

@@ -7,7 +7,7 @@ from distlin._core.kernel import KernelSpec, LanesSpec
 from distlin._core.operation import Form, OperationSpec, OutputSpec
 from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import general_eigen as lanes
-from distlin._ops.common import SQUARE, Dims, OnError, Stack, cubic
+from distlin._ops.common import SQUARE, Dims, OnError, Stack, Where, cubic
 from distlin._ops.registry import public
 
 _EIG = Form(
@@ -31,6 +31,7 @@ def eig(
     *,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """The eigenvalues and right eigenvectors of each square matrix.
@@ -47,7 +48,7 @@ def eig(
         `(eigenvalues, eigenvectors)`: `(..., M)`, ascending by real and then by imaginary part,
             and `(..., M, M)`, as columns.
     """
-    return apply(EIG, [a], on_error, return_status, dims)
+    return apply(EIG, [a], on_error, return_status, where, dims)
 
 
 @public(EIGVALS)
@@ -56,6 +57,7 @@ def eigvals(
     *,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """The eigenvalues of each square matrix.
@@ -69,4 +71,4 @@ def eigvals(
     Returns:
         `(..., M)`, ascending by real and then by imaginary part, as `np.sort` orders them.
     """
-    return apply(EIGVALS, [a], on_error, return_status, dims)
+    return apply(EIGVALS, [a], on_error, return_status, where, dims)

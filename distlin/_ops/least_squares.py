@@ -9,7 +9,16 @@ from distlin._core.operation import Arrays, Form, InputSpec, OperationSpec, Outp
 from distlin._core.options import VECTOR, Option
 from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import householder, least_squares, regression
-from distlin._ops.common import RCOND, RECTANGLE, Dims, OnError, Stack, cubic, rcond_or_default
+from distlin._ops.common import (
+    RCOND,
+    RECTANGLE,
+    Dims,
+    OnError,
+    Stack,
+    Where,
+    cubic,
+    rcond_or_default,
+)
 from distlin._ops.registry import public
 
 L2 = Option("l2", "non_negative", 0.0, "the weight of the penalty on the squared length of x")
@@ -120,6 +129,7 @@ def qr(
     mode: Literal["reduced", "complete"] = "reduced",
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """The QR factors of each matrix, by Householder reflections and with LAPACK's signs.
@@ -131,7 +141,7 @@ def qr(
     Returns:
         `(Q, R)`: `(..., M, P)` and `(..., P, N)`, where P is min(M, N), or M if complete.
     """
-    return apply(QR, [a], on_error, return_status, dims, mode=mode)
+    return apply(QR, [a], on_error, return_status, where, dims, mode=mode)
 
 
 @public(LSTSQ)
@@ -145,6 +155,7 @@ def lstsq(
     vector: bool = False,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """Minimise `‖a x - b‖² + l2 ‖x‖²`, for any shape and rank; of several x, the shortest.
@@ -164,7 +175,7 @@ def lstsq(
             `a`, `(...)` and int32.
     """
     options = {"l2": l2, "fast": fast, "rcond": rcond, "vector": vector}
-    return apply(LSTSQ, [a, b], on_error, return_status, dims, **options)
+    return apply(LSTSQ, [a, b], on_error, return_status, where, dims, **options)
 
 
 @public(REGRESS)
@@ -177,6 +188,7 @@ def regress(
     min_obs: int | None = None,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """Weighted least squares for each series, with its own gaps and standard errors. Real only.
@@ -198,4 +210,6 @@ def regress(
             constant series, it bounds the rounding error of `coef`.
     """
     inputs = [design, y] if weights is None else [design, y, weights]
-    return apply(REGRESS, inputs, on_error, return_status, dims, missing=missing, min_obs=min_obs)
+    return apply(
+        REGRESS, inputs, on_error, return_status, where, dims, missing=missing, min_obs=min_obs
+    )

@@ -16,6 +16,7 @@ from distlin._ops.common import (
     Dims,
     OnError,
     Stack,
+    Where,
     cubic,
     square_to_square,
     system,
@@ -65,6 +66,7 @@ def det(
     *,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """The determinant of each matrix.
@@ -76,7 +78,7 @@ def det(
         `(...)`. It is 1 for a 0x0 matrix, and 0 for a zero pivot or an underflow. One that is too
             large is `OVERFLOW`; `slogdet` has no such limit.
     """
-    return apply(DET, [a], on_error, return_status, dims)
+    return apply(DET, [a], on_error, return_status, where, dims)
 
 
 @public(SLOGDET)
@@ -85,6 +87,7 @@ def slogdet(
     *,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """The sign and the logarithm of the size of each determinant.
@@ -95,7 +98,7 @@ def slogdet(
     Returns:
         `(sign, logabsdet)`, each `(...)`. A zero pivot gives `(0, -inf)`.
     """
-    return apply(SLOGDET, [a], on_error, return_status, dims)
+    return apply(SLOGDET, [a], on_error, return_status, where, dims)
 
 
 @public(INV)
@@ -105,6 +108,7 @@ def inv(
     adjoint: bool = False,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """The inverse of each matrix.
@@ -116,7 +120,7 @@ def inv(
     Returns:
         `(..., M, M)`. A pivot that is zero or only rounding noise is `SINGULAR`.
     """
-    return apply(INV, [a], on_error, return_status, dims, adjoint=adjoint)
+    return apply(INV, [a], on_error, return_status, where, dims, adjoint=adjoint)
 
 
 @public(LU)
@@ -125,6 +129,7 @@ def lu(
     *,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """The LU factors of each matrix, singular or not.
@@ -136,7 +141,7 @@ def lu(
         `(lu, perm)`. `lu` is `(..., M, M)`, with the unit triangle L below the diagonal and U on
             and above it. `perm` is `(..., M)` and int32, and `a[perm] == L @ U`.
     """
-    return apply(LU, [a], on_error, return_status, dims)
+    return apply(LU, [a], on_error, return_status, where, dims)
 
 
 @public(SOLVE)
@@ -148,6 +153,7 @@ def solve(
     vector: bool = False,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """Solve `a x = b` for each matrix.
@@ -163,4 +169,6 @@ def solve(
     Returns:
         x, with the core shape of `b`. A pivot that is zero or only rounding noise is `SINGULAR`.
     """
-    return apply(SOLVE, [a, b], on_error, return_status, dims, adjoint=adjoint, vector=vector)
+    return apply(
+        SOLVE, [a, b], on_error, return_status, where, dims, adjoint=adjoint, vector=vector
+    )

@@ -8,7 +8,16 @@ from distlin._core.operation import Form, OperationSpec, OutputSpec
 from distlin._core.options import Option
 from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import singular as lanes
-from distlin._ops.common import RCOND, RECTANGLE, Dims, OnError, Stack, cubic, rcond_or_default
+from distlin._ops.common import (
+    RCOND,
+    RECTANGLE,
+    Dims,
+    OnError,
+    Stack,
+    Where,
+    cubic,
+    rcond_or_default,
+)
 from distlin._ops.registry import public
 
 FULL_MATRICES = Option("full_matrices", "flag", False, "make the orthogonal factors square")
@@ -59,6 +68,7 @@ def svd(
     full_matrices: bool = False,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """The singular value decomposition of each matrix.
@@ -73,7 +83,7 @@ def svd(
     Returns:
         `(U, S, Vh)`: `(..., M, P)`; `(..., P)`, descending; and `(..., P, N)`. P is min(M, N).
     """
-    return apply(SVD, [a], on_error, return_status, dims, full_matrices=full_matrices)
+    return apply(SVD, [a], on_error, return_status, where, dims, full_matrices=full_matrices)
 
 
 @public(SVDVALS)
@@ -82,6 +92,7 @@ def svdvals(
     *,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """The singular values of each matrix.
@@ -92,7 +103,7 @@ def svdvals(
     Returns:
         `(..., min(M, N))`, descending.
     """
-    return apply(SVDVALS, [a], on_error, return_status, dims)
+    return apply(SVDVALS, [a], on_error, return_status, where, dims)
 
 
 @public(PINV)
@@ -102,6 +113,7 @@ def pinv(
     rcond: float | None = None,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """The Moore-Penrose pseudo-inverse of each matrix.
@@ -114,7 +126,7 @@ def pinv(
     Returns:
         `(..., N, M)`.
     """
-    return apply(PINV, [a], on_error, return_status, dims, rcond=rcond)
+    return apply(PINV, [a], on_error, return_status, where, dims, rcond=rcond)
 
 
 @public(MATRIX_RANK)
@@ -124,6 +136,7 @@ def matrix_rank(
     rcond: float | None = None,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """The rank of each matrix, from its singular values.
@@ -136,7 +149,7 @@ def matrix_rank(
     Returns:
         `(...)`, int32.
     """
-    return apply(MATRIX_RANK, [a], on_error, return_status, dims, rcond=rcond)
+    return apply(MATRIX_RANK, [a], on_error, return_status, where, dims, rcond=rcond)
 
 
 @public(COND)
@@ -145,6 +158,7 @@ def cond(
     *,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """The largest singular value of each matrix over its smallest.
@@ -155,4 +169,4 @@ def cond(
     Returns:
         `(...)`. It is inf if the smallest is zero, and 0 for an empty matrix.
     """
-    return apply(COND, [a], on_error, return_status, dims)
+    return apply(COND, [a], on_error, return_status, where, dims)

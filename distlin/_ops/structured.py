@@ -17,6 +17,7 @@ from distlin._ops.common import (
     Dims,
     OnError,
     Stack,
+    Where,
     as_columns,
     cubic,
     system,
@@ -104,6 +105,7 @@ def solve_triangular(
     vector: bool = False,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """Solve `a x = b` for each triangular matrix.
@@ -119,7 +121,7 @@ def solve_triangular(
         x, with the core shape of `b`. A zero on the diagonal is `SINGULAR`.
     """
     options = {"lower": lower, "adjoint": adjoint, "vector": vector}
-    return apply(SOLVE_TRIANGULAR, [a, b], on_error, return_status, dims, **options)
+    return apply(SOLVE_TRIANGULAR, [a, b], on_error, return_status, where, dims, **options)
 
 
 @public(SOLVE_TRIDIAGONAL)
@@ -133,6 +135,7 @@ def solve_tridiagonal(
     vector: bool = False,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """Solve each tridiagonal system, in time proportional to M·K.
@@ -151,7 +154,7 @@ def solve_tridiagonal(
     """
     inputs = [sub, diag, sup, b]
     return apply(
-        SOLVE_TRIDIAGONAL, inputs, on_error, return_status, dims, pivot=pivot, vector=vector
+        SOLVE_TRIDIAGONAL, inputs, on_error, return_status, where, dims, pivot=pivot, vector=vector
     )
 
 
@@ -164,6 +167,7 @@ def solve_banded(
     vector: bool = False,
     on_error: OnError = None,
     return_status: bool = False,
+    where: Where = None,
     dims: Dims = None,
 ) -> Any:
     """Solve `a x = b` for each banded matrix, with pivoting, in time proportional to M.
@@ -179,4 +183,4 @@ def solve_banded(
         x, with the core shape of `b`. A pivot that is zero or only rounding noise is `SINGULAR`.
     """
     options = {"l_and_u": l_and_u, "vector": vector}
-    return apply(SOLVE_BANDED, [ab, b], on_error, return_status, dims, **options)
+    return apply(SOLVE_BANDED, [ab, b], on_error, return_status, where, dims, **options)

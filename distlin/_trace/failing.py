@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distlin._core.call import Call, Policy, bind
+from distlin._core.call import Call, Policy, bind, check_mask
 from distlin._core.dtypes import blank
 from distlin._core.operation import OperationSpec
 from distlin._core.status import Status
@@ -14,7 +14,7 @@ from distlin._trace.array import Traced, constant, stretched, traced
 from distlin._trace.program import Check, Operate
 from distlin._trace.recorder import recorder
 
-_WITH_STATUS = Policy(raises=False, returns_status=True)
+WITH_STATUS = Policy(raises=False, returns_status=True)
 
 
 def fail_with(codes: Any) -> None:
@@ -44,13 +44,34 @@ def catching(function: Callable[[], Sequence[Any]]) -> list[Any]:
     return [*(np.where(status == 0, r, constant(blank(r.dtype))) for r in results), status]
 
 
+def masked(op: str, results: Sequence[Any], where: Any, policy: Policy) -> list[Any]:
+    """What a call with `where` gives, from what it gave without it, `WITH_STATUS`."""
+    (*outputs, status), mask = results, traced(where)
+    check_mask(op, status.shape, mask.shape, mask.dtype)
+    selected = stretched(mask != 0, status.shape)
+    if policy.raises:
+        fail_with(np.where(selected, status, constant(Status.OK, np.uint8)))
+    kept = []
+    for output in outputs:
+        is_kept = selected.reshape(status.shape + (1,) * (output.ndim - status.ndim))
+        kept.append(np.where(is_kept, output, constant(blank(output.dtype))))
+    status = np.where(selected, status, constant(Status.SKIPPED, np.uint8))
+    return [*kept, status] if policy.returns_status else kept
+
+
 def operate(
-    op: OperationSpec, inputs: Sequence[Any], options: Mapping[str, Any], policy: Policy
+    op: OperationSpec,
+    inputs: Sequence[Any],
+    options: Mapping[str, Any],
+    policy: Policy,
+    where: Any = None,
 ) -> tuple[Call, list[Any]]:
     """The bound call, and one traced array for each of its `results`."""
     arrays = [traced(given) for given in inputs]
     shapes, dtypes = [array.shape for array in arrays], [array.dtype for array in arrays]
     call = bind(op, shapes, dtypes, options, policy)
+    if where is not None:
+        return call, masked(op.name, operate(op, inputs, options, WITH_STATUS)[1], where, policy)
     arrays = [traced(array, call.dtype) for array in arrays]
     if not op.can_fail:
         return call, [_in_numpy(call, arrays)]
@@ -60,7 +81,7 @@ def operate(
     count = math.prod(batch)
     stacks = [stretched(a, batch + core).reshape(count, *core).value for a, core in cores]
     types = [((count, *output.core), output.dtype) for output in call.outputs]
-    primitive = Operate(bind(op, shapes, dtypes, options, _WITH_STATUS), policy.raises)
+    primitive = Operate(bind(op, shapes, dtypes, options, WITH_STATUS), policy.raises)
     values = recorder().emit(primitive, stacks, *types, ((count,), np.dtype(np.uint8)))
     *outputs, status = (Traced(v).reshape(batch + v.shape[1:]).copy() for v in values)
     if policy.raises:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from distlin._core.errors import MatrixError, ShapeError
-from distlin._core.status import Status
+from distlin._core.status import FAILURES, Status
 from distlin._trace.array import Traced, constant, is_weak, traced
 from distlin._trace.failing import fail_unless, fail_with
 from distlin._trace.program import Iterate, Program, Scan, Value
@@ -105,11 +105,10 @@ def require(condition: Any, status: Status = Status.NO_SOLUTION) -> None:
 
     Args:
         condition: A boolean, or an array of them.
-        status: The matrix's status if it fails: any but `OK` and `NOT_COMPUTED`.
+        status: The matrix's status if it fails: any but `OK`, `SKIPPED` and `NOT_COMPUTED`.
     """
-    failures = [one for one in Status if one not in (Status.OK, Status.NOT_COMPUTED)]
-    if not isinstance(status, int | np.integer) or status not in failures:
-        names = ", ".join(one.name for one in failures)
+    if not isinstance(status, int | np.integer) or status not in FAILURES:
+        names = ", ".join(one.name for one in FAILURES)
         raise ValueError(f"require: status is {status!r}, but needs to be a dl.Status: {names}")
     if is_tracing():
         fail_unless(condition, Status(status))

@@ -170,3 +170,17 @@ def test_each_input_gets_the_core_axes_that_fit_it(distlin):
     np.save("b.npy", b.T)
     distlin("run solve a.npy b.npy -o x.zarr --core-axes 1,0 --core-axes 0")
     np.testing.assert_array_equal(read("x.zarr")["result"], dl.solve(a, b, vector=True))
+
+
+@pytest.mark.parametrize("encoding", [{}, {"mask": {"_FillValue": 2}}])
+def test_where_skips_the_matrices_outside_a_stored_mask(distlin, encoding):
+    labels = (np.arange(40) % 3).astype("i2")
+    xr.Dataset({"mask": ("voxel", labels)}).to_zarr("m.zarr", encoding=encoding, consolidated=False)
+    selected = labels == 1 if encoding else labels != 0
+    assert distlin("run inv a.zarr -o out.zarr --where m.zarr --json").json["failures"] == {}
+    found = xr.open_zarr("out.zarr", consolidated=False, mask_and_scale=False)
+    np.testing.assert_array_equal(found.status, np.where(selected, 0, dl.Status.SKIPPED))
+    expected = np.where(selected[:, None, None], np.linalg.inv(positive_definite(40)), np.nan)
+    np.testing.assert_allclose(found.result, expected, atol=1e-12)
+    assert "needs booleans or integers" in distlin("run inv a.zarr -o x --where a.zarr", 2).err
+    assert "trace cannot" in distlin("run trace a.zarr -o x --where m.zarr", 2).err

@@ -18,11 +18,11 @@ from distlin._core.kernel import KernelSpec
 from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.results import named_results
 from distlin._core.shapes import Shape, infer_shapes
-from distlin._ops.common import Dims, OnError, no_arithmetic
+from distlin._ops.common import Dims, OnError, Where, no_arithmetic
 from distlin._ops.vectorize.record import Runnable, TracedForm, traced_record
 from distlin._trace import text
 from distlin._trace.array import stretched, traced
-from distlin._trace.failing import catching
+from distlin._trace.failing import WITH_STATUS, catching, masked
 from distlin._trace.loops import scan
 from distlin._trace.recorder import is_tracing
 from distlin._trace.tracing import call_traced, trace
@@ -38,8 +38,8 @@ def vectorize(pyfunc: Callable[..., Any] | None = None, *, signature: str) -> An
     """Makes an operation, with one kernel, of a NumPy function of one matrix.
 
     The results are those of `np.vectorize`, except that linear algebra has distlin's signs and
-    statuses. A call takes `on_error`, `return_status` and `dims` like any operation, and passes its
-    other keywords on to the function as they are.
+    statuses. A call takes `on_error`, `return_status`, `where` and `dims` like any operation, and
+    passes its other keywords on to the function as they are.
 
     Args:
         pyfunc: Returns an array, a tuple, a named tuple or a dict. It is traced at each call.
@@ -77,14 +77,17 @@ class Vectorized:
         *inputs: Any,
         on_error: OnError = None,
         return_status: bool = False,
+        where: Where = None,
         dims: Dims = None,
         **constants: Any,
     ) -> Any:
         policy = Policy.from_keywords(self.__name__, on_error, return_status)
         use = Use(self, constants, policy)
-        if is_tracing():
-            return use.packaged(use.inline(inputs))
-        return use.packaged(apply_any(use.record(), inputs, {}, policy, dims)[1])
+        if not is_tracing():
+            return use.packaged(apply_any(use.record(), inputs, {}, policy, where, dims)[1])
+        if where is None:
+            return use.packaged(use.inline(inputs, policy))
+        return use.packaged(masked(self.__name__, use.inline(inputs, WITH_STATUS), where, policy))
 
 
 def _input_names(pyfunc: Callable[..., Any], count: int) -> list[str]:
@@ -183,7 +186,7 @@ class Use:
                 f"says {spelled}{here}"
             )
 
-    def inline(self, inputs: Sequence[Any]) -> list[Any]:
+    def inline(self, inputs: Sequence[Any], policy: Policy) -> list[Any]:
         """The results as steps of the vectorized function that is calling this one."""
         arrays, op = [traced(given) for given in inputs], self.record()
         shapes = [array.shape for array in arrays]
@@ -192,10 +195,10 @@ class Use:
 
         def for_one(*cores: Any) -> list[Any]:
             copies = [np.array(core, like=core) for core in cores]
-            if self._policy.raises:
+            if policy.raises:
                 return [output.copy() for output in self._call(*copies)]
             *outputs, status = catching(lambda: self._call(*copies))
-            return [*outputs, status] if self._policy.returns_status else outputs
+            return [*outputs, status] if policy.returns_status else outputs
 
         if not batch:
             return for_one(*arrays)

@@ -13,6 +13,7 @@ from distlin._core.call import Call
 from distlin._core.dtypes import working_dtype
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Array
+from distlin._io.grid import grow
 from distlin._io.opened import OpenedArray
 
 # Splitting a stored chunk, or a block that the caller chose, costs tasks and copies. So it is
@@ -23,17 +24,6 @@ _TOLERANCE = 4
 _FLOPS_PER_BYTE = 64
 
 AnyArray = Array | da.Array
-
-
-def grow(shape: Sequence[int], grain: Sequence[int], most: int) -> tuple[int, ...]:
-    """A block of whole grains, grown from the last axis first, of at most `most` items.
-
-    It is one grain if even that is larger.
-    """
-    block = [max(1, min(unit, length)) for unit, length in zip(grain, shape, strict=True)]
-    for axis in reversed(range(len(block))):
-        block[axis] = max(1, min(shape[axis], block[axis] * max(1, most // math.prod(block))))
-    return tuple(block)
 
 
 def bytes_per_matrix(call: Call, batches: Sequence[Sequence[float]]) -> int:

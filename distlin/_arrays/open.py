@@ -9,21 +9,22 @@ import dask.array as da
 from dask.array.core import normalize_chunks
 
 from distlin._arrays import settings
-from distlin._arrays.blocks import grow
 from distlin._arrays.layers import Chunks, read_blocks
 from distlin._io import grid
+from distlin._io.grid import grow
 from distlin._io.limits import check_block_count, check_fits
 from distlin._io.opened import OpenedArray
 from distlin._io.packing import Packing
 from distlin._io.places.locate import Options
 from distlin._io.sources.openers import open_source
+from distlin._io.sources.source import Source
 
 
 def open(
     source: Any,
     name: str | None = None,
     *,
-    core_axes: int | Sequence[int] | None = None,
+    core_axes: int | str | Sequence[int | str] | None = None,
     chunks: Any = None,
     decode: bool = True,
     storage_options: Options = None,
@@ -35,7 +36,7 @@ def open(
         source: The path or URL of a Zarr array or group (format 2 or 3), a zip file of one, a
             `.npy` file, or a `zarr.Array`.
         name: The array in a group. It may be left out if the group has one data array.
-        core_axes: Axes to move last and keep whole, such as `(0,)` for a cube stored time first.
+        core_axes: Axes to move last and keep whole, by number or by name, such as `"time"`.
         chunks: The blocks, in any form that Dask takes, after `core_axes` has moved the axes. By
             default they are whole multiples of the stored chunks, up to `distlin.block-size`.
         decode: Whether to unpack values and turn missing ones into NaN, as xarray does.
@@ -48,22 +49,36 @@ def open(
             raises it later, when it is read.
     """
     stored = open_source(source, name, storage_options, allow_incomplete)
-    core = check_core_axes(core_axes, len(stored.shape))
+    core = check_core_axes(core_axes, stored)
     axes = (*(axis for axis in range(len(stored.shape)) if axis not in core), *core)
     packing = Packing.of(stored) if decode else Packing(stored.dtype)
     opened = OpenedArray(stored, axes, packing)
     return read_blocks(opened, _blocks(opened, len(core), chunks))
 
 
-def check_core_axes(core_axes: Any, rank: int) -> tuple[int, ...]:
-    given: Any = () if core_axes is None else core_axes
-    try:
-        axes = [operator.index(axis) for axis in (given if hasattr(given, "__iter__") else [given])]
-    except TypeError:
-        raise TypeError(f"core_axes is {core_axes!r}, but needs to hold integers") from None
+def check_core_axes(
+    given: Any, array: Source | OpenedArray, argument: str = "core_axes"
+) -> tuple[int, ...]:
+    """The numbers of the axes, where some may be given as names of dimensions."""
+    dims, rank = array.dims or (), len(array.shape)
+    is_several = hasattr(given, "__iter__") and not isinstance(given, str)
+    axes = []
+    for axis in () if given is None else given if is_several else [given]:
+        if isinstance(axis, str) and dims:
+            if dims.count(axis) != 1:
+                raise ValueError(
+                    f"{argument} names {axis!r}, but {array.name} has the dimensions "
+                    + ", ".join(dims)
+                )
+            axes.append(dims.index(axis))
+        elif hasattr(axis, "__index__"):
+            axes.append(operator.index(axis))
+        else:
+            needed = "integers or names" if dims else f"integers, as {array.name} names no axes"
+            raise TypeError(f"{argument} is {given!r}, but needs to hold {needed}")
     if any(not -rank <= axis < rank for axis in axes) or len({a % rank for a in axes}) < len(axes):
         raise ValueError(
-            f"core_axes is {core_axes!r}, but needs distinct axes of an array that has {rank}"
+            f"{argument} is {given!r}, but needs distinct axes of an array that has {rank}"
         )
     return tuple(axis % rank for axis in axes)
 
@@ -78,7 +93,7 @@ def _blocks(opened: OpenedArray, core_rank: int, chunks: Any) -> Chunks:
         check_fits(math.prod(block) * itemsize, f"the smallest block of {opened.name}", advice)
         chunks = block
     elif isinstance(chunks, dict):
-        by_axis = dict(zip(check_core_axes(chunks, len(shape)), chunks.values(), strict=True))
+        by_axis = dict(zip(check_core_axes(chunks, opened, "chunks"), chunks.values(), strict=True))
         chunks = tuple(by_axis.get(axis, size) for axis, size in enumerate(block))
     elif not isinstance(chunks, list | tuple):
         chunks = (*[chunks] * batch_rank, *[-1] * core_rank)

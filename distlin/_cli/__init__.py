@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 import dask
@@ -33,7 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return BAD_USAGE
         if "parse_rest" in arguments:  # What follows OP depends on the operation.
             arguments.parse_rest(arguments)
-        with dask.config.set(settings_of(arguments)):
+        with dask.config.set(settings_of(arguments)), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: note(f"distlin: warning: {message}")
             status = arguments.handle(arguments)
         sys.stdout.flush()
         return int(status or 0)

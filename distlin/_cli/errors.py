@@ -24,6 +24,7 @@ _PHRASES = {
     r"blocks \(distlin\.block-size\)": "blocks (--block-size)",
     r" on it first, or pass smaller chunks$": " on it first",
     r" is a group, so name an array;": " is a group, so name an array, as in STORE/NAME;",
+    r"^store: chunks is ": "--chunks is ",
     r"^core_axes is ": "--core-axes is ",
     r"^(\w+): engine 'simd' (.*); use 'auto' or 'lapack'$": (
         r"\1: --engine simd \2; use auto or lapack"

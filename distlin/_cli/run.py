@@ -9,7 +9,13 @@ from dask.utils import format_bytes
 
 from distlin._arrays.unlabelled import apply_arrays
 from distlin._cli.errors import Parser
-from distlin._cli.flags import add_common_flags, add_engine_flag, add_job_flags, threads_per_worker
+from distlin._cli.flags import (
+    add_common_flags,
+    add_engine_flag,
+    add_job_flags,
+    positive_integer,
+    threads_per_worker,
+)
 from distlin._cli.functions import find
 from distlin._cli.inputs import CoreAxes, open_inputs, open_mask
 from distlin._cli.jobs import run_job, store_keywords
@@ -120,6 +126,13 @@ def _add_flags(parser: argparse.ArgumentParser, can_fail: bool) -> None:
         "names, such as 0, time or 0,1. It applies to each input that needs that many axes; "
         "write it as y=0 for the input y alone. May be repeated",
     )
+    group.add_argument(
+        "--chunks",
+        type=lambda text: tuple(map(positive_integer, text.split(","))),
+        metavar="SHAPE",
+        help="the batch shape of the output's chunks, such as 64,64; each block is then one shard "
+        "of them (default: one chunk for each block)",
+    )
     add_engine_flag(group)
     group.add_argument(
         "--dry-run",
@@ -144,11 +157,11 @@ def _run(arguments: argparse.Namespace) -> None:
     call, arrays = apply_arrays(op, inputs, options, policy, where)
     results = with_source_labels({r.name: a for r, a in zip(call.results, arrays, strict=True)})
     if not arguments.dry_run:
-        run_job(partial(store, results, arguments.output), arguments)
+        run_job(partial(store, results, arguments.output, chunks=arguments.chunks), arguments)
         return
     workers = arguments.workers or 0
     threads = workers * threads_per_worker(workers) if workers else None
-    keywords = store_keywords(arguments)
+    keywords = store_keywords(arguments) | {"chunks": arguments.chunks}
     estimate = dry_run(results, arguments.output, threads=threads, workers=workers, **keywords)
     _print_estimate(estimate, call.engine, arguments)
 
@@ -158,7 +171,7 @@ def _print_estimate(estimate: Estimate, engine: str, arguments: argparse.Namespa
         name: {
             "shape": output.shape,
             "dtype": output.dtype.name,
-            "chunks": output.chunks,
+            "chunks": output.inner_chunks,
             "dims": output.dims,
             "bytes": output.nbytes,
         }

@@ -4,7 +4,6 @@ zarr-python sends every chunk through one I/O thread and copies it several times
 longer than the kernels do.
 """
 
-import io
 import struct
 import zlib
 from collections.abc import Mapping, Sequence
@@ -27,7 +26,7 @@ BLOSC_MOST_BYTES = 2**31 - 17
 _BLOSC_HEADER = struct.Struct("<4B3I")
 _BLOSC_UNCOMPRESSED = 0x02
 _SHUFFLES = {"noshuffle": blosc.NOSHUFFLE, "shuffle": blosc.SHUFFLE, "bitshuffle": blosc.BITSHUFFLE}
-_CHECKSUM_BYTES = 4
+CHECKSUM_BYTES = 4
 _GZIP_MAGIC = b"\x1f\x8b"
 
 # Compressing takes about as long as the rest of a job, so it must shrink a chunk to this share.
@@ -80,10 +79,9 @@ class Chain:
         """Whether part of a chunk can be read without the rest."""
         return not self.compressor and not self.checksum
 
-    def decode(self, file: BinaryIO, out: Array) -> None:
-        """Fills the bytes `out`. Raises ValueError if the object is damaged."""
-        size = file.seek(0, io.SEEK_END) - _CHECKSUM_BYTES * self.checksum
-        file.seek(0)
+    def decode(self, file: BinaryIO, size: int, out: Array) -> None:
+        """Fills the bytes `out` from the file's next `size`. Raises ValueError for damage."""
+        start, size = file.tell(), size - CHECKSUM_BYTES * self.checksum
         if not 0 < size <= 2 * out.size + 2**16:
             raise ValueError("it has the wrong size")
         header = file.read(_BLOSC_HEADER.size) if self.compressor == "blosc" else b""
@@ -93,8 +91,9 @@ class Chain:
             read_exactly(file, out)
             self._compare_checksum(file, [header, out])
             return
-        file.seek(0)
-        stored = file.read(size)
+        file.seek(start)
+        if len(stored := file.read(size)) != size:
+            raise ValueError("it ends too soon")
         self._compare_checksum(file, [stored])
         try:
             _DECOMPRESS[self.compressor](stored, out)
@@ -134,7 +133,7 @@ class Chain:
         return len(self._compress(data)) <= _WORTHWHILE_RATIO * data.size
 
     def _compare_checksum(self, file: BinaryIO, parts: Parts) -> None:
-        if self.checksum and file.read(_CHECKSUM_BYTES) != _checksum(parts):
+        if self.checksum and file.read(CHECKSUM_BYTES) != _checksum(parts):
             raise ValueError("its checksum is wrong")
 
 
@@ -152,7 +151,7 @@ def _checksum(parts: Parts) -> bytes:
     value = 0
     for part in parts:
         value = google_crc32c.extend(value, part)
-    return value.to_bytes(_CHECKSUM_BYTES, "little")
+    return value.to_bytes(CHECKSUM_BYTES, "little")
 
 
 def _is_uncompressed(header: bytes, stored: int, decoded: int) -> bool:

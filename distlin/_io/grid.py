@@ -18,6 +18,17 @@ def counts(shape: Sequence[int], chunk: Sequence[int]) -> Shape:
     return tuple(-(-length // size) for length, size in zip(shape, chunk, strict=True))
 
 
+def grow(shape: Sequence[int], grain: Sequence[int], most: int) -> Shape:
+    """A block of whole grains, grown from the last axis first, of at most `most` items.
+
+    It is one grain if even that is larger.
+    """
+    block = [max(1, min(unit, length)) for unit, length in zip(grain, shape, strict=True)]
+    for axis in reversed(range(len(block))):
+        block[axis] = max(1, min(shape[axis], block[axis] * max(1, most // math.prod(block))))
+    return tuple(block)
+
+
 def spread(counts: Sequence[int], most: int) -> list[Shape]:
     """The indices of all chunks, or of `most` that lie evenly from the first to the last."""
     total = math.prod(counts)

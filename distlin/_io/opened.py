@@ -14,7 +14,6 @@ from distlin._io.errors import reported
 from distlin._io.fingerprint import Fingerprint
 from distlin._io.grid import Region, Shape, extent
 from distlin._io.packing import Packing
-from distlin._io.places.objects import Objects
 from distlin._io.sources.source import Source
 
 
@@ -52,13 +51,13 @@ class OpenedArray:
         return tuple(self.stored.grain[axis] for axis in self.axes)
 
     @property
+    def slab(self) -> Shape:
+        return tuple(self.stored.slab[axis] for axis in self.axes)
+
+    @property
     def dims(self) -> tuple[str, ...] | None:
         names = self.stored.dims
         return None if names is None else tuple(names[axis] for axis in self.axes)
-
-    @property
-    def footprint(self) -> Objects:
-        return self.stored.footprint()
 
     @property
     def is_decoded(self) -> bool:

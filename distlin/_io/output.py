@@ -1,6 +1,5 @@
 """An array that a job writes: its metadata, and the objects for one block of it."""
 
-import io
 import math
 import re
 from collections.abc import Mapping
@@ -14,7 +13,8 @@ from distlin._core.dtypes import DType
 from distlin._core.operation import Array
 from distlin._core.status import Status
 from distlin._io import grid
-from distlin._io.codecs import Chain, Json, as_bytes
+from distlin._io.chunks import Chunks, Shards, layout_of, sharding_of
+from distlin._io.codecs import Json
 from distlin._io.errors import DamagedError, retried
 from distlin._io.failures import parse_counts
 from distlin._io.grid import Region, Shape
@@ -32,7 +32,7 @@ class StoredOutput:
     Attributes:
         path: Its place under the target: its name, or "" if the target is this array.
         block: What one task writes on the leading axes, the batch. Other axes are whole.
-        chunks: The stored chunk. No chunk lies in two blocks.
+        chunks: What one object holds: a chunk, or a shard of them. None lies in two blocks.
         adaptive: Whether a chunk that hardly compresses is stored as it is.
     """
 
@@ -51,7 +51,7 @@ class StoredOutput:
         if len(block) > len(shape) or len(chunks) != len(shape) or min((1, *block, *chunks)) < 1:
             raise ValueError(f"blocks of {block} do not fit the shape {shape}")
         path, codecs = entry["path"], tuple(entry["codecs"])
-        if "/" in path or path.startswith(".") or not Chain.from_v3(codecs, len(shape)):
+        if "/" in path or path.startswith(".") or not layout_of(codecs, chunks):
             raise ValueError(f"the output {path!r} is not one that distlin writes")
         dtype, dims = np.dtype(entry["dtype"]), tuple(entry["dims"])
         return cls(path, shape, dtype, dims, block, chunks, codecs, entry["adaptive"])
@@ -75,6 +75,12 @@ class StoredOutput:
     @property
     def core(self) -> Shape:
         return self.shape[len(self.block) :]
+
+    @property
+    def inner_chunks(self) -> Shape:
+        """The smallest piece that a reader decodes."""
+        sharding = sharding_of(self.codecs)
+        return tuple(sharding["chunk_shape"]) if sharding else self.chunks
 
     @property
     def nbytes(self) -> int:
@@ -104,13 +110,9 @@ class StoredOutput:
     def encode(self, region: Region, values: Array) -> dict[str, Parts]:
         """The objects that hold `values`, which fill this region of the batch."""
         objects = {}
-        for index, in_chunk, in_values in grid.pieces(region + grid.whole(self.core), self.chunks):
-            chunk = grid.view(values, in_values)
-            if chunk.shape != self.chunks:  # Zarr stores a chunk at the edge in full.
-                chunk = np.full(self.chunks, blank(self.dtype), self.dtype)
-                chunk[in_chunk] = values[in_values]
-            data = as_bytes(np.asarray(chunk, self.dtype.newbyteorder("<"), order="C"))
-            objects[self.key(index)] = self._chain.encode(data, self.adaptive)
+        for index, _, in_values in grid.pieces(region + grid.whole(self.core), self.chunks):
+            chunk = np.asarray(grid.view(values, in_values), self.dtype)
+            objects[self.key(index)] = self._layout.encode(chunk, blank(self.dtype), self.adaptive)
         return objects
 
     def read(self, target: Objects, region: Region) -> Array:
@@ -118,9 +120,13 @@ class StoredOutput:
         region += grid.whole(self.core)
         values = np.empty(grid.extent(region), self.dtype)
         for index, in_chunk, in_values in grid.pieces(region, self.chunks):
-            key = self.key(index)
-            chunk = retried(partial(self._read_chunk, target, key), f"read {key} of {target.name}")
-            values[in_values] = chunk[in_chunk]
+            key, out = self.key(index), grid.view(values, in_values)
+            read = partial(self._layout.read, target, key, in_chunk, out, None)
+            try:
+                if not retried(read, f"read {key} of {target.name}"):
+                    raise ValueError("it is missing")
+            except ValueError as error:
+                raise DamagedError(f"{target.name}: chunk {key} is damaged: {error}") from error
         return values
 
     def tally_key(self, index: Shape, failures: Mapping[int, int]) -> str:
@@ -129,20 +135,11 @@ class StoredOutput:
         tally = "".join(f"-{code}x{count}" for code, count in sorted(failures.items()))
         return join(self.path, "failed", f"block{place}{tally}")
 
-    def _read_chunk(self, target: Objects, key: str) -> Array:
-        chunk = np.empty(self.chunks, self.dtype.newbyteorder("<"))
-        try:
-            with target.open(key) or io.BytesIO() as file:
-                self._chain.decode(file, as_bytes(chunk))
-        except ValueError as error:
-            raise DamagedError(f"{target.name}: chunk {key} is damaged: {error}") from error
-        return chunk
-
     @cached_property
-    def _chain(self) -> Chain:
-        chain = Chain.from_v3(self.codecs, len(self.shape))
-        assert chain is not None
-        return chain
+    def _layout(self) -> Chunks | Shards:
+        layout = layout_of(self.codecs, self.chunks)
+        assert layout is not None
+        return layout
 
 
 def blank(dtype: DType) -> Any:

@@ -179,7 +179,7 @@ class _Builder:
             fingerprint = source.fingerprint()
             source.check_unchanged()
             self._identity.sources.append((source, fingerprint))
-            self._identity.places.append(source.footprint)
+            self._identity.places += source.stored.footprints()
             self._opened[source.token] = self._add_input(describe_source(source, fingerprint))
         return self._opened[source.token]
 

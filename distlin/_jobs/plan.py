@@ -5,6 +5,7 @@ import os
 import tempfile
 import unicodedata
 import uuid
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -34,6 +35,12 @@ from distlin._jobs.resuming import adopt
 Action = Literal["create", "replace", "resume"]
 Comparison = Literal["none", "sample", "all"]
 Resume = bool | Literal["unchecked"]
+
+_CONVERSIONS = {
+    **dict.fromkeys((".nc", ".nc4"), "xarray.open_zarr(store).to_netcdf(file)"),
+    **dict.fromkeys((".h5", ".hdf5"), "dl.open(store, name).to_hdf5(file, name)"),
+    **dict.fromkeys((".nii", ".nii.gz"), "nibabel.Nifti1Image(dl.open(store, name), affine)"),
+}
 
 
 @dataclass(frozen=True)
@@ -152,6 +159,12 @@ def attributes_digest(results: Results) -> str:
 def _check_target(target: WritableObjects, identity: Identity) -> None:
     if target.name.lower().endswith((".zip", ".npy")):
         raise RefusedError(f"the target {target.name} needs to be a Zarr folder, not a file")
+    if suffix := next(filter(target.name.lower().endswith, _CONVERSIONS), None):
+        warnings.warn(
+            f"the target {target.name} will be a Zarr folder, not a {suffix} file; name it .zarr, "
+            f"and convert it afterwards with {_CONVERSIONS[suffix]}",
+            stacklevel=6,
+        )
     for place in identity.places:
         if target.overlaps(place):
             raise RefusedError(

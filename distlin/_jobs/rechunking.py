@@ -14,13 +14,12 @@ from typing import Any
 from dask.array.core import normalize_chunks
 
 from distlin._arrays import settings
-from distlin._arrays.blocks import grow
 from distlin._arrays.layers import read_blocks
 from distlin._arrays.open import check_core_axes
 from distlin._io import grid
 from distlin._io.coordinates import plain_attributes
 from distlin._io.errors import reported
-from distlin._io.grid import Shape
+from distlin._io.grid import Shape, grow
 from distlin._io.lease import zarr_keys
 from distlin._io.limits import check_block_count
 from distlin._io.nodes import find_node
@@ -45,9 +44,9 @@ _MOST_PIECES = 64
 
 
 def rechunk(
-    source: Location,
+    source: Any,
     target: Location,
-    core_axes: int | Sequence[int],
+    core_axes: int | str | Sequence[int | str],
     *,
     name: str | None = None,
     resume: Resume = False,
@@ -63,15 +62,16 @@ def rechunk(
     that. While it runs, the target also holds one or two intermediate copies.
 
     Args:
-        source: What `dl.open` takes, as a path or a URL.
-        name: The array, if the source is a group with several.
+        source: What `dl.open` takes.
+        core_axes: Their numbers, or the names of their dimensions.
+        name: The array, if the source holds several.
 
     The other arguments are those of `store`, and `storage_options` serves both ends.
     """
     began = time.perf_counter()
     place = locate(target, storage_options, "rechunk: target")
     results, opened = _copy_of(source, name, storage_options)
-    core = tuple(sorted(check_core_axes(core_axes, len(opened.shape))))
+    core = tuple(sorted(check_core_axes(core_axes, opened.stored)))
     (member,) = results.arrays
 
     block_size = settings.block_size()
@@ -110,7 +110,7 @@ def rechunk(
     return report
 
 
-def _copy_of(source: Location, name: str | None, options: Options) -> tuple[Results, OpenedArray]:
+def _copy_of(source: Any, name: str | None, options: Options) -> tuple[Results, OpenedArray]:
     stored = open_source(source, name, options)
     packing, own_attributes = Packing.of(stored).for_copy(plain_attributes(stored.attributes))
     opened = _as_stored(stored, packing)
@@ -166,7 +166,7 @@ def _stages(opened: OpenedArray, core: Shape, block_size: int) -> Iterator[tuple
     most = max(1, block_size // opened.dtype.itemsize)
     batch = [axis for axis in range(len(shape)) if axis not in core]
     order = [*batch, *core]
-    grain = tuple(map(min, opened.grain, shape))
+    grain = tuple(map(min, opened.slab, shape))
     while True:
         with_cores = [shape[axis] if axis in core else size for axis, size in enumerate(grain)]
         is_last = math.prod(with_cores) <= most or all(grain[axis] == 1 for axis in batch)

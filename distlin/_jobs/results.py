@@ -12,12 +12,12 @@ from dask.array.core import normalize_chunks
 from zarr.storage import MemoryStore
 
 from distlin._arrays import settings
-from distlin._arrays.blocks import grow
 from distlin._arrays.layers import value_blocks
 from distlin._arrays.open import open as open_store
 from distlin._core.devices import to_host
 from distlin._io.codecs import Json
 from distlin._io.coordinates import Coordinate, plain_attributes, read_coordinates
+from distlin._io.grid import grow
 from distlin._io.nodes import METADATA, require_node
 from distlin._io.places.containers import InZarrStore
 from distlin._io.places.objects import is_partial

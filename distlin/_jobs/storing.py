@@ -32,6 +32,7 @@ def store(
     *,
     resume: Resume = False,
     overwrite: bool = False,
+    chunks: Any = None,
     compressors: Any = "auto",
     storage_options: Options = None,
     progress: bool | None = None,
@@ -46,6 +47,9 @@ def store(
             job has changed. Where the graph holds steps other than distlin's, finished blocks are
             first computed again and compared. "unchecked" skips that, for a job with random steps.
         overwrite: Replace the Zarr array or group at `target`.
+        chunks: The batch shape of the chunks that readers want, or lengths by dimension name. Each
+            block is then one shard of such chunks. By default each block is one chunk. A resumed
+            job keeps the chunks that it began with.
         compressors: "auto" compresses the chunks that shrink by a fifth, with a fast Blosc. Or
             None, or a `BloscCodec`, `GzipCodec` or `ZstdCodec` of `zarr.codecs`. Every chunk gets
             a checksum. A resumed job keeps the codecs that it began with.
@@ -60,7 +64,7 @@ def store(
         MatrixError: A matrix failed. Finished blocks are kept for `resume`.
     """
     began = time.perf_counter()
-    plan = _plan(results, target, resume, overwrite, compressors, storage_options)
+    plan = _plan(results, target, resume, overwrite, chunks, compressors, storage_options)
     job = Job(plan, began)
     probe(plan, progress)
     return job.run(progress)
@@ -97,6 +101,7 @@ def dry_run(
     *,
     resume: Resume = False,
     overwrite: bool = False,
+    chunks: Any = None,
     compressors: Any = "auto",
     storage_options: Options = None,
     threads: int | None = None,
@@ -108,7 +113,7 @@ def dry_run(
         threads: How many tasks run at once, over all workers. By default, one for each core.
         workers: How many worker processes there are beside this one.
     """
-    plan = _plan(results, target, resume, overwrite, compressors, storage_options)
+    plan = _plan(results, target, resume, overwrite, chunks, compressors, storage_options)
     left = plan.progress.blocks_total - plan.progress.blocks_done
     at_once = min(left, threads or dask.config.get("num_workers", None) or CPU_COUNT)
     fixed = _PROCESS_BYTES + workers * _WORKER_BYTES
@@ -132,12 +137,13 @@ def _plan(
     target: Location,
     resume: Resume,
     overwrite: bool,
+    chunks: Any,
     compressors: Any,
     options: Options,
 ) -> Plan:
     place = locate(target, options, "store: target")
     results = as_results(given)
     graph = JobGraph(results.arrays)
-    outputs = lay_out(results, graph, compressors)
+    outputs = lay_out(results, graph, compressors, chunks)
     identity = identify(graph, results.originals)
     return make_plan(results, graph, identity, outputs, place, resume, overwrite)

@@ -45,7 +45,7 @@ def test_the_copy_is_equal_and_has_whole_cores(shape, chunks, core_axes, most_pi
 @given(st.lists(st.tuples(st.integers(1, 3000), st.integers(1, 3000)), min_size=2, max_size=4))
 def test_stages_of_any_cube_are_few_and_small(axes):
     shape, grain = zip(*((max(axis), min(axis)) for axis in axes), strict=True)
-    source = SimpleNamespace(shape=shape, grain=grain, dtype=np.dtype("u1"))
+    source = SimpleNamespace(shape=shape, slab=grain, dtype=np.dtype("u1"))
     stages = list(rechunking._stages(source, (0,), 10_000))
     assert len(stages) <= 10
     assert stages[-1][1][0] == shape[0]

@@ -41,11 +41,13 @@ class Folder(WritableObjects):
     def parent(self) -> "Folder":
         return Folder(os.path.dirname(os.path.realpath(self.path)))
 
-    def open(self, key: str) -> BinaryIO | None:
+    def open(self, key: str, start: int = 0, stop: int | None = None) -> BinaryIO | None:
         try:
-            return open(self.child(key).path, "rb")
+            file = open(self.child(key).path, "rb")  # noqa: SIM115
         except ABSENT:
             return None
+        file.seek(start and min(start, os.fstat(file.fileno()).st_size))
+        return file
 
     def get(self, key: str, start: int = 0, stop: int | None = None) -> bytes | None:
         if (file := self.open(key)) is None:

@@ -110,8 +110,9 @@ class Objects(ABC):
     def folders(self) -> list[str]:
         return sorted({entry.key.split("/")[0] for entry in self.entries() if "/" in entry.key})
 
-    def open(self, key: str) -> BinaryIO | None:
-        data = self.get(key)
+    def open(self, key: str, start: int = 0, stop: int | None = None) -> BinaryIO | None:
+        """A file that stands at `start`, and holds at least the bytes from there to `stop`."""
+        data = self.get(key, start, stop)
         return None if data is None else io.BytesIO(data)
 
 

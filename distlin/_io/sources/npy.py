@@ -78,8 +78,12 @@ class NpyArray:
     def coordinates(self) -> dict[str, Source]:
         return {}
 
-    def footprint(self) -> Objects:
-        return Folder(self.name)
+    def footprints(self) -> list[Objects]:
+        return [Folder(self.name)]
+
+    @property
+    def slab(self) -> Shape:
+        return self.grain
 
     def sample(self, keys: Iterable[str]) -> str:
         return sample(self._folder, keys)

@@ -44,6 +44,10 @@ class Source(Protocol):
     attributes: Json
     membership: Membership | None
 
+    @property
+    def slab(self) -> Shape:
+        """A piece of whole grains that is large enough to be read at full speed."""
+
     def read(self, region: Region) -> Array:
         """A new C-ordered array. Raises StoreError if the source was replaced since it opened."""
 
@@ -64,8 +68,8 @@ class Source(Protocol):
     def check_not_replaced(self) -> None:
         """Raises StoreError if other data has taken the place of what was opened."""
 
-    def footprint(self) -> Objects:
-        """The place that a job which reads this source must not write to."""
+    def footprints(self) -> list[Objects]:
+        """The places that a job which reads this source must not write to."""
 
 
 class Opener(NamedTuple):

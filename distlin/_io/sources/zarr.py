@@ -9,10 +9,12 @@ import numpy as np
 import zarr
 from zarr.storage import StorePath
 
+from distlin._core.dtypes import DType
 from distlin._core.errors import StoreError
 from distlin._core.operation import Array
 from distlin._io import grid
-from distlin._io.codecs import Chain, Json, as_bytes, read_exactly
+from distlin._io.chunks import Chunks, Shards, layout_of
+from distlin._io.codecs import Chain, Json
 from distlin._io.errors import (
     DamagedError,
     RefusedError,
@@ -77,25 +79,23 @@ class ZarrArray:
             self.grain: Shape = tuple(self._general.chunks)
             self.stored_chunk: Shape = tuple(self._general.shards or self.grain)
             stored = np.dtype(self._general.dtype)
-            self._chain = (
-                Chain.from_v3(document["codecs"], len(self.shape))
-                if document["zarr_format"] == 3
-                else Chain.from_v2(document, stored)
-            )
+            self._layout = self._find_layout(stored)
         except Warning:
             raise
         except Exception as error:  # zarr-python has no one exception for bad metadata.
             raise broken(self.objects, f"{type(error).__name__}: {error}") from error
         self.dtype = stored if stored.isnative else stored.newbyteorder()
-        if self.dtype.kind not in "biufc":
-            self._chain = None
         self.attributes = self._cf_attributes()
         self._check_sizes()
         self._watch = ArrayWatch.begin(node, self.key((0,) * len(self.shape)))
 
     @property
     def fill_value(self) -> Any:
-        return self._general.fill_value
+        return 0 if self._general.fill_value is None else self._general.fill_value
+
+    @property
+    def slab(self) -> Shape:
+        return self.grain
 
     def key(self, index: Shape) -> str:
         return self._general.metadata.encode_chunk_key(index)
@@ -106,15 +106,19 @@ class ZarrArray:
             for index, in_chunk, in_out in grid.pieces(region, self.stored_chunk):
                 piece = grid.view(out, in_out)
                 if not self.read_chunk(index, in_chunk, piece):
-                    piece[...] = 0 if self.fill_value is None else self.fill_value
+                    piece[...] = self.fill_value
         return out
 
     def read_chunk(self, index: Shape, part: Region, out: Array) -> bool:
         """Fills `out` with part of a stored chunk. False if the chunk was never written."""
         key = self.key(index)
-        read = self._read_directly if self._chain else partial(self._read_with_zarr, index)
+        if self._layout:
+            fill = None if self.complete else self.fill_value
+            read = partial(self._layout.read, self.objects, key, part, out, fill)
+        else:
+            read = partial(self._read_with_zarr, index, key, part, out)
         try:
-            found = retried(partial(read, key, part, out), f"read chunk {key} of {self.name}")
+            found = retried(read, f"read chunk {key} of {self.name}")
         except ValueError as error:
             raise DamagedError(f"{self.name}: chunk {key} is damaged: {error}") from error
         if not found and self.complete:
@@ -123,9 +127,10 @@ class ZarrArray:
 
     def scratch_bytes(self, entries: int) -> int:
         chunk = math.prod(self.grain)
-        if self._chain is None:
+        if self._layout is None:
             return 2 * max(chunk, min(entries, math.prod(self.stored_chunk))) * self.dtype.itemsize
-        copies = bool(self._chain.compressor) + (chunk > entries and not self._chain.is_seekable)
+        chain = (self._layout.chunks if isinstance(self._layout, Shards) else self._layout).chain
+        copies = bool(chain.compressor) + (chunk > entries and not chain.is_seekable)
         return copies * chunk * self.dtype.itemsize
 
     def check_metadata(self) -> None:
@@ -145,8 +150,8 @@ class ZarrArray:
     def sample(self, keys: Iterable[str]) -> str:
         return sample(self.objects, keys)
 
-    def footprint(self) -> Objects:
-        return footprint(self.objects)
+    def footprints(self) -> list[Objects]:
+        return [footprint(self.objects)]
 
     def coordinates(self) -> "dict[str, ZarrArray]":
         above = self.objects.parent()
@@ -172,30 +177,15 @@ class ZarrArray:
                 attributes["_FillValue"] = self.fill_value.item()
         return attributes
 
-    def _read_directly(self, key: str, part: Region, out: Array) -> bool:
-        chain = self._chain
-        assert chain is not None
-        if (file := self.objects.open(key)) is None:
-            return False
-        # From here on, axes are in the stored order.
-        shape = tuple(self.stored_chunk[axis] for axis in chain.order)
-        part, out = tuple(part[axis] for axis in chain.order), out.transpose(chain.order)
-        offset = grid.contiguous_offset(part, shape)
-        with file:
-            if out.flags.c_contiguous and out.shape == shape:
-                chain.decode(file, as_bytes(out))
-            elif out.flags.c_contiguous and chain.is_seekable and offset is not None:
-                if file.seek(0, 2) != math.prod(shape) * out.itemsize:
-                    raise ValueError("it has the wrong size")
-                file.seek(offset * out.itemsize)
-                read_exactly(file, as_bytes(out))
-            else:
-                chunk = np.empty(shape, self.dtype)
-                chain.decode(file, as_bytes(chunk))
-                out[...] = chunk[part]
-        if chain.swaps_bytes:
-            out.byteswap(inplace=True)
-        return True
+    def _find_layout(self, stored: DType) -> Chunks | Shards | None:
+        """None if the chunks are left to zarr-python."""
+        document = self.node.document
+        if stored.kind not in "biufc" or 0 in self.grain:
+            return None
+        if document["zarr_format"] == 3:
+            return layout_of(document["codecs"], self.stored_chunk)
+        chain = Chain.from_v2(document, stored)
+        return Chunks(self.stored_chunk, chain) if chain else None
 
     def _read_with_zarr(self, index: Shape, key: str, part: Region, out: Array) -> bool:
         if self.objects.size(key) is None:

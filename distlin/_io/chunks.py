@@ -1,0 +1,190 @@
+"""Reads and writes one object of a Zarr array: a chunk, or a shard of chunks with its index."""
+
+import io
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from distlin._core.operation import Array
+from distlin._io import grid
+from distlin._io.codecs import CHECKSUM_BYTES, Chain, Json, as_bytes, read_exactly
+from distlin._io.grid import Region, Shape
+from distlin._io.places.objects import Objects, Parts
+
+_SHARDING = "sharding_indexed"
+_ABSENT = 2**64 - 1  # the offset and the size of a chunk that a shard lacks
+_INDEX_CODECS = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
+
+
+class _Piece(NamedTuple):
+    """Where a chunk lies in its shard, the part of it that is wanted, and where that goes."""
+
+    offset: int
+    size: int
+    part: Region
+    out: Array
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """Objects that each hold one chunk of this shape."""
+
+    shape: Shape
+    chain: Chain
+
+    def read(self, objects: Objects, key: str, part: Region, out: Array, fill: Any) -> bool:
+        """Fills `out`. False if there is no such object, and ValueError if it is damaged."""
+        if span := self.span(part, out):
+            end = math.prod(self.shape) * out.itemsize
+            # Some stores can tell a size only by fetching the whole object.
+            if (last := objects.get(key, end - 1, end + 1)) is not None and len(last) != 1:
+                raise ValueError("it has the wrong size")
+        if (file := objects.open(key, *span or ())) is None:
+            return False
+        with file:
+            size = None if span else file.seek(0, io.SEEK_END)
+            if size is not None:
+                file.seek(0)
+            self.decode(file, size, part, out)
+        return True
+
+    def span(self, part: Region, out: Array) -> tuple[int, int] | None:
+        """The bytes that hold a part, if they can be read without the rest."""
+        if not self.chain.is_seekable or out.shape == self.shape:
+            return None
+        shape, part = self._stored(self.shape), self._stored(part)
+        if (offset := grid.contiguous_offset(part, shape)) is None:
+            return None
+        return offset * out.itemsize, (offset + out.size) * out.itemsize
+
+    def decode(self, file: BinaryIO, size: int | None, part: Region, out: Array) -> None:
+        """From the file's position: a chunk of `size` bytes, or if that is None just the `span`."""
+        shape, out = self._stored(self.shape), out.transpose(self.chain.order)
+        is_all = size is None or out.shape == shape
+        is_direct = is_all and out.flags.c_contiguous
+        decoded = out if is_direct else np.empty(out.shape if is_all else shape, out.dtype)
+        if size is None:
+            read_exactly(file, as_bytes(decoded))
+        else:
+            self.chain.decode(file, size, as_bytes(decoded))
+        if not is_direct:
+            out[...] = decoded if is_all else decoded[self._stored(part)]
+        if self.chain.swaps_bytes:
+            out.byteswap(inplace=True)
+
+    def encode(self, values: Array, fill: Any, adaptive: bool) -> Parts:
+        """Zarr stores a chunk at the edge in full, so smaller `values` are padded."""
+        chunk = values
+        if values.shape != self.shape:
+            chunk = np.full(self.shape, fill, values.dtype)
+            chunk[grid.whole(values.shape)] = values
+        data = as_bytes(np.asarray(chunk, values.dtype.newbyteorder("<"), order="C"))
+        return self.chain.encode(data, adaptive)
+
+    def _stored(self, axes: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(axes[axis] for axis in self.chain.order)
+
+
+@dataclass(frozen=True)
+class Shards:
+    """Objects that each hold several chunks, and an index of their offsets and sizes."""
+
+    chunks: Chunks
+    index: Chunks
+    index_is_first: bool
+
+    def read(self, objects: Objects, key: str, part: Region, out: Array, fill: Any) -> bool:
+        """As for a chunk. Chunks that the shard lacks are `fill`, or damage if that is None."""
+        if (index := self._read_index(objects, key)) is None:
+            return False
+        pieces = []
+        for position, in_chunk, in_out in grid.pieces(part, self.chunks.shape):
+            offset, size = index[position].tolist()
+            piece = _Piece(offset, size, in_chunk, grid.view(out, in_out))
+            if piece.offset != _ABSENT:
+                pieces.append(self._narrowed(piece))
+            elif fill is None:
+                raise ValueError(f"it lacks its chunk {position}")
+            else:
+                piece.out[...] = fill
+        for run in _runs(pieces):
+            if (file := objects.open(key, run[0].offset, run[-1].offset + run[-1].size)) is None:
+                raise FileNotFoundError("it vanished while it was read")
+            with file:
+                for piece in run:
+                    size = None if self.chunks.span(piece.part, piece.out) else piece.size
+                    self.chunks.decode(file, size, piece.part, piece.out)
+        return True
+
+    def encode(self, values: Array, fill: Any, adaptive: bool) -> Parts:
+        index = np.full(self.index.shape, _ABSENT, np.uint64)
+        parts: list[Any] = []
+        offset = 0
+        for position, _, region in grid.pieces(grid.whole(values.shape), self.chunks.shape):
+            encoded = self.chunks.encode(grid.view(values, region), fill, adaptive)
+            size = sum(map(len, encoded))
+            index[position] = offset, size
+            parts += encoded
+            offset += size
+        return [*parts, *self.index.encode(index, _ABSENT, adaptive=False)]
+
+    def _read_index(self, objects: Objects, key: str) -> Array | None:
+        index = np.empty(self.index.shape, np.uint64)
+        size = index.nbytes + CHECKSUM_BYTES * self.index.chain.checksum
+        data = objects.get(key, 0, size) if self.index_is_first else objects.get(key, -size)
+        if data is None:
+            return None
+        self.index.decode(io.BytesIO(data), len(data), grid.whole(index.shape), index)
+        if (index[index != _ABSENT] >= 2**62).any():
+            raise ValueError("its index points past its end")
+        return index
+
+    def _narrowed(self, piece: _Piece) -> _Piece:
+        """With just the bytes of its part, if those can be read alone."""
+        if (span := self.chunks.span(piece.part, piece.out)) is None:
+            return piece
+        if piece.size != math.prod(self.chunks.shape) * piece.out.itemsize:
+            raise ValueError("one of its chunks has the wrong size")
+        return piece._replace(offset=piece.offset + span[0], size=span[1] - span[0])
+
+
+def layout_of(codecs: Sequence[Any], shape: Shape) -> Chunks | Shards | None:
+    """For objects of this shape in format 3. None if the codecs are left to zarr-python."""
+    if (settings := sharding_of(codecs)) is None:
+        chain = Chain.from_v3(codecs, len(shape))
+        return Chunks(shape, chain) if chain else None
+    chunk = tuple(settings["chunk_shape"])
+    counts = grid.counts(shape, chunk)
+    chain = Chain.from_v3(settings["codecs"], len(shape))
+    index = Chain.from_v3(settings.get("index_codecs", _INDEX_CODECS), len(shape) + 1)
+    if chain is None or index is None or index.compressor:
+        return None
+    is_first = settings.get("index_location") == "start"
+    return Shards(Chunks(chunk, chain), Chunks((*counts, 2), index), is_first)
+
+
+def sharding_of(codecs: Sequence[Any]) -> Json | None:
+    """The settings of the sharding codec, if that is the only one."""
+    is_sharded = len(codecs) == 1 and isinstance(codecs[0], dict) and codecs[0]["name"] == _SHARDING
+    return codecs[0]["configuration"] if is_sharded else None
+
+
+def sharded(chunk: Shape, codecs: Sequence[Json]) -> tuple[Json, ...]:
+    """The codecs of shards whose chunks have this shape and these codecs."""
+    settings = {"chunk_shape": list(chunk), "codecs": list(codecs), "index_codecs": _INDEX_CODECS}
+    return ({"name": _SHARDING, "configuration": {**settings, "index_location": "end"}},)
+
+
+def _runs(pieces: list[_Piece]) -> Iterator[list[_Piece]]:
+    """Pieces that follow one another in the shard, and so take one request."""
+    run: list[_Piece] = []
+    for piece in sorted(pieces, key=lambda piece: piece.offset):
+        if run and run[-1].offset + run[-1].size != piece.offset:
+            yield run
+            run = []
+        run.append(piece)
+    if run:
+        yield run

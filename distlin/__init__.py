@@ -8,7 +8,7 @@ from distlin._arrays.open import open
 from distlin._core.errors import ClusterError, MatrixError, ShapeError, StoreError
 from distlin._core.status import Status
 from distlin._core.version import VERSION as _VERSION
-from distlin._jobs import StoreReport, info, rechunk, store, verify
+from distlin._jobs import StoreReport, failures, info, rechunk, store, verify
 from distlin._ops.cholesky import cholesky, cholesky_grad, cholesky_solve
 from distlin._ops.eigen import eigh, eigvalsh, expm_hermitian, logm_hermitian, powm_hermitian, sqrtm
 from distlin._ops.entries import (
@@ -48,6 +48,7 @@ __all__ = [
     "eigvals",
     "eigvalsh",
     "expm_hermitian",
+    "failures",
     "infer",
     "info",
     "inv",

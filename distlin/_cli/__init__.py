@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import dask
 
-from distlin._cli import demo, explanation, inspection, operations, rechunk, run
+from distlin._cli import demo, explanation, failures, inspection, operations, rechunk, run
 from distlin._cli.errors import BAD_USAGE, FAILED, INTERRUPTED, Parser, explain
 from distlin._cli.flags import settings_of
 from distlin._cli.output import note
@@ -57,6 +57,6 @@ def _parser() -> Parser:
     parser = Parser(prog="distlin", description=_DESCRIPTION, epilog=_EPILOG)
     parser.add_argument("--version", action="version", version=f"distlin {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
-    for module in (demo, run, explanation, operations, inspection, rechunk):
+    for module in (demo, run, explanation, operations, inspection, failures, rechunk):
         module.add_commands(commands)
     return parser

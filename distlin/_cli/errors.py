@@ -18,13 +18,17 @@ _PHRASES = {
     ),
     r", so neither resume nor overwrite will": ", so neither --resume nor --overwrite will",
     r"; use overwrite to replace it$": "; use --overwrite to replace it",
-    r"(as it was, or use|; run the job again with) overwrite$": r"\1 --overwrite",
+    r"; use update (?=to compute again the blocks that read what has changed)": "; use --update ",
+    r"(as it was, or use|has changed, or use) overwrite$": r"\1 --overwrite",
+    r"; run the job again with (overwrite|update)$": r"; run the job again with --\1",
+    r"^store: (resume|update) and overwrite are": r"--\1 and --overwrite are",
     r'resume="unchecked"(?= skips this check;)': "--resume=unchecked",
     r"again with resume, or open it with allow_incomplete=True$": "again with --resume",
     r"blocks \(distlin\.block-size\)": "blocks (--block-size)",
     r" on it first, or pass smaller chunks$": " on it first",
     r" is a group, so name an array;": " is a group, so name an array, as in STORE/NAME;",
     r"^store: chunks is ": "--chunks is ",
+    r"(?<= has several statuses, so name one)(?=; it holds )": " with --name",
     r"^core_axes is ": "--core-axes is ",
     r"^(\w+): engine 'simd' (.*); use 'auto' or 'lapack'$": (
         r"\1: --engine simd \2; use auto or lapack"

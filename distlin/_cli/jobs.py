@@ -15,6 +15,7 @@ def store_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     return {
         "resume": arguments.resume,
         "overwrite": arguments.overwrite,
+        **({"update": arguments.update} if "update" in arguments else {}),
         "storage_options": dict(arguments.storage_options),
     }
 
@@ -27,7 +28,8 @@ def run_job(job: Callable[..., StoreReport], arguments: argparse.Namespace) -> N
         with chosen_scheduler(arguments):
             report = job(**store_keywords(arguments))
     except KeyboardInterrupt as interrupt:
-        interrupt.add_note("Finished blocks are kept; run it again with --resume to carry on.")
+        flag = "--update" if getattr(arguments, "update", False) else "--resume"
+        interrupt.add_note(f"Finished blocks are kept; run it again with {flag} to carry on.")
         raise
     failures = {status.name: number for status, number in report.failures.items()}
     if arguments.json:
@@ -43,4 +45,4 @@ def run_job(job: Callable[..., StoreReport], arguments: argparse.Namespace) -> N
     else:
         show(f"{report.target} is finished; there was nothing to compute.")
     if failures:
-        show(f"Failed matrices: {spell_failures(failures)}. The array `status` says which.")
+        show(f"Failed matrices: {spell_failures(failures)}. `distlin failures` says which.")

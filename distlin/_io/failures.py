@@ -27,7 +27,7 @@ from distlin._io.places.objects import Objects, Parts, join
 _NOTE = re.compile(r"failed/region((?:\.\d+-\d+of\d+)*)((?:-\d+x\d+)+)-[0-9a-f]{8}")
 _CODEC = Zstd(level=1, checksum=True)
 _FLAGS = np.dtype("<u2")
-_CODES = [int(status) for status in FAILURES]
+CAUSES = [int(status) for status in FAILURES]
 _NOTES_IN_MEMORY = 16
 
 
@@ -39,7 +39,7 @@ def as_flags(status: Array) -> Array:
 def count_flags(flags: Array) -> dict[int, int]:
     """`NON_FINITE_INPUT` counts only alone: it is how the next operation sees a failed matrix."""
     failed = flags[flags != 0]
-    counts = {code: int(np.count_nonzero(failed & (1 << code))) for code in _CODES}
+    counts = {code: int(np.count_nonzero(failed & (1 << code))) for code in CAUSES}
     counts[Status.NON_FINITE_INPUT] = int(np.count_nonzero(failed == 1 << Status.NON_FINITE_INPUT))
     return {code: count for code, count in counts.items() if count}
 

@@ -2,14 +2,57 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+import math
+import operator
+import re
+from array import array
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
+from distlin._core.operation import Array
+from distlin._io import grid
 from distlin._io.errors import reported
+from distlin._io.grid import Shape
 from distlin._io.places.objects import Entry, Objects, is_clutter
 
 _SAMPLE_BYTES = 4096
+# Without a listing, a fingerprint takes a request for each chunk that it covers.
+_MOST_UNLISTED_CHUNKS = 4096
+
+
+@dataclass(frozen=True)
+class ChunkStamps:
+    """What tells which chunks of an array have changed.
+
+    Attributes:
+        layout: A digest of the metadata that decides which values a chunk holds.
+        chunk: The shape of the piece that one object holds.
+        indices: A row for each chunk that exists.
+        numbers: For each of them, 64 bits of a digest of its name, size, and time or ETag.
+    """
+
+    layout: str
+    chunk: Shape
+    indices: Array
+    numbers: Array
+
+
+@dataclass(frozen=True)
+class ChunkKeys:
+    """How an array's objects are named. `layout` and `chunk` are as in `ChunkStamps`."""
+
+    layout: str
+    chunk: Shape
+    counts: Shape
+    key_of: Callable[[Shape], str]
+
+    def index_of(self, key: str) -> Shape | None:
+        index = tuple(map(int, re.findall(r"[0-9]+", key)))[: len(self.counts)]
+        is_inside = len(index) == len(self.counts) and all(map(operator.lt, index, self.counts))
+        return index if is_inside and self.key_of(index) == key else None
 
 
 @dataclass(frozen=True)
@@ -27,6 +70,7 @@ class Fingerprint:
             other digests for such a place.
         with_clutter: If there are files such as `.DS_Store`, the fingerprint that counts them, as
             format 1 did.
+        chunks: If the source has an object for each chunk, and all of them were looked at.
     """
 
     metadata: str
@@ -35,27 +79,42 @@ class Fingerprint:
     sample: str
     is_listed: bool = True
     with_clutter: "Fingerprint | None" = field(default=None, compare=False)
+    chunks: ChunkStamps | None = field(default=None, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "chunks": None}  # They are large, and workers do not need them.
 
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def fingerprint(objects: Objects, metadata: Any, listing: Iterable[Entry]) -> Fingerprint:
+def fingerprint(
+    objects: Objects, metadata: Any, listing: Iterable[Entry], keys: ChunkKeys
+) -> Fingerprint:
     kept, everything = _Summary(), _Summary()
+    indices, numbers = array("q"), array("Q")
     for entry in listing:
         number = _number(entry)
         everything.add(entry.key, number)
         if not is_clutter(entry.key):
             kept.add(entry.key, number)
+        if (index := keys.index_of(entry.key)) is not None:
+            indices.extend(index)
+            numbers.append(number % 2**64)
     cluttered = None if kept == everything else everything.fingerprint(objects, metadata)
-    return replace(kept.fingerprint(objects, metadata), with_clutter=cluttered)
+    rows = np.array(indices, np.int64).reshape(len(numbers), len(keys.counts))
+    chunks = ChunkStamps(keys.layout, keys.chunk, rows, np.array(numbers, np.uint64))
+    return replace(kept.fingerprint(objects, metadata), with_clutter=cluttered, chunks=chunks)
 
 
-def unlisted_fingerprint(objects: Objects, metadata: Any, keys: Sequence[str]) -> Fingerprint:
-    found = zip(keys, objects.stats(keys), strict=True)
-    entries = (Entry(key, stat.size, stat.stamp) for key, stat in found if stat)
-    return replace(fingerprint(objects, metadata, entries), is_listed=False)
+def unlisted_fingerprint(objects: Objects, metadata: Any, keys: ChunkKeys) -> Fingerprint:
+    asked = [keys.key_of(index) for index in grid.spread(keys.counts, _MOST_UNLISTED_CHUNKS)]
+    found = zip(asked, objects.stats(asked), strict=True)
+    entries = [Entry(key, stat.size, stat.stamp) for key, stat in found if stat]
+    taken = fingerprint(objects, metadata, entries, keys)
+    is_whole = len(asked) == math.prod(keys.counts) and all(entry.stamp for entry in entries)
+    return replace(taken, is_listed=False, chunks=taken.chunks if is_whole else None)
 
 
 def file_fingerprint(place: Objects, key: str = "", metadata: Any = None) -> Fingerprint:

@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -54,6 +54,11 @@ class WriteLease:
             self.objects.delete(objects)
             self.check()
 
+    def delete(self, keys: Sequence[str]) -> None:
+        for start in range(0, len(keys), _DELETES_PER_CHECK):
+            self.check()
+            self.objects.delete(keys[start : start + _DELETES_PER_CHECK])
+
     def create(self, root: Json) -> None:
         with reported(f"create {self.objects.name}", RefusedError):
             try:
@@ -78,9 +83,7 @@ class WriteLease:
             self.objects.remove_links()
             # A write that another run began may land after a listing.
             while keys := [key for key in zarr_keys(self.objects) if key != METADATA]:
-                for start in range(0, len(keys), _DELETES_PER_CHECK):
-                    self.check()
-                    self.objects.delete(keys[start : start + _DELETES_PER_CHECK])
+                self.delete(keys)
             self.objects.remove_empty_folders()
 
 

@@ -107,6 +107,11 @@ class StoredOutput:
     def key(self, index: Shape) -> str:
         return join(self.path, "c", *map(str, index))
 
+    def keys(self, region: Region) -> list[str]:
+        """The keys of the chunks in this region of the batch."""
+        pieces = grid.pieces(region + grid.whole(self.core), self.chunks)
+        return [self.key(index) for index, _, _ in pieces]
+
     def encode(self, region: Region, values: Array) -> dict[str, Parts]:
         """The objects that hold `values`, which fill this region of the batch."""
         objects = {}

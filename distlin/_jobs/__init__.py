@@ -4,6 +4,7 @@
 """
 
 from distlin._io.errors import RefusedError
+from distlin._jobs.failed import failures
 from distlin._jobs.inspection import Verification, info, verify
 from distlin._jobs.job import StoreReport
 from distlin._jobs.names import with_source_labels
@@ -16,6 +17,7 @@ __all__ = [
     "StoreReport",
     "Verification",
     "dry_run",
+    "failures",
     "info",
     "rechunk",
     "store",

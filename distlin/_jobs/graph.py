@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import dask.array as da
-from dask.highlevelgraph import HighLevelGraph
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
 from distlin._arrays.layers import CallLayer, Chunks, Operand, ResultLayer, SourceLayer, ValuesLayer
 from distlin._core.call import Call
 from distlin._core.operation import Array
 from distlin._io.opened import OpenedArray
+from distlin._jobs.entrywise import Entrywise, as_entrywise
 from distlin._jobs.opaque import LayerContents, read_layer
 
 # Dask's rechunk makes a plain layer, which only its name tells apart.
@@ -71,6 +72,7 @@ class OpaqueNode(Node):
     """Any other layer: Dask's arithmetic or slicing, the user's function, another reader."""
 
     contents: LayerContents
+    entrywise: Entrywise | None = None
 
 
 class JobGraph:
@@ -141,4 +143,6 @@ class JobGraph:
         if len(inputs) == 1 and _RECHUNK.fullmatch(str(name)):
             return RechunkNode(**common), list(inputs)
         contents = read_layer(layer, inputs)
-        return OpaqueNode(**common, contents=contents), contents.inputs
+        below = {n: self._layers.layers.get(n, MaterializedLayer({})) for n in contents.inputs}
+        entrywise = as_entrywise(str(name), layer, below)
+        return OpaqueNode(**common, contents=contents, entrywise=entrywise), contents.inputs

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -76,9 +76,20 @@ class Signatures:
         return digest(sum(set(map(self._numbers.__getitem__, references))))
 
 
-def identify(graph: JobGraph, originals: Iterable[Any] = ()) -> Identity:
-    """`originals` are xarray objects, whose stores the job must not write to either."""
-    builder = _Builder(graph)
+def identify(
+    graph: JobGraph,
+    originals: Iterable[Any] = (),
+    known: Iterable[tuple[OpenedArray, Fingerprint]] = (),
+    substitutes: Sequence[tuple[Json, Json]] = (),
+) -> Identity:
+    """What the job is.
+
+    Args:
+        originals: xarray objects, whose stores the job must not write to either.
+        known: Fingerprints that need not be taken again.
+        substitutes: Pairs of an input's entry and the one to put in its place.
+    """
+    builder = _Builder(graph, {source.token: taken for source, taken in known}, substitutes)
     for node in graph.nodes:
         builder.add(node)
     identity = builder.finish()
@@ -108,8 +119,13 @@ class _Builder:
     Opaque steps in between do not show in it. Its digest covers those steps too.
     """
 
-    def __init__(self, graph: JobGraph) -> None:
-        self._graph = graph
+    def __init__(
+        self,
+        graph: JobGraph,
+        known: dict[str, Fingerprint],
+        substitutes: Sequence[tuple[Json, Json]],
+    ) -> None:
+        self._graph, self._known, self._substitutes = graph, known, substitutes
         self._identity = Identity()
         self._signatures = Signatures()
         self._labels: dict[tuple[str, str | None], str] = {}
@@ -176,11 +192,13 @@ class _Builder:
 
     def _add_source(self, source: OpenedArray) -> str:
         if source.token not in self._opened:
-            fingerprint = source.fingerprint()
+            fingerprint = self._known.get(source.token) or source.fingerprint()
             source.check_unchanged()
             self._identity.sources.append((source, fingerprint))
             self._identity.places += source.stored.footprints()
-            self._opened[source.token] = self._add_input(describe_source(source, fingerprint))
+            entry = describe_source(source, fingerprint)
+            entry = next((other for own, other in self._substitutes if own == entry), entry)
+            self._opened[source.token] = self._add_input(entry)
         return self._opened[source.token]
 
     def _add_values(self, node: ValuesNode) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from distlin._core.errors import StoreError
 from distlin._core.status import Status
 from distlin._io.consolidated import refresh_groups_above
+from distlin._io.digests import digests_key, encode_digests, is_digests
 from distlin._io.errors import RefusedError, reported
 from distlin._io.fingerprint import Fingerprint
 from distlin._io.lease import WriteLease, with_manifest
@@ -22,6 +23,7 @@ from distlin._jobs.events import BlockReport
 from distlin._jobs.execute import execute
 from distlin._jobs.plan import Plan, attributes_digest
 from distlin._jobs.tasks import build_tasks
+from distlin._jobs.updating import Update
 
 _ROOM_FOR_TOTALS = 1000  # bytes that the record may gain when the job finishes
 
@@ -58,6 +60,8 @@ class Job:
         self._attributes = attributes_digest(results)
         self._has_new_attributes = manifest.format > 1 and manifest.attributes != self._attributes
         self._members = member_objects(results, manifest.outputs)
+        if plan.digests:
+            self._members[digests_key(manifest)] = encode_digests(plan.digests)
         # A resume keeps the root as it is, since other tools may have added to it.
         kept = None if self._has_new_attributes else plan.root
         self._root = kept or root_document(results, manifest.outputs, self._members)
@@ -71,6 +75,7 @@ class Job:
             and progress.blocks_done == progress.blocks_total
             and progress.others >= self._members.keys()
             and not self._has_new_attributes
+            and not self.plan.update
         )
 
     def run(self, progress: bool | None) -> StoreReport:
@@ -92,16 +97,37 @@ class Job:
         elif plan.action == "replace":
             lease.clear(plan.seen)
             lease.replace_root(root)
+        elif plan.update:
+            self._delete_stale_blocks(plan.update)
+            lease.replace_root(root)
         else:
             lease.take_over(root, plan.seen)
         # An earlier run may have been writing until this moment.
         found = read_progress(plan.target, manifest.outputs.values())
         with reported(f"tidy {plan.target.name}"):
-            plan.target.delete(found.litter)
+            own = digests_key(manifest)
+            unused = [key for key in found.others if is_digests(key) and key != own]
+            lease.delete([*found.litter, *unused])
         present = set() if self._has_new_attributes else found.others
         lease.put({key: [data] for key, data in self._members.items() if key not in present})
         refresh_groups_above(plan.target)
         self.plan = replace(plan, progress=found)
+
+    def _delete_stale_blocks(self, update: Update) -> None:
+        """The record keeps the old inputs meanwhile, so after a kill the same blocks are stale."""
+        plan, lease = self.plan, self._lease
+        outputs = plan.manifest.outputs.values()
+        before = replace(
+            update.recorded, state="unfinished", run=lease.run, job=lease.job, failures={}
+        )
+        assert plan.root is not None
+        lease.take_over(with_manifest(plan.root, before), plan.seen)
+        refresh_groups_above(plan.target)
+        with reported(f"update {plan.target.name}"):
+            # Without its temporary files, an earlier run can write nothing more.
+            lease.delete(read_progress(plan.target, outputs).litter)
+            lease.delete(update.keys_to_delete(read_progress(plan.target, outputs)))
+        lease.put({key: [data] for key, data in self._members.items() if is_digests(key)})
 
     def complete(self, progress: bool | None) -> StoreReport:
         plan, lease = self.plan, self._lease
@@ -135,7 +161,7 @@ class Job:
             if source.fingerprint() != before:
                 raise StoreError(
                     f"the input {source.name} changed while the job ran, so {plan.target.name} "
-                    "stays unfinished; run the job again with overwrite"
+                    f"stays unfinished; run the job again with {'update' if plan.digests else 'overwrite'}"
                 )
         with reported(f"tidy {plan.target.name}"):
             lease.check()

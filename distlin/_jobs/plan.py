@@ -7,6 +7,7 @@ import unicodedata
 import uuid
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -15,6 +16,7 @@ from distlin._core.version import VERSION
 from distlin._io import grid
 from distlin._io.aliases import check_holds_no_input
 from distlin._io.codecs import Json
+from distlin._io.digests import Digests
 from distlin._io.errors import RefusedError, reported
 from distlin._io.fingerprint import digest
 from distlin._io.lease import already_exists, root_bytes
@@ -28,9 +30,11 @@ from distlin._io.progress import BlockGrid, StoreProgress, grid_of, nothing_done
 from distlin._jobs.events import JobSummary
 from distlin._jobs.fusion import Fused, fuse
 from distlin._jobs.graph import JobGraph
-from distlin._jobs.identity import Identity
+from distlin._jobs.identity import Identity, identify
 from distlin._jobs.results import Results
 from distlin._jobs.resuming import adopt
+from distlin._jobs.tracing import UntraceableError, trace_blocks
+from distlin._jobs.updating import Update, as_recorded, find_update, refusal
 
 Action = Literal["create", "replace", "resume"]
 Comparison = Literal["none", "sample", "all"]
@@ -52,6 +56,9 @@ class Plan:
         root: That metadata parsed, if the job is resumed.
         manifest: That of a resumed job has the blocks and the codecs of its first run.
         comparison: Which finished blocks have to be computed again and compared first.
+        progress: Blocks that `update` is going to delete count as not done.
+        attempt: How a refusal names this run, as in "resume out.zarr".
+        digests: Those of the blocks' inputs, if they can be told.
     """
 
     target: WritableObjects
@@ -65,6 +72,9 @@ class Plan:
     graph: JobGraph
     identity: Identity
     fused: dict[BlockGrid, Fused]
+    attempt: str = ""
+    update: Update | None = None
+    digests: Digests | None = None
 
     @property
     def block_bytes(self) -> int:
@@ -97,46 +107,46 @@ def make_plan(
     target: WritableObjects,
     resume: Resume,
     overwrite: bool,
+    update: bool = False,
 ) -> Plan:
     if isinstance(resume, str) and resume != "unchecked":
         raise ValueError(f"store: resume is {resume!r}, but needs to be True, False or 'unchecked'")
-    if resume and overwrite:
-        raise ValueError("store: resume and overwrite are both set, but exclude each other")
+    if overwrite and (resume or update):
+        other = "resume" if resume else "update"
+        raise ValueError(f"store: {other} and overwrite are both set, but exclude each other")
     _check_target(target, identity)
     wanted = JobManifest(
         "unfinished",
         job=None if target.fences_writes else uuid.uuid4().hex,
         version=VERSION,
-        inputs=identity.inputs,
-        operations=identity.operations,
-        origins=identity.origins,
         outputs=outputs,
         coordinates={name: value.digest for name, value in results.coordinates.items()},
-        opaque=identity.opaque,
         attributes=attributes_digest(results),
     )
     with reported(f"read {target.name}", RefusedError):
         seen = root_bytes(target)
-        action = _action(target, bool(resume), overwrite)
+        action = _action(target, bool(resume or update), overwrite)
         _check_case_of_names(target, [*outputs, *results.coordinates])
 
-    manifest, root = wanted, None
-    comparison: Comparison = "none"
-    if action == "resume":
-        node = require_node(target)
-        if (recorded := job_of(node)) is None:
-            raise RefusedError(
-                f"cannot resume {target.name}: it has no job record; use overwrite to replace it"
-            )
-        if recorded.state == "clearing":
-            action = "replace"
-        else:
-            adopt(target.name, recorded, wanted, identity)
-            if resume != "unchecked":
-                comparison = _comparison(recorded, wanted, identity)
-            manifest, root = _carried_on(recorded, wanted), node.document
-    if action == "replace":
+    wanted = _described(wanted, identity)
+    attempt = f"{'update' if update else 'resume'} {target.name}"
+    recorded, root = _recorded_job(target, attempt) if action == "resume" else (None, None)
+    if recorded is None and action != "create":
+        action = "replace"
         check_holds_no_input(target, identity.places)
+
+    manifest = wanted
+    comparison: Comparison = "none"
+    if recorded:
+        if update and recorded.format == 1:
+            raise refusal(target.name, "its record has format 1, which lacks each block's inputs")
+        # An update is a resume of the job as it was, from which some blocks are then taken away.
+        earlier = as_recorded(graph, identity, recorded) if update else identity
+        wanted = _described(wanted, earlier)
+        adopt(attempt, recorded, wanted, earlier)
+        manifest = _carried_on(recorded, wanted)
+        if resume != "unchecked":
+            comparison = _comparison(recorded, wanted, identity)
 
     stored = manifest.outputs.values()
     grids = set(map(grid_of, stored))
@@ -146,9 +156,54 @@ def make_plan(
     for part in fused.values():
         check_fits(part.peak_bytes, f"one block of the job {target.name}", advice)
     progress = read_progress(target, stored) if root else nothing_done(stored)
-    return Plan(
+    plan = Plan(
         target, action, seen, root, manifest, comparison, progress, results, graph, identity, fused
     )
+    plan = replace(plan, attempt=attempt)
+    return _as_update(plan, recorded) if update and recorded else plan
+
+
+def with_digests(plan: Plan) -> Plan:
+    """Any job keeps them where it can, so that it can be updated later."""
+    if plan.digests is None and plan.identity.sources and plan.manifest.format > 1:
+        with suppress(UntraceableError):
+            trace = trace_blocks(plan.graph, plan.identity, plan.manifest.outputs)
+            return replace(plan, digests=trace.digests)
+    return plan
+
+
+def _as_update(plan: Plan, recorded: JobManifest) -> Plan:
+    try:
+        trace = trace_blocks(plan.graph, plan.identity, recorded.outputs)
+    except UntraceableError as error:
+        raise refusal(plan.target.name, str(error)) from None
+    is_edited = plan.manifest.opaque != recorded.opaque
+    update = find_update(plan.target, recorded, plan.identity, trace, plan.progress, is_edited)
+    if update is None:
+        return plan
+    identity = identify(plan.graph, known=plan.identity.sources)  # now with the recorded engines
+    # On object storage, a new name makes an earlier run take back a chunk that it writes late.
+    job = recorded.job and uuid.uuid4().hex
+    return replace(
+        plan,
+        manifest=replace(_described(recorded, identity), job=job),
+        progress=update.remaining(plan.progress),
+        update=update,
+        digests=trace.digests,
+    )
+
+
+def _described(manifest: JobManifest, identity: Identity) -> JobManifest:
+    fields = ("inputs", "operations", "origins", "opaque")
+    return replace(manifest, **{name: getattr(identity, name) for name in fields})
+
+
+def _recorded_job(target: WritableObjects, attempt: str) -> tuple[JobManifest | None, Json | None]:
+    """The job and the root that holds it. There is neither if an overwrite was cut short."""
+    node = require_node(target)
+    if (recorded := job_of(node)) is None:
+        raise RefusedError(f"cannot {attempt}: it has no job record; use overwrite to replace it")
+    return (None, None) if recorded.state == "clearing" else (recorded, node.document)
 
 
 def attributes_digest(results: Results) -> str:

@@ -45,7 +45,11 @@ def probe(plan: Plan, progress: bool | None) -> None:
     run = uuid.uuid4().hex
     check = VisibilityCheck(None, plan.identity.sources)
     tasks = build_tasks(
-        plan.graph, plan.fused, blocks, f"compare-{run}", _Comparer(plan.target, check)
+        plan.graph,
+        plan.fused,
+        blocks,
+        f"compare-{run}",
+        _Comparer(plan.target, plan.attempt, check),
     )
     summary = replace(
         plan.summary(run), operations=("compare",), blocks_total=len(tasks.keys), blocks_done=0
@@ -93,6 +97,7 @@ def _median_of_nonzero(values: Array, sizes: Array) -> Array:
 @dataclass(frozen=True)
 class _Comparer:
     target: Objects
+    attempt: str
     check: VisibilityCheck
 
     def __call__(self, recipe: BlockRecipe, index: Shape, given: Sequence[Any]) -> BlockReport:
@@ -105,7 +110,7 @@ class _Comparer:
             if not agree(stored, values.astype(output.dtype, copy=False), len(region)):
                 where = ", ".join(f"{axis.start}:{axis.stop}" for axis in region) or "..."
                 raise refusal(
-                    self.target.name,
+                    self.attempt,
                     f"{output.path or 'result'}[{where}] now comes out other than it is stored, so "
                     "a step or an input has changed. If a step is random, "
                     'resume="unchecked" skips this check',

@@ -10,20 +10,25 @@ from distlin._io.errors import RefusedError
 from distlin._io.manifest import JobManifest
 from distlin._jobs.identity import Identity, Signatures, describe_source, input_signature
 
-
-def refusal(target: str, reason: str) -> RefusedError:
-    return RefusedError(
-        f"cannot resume {target}: {reason}; run the job as it was, or use overwrite"
-    )
+_CHANGED_INPUT = (" in its metadata", " in its objects")
 
 
-def adopt(target: str, recorded: JobManifest, wanted: JobManifest, identity: Identity) -> None:
+def refusal(attempt: str, reason: str) -> RefusedError:
+    """`attempt` is "resume" or "update", and the target's name."""
+    if reason.endswith(_CHANGED_INPUT):
+        advice = "use update to compute again the blocks that read what has changed"
+    else:
+        advice = "run the job as it was"
+    return RefusedError(f"cannot {attempt}: {reason}; {advice}, or use overwrite")
+
+
+def adopt(attempt: str, recorded: JobManifest, wanted: JobManifest, identity: Identity) -> None:
     """Raises unless the job is the recorded one. Calls under `auto` get the recorded engines."""
     if recorded.format == 1:
         recorded = replace(recorded, inputs=_inputs_of_format_1(recorded, identity))
     before = Signatures(recorded.inputs, recorded.operations)
     if reason := next(_differences(recorded, wanted, before), None):
-        raise refusal(target, reason)
+        raise refusal(attempt, reason)
 
     # Calls whose operands differ only by opaque steps have one signature, and may differ in engine.
     engines = defaultdict(list)
@@ -35,13 +40,13 @@ def adopt(target: str, recorded: JobManifest, wanted: JobManifest, identity: Ide
             continue
         if not call.engine_was_chosen:
             raise refusal(
-                target, f"distlin.engine was {engine} for {call.op.name}, not {call.engine}"
+                attempt, f"distlin.engine was {engine} for {call.op.name}, not {call.engine}"
             )
         try:
             node.call = choose_engine(call, engine)
         except ValueError as error:
             raise refusal(
-                target, f"its engine was {engine}, which cannot run it now ({error})"
+                attempt, f"its engine was {engine}, which cannot run it now ({error})"
             ) from error
 
 

@@ -14,7 +14,7 @@ from distlin._jobs.graph import JobGraph
 from distlin._jobs.identity import identify
 from distlin._jobs.job import Job, StoreReport
 from distlin._jobs.layout import lay_out
-from distlin._jobs.plan import Plan, Resume, make_plan
+from distlin._jobs.plan import Plan, Resume, make_plan, with_digests
 from distlin._jobs.probe import probe
 from distlin._jobs.results import as_results
 
@@ -32,6 +32,7 @@ def store(
     *,
     resume: Resume = False,
     overwrite: bool = False,
+    update: bool = False,
     chunks: Any = None,
     compressors: Any = "auto",
     storage_options: Options = None,
@@ -47,6 +48,8 @@ def store(
             job has changed. Where the graph holds steps other than distlin's, finished blocks are
             first computed again and compared. "unchecked" skips that, for a job with random steps.
         overwrite: Replace the Zarr array or group at `target`.
+        update: Resume, and also compute again the blocks whose input objects have changed. It is
+            refused unless each input comes through `dl.open` and steps that work entry by entry.
         chunks: The batch shape of the chunks that readers want, or lengths by dimension name. Each
             block is then one shard of such chunks. By default each block is one chunk. A resumed
             job keeps the chunks that it began with.
@@ -64,7 +67,7 @@ def store(
         MatrixError: A matrix failed. Finished blocks are kept for `resume`.
     """
     began = time.perf_counter()
-    plan = _plan(results, target, resume, overwrite, chunks, compressors, storage_options)
+    plan = _plan(results, target, resume, overwrite, update, chunks, compressors, storage_options)
     job = Job(plan, began)
     probe(plan, progress)
     return job.run(progress)
@@ -101,6 +104,7 @@ def dry_run(
     *,
     resume: Resume = False,
     overwrite: bool = False,
+    update: bool = False,
     chunks: Any = None,
     compressors: Any = "auto",
     storage_options: Options = None,
@@ -113,7 +117,7 @@ def dry_run(
         threads: How many tasks run at once, over all workers. By default, one for each core.
         workers: How many worker processes there are beside this one.
     """
-    plan = _plan(results, target, resume, overwrite, chunks, compressors, storage_options)
+    plan = _plan(results, target, resume, overwrite, update, chunks, compressors, storage_options)
     left = plan.progress.blocks_total - plan.progress.blocks_done
     at_once = min(left, threads or dask.config.get("num_workers", None) or CPU_COUNT)
     fixed = _PROCESS_BYTES + workers * _WORKER_BYTES
@@ -137,6 +141,7 @@ def _plan(
     target: Location,
     resume: Resume,
     overwrite: bool,
+    update: bool,
     chunks: Any,
     compressors: Any,
     options: Options,
@@ -146,4 +151,5 @@ def _plan(
     graph = JobGraph(results.arrays)
     outputs = lay_out(results, graph, compressors, chunks)
     identity = identify(graph, results.originals)
-    return make_plan(results, graph, identity, outputs, place, resume, overwrite)
+    plan = make_plan(results, graph, identity, outputs, place, resume, overwrite, update)
+    return with_digests(plan)

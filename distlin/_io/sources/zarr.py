@@ -23,7 +23,14 @@ from distlin._io.errors import (
     reported,
     retried,
 )
-from distlin._io.fingerprint import Fingerprint, digest, fingerprint, sample, unlisted_fingerprint
+from distlin._io.fingerprint import (
+    ChunkKeys,
+    Fingerprint,
+    digest,
+    fingerprint,
+    sample,
+    unlisted_fingerprint,
+)
 from distlin._io.grid import Region, Shape
 from distlin._io.limits import check_fits
 from distlin._io.manifest import manifest_of, state_of
@@ -48,12 +55,10 @@ from distlin._io.sources.source import (
     replaced,
 )
 from distlin._io.sources.zarr_support import check_supported, extension_name
-from distlin._io.sources.zarr_watch import ArrayWatch
+from distlin._io.sources.zarr_watch import ArrayWatch, layout_of
 
 _MOST_AXES = 32  # as in many of NumPy's functions
 _SHARD_INDEX_ENTRY_BYTES = 16
-# Without a listing, a fingerprint takes a request for each chunk that it covers.
-_MOST_UNLISTED_CHUNKS = 4096
 
 
 class ZarrArray:
@@ -144,8 +149,7 @@ class ZarrArray:
         self._watch.check()
 
     def fingerprint(self) -> Fingerprint:
-        counts = grid.counts(self.shape, self.stored_chunk)
-        return _fingerprint(self.node, counts, self.key)
+        return _fingerprint(self.node, self.shape, self.stored_chunk, self.key)
 
     def sample(self, keys: Iterable[str]) -> str:
         return sample(self.objects, keys)
@@ -226,18 +230,21 @@ def _check_chunk_shape(document: Json) -> None:
 
 def array_fingerprint(array: zarr.Array[Any]) -> Fingerprint:
     """Of an array that another library reads. It need not be one that distlin could read."""
-    counts = grid.counts(array.shape, [max(1, n) for n in array.shards or array.chunks])
-    return _fingerprint(require_node(objects_of(array)), counts, array.metadata.encode_chunk_key)
+    chunk = tuple(max(1, length) for length in array.shards or array.chunks)
+    node = require_node(objects_of(array))
+    return _fingerprint(node, array.shape, chunk, array.metadata.encode_chunk_key)
 
 
-def _fingerprint(array: Node, counts: Shape, key_of: Callable[[Shape], str]) -> Fingerprint:
+def _fingerprint(
+    array: Node, shape: Shape, chunk: Shape, key_of: Callable[[Shape], str]
+) -> Fingerprint:
     objects = array.objects
+    keys = ChunkKeys(digest(layout_of(array)), chunk, grid.counts(shape, chunk), key_of)
     with reported(f"list {objects.name}"):
         try:
             chunks = (entry for entry in objects.listing() if _may_be_chunk(entry.key))
-            return fingerprint(objects, array.document, chunks)
+            return fingerprint(objects, array.document, chunks, keys)
         except UnlistableError:
-            keys = [key_of(index) for index in grid.spread(counts, _MOST_UNLISTED_CHUNKS)]
             return unlisted_fingerprint(objects, array.document, keys)
 
 

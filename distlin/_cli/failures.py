@@ -1,0 +1,104 @@
+"""`distlin failures`: the failed matrices of a store, with their coordinates."""
+
+import argparse
+import re
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from distlin._cli.flags import add_common_flags, positive_integer
+from distlin._cli.output import note, print_json, print_table, show
+from distlin._core.operation import Array
+from distlin._core.status import Status
+from distlin._io.coordinates import Coordinate, plain_attributes, read_coordinate
+from distlin._io.failures import CAUSES
+from distlin._io.nodes import find_node
+from distlin._io.places.locate import locate
+from distlin._io.sources.zarr import array_at
+from distlin._jobs.failed import check_causes, find_status
+
+_DESCRIPTION = """\
+List the matrices that failed, in order, with their indices, coordinates and
+causes. It reads only the blocks that have failures, and may be used while the
+job runs."""
+_TIME_UNITS = re.compile(
+    r"(day|hour|minute|second|millisecond|microsecond|nanosecond)s? since (.+)"
+)
+_NUMPY_UNITS = {"day": "D", "hour": "h", "minute": "m", "second": "s"}
+_NUMPY_UNITS |= {"millisecond": "ms", "microsecond": "us", "nanosecond": "ns"}
+_USUAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser(
+        "failures", help="list the matrices that failed", description=_DESCRIPTION
+    )
+    parser.set_defaults(handle=_failures)
+    parser.add_argument("store", metavar="STORE", help="a path or a URL")
+    parser.add_argument("--name", help="the status array, if the store has several")
+    parser.add_argument(
+        "--status",
+        action="append",
+        type=str.upper,
+        choices=[Status(code).name for code in CAUSES],
+        metavar="CAUSE",
+        help="only those with this status, such as SINGULAR; may be repeated",
+    )
+    parser.add_argument(
+        "--limit",
+        type=positive_integer,
+        default=100_000,
+        metavar="N",
+        help="the most to list (default: 100000)",
+    )
+    add_common_flags(parser)
+
+
+def _failures(arguments: argparse.Namespace) -> None:
+    place = locate(arguments.store, dict(arguments.storage_options), "a store")
+    stored = find_status(place, arguments.name)
+    (index, codes), is_cut = stored.first(check_causes(arguments.status), arguments.limit)
+    dims, labels = [], {}
+    if len(index) and (node := find_node(stored.objects)):
+        array = array_at(node)
+        dims = list(array.dims or ())
+        for name, source in array.coordinates().items():
+            coordinate = read_coordinate(source)
+            if coordinate.dims:
+                where = tuple(index[:, dims.index(dim)] for dim in coordinate.dims)
+                labels[name] = _spelled(coordinate, coordinate.values[where])
+    causes = [Status(code).name for code in codes]
+    rows = list(zip(index.tolist(), causes, *labels.values(), strict=True))
+
+    if arguments.json:
+        listed = [
+            {"index": at, "status": cause, "coordinates": dict(zip(labels, rest, strict=True))}
+            for at, cause, *rest in rows
+        ]
+        print_json({"store": stored.objects.name, "failures": listed, "truncated": is_cut})
+    elif rows:
+        table = [(str(tuple(at)), *map(str, rest), cause) for at, cause, *rest in rows]
+        print_table([("INDEX", *labels, "STATUS"), *table])
+    else:
+        show(f"{place.name} has no {'such ' * bool(arguments.status)}failed matrices.")
+    if is_cut:
+        note(f"distlin: these are the first {len(rows):,}; a higher --limit gives the rest.")
+
+
+def _spelled(coordinate: Coordinate, values: Array) -> list[Any]:
+    """As JSON values. Times in a calendar that NumPy lacks are numbers with their unit."""
+    attributes = coordinate.attributes
+    if values.dtype.kind in "iu" and {"scale_factor", "add_offset"} & attributes.keys():
+        values = values * attributes.get("scale_factor", 1) + attributes.get("add_offset", 0)
+    if values.dtype == np.float32:  # Its shortest digits, without the noise of a conversion.
+        values = values.astype(str).astype(float)
+    units = str(attributes.get("units"))
+    if values.dtype.kind not in "iuf" or not (match := _TIME_UNITS.fullmatch(units)):
+        return list(plain_attributes({"": values})[""])
+    if attributes.get("calendar", "standard") in _USUAL_CALENDARS and (values % 1 == 0).all():
+        with suppress(ValueError):
+            epoch = np.datetime64(match[2].removesuffix("+00:00"))
+            times = epoch + values.astype(np.int64).astype(f"m8[{_NUMPY_UNITS[match[1]]}]")
+            return list(map(str, np.datetime_as_string(times, unit="auto")))
+    return [f"{value} {units}" for value in values.tolist()]

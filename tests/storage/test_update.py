@@ -1,0 +1,275 @@
+"""`update=True` computes again the blocks whose inputs changed, and equals a fresh run."""
+
+import itertools
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+from numpy.testing import assert_allclose
+
+import distlin as dl
+from distlin import Status
+from distlin._jobs import RefusedError, dry_run
+from tests.storage import crashing
+from tests.storage.stores import files, spd, write
+
+
+def opened(name="a"):
+    return dl.open(f"{name}.zarr")
+
+
+def mend(where, value, name="a"):
+    zarr.open_array(f"{name}.zarr")[where] = value
+
+
+def assert_updates(job, blocks):
+    estimate = dry_run(job(), "out.zarr", update=True)
+    report = dl.store(job(), "out.zarr", update=True)
+    fresh = dl.store(job(), "fresh.zarr", overwrite=True)
+    assert report.blocks_computed == estimate.blocks_total - estimate.blocks_done == blocks
+    assert report.failures == fresh.failures
+    assert files("out.zarr") == files("fresh.zarr")
+
+
+def assert_refused(result, text):
+    before = files("out.zarr")
+    with pytest.raises(RefusedError, match=f"cannot update .*{text}"):
+        dl.store(result, "out.zarr", update=True)
+    assert files("out.zarr") == before
+
+
+def labelled():
+    array = xr.DataArray(opened(), dims=("n", "i", "j"), coords={"n": np.arange(45)})
+    scaled = array.fillna(0) * xr.DataArray(np.arange(1.0, 46), dims="n")
+    return dl.inv(scaled.transpose("n", "j", "i"), dims=("i", "j"), on_error="nan")
+
+
+JOBS = {
+    "a status": lambda: dl.inv(opened(), return_status=True),
+    "no status": lambda: dl.det(dl.inv(opened(), on_error="nan"), on_error="nan"),
+    "arithmetic": lambda: dl.inv(2 * opened() + np.zeros(3), on_error="nan").astype("f4") ** 2,
+    "indexing": lambda: (a := opened())[:, 0, 1:] / da.where(a > 0, a, 1)[:, :1, 2],
+    "labelled": labelled,
+    "vectorized": lambda: dl.vectorize(lambda m: dl.inv(m) @ m, signature="(n,n)->(n,n)")(
+        opened(), return_status=True
+    ),
+}
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_only_the_blocks_of_changed_chunks_are_computed(job, a):
+    mend(np.s_[[3, 4, 25]], 0)
+    assert_updates(JOBS[job], 5)
+    assert_updates(JOBS[job], 0)
+    mend(3, np.eye(3))
+    mend(44, 0)
+    with pytest.raises(RefusedError, match="differs in its objects; use update to"):
+        dl.store(JOBS[job](), "out.zarr", resume=True)
+    assert_updates(JOBS[job], 2)
+    assert dl.store(JOBS[job](), "out.zarr", resume=True).blocks_computed == 0
+
+
+def test_chunks_that_come_and_go_and_blocks_that_are_missing(a):
+    job = JOBS["a status"]
+    assert_updates(job, 5)
+    mend(np.s_[10:20], 0)  # zarr-python deletes a chunk that holds only the fill value.
+    Path("out.zarr/result/c/3/0/0").unlink()
+    assert_updates(job, 2)
+    assert dl.info("out.zarr")["job"]["failures"] == {"SINGULAR": 10}
+    mend(np.s_[10:20], a[10:20])
+    assert_updates(job, 1)
+    assert_allclose(dl.open("out.zarr", "result"), np.linalg.inv(a), atol=1e-13)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_inputs_with_other_chunks_axes_and_broadcasting(seed):
+    """The blocks to compute are those in which the chunk that was written again is an operand."""
+    rng = np.random.default_rng(seed)
+    shapes = {"a": (7, 9, 2, 2), "b": (2, 9), "scale": (7,)}
+    chunks = {
+        name: tuple(rng.integers(1, np.add(shape, 1)).tolist()) for name, shape in shapes.items()
+    }
+    for name, shape in shapes.items():
+        write(f"{name}.zarr", rng.uniform(1, 2, shape), chunks[name])
+
+    def job():
+        a = dl.open("a.zarr", chunks=(2, 4, 2, 2)) * opened("scale")[:, None, None, None]
+        return dl.solve(a, dl.open("b.zarr", core_axes=0), vector=True).rechunk((3, 2, 2))
+
+    dl.store(job(), "out.zarr")
+    for name, shape in shapes.items():
+        touched = np.zeros(shape, bool)
+        corner = rng.integers(shape) // chunks[name] * chunks[name]
+        region = tuple(map(slice, corner, corner + chunks[name]))
+        touched[region] = True
+        mend(region, rng.uniform(1, 2, touched[region].shape), name)
+        by_matrix = {"a": lambda t: t.any((2, 3)), "b": lambda t: t.any(0), "scale": np.vstack}
+        rows, columns = np.nonzero(np.broadcast_to(by_matrix[name](touched), (7, 9)))
+        assert_updates(job, len(set(zip(rows // 3, columns // 2, strict=True))))
+
+
+def test_a_file_changes_as_a_whole_and_a_shard_too(a):
+    np.save("b.npy", np.ones((45, 3, 1)))
+    write("a.zarr", a, shards=(20, 3, 3))
+
+    def job():
+        return dl.solve(opened(), dl.open("b.npy"))
+
+    assert_updates(job, 5)
+    np.save("b.npy", np.arange(135.0).reshape(45, 3, 1))
+    assert_updates(job, 5)
+    mend(21, np.eye(3))
+    assert_updates(job, 2)
+
+
+def test_an_update_passes_down_a_chain_of_stores(a):
+    for blocks in (5, 1):
+        dl.store(dl.inv(opened()), "first.zarr", update=True)
+        assert_updates(lambda: dl.det(opened("first")), blocks)
+        mend(12, np.eye(3))
+
+
+def test_attributes_count_only_if_they_change_the_values(a):
+    assert_updates(opened, 5)
+    zarr.open_array("a.zarr").attrs["title"] = "tensors"
+    assert_updates(opened, 0)
+    write("a.zarr", a, attributes={"scale_factor": 2})
+    dl.store(opened(), "out.zarr", overwrite=True)
+    zarr.open_array("a.zarr").attrs["scale_factor"] = 3
+    assert_updates(opened, 5)
+
+
+def test_an_input_may_have_moved_and_be_on_the_web(a, web):
+    dl.store(dl.det(opened()), "out.zarr")
+    os.rename("a.zarr", "moved.zarr")
+    mend(0, np.eye(3), "moved")
+    assert_updates(lambda: dl.det(opened("moved")), 1)
+    shutil.rmtree("out.zarr")
+    for blocks in (5, 1):
+        assert_updates(lambda: dl.det(dl.open(f"{web.url}/moved.zarr")), blocks)
+        mend(40, 2 * np.eye(3), "moved")
+
+
+def test_failures_that_dask_noted_on_other_blocks_are_counted_anew(a):
+    mend(np.s_[[3, 15]], 0)
+
+    def job():
+        return dl.inv(dl.open("a.zarr", chunks=(20, 3, 3)) + 0, on_error="nan").rechunk(10) + 0
+
+    assert dl.store(job(), "out.zarr").failures == {Status.SINGULAR: 2}
+    mend(3, np.eye(3))
+    assert dl.store(job(), "out.zarr", update=True).failures == {Status.SINGULAR: 1}
+
+
+def test_the_first_run_fixes_the_blocks_and_the_engine(a):
+    first = {"distlin.engine": "lapack"}
+    with dask.config.set(first):
+        dl.store(dl.inv(opened()), "out.zarr")
+    mend(0, a[1])
+    with dask.config.set({"distlin.block-size": "1 MiB"}):
+        assert dl.store(dl.inv(opened()), "out.zarr", update=True).blocks_computed == 1
+    with dask.config.set(first):
+        assert_updates(lambda: dl.inv(opened()), 0)
+
+
+def test_an_input_that_changed_during_the_run(a):
+    def mending(graph, keys, **options):
+        reports = dask.get(graph, keys, **options)
+        mend(25, np.eye(3))
+        return reports
+
+    with dask.config.set(scheduler=mending), pytest.raises(dl.StoreError, match="with update$"):
+        dl.store(dl.inv(opened()), "out.zarr")
+    assert_updates(lambda: dl.inv(opened()), 1)
+
+
+def test_a_kill_before_each_change_to_the_disk():
+    """The input then changes once more, and one chunk goes back to what it was at first."""
+    values = spd(30)
+    values[[1, 11]] = np.nan
+    write("a.zarr", values)
+    crashing.eigh("out.zarr")
+    for name in ("a", "out"):
+        shutil.copytree(f"{name}.zarr", f"old-{name}.zarr")
+    for change in itertools.count():
+        for name in ("a", "out"):
+            shutil.rmtree(f"{name}.zarr")
+            shutil.copytree(f"old-{name}.zarr", f"{name}.zarr")
+        mend(1, np.eye(3))
+        code = crashing.run_until(crashing.eigh, change, crashing.kill, update=True)
+        if code == 0:
+            break
+        assert code == -signal.SIGKILL
+        if dl.info("out.zarr")["job"]["state"] == "finished":
+            now = {key: data for key, data in files("out.zarr").items() if "/c/" in key}
+            crashing.eigh("fresh.zarr", overwrite=True)
+            assert any(now.items() <= files(f"{n}.zarr").items() for n in ("old-out", "fresh"))
+            assert len(now) == 9
+        if change % 2:
+            shutil.copy2("old-a.zarr/c/0/0/0", "a.zarr/c/0/0/0")
+        if change % 3:
+            mend(11, np.eye(3))
+        crashing.eigh("out.zarr", update=True)
+        crashing.eigh("fresh.zarr", overwrite=True)
+        assert {k: v for k, v in files("out.zarr").items() if "partial" not in k} == files(
+            "fresh.zarr"
+        )
+    assert change > 15
+
+
+UNTRACEABLE = {
+    "getitem does not": lambda: opened()[::-1],
+    "getitem does not work": lambda: opened()[:1] + opened(),
+    "mean_agg does not": lambda: opened() - opened().mean(axis=0),
+    "flip does not": lambda: opened().map_blocks(np.flip),
+    "a.zarr is not read through dl.open": lambda: da.from_zarr("a.zarr") * 2,
+}
+
+
+@pytest.mark.parametrize("reason", UNTRACEABLE)
+def test_steps_that_hide_the_inputs_of_a_block_are_refused(reason, a):
+    dl.store(UNTRACEABLE[reason](), "out.zarr", update=True)
+    mend(0, 1)
+    assert_refused(UNTRACEABLE[reason](), reason)
+
+
+def test_another_job_is_refused(a):
+    write("b.zarr", a + 1)
+    dl.store(dl.solve(opened() * 2, opened("b")), "out.zarr")
+    mend(0, np.eye(3))
+    assert_refused(dl.matmul(opened() * 2, opened("b")), "operations were solve")
+    assert_refused(dl.solve(opened("b") * 2, opened()), "in another order")
+    assert_refused(dl.solve(opened() * 3, opened("b")), "comes out other")
+    assert_refused(dl.solve(opened() * 2, dl.open(write("c.zarr", a))), r"have the input \S*c.zarr")
+    write("a.zarr", 2 * a)
+    assert_refused(dl.solve(opened() * 3, opened("b")), "Dask steps has changed")
+    write("a.zarr", a[:1])
+    assert_refused(dl.solve(opened() * 2, opened("b")), "differs in its shape")
+    with pytest.raises(ValueError, match="update and overwrite"):
+        dl.store(opened(), "out.zarr", update=True, overwrite=True)
+
+
+def test_a_change_that_sizes_and_times_hide_is_refused():
+    write("a.zarr", spd(45), compressors=None)
+    dl.store(opened(), "out.zarr")
+    before = os.stat("a.zarr/c/0/0/0")
+    mend(0, 1)
+    os.utime("a.zarr/c/0/0/0", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert_refused(opened(), "do not show where")
+
+
+def test_damaged_digests_are_refused_and_a_resume_restores_missing_ones(a):
+    dl.store(opened(), "out.zarr")
+    (digests,) = Path("out.zarr/digests").iterdir()
+    digests.unlink()
+    assert dl.store(opened(), "out.zarr", resume=True).blocks_computed == 0
+    digests.write_bytes(digests.read_bytes()[:-1])
+    mend(0, 1)
+    assert_refused(opened(), "digests of its blocks are missing or damaged")

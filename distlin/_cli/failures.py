@@ -22,11 +22,9 @@ _DESCRIPTION = """\
 List the matrices that failed, in order, with their indices, coordinates and
 causes. It reads only the blocks that have failures, and may be used while the
 job runs."""
-_TIME_UNITS = re.compile(
-    r"(day|hour|minute|second|millisecond|microsecond|nanosecond)s? since (.+)"
-)
 _NUMPY_UNITS = {"day": "D", "hour": "h", "minute": "m", "second": "s"}
 _NUMPY_UNITS |= {"millisecond": "ms", "microsecond": "us", "nanosecond": "ns"}
+_TIME_UNITS = re.compile(rf"({'|'.join(_NUMPY_UNITS)})s? since (.+)")
 _USUAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 
 

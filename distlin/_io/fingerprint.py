@@ -28,13 +28,13 @@ class ChunkStamps:
     """What tells which chunks of an array have changed.
 
     Attributes:
-        layout: A digest of the metadata that decides which values a chunk holds.
+        encoding: A digest of the metadata that decides which values a chunk holds.
         chunk: The shape of the piece that one object holds.
         indices: A row for each chunk that exists.
         numbers: For each of them, 64 bits of a digest of its name, size, and time or ETag.
     """
 
-    layout: str
+    encoding: str
     chunk: Shape
     indices: Array
     numbers: Array
@@ -42,9 +42,9 @@ class ChunkStamps:
 
 @dataclass(frozen=True)
 class ChunkKeys:
-    """How an array's objects are named. `layout` and `chunk` are as in `ChunkStamps`."""
+    """How an array's objects are named. `encoding` and `chunk` are as in `ChunkStamps`."""
 
-    layout: str
+    encoding: str
     chunk: Shape
     counts: Shape
     key_of: Callable[[Shape], str]
@@ -104,7 +104,7 @@ def fingerprint(
             numbers.append(number % 2**64)
     cluttered = None if kept == everything else everything.fingerprint(objects, metadata)
     rows = np.array(indices, np.int64).reshape(len(numbers), len(keys.counts))
-    chunks = ChunkStamps(keys.layout, keys.chunk, rows, np.array(numbers, np.uint64))
+    chunks = ChunkStamps(keys.encoding, keys.chunk, rows, np.array(numbers, np.uint64))
     return replace(kept.fingerprint(objects, metadata), with_clutter=cluttered, chunks=chunks)
 
 

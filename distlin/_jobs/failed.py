@@ -68,8 +68,8 @@ def failures(
     found, is_cut = stored.first(causes, limit)
     if is_cut:
         warnings.warn(
-            f"{stored.objects.name} has more than {limit:,} failed matrices; these are the first, and a "
-            "higher limit gives the rest",
+            f"{stored.objects.name} has more than {limit:,} failed matrices; these are the "
+            "first, and a higher limit gives the rest",
             stacklevel=2,
         )
     return found

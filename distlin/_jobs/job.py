@@ -159,9 +159,10 @@ class Job:
         inputs: list[tuple[Any, Fingerprint]] = [*plan.identity.sources, *plan.identity.foreign]
         for source, before in inputs:
             if source.fingerprint() != before:
+                remedy = "update" if plan.digests else "overwrite"
                 raise StoreError(
                     f"the input {source.name} changed while the job ran, so {plan.target.name} "
-                    f"stays unfinished; run the job again with {'update' if plan.digests else 'overwrite'}"
+                    f"stays unfinished; run the job again with {remedy}"
                 )
         with reported(f"tidy {plan.target.name}"):
             lease.check()

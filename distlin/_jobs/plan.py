@@ -34,7 +34,7 @@ from distlin._jobs.identity import Identity, identify
 from distlin._jobs.results import Results
 from distlin._jobs.resuming import adopt
 from distlin._jobs.tracing import UntraceableError, trace_blocks
-from distlin._jobs.updating import Update, as_recorded, find_update, refusal
+from distlin._jobs.updating import Update, as_recorded, check_updatable, find_update, refusal
 
 Action = Literal["create", "replace", "resume"]
 Comparison = Literal["none", "sample", "all"]
@@ -138,8 +138,8 @@ def make_plan(
     manifest = wanted
     comparison: Comparison = "none"
     if recorded:
-        if update and recorded.format == 1:
-            raise refusal(target.name, "its record has format 1, which lacks each block's inputs")
+        if update:
+            check_updatable(target.name, recorded, identity)
         # An update is a resume of the job as it was, from which some blocks are then taken away.
         earlier = as_recorded(graph, identity, recorded) if update else identity
         wanted = _described(wanted, earlier)

@@ -44,13 +44,8 @@ def probe(plan: Plan, progress: bool | None) -> None:
         )
     run = uuid.uuid4().hex
     check = VisibilityCheck(None, plan.identity.sources)
-    tasks = build_tasks(
-        plan.graph,
-        plan.fused,
-        blocks,
-        f"compare-{run}",
-        _Comparer(plan.target, plan.attempt, check),
-    )
+    comparer = _Comparer(plan.target, plan.attempt, check)
+    tasks = build_tasks(plan.graph, plan.fused, blocks, f"compare-{run}", comparer)
     summary = replace(
         plan.summary(run), operations=("compare",), blocks_total=len(tasks.keys), blocks_done=0
     )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distlin._arrays.task import run_block
+from distlin._arrays.task import run_block, skip_block
 from distlin._core.call import Call
 from distlin._core.dtypes import working_dtype
 from distlin._core.errors import StoreError
@@ -53,6 +53,10 @@ class Compute:
     operands: tuple[Slot, ...]
     notes_failures: bool = False
 
+    @property
+    def mask(self) -> Slot | None:
+        return self.operands[-1] if self.call.is_masked else None
+
 
 Step = Read | Given | Compute
 
@@ -81,24 +85,56 @@ class BlockRecipe:
     def evaluate(self, region: Region, given: Sequence[Any]) -> Evaluation:
         values: dict[Slot, Any] = {}
         failed, bytes_read, seconds = None, 0, 0.0
-        for number, step in enumerate(self.steps):
-            if isinstance(step, Read):
-                started = time.perf_counter()
-                values[number, 0] = step.source.read(step.region(region))
-                seconds += time.perf_counter() - started
-                bytes_read += values[number, 0].nbytes
-            elif isinstance(step, Given):
+
+        def fetch(number: int, step: Read | Given) -> None:
+            nonlocal bytes_read, seconds
+            if isinstance(step, Given):
                 values[number, 0] = given[step.position]
+                return
+            started = time.perf_counter()
+            values[number, 0] = step.source.read(step.region(region))
+            seconds += time.perf_counter() - started
+            bytes_read += values[number, 0].nbytes
+
+        for number, mask in self._masks.items():
+            fetch(number, mask)
+        empty = {slot for slot, mask in values.items() if not np.any(mask)}
+        needed = self._needed(empty)
+        for number, step in enumerate(self.steps):
+            if number not in needed or number in self._masks:
+                pass
+            elif not isinstance(step, Compute):
+                fetch(number, step)
             else:
-                results = run_block(step.call, region, *(values[slot] for slot in step.operands))
+                if step.mask in empty:
+                    results = skip_block(step.call, region)
+                else:
+                    results = run_block(step.call, region, *(values[s] for s in step.operands))
                 if step.notes_failures and has_failed(results[-1]).any():
                     failed = as_flags(results[-1]) | (0 if failed is None else failed)
                 values.update(((number, i), result) for i, result in enumerate(results))
                 del results
             for slot in self._freed_after[number]:
-                del values[slot]
+                values.pop(slot, None)
         outputs = [_conformed(output, region, values[slot]) for output, slot in self.writes]
         return Evaluation(outputs, failed, bytes_read, seconds)
+
+    def _needed(self, empty_masks: set[Slot]) -> set[int]:
+        """The steps to run. A call that can fail runs even if only skipped calls use its results."""
+        needed = {number for _, (number, _) in self.writes}
+        for number, step in reversed(list(enumerate(self.steps))):
+            if isinstance(step, Compute) and (number in needed or step.call.op.can_fail):
+                needed.add(number)
+                if step.mask not in empty_masks:
+                    needed.update(operand for operand, _ in step.operands)
+        return needed
+
+    @cached_property
+    def _masks(self) -> dict[int, Read | Given]:
+        """They are fetched first, since they may make other steps needless."""
+        slots = {step.mask for step in self.steps if isinstance(step, Compute)}
+        numbered = enumerate(self.steps)
+        return {n: s for n, s in numbered if (n, 0) in slots and not isinstance(s, Compute)}
 
     @property
     def peak_bytes(self) -> int:

@@ -15,7 +15,7 @@ _CHANGED_INPUT = (" in its metadata", " in its objects")
 
 def refusal(attempt: str, reason: str) -> RefusedError:
     """`attempt` is "resume" or "update", and the target's name."""
-    if reason.endswith(_CHANGED_INPUT):
+    if attempt.startswith("resume") and reason.endswith(_CHANGED_INPUT):
         advice = "use update to compute again the blocks that read what has changed"
     else:
         advice = "run the job as it was"

@@ -1,5 +1,6 @@
 """Builds Dask's tasks for chosen blocks of a job, with all that they need."""
 
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +15,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from dask.utils import ensure_dict
 from tlz import merge_with
 
-from distlin._arrays.layers import CallLayer, Key
+from distlin._arrays.layers import BlockLayer, CallLayer, Key
 from distlin._core.call import STATUS, Call, Policy, Result
 from distlin._io.grid import Region, Shape
 from distlin._io.progress import BlockGrid
@@ -125,7 +126,7 @@ def _layers_of(arrays: list[da.Array], graph: JobGraph, action: BlockAction) -> 
     """The arrays' layers, with each call as this run makes it."""
     merged = HighLevelGraph.merge(*(array.dask for array in arrays))
     calls = {
-        node.name: _CallTasks(node, action)
+        node.name: _CallTasks(merged.layers[node.name], node, action)
         for node in graph.nodes
         if isinstance(node, CallNode) and node.name in merged.layers
     }
@@ -146,17 +147,19 @@ def _add_dasks_part(tasks: Tasks, layers: HighLevelGraph, keys: list[Any]) -> No
             )
 
 
-class _CallTasks(CallLayer):
+class _CallTasks(BlockLayer):
     """A call that Dask runs, because more than one recipe or an opaque step needs its results."""
 
-    def __init__(self, node: CallNode, action: BlockAction) -> None:
-        super().__init__(node.name, node.batch, _adapted(node.call, action), node.operands)
+    def __init__(self, layer: Any, node: CallNode, action: BlockAction) -> None:
+        super().__init__(node.name, node.batch)
+        self._layer: CallLayer = copy.copy(layer)
+        self._layer.call = _adapted(node.call, action)
         self.annotations = node.annotations or None
         self._writer: Any = action if _is_noted(node.call, action) else None
         self._batch = tuple(map(sum, node.batch))
 
     def task(self, key: Key) -> Task:
-        task = super().task(key)
+        task = self._layer.task(key)
         if self._writer is None:
             return task
         return Task(key, self._writer.note_failures, *self._place(key[1:]), task)

@@ -36,9 +36,8 @@ class BlockTrace:
     def blocks_fed_by(self, batch: Shape, region: Region) -> Iterator[tuple[BlockGrid, Region]]:
         """The blocks that need this region of a call's batch."""
         for blocks, followed in self.calls.get(batch, ()):
-            spans = {
-                axis: span for axis, span, n in zip(followed, region, batch, strict=False) if n > 1
-            }
+            axes = zip(followed, region, batch, strict=False)
+            spans = {axis: span for axis, span, length in axes if length > 1}
             own = (spans.get(axis, span) for axis, span in enumerate(grid.whole(blocks[0])))
             sized = zip(own, blocks[1], strict=True)
             yield blocks, tuple(slice(s.start // size, -(-s.stop // size)) for s, size in sized)
@@ -68,7 +67,7 @@ def trace_blocks(
         digests[blocks] = np.zeros(grid.counts(*blocks), np.uint64)
         for number, (name, fingerprint, packing, axes) in enumerate(reads):
             stamps = _stamps(name, fingerprint)
-            salt = int(digest([number, stamps.layout, packing])[:16], 16)
+            salt = int(digest([number, stamps.encoding, packing])[:16], 16)
             digests[blocks] += sum_by_block(stamps, axes[: len(stamps.chunk)], blocks, salt)
     return BlockTrace(digests, calls)
 

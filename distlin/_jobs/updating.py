@@ -54,12 +54,10 @@ class Update:
         whose inputs are the same, and computing those again is what notes their failures anew.
         """
         stale, notes = {blocks: mask.copy() for blocks, mask in self.changed.items()}, []
-        fed = {
-            note: [
-                grid.view(stale[g], r) for g, r in self.trace.blocks_fed_by(note.batch, note.region)
-            ]
-            for note in found.notes
-        }
+        fed = {}
+        for note in found.notes:
+            parts = self.trace.blocks_fed_by(note.batch, note.region)
+            fed[note] = [grid.view(stale[blocks], part) for blocks, part in parts]
         while touched := [note for note, views in fed.items() if any(map(np.any, views))]:
             notes += touched
             for view in (view for note in touched for view in fed.pop(note)):
@@ -69,6 +67,14 @@ class Update:
 
 def refusal(target: str, reason: str) -> RefusedError:
     return RefusedError(f"cannot update {target}: {reason}; use overwrite to replace it")
+
+
+def check_updatable(target: str, recorded: JobManifest, identity: Identity) -> None:
+    if recorded.format == 1:
+        raise refusal(target, "its record has format 1, which does not tell a block's inputs")
+    for found, _ in identity.foreign:
+        reason = f"{found.name} is not read through dl.open, so a block's inputs cannot be told"
+        raise refusal(target, reason)
 
 
 def as_recorded(graph: JobGraph, identity: Identity, recorded: JobManifest) -> Identity:

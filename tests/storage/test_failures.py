@@ -96,7 +96,7 @@ def test_refusals(stored):
     dl.store(dl.inv(dl.open("a.zarr"), on_error="nan"), "bare.zarr")
     np.save("a.npy", np.ones(3))
     for store in ("bare.zarr", "a.zarr", "a.npy"):
-        with pytest.raises(dl.StoreError, match="holds no status.*return_status=True"):
+        with pytest.raises(dl.StoreError, match=r"holds no status.*return_status=True"):
             dl.failures(store)
     for status in (Status.OK, Status.NOT_COMPUTED, "bad", 2.5):
         with pytest.raises(ValueError, match="needs to be among NON_FINITE_INPUT, SINGULAR"):

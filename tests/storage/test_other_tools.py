@@ -119,7 +119,6 @@ def test_names_that_the_file_system_takes_for_one_are_refused(names, monkeypatch
 def test_the_folder_for_digests_is_passed_over_and_replaced(a):
     dl.store(dl.open("a.zarr"), "out.zarr")
     dl.store(dl.open("out.zarr"), "next.zarr")
-    Path("out.zarr/digests").mkdir()
     Path("out.zarr/digests/block.3-0123456789abcdef").touch()
     assert not dl.verify("out.zarr").damaged
     assert not dl.store(dl.open("a.zarr"), "out.zarr", resume=True).blocks_computed

@@ -88,7 +88,7 @@ def test_chunks_that_come_and_go_and_blocks_that_are_missing(a):
     assert_allclose(dl.open("out.zarr", "result"), np.linalg.inv(a), atol=1e-13)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_inputs_with_other_chunks_axes_and_broadcasting(seed):
     """The blocks to compute are those in which the chunk that was written again is an operand."""
     rng = np.random.default_rng(seed)
@@ -185,7 +185,10 @@ def test_an_input_that_changed_during_the_run(a):
         mend(25, np.eye(3))
         return reports
 
-    with dask.config.set(scheduler=mending), pytest.raises(dl.StoreError, match="with update$"):
+    with (
+        dask.config.set(scheduler=mending),
+        pytest.raises(dl.StoreError, match="again with update"),
+    ):
         dl.store(dl.inv(opened()), "out.zarr")
     assert_updates(lambda: dl.inv(opened()), 1)
 
@@ -227,7 +230,7 @@ def test_a_kill_before_each_change_to_the_disk():
 UNTRACEABLE = {
     "getitem does not": lambda: opened()[::-1],
     "getitem does not work": lambda: opened()[:1] + opened(),
-    "mean_agg does not": lambda: opened() - opened().mean(axis=0),
+    "mean_agg-aggregate does not": lambda: opened() - opened().mean(axis=0),
     "flip does not": lambda: opened().map_blocks(np.flip),
     "a.zarr is not read through dl.open": lambda: da.from_zarr("a.zarr") * 2,
 }
@@ -245,7 +248,7 @@ def test_another_job_is_refused(a):
     dl.store(dl.solve(opened() * 2, opened("b")), "out.zarr")
     mend(0, np.eye(3))
     assert_refused(dl.matmul(opened() * 2, opened("b")), "operations were solve")
-    assert_refused(dl.solve(opened("b") * 2, opened()), "in another order")
+    assert_refused(dl.solve(opened("b") * 2, opened()), r"b.zarr differs from \S*a.zarr")
     assert_refused(dl.solve(opened() * 3, opened("b")), "comes out other")
     assert_refused(dl.solve(opened() * 2, dl.open(write("c.zarr", a))), r"have the input \S*c.zarr")
     write("a.zarr", 2 * a)

@@ -55,7 +55,7 @@ from distlin._io.sources.source import (
     replaced,
 )
 from distlin._io.sources.zarr_support import check_supported, extension_name
-from distlin._io.sources.zarr_watch import ArrayWatch, layout_of
+from distlin._io.sources.zarr_watch import ArrayWatch, encoding_of
 
 _MOST_AXES = 32  # as in many of NumPy's functions
 _SHARD_INDEX_ENTRY_BYTES = 16
@@ -239,7 +239,7 @@ def _fingerprint(
     array: Node, shape: Shape, chunk: Shape, key_of: Callable[[Shape], str]
 ) -> Fingerprint:
     objects = array.objects
-    keys = ChunkKeys(digest(layout_of(array)), chunk, grid.counts(shape, chunk), key_of)
+    keys = ChunkKeys(digest(encoding_of(array)), chunk, grid.counts(shape, chunk), key_of)
     with reported(f"list {objects.name}"):
         try:
             chunks = (entry for entry in objects.listing() if _may_be_chunk(entry.key))

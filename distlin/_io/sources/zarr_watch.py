@@ -57,7 +57,9 @@ class ArrayWatch:
                 return False
             if self.chunk_stat is None:
                 return True
-        elif not _equal(layout_of(before), layout_of(now)) or not _has_kept_its_extent(before, now):
+        elif not _equal(encoding_of(before), encoding_of(now)) or not _has_kept_its_extent(
+            before, now
+        ):
             return True
         first = self.chunk_stat
         return first is not None and first.was_rewritten(before.objects.stat(self.chunk_key))
@@ -67,7 +69,7 @@ def _equal(first: Any, second: Any) -> bool:
     return bool(first == second) or digest(first) == digest(second)  # NaN is not equal to itself.
 
 
-def layout_of(array: Node) -> list[Any]:
+def encoding_of(array: Node) -> list[Any]:
     """All that decides which values a chunk holds."""
     keys = ("data_type", "chunk_grid", "chunk_key_encoding", "codecs", "fill_value")
     keys_of_format_2 = ("dtype", "chunks", "order", "compressor", "filters")

@@ -34,7 +34,7 @@ from distlin._io.sources.zarr import array_at
 class Failures(NamedTuple):
     """`index` has a row of batch indices for each failed matrix, and `status` is uint8."""
 
-    index: Array
+    index: Array  # type: ignore[assignment]
     status: Array
 
 
@@ -106,7 +106,8 @@ class StoredStatus:
         most = math.prod(self.shape) if limit is None else limit + 1
         wanted = (r for r, counts in self.regions if counts is None or counts.keys() & set(causes))
         pending = sorted(wanted, key=self._start, reverse=True)
-        positions, codes = [np.zeros(0, np.int64)], [np.zeros(0, np.uint8)]
+        positions: list[Array] = [np.zeros(0, np.int64)]
+        codes: list[Array] = [np.zeros(0, np.uint8)]
         last, at_once = math.inf, 1
         with InterruptiblePool(CPU_COUNT) as pool:
             while pending and self._start(pending[-1]) < last:

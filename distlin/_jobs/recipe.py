@@ -120,7 +120,7 @@ class BlockRecipe:
         return Evaluation(outputs, failed, bytes_read, seconds)
 
     def _needed(self, empty_masks: set[Slot]) -> set[int]:
-        """The steps to run. A call that can fail runs even if only skipped calls use its results."""
+        """The steps to run. A call that can fail always runs, since its failures count."""
         needed = {number for _, (number, _) in self.writes}
         for number, step in reversed(list(enumerate(self.steps))):
             if isinstance(step, Compute) and (number in needed or step.call.op.can_fail):

@@ -56,7 +56,8 @@ def trace_blocks(
     fingerprints = {source.token: fingerprint for source, fingerprint in identity.sources}
     digests, calls = {}, defaultdict(set)
     for blocks, uses in starts.items():
-        reads = {}  # A script may open one store once, or for each use.
+        # A script may open one store once, or for each use.
+        reads: dict[tuple[str, Fingerprint, str, _Followed], None] = {}
         for node, followed in _all_uses(uses):
             if isinstance(node, CallNode):
                 calls[tuple(map(sum, node.batch))].add((blocks, followed))

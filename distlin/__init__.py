@@ -20,10 +20,14 @@ from distlin._ops.entries import (
     trace,
     unpack_symmetric,
 )
+from distlin._ops.exponential import expm
 from distlin._ops.general_eigen import eig, eigvals
 from distlin._ops.inference import infer
-from distlin._ops.least_squares import lstsq, qr, regress
+from distlin._ops.least_squares import lstsq, qr
 from distlin._ops.lu import det, inv, lu, slogdet, solve
+from distlin._ops.non_negative import nnls
+from distlin._ops.polar import polar
+from distlin._ops.regression import regress
 from distlin._ops.singular import cond, matrix_rank, pinv, svd, svdvals
 from distlin._ops.structured import solve_banded, solve_triangular, solve_tridiagonal
 from distlin._ops.vectorize import vectorize
@@ -47,6 +51,7 @@ __all__ = [
     "eigh",
     "eigvals",
     "eigvalsh",
+    "expm",
     "expm_hermitian",
     "failures",
     "infer",
@@ -61,9 +66,11 @@ __all__ = [
     "matrix_diag_part",
     "matrix_rank",
     "matrix_transpose",
+    "nnls",
     "open",
     "pack_symmetric",
     "pinv",
+    "polar",
     "powm_hermitian",
     "qr",
     "raw_ops",

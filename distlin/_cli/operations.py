@@ -48,11 +48,13 @@ def add_option_flags(parser: argparse.ArgumentParser, op: OperationSpec) -> None
             keywords["action"] = argparse.BooleanOptionalAction if option.default else "store_true"
         elif option.kind == "pair":
             keywords |= {"type": int, "nargs": 2, "metavar": "NUMBER"}
+        elif option.kind == "choices":
+            keywords |= {"choices": option.choices, "nargs": "+", "action": "extend", "default": []}
         elif option.choices:
             keywords["choices"] = option.choices
         else:
             keywords |= {"type": _PARSERS[option.kind], "metavar": "NUMBER"}
-        if option.default not in (REQUIRED, None) and option.default is not False:
+        if option.default not in (REQUIRED, None, ()) and option.default is not False:
             keywords["help"] += f" (default: {'yes' if option.default is True else option.default})"
         group.add_argument(flag(option.name), **keywords)
 

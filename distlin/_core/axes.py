@@ -5,6 +5,7 @@ so have one length and, in xarray, one coordinate.
 
     M, N, K   lengths that the inputs give
     m         as long as M, but another axis: the columns of a square matrix
+    n         likewise for N
     E         M again, counting eigenvalues or the columns of a complete Q or U
     F         N again, counting the rows of a complete Vh
     P         min(M, N)
@@ -23,9 +24,9 @@ from collections.abc import Sequence
 
 Core = Sequence[str]
 
-_SAME_LENGTH = {"m": "M", "E": "M", "F": "N"}
+_SAME_LENGTH = {"m": "M", "n": "N", "E": "M", "F": "N"}
 _SPELLED = {**_SAME_LENGTH, "T": "M(M+1)/2", "S": "M-1 or M", "B": "l+u+1"}
-_TWINS = {"M": "m", "m": "M"}
+_TWINS = {"M": "m", "m": "M", "n": "N"}
 
 _NAME = r"(?:[^\W\d]\w*|[0-9]+)"
 _CORE = rf"\((?:{_NAME}(?:,{_NAME})*)?\)"

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from distlin._core.dtypes import DType, common_dtype, native, output_dtype
+from distlin._core.dtypes import DType, common_dtype, native, output_dtype, working_dtype
 from distlin._core.errors import ShapeError
+from distlin._core.kernel import KernelSpec
 from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.shapes import Shape, infer_shapes, spell
 
@@ -82,7 +83,11 @@ class Call:
 
     @cached_property
     def form(self) -> Form:
-        return self.op.form(**self.options)
+        form = self.op.form(**self.options)
+        if isinstance(form.kernel, KernelSpec) and form.kernel.for_inputs:
+            cores = self.input_cores[: len(self.input_cores) - self.is_masked]
+            return replace(form, kernel=form.kernel.for_inputs(cores, working_dtype(self.dtype)))
+        return form
 
     @property
     def inputs(self) -> tuple[InputSpec, ...]:

@@ -10,6 +10,7 @@ _NEW_NAMES = {
     "M": "row",
     "m": "column",
     "N": "column",
+    "n": "column",
     "K": "column",
     "E": "mode",
     "P": "mode",

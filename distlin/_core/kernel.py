@@ -54,6 +54,14 @@ def tridiagonal_noise(n: int) -> float:
 EXACT_FIT = 2
 
 
+def nnls_limits(columns: int, eps: float) -> tuple[float, int]:
+    """The share of a column or of b that is only rounding noise, and the most steps to take.
+
+    A step frees a column or holds one at zero. Few problems take more than three for each column.
+    """
+    return 4 * math.sqrt(columns) * eps, 20 * columns + 60
+
+
 def is_compiled_in(option: Any) -> bool:
     """Whether `simd` has a kernel for each value of an option. Numbers come with each call."""
     return isinstance(option, bool | tuple)
@@ -97,12 +105,15 @@ class KernelSpec:
         lanes: What the `simd` engine runs, or the reason why it cannot.
         factored: The inputs that make up the matrix, in a kernel that has right-hand sides.
         may_be_infinite: Outputs in which inf is no `OVERFLOW`.
+        for_inputs: Gives the kernels for inputs of these core shapes and this working dtype. An
+            operation that is composed of others has them only then.
     """
 
     lapack: Callable[[], Kernel]
     lanes: LanesSpec | str
     factored: tuple[int, ...] = ()
     may_be_infinite: tuple[int, ...] = ()
+    for_inputs: Callable[..., "KernelSpec"] | None = None
 
 
 @dataclass(frozen=True)

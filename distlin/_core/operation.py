@@ -127,7 +127,7 @@ class OperationSpec:
             has = f"its options are {', '.join(known)}" if known else "it has none"
             raise TypeError(f"{self.name}: there is no option {unknown[0]!r}; {has}")
         checked = [(o, o.check(self.name, given.get(o.name, o.default))) for o in self.options]
-        return {o.name: value for o, value in checked if not (o.is_late and value == o.default)}
+        return {o.name: value for o, value in checked if not o.is_left_out(value)}
 
 
 # Filled as distlin is imported.

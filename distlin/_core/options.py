@@ -20,7 +20,9 @@ class Option:
     """
 
     name: str
-    kind: Literal["flag", "choice", "index_type", "real", "non_negative", "count", "pair"]
+    kind: Literal[
+        "flag", "choice", "choices", "index_type", "real", "non_negative", "count", "pair"
+    ]
     default: Any
     help: str
     choices: tuple[str, ...] = ()
@@ -35,6 +37,14 @@ class Option:
         if self.kind == "index_type" and not isinstance(value, str):
             plain = next((name for name in self.choices if np.dtype(name) == value), value)
         problem = f"{op}: {self.name} must be {self._needed}, not {value!r}"
+        if self.kind == "choices":
+            items = [plain] if isinstance(plain, str) else plain
+            if not isinstance(items, list | tuple | set | frozenset):
+                raise TypeError(problem)
+            if not all(isinstance(item, str) and item in self.choices for item in items):
+                raise ValueError(problem)
+            ordered = items if isinstance(items, list | tuple) else sorted(items)
+            return list(dict.fromkeys(map(str, ordered)))
         if self.choices:
             if not isinstance(plain, str) or plain not in self.choices:
                 raise ValueError(problem)
@@ -50,6 +60,9 @@ class Option:
             return bool(plain)
         return self._number(plain, problem)
 
+    def is_left_out(self, checked: Any) -> bool:
+        return self.is_late and bool(checked == self.check("", self.default))
+
     def _number(self, plain: Any, problem: str) -> int | float:
         is_whole = self.kind in ("count", "pair")
         number: Any = numbers.Integral if is_whole else numbers.Real
@@ -62,6 +75,8 @@ class Option:
 
     @property
     def _needed(self) -> str:
+        if self.kind == "choices":
+            return f"any of {', '.join(map(repr, self.choices))}"
         if self.choices:
             return " or ".join(map(repr, self.choices))
         return {

@@ -37,6 +37,8 @@ def engine_and_reason(call: Call, engine: str) -> tuple[str, str]:
         return "lapack", "this only moves or adds entries, which NumPy does under every engine"
     if engine == "lapack":
         return engine, "it was asked for"
+    if any(0 in core for core in _cores_that_hold_data(call)):
+        return "lapack", "an empty matrix has nothing to put in a lane"
     if engine == "cuda" and (
         obstacle := _too_large_for_cuda(call) or _obstacle_to_simd(call, kernel)
     ):
@@ -47,8 +49,6 @@ def engine_and_reason(call: Call, engine: str) -> tuple[str, str]:
         if engine == "simd":
             raise ValueError(f"{call.op.name}: engine 'simd' {obstacle}; use 'auto' or 'lapack'")
         return "lapack", f"simd {obstacle}"
-    if any(0 in core for core in _cores_that_hold_data(call)):
-        return "lapack", "an empty matrix has nothing to put in a lane"
     if engine != "auto":
         return engine, "it was asked for"
     assert isinstance(kernel.lanes, LanesSpec)

@@ -1,14 +1,13 @@
-"""QR, least squares and regression."""
+"""QR and least squares."""
 
 from typing import Any, Literal
 
 from distlin._arrays.apply import apply
-from distlin._core.dtypes import DType
 from distlin._core.kernel import KernelSpec, LanesSpec
 from distlin._core.operation import Arrays, Form, InputSpec, OperationSpec, OutputSpec, as_given
 from distlin._core.options import VECTOR, Option
 from distlin._engines import lapack
-from distlin._engines.lanes.algorithms import householder, least_squares, regression
+from distlin._engines.lanes.algorithms import householder, least_squares
 from distlin._ops.common import (
     RCOND,
     RECTANGLE,
@@ -39,12 +38,6 @@ _FAST_LSTSQ = KernelSpec(
     factored=(0,),
     may_be_infinite=(1,),
 )
-_REGRESS = KernelSpec(
-    lambda: lapack.regression.regress,
-    LanesSpec(regression.regress, reads=("none",) * 3, unchecked=(1, 2, 3)),
-    factored=(0, 2),
-    may_be_infinite=(2,),
-)
 
 
 def _qr_form(mode: str) -> Form:
@@ -72,25 +65,6 @@ def _fit_as_columns(inputs: Arrays, outputs: Arrays) -> tuple[Arrays, Arrays]:
     return [a, b[..., None]], [x[..., None], rss[..., None], rank]
 
 
-def _regress_form(missing: str, min_obs: int | None) -> Form:
-    def fewest_rows(dtype: DType, design: tuple[int, ...]) -> int:
-        rows, terms = design
-        return terms if min_obs is None else min(min_obs, rows + 1)
-
-    return Form(
-        (InputSpec("design", "MN"), InputSpec("y", "M"), InputSpec("weights", "M")),
-        (
-            OutputSpec("coef", "N"),
-            OutputSpec("stderr", "N"),
-            OutputSpec("rss", ""),
-            OutputSpec("nobs", "", "int32"),
-        ),
-        _REGRESS,
-        {"omit": missing == "omit", "min_obs": fewest_rows, "rcond": rcond_or_default(None)},
-        new_dims={"N": "term"},
-    )
-
-
 QR = OperationSpec(
     "qr",
     _qr_form,
@@ -102,23 +76,6 @@ LSTSQ = OperationSpec(
     _lstsq_form,
     cubic(6),
     (L2, Option("fast", "flag", False, "solve the normal equations by Cholesky"), RCOND, VECTOR),
-)
-REGRESS = OperationSpec(
-    "regress",
-    _regress_form,
-    cubic(2),
-    (
-        Option(
-            "missing",
-            "choice",
-            "error",
-            "omit leaves out the rows where y is NaN",
-            ("error", "omit"),
-        ),
-        Option("min_obs", "count", None, "the fewest rows that a fit may use (default: its terms)"),
-    ),
-    dtypes="real",
-    optional_inputs=1,
 )
 
 
@@ -176,40 +133,3 @@ def lstsq(
     """
     options = {"l2": l2, "fast": fast, "rcond": rcond, "vector": vector}
     return apply(LSTSQ, [a, b], on_error, return_status, where, dims, **options)
-
-
-@public(REGRESS)
-def regress(
-    design: Stack,
-    y: Stack,
-    weights: "Stack | None" = None,
-    *,
-    missing: Literal["error", "omit"] = "error",
-    min_obs: int | None = None,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
-    """Weighted least squares for each series, with its own gaps and standard errors. Real only.
-
-    The fit is by QR with scaled columns, so the columns' units do not matter. Lost rank is
-    `SINGULAR`. Nothing else is read in a row that is left out.
-
-    Args:
-        design: `(..., M, N)`: one for all series, or one for each.
-        y: `(..., M)`.
-        weights: `(..., M)`, multiplying the squared residuals. Rows of weight zero are left out,
-            and a negative weight is `NO_SOLUTION`.
-        missing: "omit" leaves out the rows where `y` is NaN, series by series.
-        min_obs: Fewer rows than this is `TOO_FEW_OBSERVATIONS`. The default is N.
-
-    Returns:
-        `(coef, stderr, rss, nobs)`: `(..., N)`, `(..., N)`, `(...)`, and `(...)` as int32.
-            `stderr` is NaN when there is no degree of freedom. For an exact fit, such as that of a
-            constant series, it bounds the rounding error of `coef`.
-    """
-    inputs = [design, y] if weights is None else [design, y, weights]
-    return apply(
-        REGRESS, inputs, on_error, return_status, where, dims, missing=missing, min_obs=min_obs
-    )

@@ -25,6 +25,8 @@ from tests.support import called
 def other_value(option):
     if option.kind == "flag":
         return not option.default
+    if option.kind == "choices":
+        return list(option.choices)
     if option.kind == "pair":
         return [0, 2]
     return option.choices[-1] if option.choices else 2 if option.kind == "count" else 0.25

@@ -2,6 +2,8 @@
 
 import numpy as np
 import scipy.linalg
+import scipy.optimize
+import scipy.stats
 
 from tests.ops.matrices import adjoint, hermitian_from_lower, tridiagonal
 
@@ -70,7 +72,7 @@ def lstsq(a, b, l2=0.0, fast=False, rcond=1e-12, vector=False):
     return x, np.sum(np.abs(a @ x - b) ** 2, axis=0), rank
 
 
-def regress(design, y, weights=None, **_):
+def regress(design, y, weights=None, extras=(), **_):
     weights = np.ones(len(y)) if weights is None else weights
     used = (weights > 0) & ~np.isnan(y)
     roots = np.sqrt(weights[used])
@@ -78,7 +80,17 @@ def regress(design, y, weights=None, **_):
     coef, rss, _ = lstsq(a, b)
     freedom = len(b) - len(coef)
     variances = np.diag(np.linalg.inv(a.T @ a)) * (rss / freedom if freedom else np.nan)
-    return coef, np.sqrt(variances), rss, len(b)
+    pvalue = 2 * scipy.stats.t.sf(np.abs(coef) / np.sqrt(variances), freedom)
+    return coef, np.sqrt(variances), rss, len(b), *[pvalue] * len(extras)
+
+
+def nnls(a, b):
+    x, length = scipy.optimize.nnls(a, b)
+    return x, length**2
+
+
+def polar(a, proper):
+    return scipy.linalg.polar(a)
 
 
 def of_eigenvalues(function, a):

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 
 from tests.ops import references as ref
-from tests.ops.matrices import FEW_RECTANGLES, FEW_SQUARES, RECTANGLES, SQUARES, TALL, adjoint
+from tests.ops.matrices import FEW_RECTANGLES, FEW_SQUARES, RECTANGLES, SQUARES, TALL, WIDE, adjoint
 
 VECTOR = {"vector": True}
 
@@ -81,6 +81,8 @@ def _hermitian_lower(**_):
 
 # Drops the smallest singular value of `Draw.general` in some matrices and not in others.
 _RCOND = {"rcond": 0.55}
+# test_robust.py has the other losses, whose last digits depend on when the iteration stops.
+_FULL_FIT = {"missing": "omit", "loss": "squared", "extras": ("pvalue",)}
 _SUBSET = {"subset_by_index": (1, 2)}
 
 ROWS = {
@@ -143,8 +145,26 @@ ROWS = {
         degrees=(-1, 0, 0),
     ),
     "regress": Row(
-        _series, ref.regress, [{}, {"missing": "omit", "min_obs": 3}], TALL, degrees=(-1, -1, 0, 0)
+        _series,
+        ref.regress,
+        [{}, {"missing": "omit", "min_obs": 3}, _FULL_FIT],
+        TALL,
+        degrees=(-1, -1, 0, 0, 0),
     ),
+    "nnls": Row(
+        lambda draw: [draw.general(), draw.normal(draw.rows)],
+        ref.nnls,
+        shapes=TALL[:3],
+        degrees=(-1, 0),
+    ),
+    "polar": Row(
+        _one("general"),
+        ref.polar,
+        [{"proper": False}],  # test_polar.py has the other value, for real squares only.
+        [SQUARES[0], TALL[0], WIDE[1]],
+        degrees=(0, 1),
+    ),
+    "expm": Row(_one("general"), scipy.linalg.expm, shapes=SQUARES[:3]),
     "qr": Row(
         _one("general"), np.linalg.qr, [{}, {"mode": "complete"}], RECTANGLES, degrees=(0, 1)
     ),

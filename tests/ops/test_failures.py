@@ -172,7 +172,14 @@ def test_a_solution_too_large_for_its_dtype(case):
 FACTORS = ["det", "eig", "eigvals", "eigh", "eigvalsh", "svd", "svdvals", "qr", "lu"]
 
 
-@each(SMALL, *FACTORS, "expm_hermitian", where=lambda case: "subset_by_index" not in case.options)
+@each(
+    SMALL,
+    *FACTORS,
+    "expm",
+    "expm_hermitian",
+    "polar",
+    where=lambda case: "subset_by_index" not in case.options,
+)
 def test_a_factor_too_large_for_its_dtype(case):
     clean = case.inputs([3])
     huge = clean[0].copy()

@@ -163,6 +163,6 @@ def test_any_values_give_a_finite_result_or_a_status(cases, data):
     if case.can_fail and results.status[victim] == dl.Status.OK:
         for name, result in zip(results._fields, pick(results, victim), strict=True):
             may_be_inf = name in ("rss", "logabsdet") or case.name == "cond"
-            assert name == "stderr" or np.all(
+            assert name in ("stderr", "pvalue") or np.all(
                 ~np.isnan(result) if may_be_inf else np.isfinite(result)
             )

@@ -60,10 +60,15 @@ def test_no_python_loop_over_matrices(case):
 
 @each(ONE_EACH)
 def test_scratch_memory_does_not_grow_with_the_batch(case):
-    inputs = repeated(case.inputs([100]), 200)
-    peak, results = peak_bytes(lambda: case.run(*inputs))
-    status_bytes = len(inputs[0])
-    assert peak < sum(result.nbytes for result in results) + 4 * status_bytes + MIB / 4
+    def scratch_bytes(hundreds):
+        inputs = repeated(case.inputs([100]), hundreds)
+        peak, results = peak_bytes(lambda: case.run(*inputs))
+        return peak - sum(result.nbytes for result in results) - 4 * len(inputs[0])
+
+    # An operation that runs step by step holds the values of one piece of the batch.
+    is_composed = case.name in ("expm", "polar") or "extras" in case.options
+    piece = scratch_bytes(400) if is_composed and case.engine == "lapack" else 0
+    assert scratch_bytes(800 if piece else 200) < piece + MIB / 4
 
 
 @pytest.mark.parametrize("by_view", [False, True], ids=["shared", "broadcast_to"])

@@ -30,7 +30,8 @@ def test_scaling_the_matrix(case, direction):
     expected = case.run(*inputs)
     for position in case.row.matrix:
         inputs[position] *= scale
-    for result, wanted, degree in zip(case.run(*inputs), expected, case.row.degrees, strict=True):
+    degrees = case.row.degrees[: len(expected)]
+    for result, wanted, degree in zip(case.run(*inputs), expected, degrees, strict=True):
         assert_agree(case, result * scale**-degree, wanted)
 
 
@@ -39,7 +40,7 @@ SOLVERS += ["solve_banded"]
 
 
 @ENDS
-@each(SMALL, *SOLVERS, "cholesky_grad")
+@each(SMALL, *SOLVERS, "cholesky_grad", "nnls")
 def test_scaling_the_right_hand_side(case, direction):
     scale, inputs = end_of_range(case, direction), case.inputs([3])
     expected = case.run(*inputs)

@@ -43,7 +43,7 @@ def test_records_match_signatures(name):
         expected["l2"] = REQUIRED  # an input, for which `infer` needs no value
     if name in ROWS:
         expected["dims"] = None
-        expected |= {"on_error": None, "return_status": False} if op.can_fail else {}
+        expected |= {"on_error": None, "return_status": False, "where": None} if op.can_fail else {}
     if name == "solve_banded":  # As in SciPy, this option comes before the inputs.
         assert next(iter(defaults)) == "l_and_u"
         defaults["l_and_u"] = defaults.pop("l_and_u")

@@ -40,6 +40,13 @@ def test_iterate_and_require_on_plain_values():
     assert caught.value.status == Status.SINGULAR
 
 
+def test_a_count_of_steps_can_be_compared_with_a_python_integer():
+    def halved_thrice(z):
+        return dl.iterate(lambda s: ((s[0] / 2, s[1] + 1), s[1] == 2), (z, 0), max_steps=9)[0]
+
+    check(halved_thrice, SERIES)
+
+
 def test_scans_nest_and_see_outer_values():
     State = namedtuple("State", "level swap")
 

@@ -43,6 +43,8 @@ def _ufunc(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Any:
 
 
 def _widened(operand: Any, other: Any) -> Any:
+    if loop_type(operand) is loop_type(other) is int:  # NumPy would compare these as objects.
+        return traced(operand).astype(np.int64)
     if type(operand) is not int or other.dtype.kind not in "iu":
         return operand
     limits = np.iinfo(other.dtype)

@@ -1,0 +1,128 @@
+"""Gives a built-in operation its kernels by tracing a NumPy function of one matrix.
+
+The record is like any other. Its kernels come once a call knows its core shapes and dtype.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from distlin._core.dtypes import DType
+from distlin._core.kernel import Kernel, KernelSpec
+from distlin._core.operation import Array, Arrays
+from distlin._core.status import Status
+from distlin._engines.interpreter import Interpreter
+from distlin._engines.lanes.lowering import lower
+from distlin._trace import text
+from distlin._trace.loops import require
+from distlin._trace.program import Constant, Program, Rearrange, Step
+from distlin._trace.tracing import trace
+
+
+def composed(
+    function: Callable[..., Sequence[Any]],
+    options: Mapping[str, Any] | None = None,
+    *,
+    factored: tuple[int, ...] = (),
+    may_be_infinite: tuple[int, ...] = (),
+    checks_itself: bool = False,
+    slower_above: int | None = None,
+    lapack: Callable[[], Kernel] | None = None,
+) -> KernelSpec:
+    """The kernels of `function(*inputs, **options)`, which returns a sequence of outputs.
+
+    Args:
+        options: Hashable values, which are compiled in.
+        checks_itself: Whether the function reports `NON_FINITE_INPUT` and `OVERFLOW` by itself.
+        lapack: A kernel for that engine, where running the steps one by one is too slow.
+    """
+    frozen = tuple((options or {}).items())
+    recipe = _Recipe(function, frozen, factored, may_be_infinite, checks_itself, slower_above)
+    return KernelSpec(
+        NotImplementedError,  # type: ignore[arg-type]
+        "has not traced the function",
+        factored,
+        for_inputs=partial(_kernels, recipe, lapack),
+    )
+
+
+def binade(size: Any) -> Any:
+    """A power of two near `size`, to divide by without rounding. Its inverse is normal too."""
+    tiny = float(np.finfo(size.dtype).tiny)
+    return np.exp2(np.floor(np.log2(np.clip(size, tiny, 1 / tiny))))
+
+
+def rescaled(x: Any, above: Any, below: Any) -> Any:
+    """x times the ratio of two binades. That may not fit where the result does, so it is split."""
+    half = binade(np.sqrt(above) / np.sqrt(below))
+    return x * half * (above / half / below)
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    function: Callable[..., Sequence[Any]]
+    options: tuple[tuple[str, Any], ...]
+    factored: tuple[int, ...]
+    may_be_infinite: tuple[int, ...]
+    checks_itself: bool
+    slower_above: int | None
+
+    def checked(self, *inputs: Any) -> Sequence[Any]:
+        for array in () if self.checks_itself else inputs:
+            require(np.isfinite(array), Status.NON_FINITE_INPUT)
+        outputs = self.function(*inputs, **dict(self.options))
+        for position, array in () if self.checks_itself else enumerate(outputs):
+            if position not in self.may_be_infinite:
+                require(np.isfinite(array), Status.OVERFLOW)
+        return outputs
+
+
+@lru_cache(maxsize=256)
+def _kernels(
+    recipe: _Recipe,
+    lapack: Callable[[], Kernel] | None,
+    cores: tuple[tuple[int, ...], ...],
+    dtype: DType,
+) -> KernelSpec:
+    program = _with_constants(*trace(recipe.checked, [(core, dtype) for core in cores]))
+    factored = tuple(position for position in recipe.factored if position < len(cores))
+    lanes = lower(program, factored, text.digest(program))
+    return KernelSpec(
+        lapack or cache(lambda: _StepByStep(program, factored)),
+        lanes if isinstance(lanes, str) else replace(lanes, slower_above=recipe.slower_above),
+        factored,
+        recipe.may_be_infinite,
+    )
+
+
+def _with_constants(program: Program, captured: Arrays) -> Program:
+    """A built-in function's numbers never change, so they are compiled in and are no inputs."""
+    count = len(program.inputs) - len(captured)
+    packs = dict(zip(program.inputs[count:], captured, strict=True))
+
+    def settled(step: Step) -> Step:
+        if not (isinstance(step.primitive, Rearrange) and step.operands[0] in packs):
+            return step
+        values = np.asarray(packs[step.operands[0]][step.primitive.places])
+        return Step(Constant(values), (), step.results)
+
+    return Program(program.inputs[:count], tuple(map(settled, program.steps)), program.outputs)
+
+
+class _StepByStep:
+    """The `lapack` engine's kernel. It factors a matrix once if many problems share it."""
+
+    def __init__(self, program: Program, factored: tuple[int, ...]) -> None:
+        self._separate = Interpreter(program, (), "lapack")
+        self._sharing = Interpreter(program, factored, "lapack") if factored else None
+
+    def __call__(self, inputs: Arrays, outputs: Arrays, status: Array) -> None:
+        outer, inner = status.shape
+        if not self._sharing or inner <= outer:
+            self._separate(inputs, outputs, status)
+            return
+        for row in (slice(i, i + 1) for i in range(outer)):
+            self._sharing([a[row] for a in inputs], [a[row] for a in outputs], status[row])

@@ -11,6 +11,8 @@ theme:
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
 
+extra_css: [site.css]
+
 nav:
   - Getting started: index.md
   - Tutorial: tutorial.md

@@ -113,13 +113,18 @@ def summary(thing: object) -> str:
     return " ".join(inspect.getdoc(thing).split("\n\n")[0].split())
 
 
+def link(name: str, arguments: str = "") -> str:
+    owner = "distlin.raw_ops" if name in dl.raw_ops.__all__ else "distlin"
+    return f"[`{name}{arguments}`](#{owner}.{name})"
+
+
 def signature(function) -> str:
     parameters = [
         parameter.replace(annotation=parameter.empty)
         for parameter in inspect.signature(function).parameters.values()
         if parameter.name not in SHARED_KEYWORDS
     ]
-    return f"`{function.__name__}{inspect.Signature(parameters)}`".replace("'", '"')
+    return link(function.__name__, str(inspect.Signature(parameters)).replace("'", '"'))
 
 
 def cores(arrays: Sequence[InputSpec | OutputSpec]) -> str:
@@ -170,7 +175,7 @@ def render() -> str:
         ),
         errors=table(
             ["Error", "Base class", "Meaning"],
-            ([f"`{e.__name__}`", f"`{e.__base__.__name__}`", summary(e)] for e in errors),
+            ([link(e.__name__), f"`{e.__base__.__name__}`", summary(e)] for e in errors),
         ),
         settings=table(
             ["Setting", "Default", "Meaning"],

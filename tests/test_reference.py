@@ -25,7 +25,7 @@ def test_nothing_public_is_missing(page):
     functions = [name for name in dl.__all__ if name.islower() and name != "raw_ops"]
     needed = [
         *(f"::: distlin.{name}\n" for name in dl.__all__),
-        *(f"| `{name}(" for name in functions + dl.raw_ops.__all__),
+        *(f"| [`{name}(" for name in functions + dl.raw_ops.__all__),
         *(f"| `{status.name}` | {status.value} |" for status in dl.Status),
         *(f"| `distlin.{key}` |" for key in dask.config.get("distlin")),
     ]

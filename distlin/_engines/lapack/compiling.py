@@ -82,6 +82,9 @@ def _optimised(texts: list[str]) -> Any:
     module, *others = (binding.parse_assembly(text, context) for text in texts)
     for other in others:
         module.link_in(other)
+    # The loader would give such a function the address 0, and the call would crash.
+    if lost := [f.name for f in module.functions if f.is_declaration and f.name.startswith("_ZN")]:
+        raise RuntimeError(f"Numba gave no code for {lost[0]}; this is a fault in distlin")
     # LLVM drops an internal function once it has inlined it everywhere.
     for function in module.functions:
         if function.name != _ENTRY and not function.is_declaration:

@@ -43,7 +43,7 @@ from distlin._engines.lapack.pointers import (
     skip,
 )
 from distlin._engines.lapack.routines import routine
-from distlin._engines.lapack.scalars import epsilon, from_parts, size_of
+from distlin._engines.lapack.scalars import epsilon, from_parts, size_of, squared
 from distlin._engines.lapack.signs import orient
 
 # Balancing can spoil eigenvectors. It is given up if a residual passes this many n eps ‖a‖.
@@ -158,7 +158,7 @@ def _is_accurate(a: Pointer, exponent: int, system: Eigensystem) -> bool:
     for j in range(n):
         total = 0.0
         for i in range(n):
-            total += abs(matrix[i * n + j])
+            total += math.sqrt(squared(matrix[i * n + j]))
         norm = total if total > norm else norm
     for k in range(n):
         _unpack(system, system.packed, k, vector)

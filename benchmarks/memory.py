@@ -30,7 +30,7 @@ def peak_of_this_process():
 
 def job(op, source, target, workers):
     """The seconds, the measured peak and the estimated one."""
-    estimate = dry_run(getattr(dl, op)(dl.open(source)), target, threads=THREADS, workers=workers)
+    estimate = dry_run(stacks.OURS[op](dl.open(source)), target, threads=THREADS, workers=workers)
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(num_workers=THREADS))
         if workers:

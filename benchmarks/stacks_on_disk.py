@@ -1,15 +1,19 @@
 """Inputs and checks for the benchmarks that go from Zarr to Zarr."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import zarr
 from dask.utils import parse_bytes
+from programs import anisotropy, anisotropy_stacked
 
 import distlin as dl
 
 MATRIX_BYTES = 9 * 8
+OURS = vars(dl) | {"anisotropy": dl.vectorize(anisotropy, signature="(n,n)->()")}
+NUMPYS = vars(np.linalg) | {"anisotropy": partial(anisotropy_stacked, np.linalg)}
 
 
 def parse_arguments(description, default_size):
@@ -55,11 +59,11 @@ def check(op, source, target):
             np.testing.assert_allclose(w, np.linalg.eigvalsh(a), rtol=1e-10)
             np.testing.assert_allclose(a @ v, v * w[:, None, :], atol=1e-10)
         else:
-            np.testing.assert_allclose(result[part], getattr(np.linalg, op)(a), atol=1e-10)
+            np.testing.assert_allclose(result[part], NUMPYS[op](a), atol=1e-10)
 
 
 def run(op, source, target, **options):
-    return dl.store(getattr(dl, op)(dl.open(source)), target, progress=False, **options)
+    return dl.store(OURS[op](dl.open(source)), target, progress=False, **options)
 
 
 def size_on_disk(path):

@@ -32,6 +32,7 @@ MEANS = {"the first five": slice(0, 5), "the next three": slice(5, 8)}
 INPUT_BYTES = 32 << 20
 # NumPy is quicker on a stack that fits the cache, so it gets the best of these.
 PIECES = (1 << 18, 1 << 21, INPUT_BYTES)
+SLOW_SECONDS = 0.5
 
 
 def rebound(function, wrap, **names):
@@ -68,17 +69,20 @@ def by_numba(program, inputs):
     ranks = [array.ndim - 1 for array in inputs] + [max(1, np.ndim(r)) for r in results]
     types = tuple(numba.types.Array(numba.float64, rank, "C") for rank in ranks)
     loop = {1: of_one, 2: of_two, 5: of_five}[len(inputs)]
-    return partial(numba.guvectorize([types], program.signature)(loop), *inputs)
+    return numba.guvectorize([types], program.signature)(loop)
 
 
-def in_pieces(function, inputs, piece_bytes):
-    count = len(inputs[0])
-    rows = max(1, count * piece_bytes // INPUT_BYTES)
-    pieces = [
-        as_tuple(function(*(array[start : start + rows] for array in inputs)))
-        for start in range(0, count, rows)
-    ]
-    return pieces[0] if len(pieces) == 1 else tuple(map(np.concatenate, zip(*pieces, strict=True)))
+def in_pieces(function, rows, inputs):
+    def call():
+        pieces = [
+            as_tuple(function(*(array[start : start + rows] for array in inputs)))
+            for start in range(0, len(inputs[0]), rows)
+        ]
+        return (
+            pieces[0] if len(pieces) == 1 else tuple(map(np.concatenate, zip(*pieces, strict=True)))
+        )
+
+    return call
 
 
 def as_tuple(result):
@@ -90,25 +94,40 @@ def measure(program):
     rng = np.random.default_rng(0)
     count = INPUT_BYTES // sum(array.nbytes for array in program.inputs(rng, 1))
     inputs = program.inputs(rng, count)
-    expected = np.vectorize(program.one, signature=program.signature)(*(a[-40:] for a in inputs))
+    expected = np.vectorize(program.one, signature=program.signature)(*(a[:40] for a in inputs))
 
     def check(result):
         for found, right in zip(as_tuple(result), as_tuple(expected), strict=True):
-            np.testing.assert_allclose(found[-40:], right, rtol=1e-8, atol=1e-10)
+            np.testing.assert_allclose(found[:40], right, rtol=1e-8, atol=1e-10)
 
-    def seconds(call):
-        check(call())  # This compiles it.
-        return timing.best_time(call, budget=1) / count
+    def seconds(prepare, least=count // 32):
+        """A slow rival gets only the start of the stack, for which memory sets no limit either."""
+        for length in dict.fromkeys([least, count]):
+            call = prepare([array[:length] for array in inputs])
+            each = timing.best_time(call, check, budget=0.3) / length
+            if each * count > SLOW_SECONDS:
+                break
+        return each
 
     def stacked(function):
-        return min(seconds(partial(in_pieces, function, inputs, size)) for size in PIECES)
+        lengths = [count * size // INPUT_BYTES for size in PIECES]
+        return min(seconds(partial(in_pieces, function, rows), rows) for rows in lengths)
+
+    def warm(prepare):
+        def prepared(part):
+            (call := prepare(part))()
+            return call
+
+        return prepared
 
     ours = dl.vectorize(program.one, signature=program.signature)
+    compiled = by_numba(program, inputs)
+    program.stacked(dl, *(array[:40] for array in inputs))  # This compiles its kernels.
     return {
-        "distlin": seconds(partial(ours, *inputs)),
+        "distlin": seconds(warm(lambda part: partial(ours, *part)), count),
         "NumPy": stacked(partial(program.stacked, np.linalg)),
-        "JAX": seconds(by_jax(program, inputs)),
-        "Numba": seconds(by_numba(program, inputs)),
+        "JAX": seconds(warm(partial(by_jax, program))),
+        "Numba": seconds(lambda part: partial(compiled, *part)),
         **{name: stacked(peer) for name, peer in SPECIALISTS.get(program.one, {}).items()},
         "Step by step": stacked(partial(program.stacked, dl)),
     }

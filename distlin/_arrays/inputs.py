@@ -16,7 +16,8 @@ from distlin._core.dtypes import DType
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Array, OperationSpec
 from distlin._core.shapes import Shape
-from distlin._io.sources.openers import is_stored
+from distlin._io.limits import check_fits
+from distlin._io.sources.sliced import is_sliceable
 
 
 def as_arrays(op: OperationSpec, inputs: Sequence[Any], options: Mapping[str, Any]) -> list[Any]:
@@ -49,12 +50,16 @@ def _with_room_for_nan(op: OperationSpec, dtype: DType) -> DType:
 def _as_array(op: OperationSpec, name: str, value: Any) -> Any:
     if isinstance(value, da.Array) or is_on_gpu(value):
         return value
-    if is_stored(value):
+    if isinstance(value, zarr.Array):
         return open_store(value)
     if isinstance(value, list | tuple):
         return _from_nested(op, name, value)
     is_location = isinstance(value, str | zarr.Group) or hasattr(value, "__fspath__")
     if not is_location:
+        if is_sliceable(value) and not isinstance(value, np.ndarray | np.generic):
+            nbytes = math.prod(value.shape or ()) * getattr(value.dtype, "itemsize", 1)
+            advice = "pass it through dl.open, which reads it a block at a time"
+            check_fits(nbytes, f"{op.name}: {name} would be read whole, and", advice)
         array = np.asanyarray(value)  # A netCDF4 Variable, for one, becomes a masked array.
         if np.ma.isMaskedArray(array):
             return _filled(op, name, array)
@@ -91,7 +96,4 @@ def _needs_care(item: Any) -> bool:
     """`np.asarray` would drop the masks in a list, and compute its lazy arrays."""
     if isinstance(item, list | tuple):
         return any(map(_needs_care, item))
-    return isinstance(item, _SPECIAL)
-
-
-_SPECIAL = (np.ma.MaskedArray, da.Array, zarr.Array)
+    return hasattr(item, "__array__") and not (type(item) is np.ndarray or np.isscalar(item))

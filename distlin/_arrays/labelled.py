@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from distlin._arrays.labels import Labelled, Names, check_coordinates, labelled_result
+from distlin._arrays.open import moved
 from distlin._arrays.unlabelled import apply_arrays
 from distlin._core.call import WHERE, Call, Policy, choose_form
 from distlin._core.dims import axis_names
@@ -156,7 +157,9 @@ def _batch_sizes(op: OperationSpec, labelled: Sequence[Labelled]) -> dict[Hashab
 def _laid_out(array: xr.DataArray, batch: Names, core: Names) -> Any:
     """The data, in an order that broadcasts. It is untouched if it is in that order already."""
     order = [dim for dim in (*batch, *core) if dim in array.dims]
-    data = array.variable.transpose(*order).data
+    data = moved(array.data, array.get_axis_num(order), len(core)) if array.chunks else None
+    if data is None:
+        data = array.variable.transpose(*order).data
     if not order:
         return data
     spanned = (*batch, *core)[(*batch, *core).index(order[0]) :]

@@ -8,6 +8,7 @@ import xarray as xr
 
 from distlin._core.axes import is_from_signature, twin
 from distlin._core.operation import InputSpec, OperationSpec, OutputSpec
+from distlin._io.nodes import grid_mappings
 
 Names = tuple[Hashable, ...]
 
@@ -88,6 +89,11 @@ def labelled_result(
                 if letter in axes and (dim == first_dims[letter] or not is_from_signature(letter))
             }
             result = _with_coordinates(result, one.array, renamed, unusable)
+    for one in reversed(inputs):
+        # xarray and rioxarray keep the name of the grid mapping in either place.
+        for own, kept in ((one.array.attrs, result.attrs), (one.array.encoding, result.encoding)):
+            if (mappings := grid_mappings(own)) and set(mappings) <= set(result.coords):
+                kept["grid_mapping"] = own["grid_mapping"]
     return result
 
 

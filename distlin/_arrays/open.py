@@ -3,19 +3,21 @@
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import dask.array as da
 from dask.array.core import normalize_chunks
 
 from distlin._arrays import settings
-from distlin._arrays.layers import Chunks, read_blocks
+from distlin._arrays.layers import Chunks, SourceLayer, own_layer, read_blocks
 from distlin._io import grid
 from distlin._io.grid import grow
 from distlin._io.limits import check_block_count, check_fits
 from distlin._io.opened import OpenedArray
 from distlin._io.packing import Packing
 from distlin._io.places.locate import Options
+from distlin._io.sources.files import library
 from distlin._io.sources.openers import open_source
 from distlin._io.sources.source import Source
 
@@ -27,19 +29,23 @@ def open(
     core_axes: int | str | Sequence[int | str] | None = None,
     chunks: Any = None,
     decode: bool = True,
+    labelled: bool = False,
     storage_options: Options = None,
     allow_incomplete: bool = False,
-) -> da.Array:
+) -> Any:
     """Open a stored array, read-only and lazily.
 
     Args:
-        source: The path or URL of a Zarr array or group (format 2 or 3), a zip file of one, a
-            `.npy` file, or a `zarr.Array`.
-        name: The array in a group. It may be left out if the group has one data array.
+        source: A Zarr array or group, as a path, a URL, a zip file or a store of zarr-python. A
+            NetCDF, HDF5, NIfTI or `.npy` file. A list or a pattern of NetCDF files, which are
+            joined. Or any object with a shape, a dtype and slicing.
+        name: The array in a group or a file. It may be left out if there is one data array.
         core_axes: Axes to move last and keep whole, by number or by name, such as `"time"`.
         chunks: The blocks, in any form that Dask takes, after `core_axes` has moved the axes. By
             default they are whole multiples of the stored chunks, up to `distlin.block-size`.
         decode: Whether to unpack values and turn missing ones into NaN, as xarray does.
+        labelled: Whether to give an `xarray.DataArray` with the source's dimension names,
+            coordinates and attributes, and not a Dask array.
         storage_options: Options for the fsspec file system of a URL, such as credentials.
         allow_incomplete: Whether to open the store of an unfinished job. What is not yet written
             reads as NaN.
@@ -52,8 +58,29 @@ def open(
     core = check_core_axes(core_axes, stored)
     axes = (*(axis for axis in range(len(stored.shape)) if axis not in core), *core)
     packing = Packing.of(stored) if decode else Packing(stored.dtype)
-    opened = OpenedArray(stored, axes, packing)
-    return read_blocks(opened, _blocks(opened, len(core), chunks))
+    opened = OpenedArray(stored, axes, packing, may_move=labelled and chunks is None)
+    array = read_blocks(opened, _blocks(opened, len(core), chunks))
+    if not labelled:
+        return array
+    library("xarray", "xarray", f"{stored.name} with labels")
+    from distlin._arrays.stored_labels import with_labels
+
+    return with_labels(array, opened, decode)
+
+
+def moved(array: Any, order: Sequence[int], core_rank: int) -> da.Array | None:
+    """An opened array with its axes in this order, read anew with its core whole, if it may be.
+
+    Transposing the blocks of a cube stored time first would need all of it in memory.
+    """
+    layer = own_layer(array) if isinstance(array, da.Array) else None
+    if not (isinstance(layer, SourceLayer) and layer.source.may_move):
+        return None
+    axes = tuple(layer.source.axes[axis] for axis in order)
+    opened = layer.source
+    if axes != opened.axes:
+        opened = replace(opened, axes=axes, token=f"{opened.token}-{axes}")
+    return read_blocks(opened, _blocks(opened, core_rank, None))
 
 
 def check_core_axes(

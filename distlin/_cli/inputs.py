@@ -86,7 +86,7 @@ def open_mask(
     if not op.can_fail:
         raise UsageError(f"--where is for operations that can fail, and {op.name} cannot")
     place = split_member(path, storage_options)
-    mask = open_store(*place, storage_options=storage_options)
+    mask: da.Array = open_store(*place, storage_options=storage_options)
     stored = open_source(*place, storage_options).dtype
     if stored.kind not in "biu":
         raise UsageError(f"--where {path} has dtype {stored}, but needs booleans or integers")

@@ -16,8 +16,9 @@ Copy an array so that the given axes are whole in each chunk, in bounded memory.
 A cube stored one time step to a chunk needs this before work on each series.
 The copy keeps the order of the axes, so give `run` the same --core-axes."""
 _EXAMPLE = """\
-example:
-  distlin rechunk ocean.zarr/sst series.zarr --core-axes time"""
+examples:
+  distlin rechunk ocean.zarr/sst series.zarr --core-axes time
+  distlin rechunk 'days/*.nc/sst' series.zarr --core-axes time"""
 
 
 def add_commands(commands: Any) -> None:
@@ -28,7 +29,7 @@ def add_commands(commands: Any) -> None:
         description=_DESCRIPTION,
         epilog=_EXAMPLE,
     )
-    parser.add_argument("source", metavar="SRC", help="a Zarr array, GROUP/NAME or a .npy file")
+    parser.add_argument("source", metavar="SRC", help="an array, as an INPUT of `distlin run`")
     parser.add_argument("target", metavar="DEST", help="the Zarr store to write")
     parser.add_argument(
         "--core-axes",

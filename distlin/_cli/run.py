@@ -36,8 +36,9 @@ group. The last axes of an input are the matrix, and all others are the batch.
 
 OP is an operation, or FILE.py:NAME for a function with @dl.vectorize.
 
-An INPUT is a Zarr array or group (a folder, a zip file or a URL), or a .npy
-file. Name an array in a group as GROUP/NAME."""
+An INPUT is a Zarr array or group (a folder, a zip file or a URL), or a NetCDF,
+HDF5, NIfTI or .npy file. Name an array in it as GROUP/NAME or FILE/NAME. A
+pattern in quotes, such as 'days/*.nc/sst', joins many NetCDF files."""
 _EXAMPLES = """\
 examples:
   distlin run eigh tensors.zarr -o eigen.zarr
@@ -79,7 +80,9 @@ def parse_operation_arguments(arguments: argparse.Namespace) -> None:
         usage=f"%(prog)s {' '.join(names)} -o OUT [flags]",
         description=describe(op, docstring),
     )
-    group = parser.add_argument_group("inputs (Zarr, GROUP/NAME or .npy; ... is the batch)")
+    group = parser.add_argument_group(
+        "inputs (a store, a file, GROUP/NAME or FILE/NAME; ... is the batch)"
+    )
     for position, argument in enumerate(inputs):
         group.add_argument(
             f"input_{position}",

@@ -6,7 +6,7 @@ import math
 import operator
 import re
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -68,6 +68,7 @@ class Fingerprint:
         is_listed: False if the place gives no listing, as on the web. Then only some objects may
             have been looked at, or only their sizes, so a change may not show. Format 1 recorded
             other digests for such a place.
+        is_blind: Whether nothing but its values would show a change to the source.
         with_clutter: If there are files such as `.DS_Store`, the fingerprint that counts them, as
             format 1 did.
         chunks: If the source has an object for each chunk, and all of them were looked at.
@@ -78,6 +79,7 @@ class Fingerprint:
     sampled: tuple[str, ...]
     sample: str
     is_listed: bool = True
+    is_blind: bool = False
     with_clutter: "Fingerprint | None" = field(default=None, compare=False)
     chunks: ChunkStamps | None = field(default=None, compare=False)
 
@@ -117,21 +119,27 @@ def unlisted_fingerprint(objects: Objects, metadata: Any, keys: ChunkKeys) -> Fi
     return replace(taken, is_listed=False, chunks=taken.chunks if is_whole else None)
 
 
-def file_fingerprint(place: Objects, key: str = "", metadata: Any = None) -> Fingerprint:
+def file_fingerprint(place: Objects, key: str = "") -> Fingerprint:
     """Of a source that is one file: the object `key`, or else the place itself."""
-    with reported(f"read {place.child(key).name}"):
-        if (stat := place.stats([key])[0]) is None:
-            raise FileNotFoundError("there is no such file")
-        summary = _Summary(_number(Entry(key, stat.size, stat.stamp)), (key,))
-        return replace(summary.fingerprint(place, metadata), is_listed=bool(stat.stamp))
+    return files_fingerprint(place, [key], None)
+
+
+def files_fingerprint(place: Objects, keys: Sequence[str], metadata: Any) -> Fingerprint:
+    summary = _Summary()
+    with reported(f"read {place.name}"):
+        stats = place.stats(keys)
+        for key, stat in zip(keys, stats, strict=True):
+            if stat is None:
+                raise FileNotFoundError(f"there is no file {place.child(key).name}")
+            summary.add(key, _number(Entry(key, stat.size, stat.stamp)))
+        is_stamped = all(stat and stat.stamp for stat in stats)
+        return replace(summary.fingerprint(place, metadata), is_listed=is_stamped)
 
 
 def sample(objects: Objects, keys: Iterable[str]) -> str:
     found = hashlib.sha256()
     for key in keys:
-        if size := objects.size(key):
-            found.update(objects.get(key, 0, min(size, _SAMPLE_BYTES)) or b"")
-            found.update(objects.get(key, max(0, size - _SAMPLE_BYTES), size) or b"")
+        found.update(objects.ends(key, _SAMPLE_BYTES))
     return found.hexdigest()[:32]
 
 

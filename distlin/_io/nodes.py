@@ -1,7 +1,7 @@
 """The metadata of Zarr arrays and groups, in either format."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -127,12 +127,24 @@ def is_status(name: str) -> bool:
 
 
 def coordinate_names(group: Node, arrays: dict[str, Node]) -> set[str]:
-    """The arrays that label others, by the conventions of xarray and CF."""
-    names = {name for name, node in arrays.items() if node.dims == (name,)}
-    for node in (group, *arrays.values()):
-        for attribute in ("coordinates", "bounds", "grid_mapping"):
-            names.update(str(node.attributes.get(attribute, "")).split())
-    return names & arrays.keys()
+    dims = {name: node.dims for name, node in arrays.items()}
+    return label_names(dims, (node.attributes for node in (group, *arrays.values())))
+
+
+def label_names(dims: Mapping[str, Any], attributes: Iterable[Json]) -> set[str]:
+    """Of arrays with these dimensions, those that label others by the conventions of CF."""
+    names = {name for name, own in dims.items() if own == (name,)}
+    for holder in attributes:
+        names.update(grid_mappings(holder))
+        for key in ("coordinates", "bounds", "climatology"):
+            names.update(str(holder.get(key, "")).split())
+    return names & dims.keys()
+
+
+def grid_mappings(attributes: Mapping[Any, Any]) -> list[str]:
+    """The names in `grid_mapping`, which is "crs" or has the form "crs: x y other: lat lon"."""
+    words = str(attributes.get("grid_mapping", "")).split()
+    return [word[:-1] for word in words if word.endswith(":")] or words
 
 
 def pick_array(node: Node, name: str | None) -> Node:

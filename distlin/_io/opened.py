@@ -23,12 +23,14 @@ class OpenedArray:
 
     Attributes:
         axes: The stored axes, in the order in which they come out.
+        may_move: Whether an operation may open it again, with other core axes and blocks.
         token: Differs each time a store is opened, so that a cluster never serves stale blocks.
     """
 
     stored: Source
     axes: tuple[int, ...]
     packing: Packing
+    may_move: bool = False
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __dask_tokenize__(self) -> str:

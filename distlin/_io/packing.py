@@ -3,7 +3,7 @@
 import base64
 import struct
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -11,7 +11,14 @@ from distlin._core.dtypes import DType
 from distlin._core.operation import Array
 from distlin._io.codecs import Json
 from distlin._io.errors import bad_metadata
-from distlin._io.sources.source import Source
+
+
+class Packed(Protocol):
+    """As much of a source as says how it is packed."""
+
+    name: str
+    dtype: DType
+    attributes: Json
 
 
 @dataclass(frozen=True)
@@ -23,9 +30,10 @@ class Packing:
     scale: float | None = None
     offset: float | None = None
     has_marker: bool = False  # whether any missing value is declared, even NaN
+    is_single: bool = False  # whether the types of the scale and the offset ask for float32
 
     @classmethod
-    def of(cls, array: Source) -> "Packing":
+    def of(cls, array: Packed) -> "Packing":
         if array.dtype.kind not in "iufc":
             return cls(array.dtype)
         try:
@@ -36,7 +44,7 @@ class Packing:
             ) from error
 
     @classmethod
-    def _parse(cls, array: Source) -> "Packing":
+    def _parse(cls, array: Packed) -> "Packing":
         attributes, stored = array.attributes, array.dtype
         scale, offset = (
             None if attributes.get(key) is None else float(np.asarray(attributes[key]).item())
@@ -52,14 +60,21 @@ class Packing:
             fills = [np.array(int(value)).astype(stored).item() for value in fills]
         missing = dict.fromkeys([*fills, *_numbers(attributes.get("missing_value"))])
         has_marker = fill is not None or "missing_value" in attributes
-        return cls(stored, tuple(missing), scale, offset, has_marker)
+        factors = [attributes[key] for key in ("scale_factor", "add_offset") if key in attributes]
+        is_single = (
+            scale is not None
+            and all(isinstance(factor, np.float32) for factor in factors)
+            and not (offset is not None and stored.kind in "iu" and stored.itemsize == 4)
+        )
+        return cls(stored, tuple(missing), scale, offset, has_marker, is_single)
 
     @property
     def dtype(self) -> DType:
         if self.stored.kind == "f" and self.has_marker and not self.missing:
             return self.stored  # xarray keeps the dtype of floats whose gaps are already NaN.
         if self.scale is not None or self.offset is not None:
-            return np.result_type(self.stored, np.float64)
+            is_single = self.is_single and self.stored.kind != "c"
+            return np.dtype(np.float32) if is_single else np.result_type(self.stored, np.float64)
         if self.missing and self.stored.kind in "iu":
             return np.dtype(np.float32 if self.stored.itemsize <= 2 else np.float64)
         return self.stored
@@ -70,7 +85,7 @@ class Packing:
         values = raw.astype(self.dtype, copy=False)
         with np.errstate(over="ignore", invalid="ignore"):
             for marker in self.missing:
-                values[raw == marker] = np.nan
+                np.copyto(values, np.nan, where=raw == marker)
             if self.scale is not None:
                 values *= self.scale
             if self.offset is not None:
@@ -94,6 +109,8 @@ class Packing:
 
 
 def _numbers(value: Any) -> list[Any]:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.ravel().tolist()
     listed = [] if value is None else value if isinstance(value, list) else [value]
     return [number for number in map(_number, listed) if number == number]
 

@@ -11,6 +11,7 @@ from distlin._core.axes import is_from_signature, spell_axis
 from distlin._core.dims import result_dims
 from distlin._io.coordinates import Coordinate
 from distlin._io.errors import RefusedError
+from distlin._io.nodes import grid_mappings
 from distlin._io.opened import OpenedArray
 from distlin._jobs.graph import CallNode, JobGraph, Link, RechunkNode, SourceNode
 from distlin._jobs.results import Results, as_results
@@ -76,7 +77,13 @@ def with_source_labels(given: Any) -> Results:
         if tuple(map(lengths.get, coordinate.dims)) == coordinate.values.shape
         and name not in results.arrays
     }
-    return replace(results, dims=dims, coordinates=coordinates if results.is_group else {})
+    if not results.is_group:
+        return replace(results, dims=dims)
+    given = [source.stored.attributes for source in sources.values()]
+    placed = [a for a in given if (names := grid_mappings(a)) and coordinates.keys() >= set(names)]
+    mapping = {"grid_mapping": placed[0]["grid_mapping"]} if placed else {}
+    attributes = {name: {**mapping, **results.attributes.get(name, {})} for name in results.arrays}
+    return replace(results, dims=dims, coordinates=coordinates, attributes=attributes)
 
 
 def _merged_coordinates(sources: list[OpenedArray]) -> dict[str, Coordinate]:

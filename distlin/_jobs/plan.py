@@ -138,6 +138,10 @@ def make_plan(
     manifest = wanted
     comparison: Comparison = "none"
     if recorded:
+        if recorded.format == 1 and results.bare_coordinates:
+            results = replace(results, coordinates=results.bare_coordinates())
+            digests = {name: value.digest for name, value in results.coordinates.items()}
+            wanted = replace(wanted, coordinates=digests)
         if update:
             check_updatable(target.name, recorded, identity)
         # An update is a resume of the job as it was, from which some blocks are then taken away.
@@ -267,6 +271,8 @@ def _comparison(recorded: JobManifest, wanted: JobManifest, identity: Identity) 
         return "sample"
     if (recorded.opaque or {}).get("digest") != (wanted.opaque or {}).get("digest"):
         return "all"  # An edit may change just one block.
+    if any(fingerprint.is_blind for _, fingerprint in identity.sources):
+        return "all"
     is_listed = all(fingerprint.is_listed for _, fingerprint in identity.sources)
     return "none" if is_listed and not wanted.opaque else "sample"
 

@@ -1,25 +1,24 @@
 """Brings whatever the caller gives to `store` into one form."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import zarr
 from dask.array.core import normalize_chunks
-from zarr.storage import MemoryStore
 
 from distlin._arrays import settings
 from distlin._arrays.layers import value_blocks
 from distlin._arrays.open import open as open_store
 from distlin._core.devices import to_host
 from distlin._io.codecs import Json
-from distlin._io.coordinates import Coordinate, plain_attributes, read_coordinates
+from distlin._io.coordinates import Coordinate, plain_attributes
 from distlin._io.grid import grow
-from distlin._io.nodes import METADATA, require_node
-from distlin._io.places.containers import InZarrStore
+from distlin._io.nodes import METADATA, grid_mappings
 from distlin._io.places.objects import is_partial
 
 SINGLE = "result"  # the name of an output that was given none
@@ -33,6 +32,7 @@ class Results:
         is_group: False if the target is to be the one array itself.
         dims: The dimension names of those arrays that have them.
         originals: xarray objects as they came. They may refer to stores outside any graph.
+        bare_coordinates: Gives the coordinates without their encoding, as format 1 wrote them.
     """
 
     arrays: Mapping[str, da.Array]
@@ -42,6 +42,7 @@ class Results:
     attributes: Mapping[str, Json] = field(default_factory=dict)
     group_attributes: Json = field(default_factory=dict)
     originals: tuple[Any, ...] = ()
+    bare_coordinates: Callable[[], Mapping[str, Coordinate]] | None = None
 
 
 def as_results(given: Any) -> Results:
@@ -119,6 +120,8 @@ def unmasked(label: str, value: Any) -> Any:
 
 
 def _labels_of(xarray: Any, given: Any, labelled: Mapping[str, Any]) -> Results:
+    from distlin._arrays.stored_labels import encode_coordinates
+
     dataset = given
     if not isinstance(given, xarray.Dataset):
         parts = [value.to_dataset(name=name) for name, value in labelled.items()]
@@ -126,7 +129,8 @@ def _labels_of(xarray: Any, given: Any, labelled: Mapping[str, Any]) -> Results:
     return Results(
         {},
         dims={name: tuple(map(str, value.dims)) for name, value in labelled.items()},
-        coordinates=_encoded_coordinates(dataset),
+        coordinates=encode_coordinates(dataset),
+        bare_coordinates=partial(encode_coordinates, dataset.drop_encoding()),
         attributes={name: _attributes_of(value) for name, value in labelled.items()},
         group_attributes=plain_attributes(dataset.attrs),
         originals=(dataset,),
@@ -135,19 +139,8 @@ def _labels_of(xarray: Any, given: Any, labelled: Mapping[str, Any]) -> Results:
 
 def _attributes_of(value: Any) -> Json:
     attributes = plain_attributes(value.attrs)
+    if (names := grid_mappings(value.encoding)) and set(names) <= set(value.coords):
+        attributes.setdefault("grid_mapping", value.encoding["grid_mapping"])
     if "_FillValue" in attributes:  # This says the same, and has one spelling in every reader.
         attributes.setdefault("missing_value", attributes.pop("_FillValue"))
     return attributes
-
-
-def _encoded_coordinates(dataset: Any) -> dict[str, Coordinate]:
-    """Has xarray write the coordinates, since it knows how to encode times and calendars."""
-    labels = dataset.coords.to_dataset().drop_encoding().compute()
-    labels.attrs = {}
-    for name, variable in list(labels.variables.items()):
-        if variable.dtype.kind in "SU":
-            labels = labels.assign_coords({name: variable.astype(str).astype(object)})
-        labels.variables[name].attrs = plain_attributes(variable.attrs)
-    memory = MemoryStore()
-    labels.to_zarr(memory, zarr_format=3, consolidated=False)
-    return read_coordinates(require_node(InZarrStore(memory, "")))

@@ -322,6 +322,8 @@ def traced(given: Any, dtype: Any = None) -> Any:
         return given if dtype is None else given.astype(dtype, copy=False)
     if holds_traced(given):
         return traced(RULES[np.stack]([traced(item) for item in given]), dtype)
+    if hasattr(given, "__array__"):  # A netCDF4 Variable, for one, becomes a masked array.
+        given = np.asanyarray(given)
     if np.ma.is_masked(given):
         given = given.astype(np.result_type(given, 0.0)).filled(np.nan)
     array = np.asarray(given, dtype)

@@ -211,7 +211,7 @@ def test_a_group_needs_a_name_only_if_it_has_several_data_arrays():
         ({"source": "a.zarr/zarr.json"}, dl.StoreError, "is a file"),
         ({"source": "absent.npy"}, dl.StoreError, "absent.npy"),
         ({"source": "nosuch://bucket/a"}, dl.StoreError, "cannot reach"),
-        ({"source": np.eye(2)}, TypeError, "source is of type ndarray"),
+        ({"source": dask.array.eye(2)}, TypeError, "source is of type Array"),
         ({"source": ""}, ValueError, "needs to be a path"),
         ({"name": "a"}, dl.StoreError, "is one array"),
         ({"core_axes": (3,)}, ValueError, "core_axes"),

@@ -39,7 +39,7 @@ class ObjectsStore(Store):
         return [await self.get(key, prototype, byte_range) for key, byte_range in key_ranges]
 
     async def exists(self, key: str) -> bool:
-        return await _in_thread(self._objects.stat, key) is not None
+        return await _in_thread(self._objects.has, key)
 
     def _unsupported(self, *arguments: Any) -> NoReturn:
         raise NotImplementedError("this store can only get objects")

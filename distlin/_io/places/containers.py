@@ -4,7 +4,7 @@ import hashlib
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -18,7 +18,7 @@ from zarr.abc.store import (
 )
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import collect_aiterator, sync
-from zarr.storage import ObjectStore
+from zarr.storage import MemoryStore, ObjectStore
 
 from distlin._io.errors import DamagedError
 from distlin._io.places.objects import Entry, Objects, Stat, join
@@ -115,16 +115,42 @@ class InZarrStore(Objects):
         data = self.get(key)
         return None if data is None else Stat(len(data))
 
+    def has(self, key: str) -> bool:
+        """Zarr's `exists` takes an error for absence, and `getsize` may fetch the object."""
+        return self.get(key, 0, 1) is not None
+
+    def ends(self, key: str, most: int) -> bytes:
+        head = self.get(key, 0, most) or b""
+        return head + (head if len(head) < most else self.get(key, -most) or b"")
+
+    @property
+    def version(self) -> str:
+        """Icechunk's snapshot, which stands for all the contents. Empty for any other store."""
+        session: Any = getattr(self.store, "session", None)
+        is_committed = not getattr(session, "has_uncommitted_changes", True)
+        return str(session.snapshot_id) if is_committed else ""
+
     def listing(self) -> Iterator[Entry]:
-        # Zarr's interface has no times or ETags, so the contents have to stand in for them.
-        prefix = f"{self.prefix}/" if self.prefix else ""
+        """Zarr's interface has no times or ETags. In memory, the contents stand in for them."""
+        prefix, version = f"{self.prefix}/" if self.prefix else "", self.version
+        for path in self._list(self.store.list_prefix, prefix):
+            key = path[len(prefix) :]
+            if isinstance(self.store, MemoryStore):
+                data = self.get(key) or b""
+                yield Entry(key, len(data), hashlib.sha256(data).hexdigest())
+            else:
+                yield Entry(key, 0, version)
+
+    def folders(self) -> list[str]:
+        names = self._list(self.store.list_dir, self.prefix)
+        return sorted(name for name in names if not name.startswith((".", "zarr.json")))
+
+    def _list(self, method: Callable[[str], Any], prefix: str) -> tuple[str, ...]:
         with unlistable_if_refused("its store gives no list of its objects"):
-            paths = request(lambda: collect_aiterator(self.store.list_prefix(prefix)))
-            if not paths:  # It has metadata at least, so this is a web server with no index page.
+            found = request(lambda: collect_aiterator(method(prefix)))
+            if not found:  # It has metadata at least, so this is a web server with no index page.
                 raise FileNotFoundError
-        for path in paths:
-            data = self.get(path[len(prefix) :]) or b""
-            yield Entry(path[len(prefix) :], len(data), hashlib.sha256(data).hexdigest())
+        return found
 
     def _get(self, key: str, part: ByteRequest | None) -> bytes | None:
         path, prototype = join(self.prefix, key), default_buffer_prototype()
@@ -143,6 +169,13 @@ class InObstore(InZarrStore):
             found = request(lambda: self.store.store.head(join(self.prefix, key)))
             return Stat(found["size"], found["e_tag"] or "")
         return None
+
+    def listing(self) -> Iterator[Entry]:
+        with unlistable_if_refused("its store gives no list of its objects"):
+            found = request(lambda: self.store.store.list(self.prefix or None).collect())
+        for item in found:
+            key = item["path"][len(self.prefix) :].lstrip("/")
+            yield Entry(key, item["size"], item["e_tag"] or str(item["last_modified"]))
 
 
 def _byte_range(start: int, stop: int | None) -> ByteRequest:

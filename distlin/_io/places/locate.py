@@ -58,14 +58,14 @@ def unzipped(place: Objects) -> Objects:
     except zipfile.BadZipFile as error:
         raise RefusedError(
             f"{place.name} is a file, but needs to be a Zarr folder, a whole zip file of one, or "
-            "a .npy file"
+            "for reading a NetCDF, HDF5, NIfTI or .npy file"
         ) from error
     # `zip -r` puts the store's own folder at the top.
     return archive.child(*tops) if len(tops) == 1 and archive.size(*tops) is None else archive
 
 
-def objects_of(array: zarr.Array[Any]) -> Objects:
-    return _in_store(array.store, array.path)
+def objects_of(given: zarr.Array[Any] | zarr.Group | Store) -> Objects:
+    return _in_store(given, "") if isinstance(given, Store) else _in_store(given.store, given.path)
 
 
 def footprint(objects: Objects) -> Objects:

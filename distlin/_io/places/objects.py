@@ -99,6 +99,16 @@ class Objects(ABC):
     def size(self, key: str) -> int | None:
         return None if (stat := self.stat(key)) is None else stat.size
 
+    def has(self, key: str) -> bool:
+        return self.stat(key) is not None
+
+    def ends(self, key: str, most: int) -> bytes:
+        """An object's first and last bytes, up to `most` of each. Empty if it is absent."""
+        if not (size := self.size(key)):
+            return b""
+        head, tail = self.get(key, 0, min(size, most)), self.get(key, max(0, size - most), size)
+        return (head or b"") + (tail or b"")
+
     @abstractmethod
     def listing(self) -> Iterator[Entry]:
         """Every object, at any depth, in any order. May raise UnlistableError."""

@@ -11,35 +11,36 @@ from distlin._io.errors import RefusedError
 from distlin._io.nodes import Node, find_node
 from distlin._io.places.locate import Options, locate
 from distlin._io.places.objects import Objects
-from distlin._io.sources import npy, zarr
+from distlin._io.sources import hdf5, netcdf, netcdf_series, nifti, npy, sliced, zarr
+from distlin._io.sources.files import matching
 from distlin._io.sources.source import Opener, Source
 
 _WEB = re.compile("https?://", re.IGNORECASE)
 
 # The first that accepts is used. Zarr accepts any place, since a store needs no suffix.
 OPENERS = (
+    netcdf_series.OPENER,
     npy.OPENER,
+    netcdf.OPENER,
+    nifti.OPENER,
+    hdf5.OPENER,
     zarr.OPENER,
+    sliced.OPENER,
 )
 
 
 def open_source(
     given: Any, name: str | None = None, options: Options = None, allow_incomplete: bool = False
 ) -> Source:
-    """The array in a path, a URL, a place, or an object of a format's own library."""
+    """The array in a path, a URL, a place, a list of files, or an object."""
     if name is not None and not isinstance(name, str):
         raise TypeError(f"open: name is {name!r}, but needs to be the name of an array")
-    if not is_stored(given):
+    if isinstance(given, str | os.PathLike):
         given = locate(given, options, "open: source")
     source = _opener(given).open(given, name, allow_incomplete)
     if source.dtype.kind not in "biufcmMSU":
         raise RefusedError(f"{source.name} has dtype {source.dtype}, but needs to hold numbers")
     return source
-
-
-def is_stored(value: Any) -> bool:
-    """Whether this object stands for a stored array, as a `zarr.Array` does."""
-    return any(opener.accepts(value) for opener in OPENERS)
 
 
 def describe_arrays(place: Objects) -> dict[str, Json]:
@@ -52,9 +53,13 @@ def job_root(place: Objects) -> Node | None:
 
 
 def split_member(path: str, options: Options) -> tuple[str, str | None]:
-    """FILE/NAME or GROUP/NAME as its two parts, and any other path with None."""
+    """FILE/NAME, PATTERN/NAME or GROUP/NAME as its two parts, and any other path with None."""
     if file := next((parent for parent in Path(path).parents if os.path.isfile(parent)), None):
         return str(file), Path(path).relative_to(file).as_posix()
+    if matching(path) == [] and (
+        pattern := next(filter(matching, map(str, Path(path).parents)), None)
+    ):
+        return pattern, Path(path).relative_to(pattern).as_posix()
     address, mark, query = path.partition("?") if _WEB.search(path) else (path, "", "")
     group, _, name = address.rstrip("/").rpartition("/")
     if group.endswith("/") or not group or name in (".", ".."):  # Nothing is above a bucket.
@@ -71,4 +76,9 @@ def split_member(path: str, options: Options) -> tuple[str, str | None]:
 
 
 def _opener(given: Any) -> Opener:
-    return next(opener for opener in OPENERS if opener.accepts(given))
+    if found := next((opener for opener in OPENERS if opener.accepts(given)), None):
+        return found
+    raise TypeError(
+        f"open: source is of type {type(given).__name__}, but needs to be a path, a URL, a list of "
+        "files, a Zarr store, or an array that is not lazy already"
+    )

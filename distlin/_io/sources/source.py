@@ -9,7 +9,7 @@ from distlin._core.dtypes import DType
 from distlin._core.errors import StoreError
 from distlin._core.operation import Array
 from distlin._io.codecs import Json
-from distlin._io.errors import RequestError
+from distlin._io.errors import RefusedError, RequestError
 from distlin._io.fingerprint import Fingerprint
 from distlin._io.grid import Region, Shape
 from distlin._io.places.objects import Objects
@@ -40,13 +40,14 @@ class Source(Protocol):
     shape: Shape
     dtype: DType
     grain: Shape
-    dims: tuple[str, ...] | None
+    dims: tuple[str, ...] | None = None
     attributes: Json
-    membership: Membership | None
+    membership: Membership | None = None
 
     @property
     def slab(self) -> Shape:
         """A piece of whole grains that is large enough to be read at full speed."""
+        return self.grain
 
     def read(self, region: Region) -> Array:
         """A new C-ordered array. Raises StoreError if the source was replaced since it opened."""
@@ -56,6 +57,7 @@ class Source(Protocol):
 
     def coordinates(self) -> Mapping[str, "Source"]:
         """The arrays that label this one's dimensions."""
+        return {}
 
     def fingerprint(self) -> Fingerprint: ...
 
@@ -95,6 +97,17 @@ def description(source: Source, chunks: Shape) -> Json:
         "dims": source.dims and list(source.dims),
         "bytes": math.prod(source.shape) * source.dtype.itemsize,
     }
+
+
+def unsupported(shape: Any, dtype: str, dims: tuple[str, ...] | None, reason: Exception) -> Json:
+    """The description of an array that cannot be read."""
+    known = {"shape": shape, "dtype": dtype, "chunks": None, "dims": dims and list(dims)}
+    return {**known, "bytes": None, "unsupported": str(reason)}
+
+
+def check_no_name(array: str, name: str | None) -> None:
+    if name is not None:
+        raise RefusedError(f"{array} is one array, so it has no member {name!r}; leave name out")
 
 
 @contextmanager

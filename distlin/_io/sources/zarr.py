@@ -1,13 +1,15 @@
 """Zarr arrays of format 2 or 3, in a folder, a zip file, behind a URL or in a `zarr.Array`."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import zarr
-from zarr.storage import StorePath
+from zarr.abc.store import Store
+from zarr.storage import MemoryStore, StorePath
 
 from distlin._core.dtypes import DType
 from distlin._core.errors import StoreError
@@ -40,19 +42,24 @@ from distlin._io.nodes import (
     coordinate_names,
     find_node,
     find_visible_node,
+    grid_mappings,
     pick_array,
     require_node,
 )
 from distlin._io.places.bridge import ObjectsStore
+from distlin._io.places.containers import InZarrStore
 from distlin._io.places.locate import footprint, objects_of, unzipped
-from distlin._io.places.objects import Objects, is_partial
+from distlin._io.places.objects import Entry, Objects, is_partial
+from distlin._io.sources.ome import find_level
 from distlin._io.sources.source import (
     Membership,
     Opener,
+    Source,
     checked_afterwards,
     description,
     gone,
     replaced,
+    unsupported,
 )
 from distlin._io.sources.zarr_support import check_supported, extension_name
 from distlin._io.sources.zarr_watch import ArrayWatch, encoding_of
@@ -61,8 +68,8 @@ _MOST_AXES = 32  # as in many of NumPy's functions
 _SHARD_INDEX_ENTRY_BYTES = 16
 
 
-class ZarrArray:
-    """A `Source`.
+class ZarrArray(Source):
+    """An array of either format.
 
     Attributes:
         grain: The smallest piece that can be decoded: a chunk, inside a shard if there are shards.
@@ -97,10 +104,6 @@ class ZarrArray:
     @property
     def fill_value(self) -> Any:
         return 0 if self._general.fill_value is None else self._general.fill_value
-
-    @property
-    def slab(self) -> Shape:
-        return self.grain
 
     def key(self, index: Shape) -> str:
         return self._general.metadata.encode_chunk_key(index)
@@ -159,11 +162,11 @@ class ZarrArray:
 
     def coordinates(self) -> "dict[str, ZarrArray]":
         above = self.objects.parent()
-        group = find_visible_node(above) if self.dims and above else None
+        group = find_visible_node(above) if self.node.dims and above else None
         if group is None or group.is_array:
             return {}
         named = " ".join(str(node.attributes.get("coordinates", "")) for node in (group, self.node))
-        arrays = group.arrays(expected=[*(self.dims or ()), *named.split()])
+        arrays = group.arrays([*(self.dims or ()), *named.split(), *grid_mappings(self.attributes)])
         return {
             name: array_at(arrays[name])
             for name in sorted(coordinate_names(group, arrays))
@@ -192,7 +195,7 @@ class ZarrArray:
         return Chunks(self.stored_chunk, chain) if chain else None
 
     def _read_with_zarr(self, index: Shape, key: str, part: Region, out: Array) -> bool:
-        if self.objects.size(key) is None:
+        if not self.objects.has(key):
             return False
         region = tuple(
             slice(i * size + axis.start, i * size + axis.stop)
@@ -242,14 +245,28 @@ def _fingerprint(
     keys = ChunkKeys(digest(encoding_of(array)), chunk, grid.counts(shape, chunk), key_of)
     with reported(f"list {objects.name}"):
         try:
-            chunks = (entry for entry in objects.listing() if _may_be_chunk(entry.key))
-            return fingerprint(objects, array.document, chunks, keys)
+            if isinstance(objects, InZarrStore) and not isinstance(objects.store, MemoryStore):
+                return _fingerprint_in_store(objects, array.document, keys)
+            return fingerprint(objects, array.document, _chunks_in(objects), keys)
         except UnlistableError:
             return unlisted_fingerprint(objects, array.document, keys)
 
 
-def _may_be_chunk(key: str) -> bool:
-    return key[:1] in "c0123456789" and not is_partial(key)
+def _fingerprint_in_store(objects: InZarrStore, document: Json, keys: ChunkKeys) -> Fingerprint:
+    """A wrapper has no times of its own, but what it wraps may have them."""
+    try:
+        chunks = list(_chunks_in(footprint(objects))) or list(_chunks_in(objects))
+    except UnlistableError:
+        if type(objects) is not InZarrStore:
+            raise
+        chunks = []  # It could tell only sizes, and only by fetching every chunk.
+    taken = replace(fingerprint(objects, document, chunks, keys), is_listed=False)
+    is_stamped = chunks and all(entry.stamp for entry in chunks)
+    return taken if is_stamped else replace(taken, is_blind=True, chunks=None)
+
+
+def _chunks_in(objects: Objects) -> Iterator[Entry]:
+    return (e for e in objects.listing() if e.key[:1] in "c0123456789" and not is_partial(e.key))
 
 
 def root_of(place: Objects) -> Node:
@@ -261,14 +278,19 @@ def array_at(node: Node) -> ZarrArray:
 
 
 def _accepts(given: Any) -> bool:
-    return isinstance(given, Objects | zarr.Array)
+    return isinstance(given, Objects | zarr.Array | zarr.Group | Store)
 
 
 def _open(given: Any, name: str | None, allow_incomplete: bool) -> ZarrArray:
-    root = root_of(objects_of(given) if isinstance(given, zarr.Array) else given)
+    root = root_of(given if isinstance(given, Objects) else objects_of(given))
     # The root comes first, because a job that has only just begun has no arrays yet.
     if manifest := manifest_of(root):
         _check_finished(root, manifest.state, allow_incomplete)
+    if level := find_level(root, name):
+        # The group's attributes describe all the levels, so they do not fit a copy of one.
+        image = ZarrArray(level[0], complete=False, membership=Membership("image", {}))
+        image.dims = level[1] or image.dims
+        return image
     node = pick_array(root, name)
     state = state_of(node)
     _check_finished(node, state, allow_incomplete)
@@ -293,14 +315,8 @@ def _description(node: Node) -> Json:
         array = ZarrArray(node, complete=False)
     except UnsupportedError as error:
         document = node.document
-        return {
-            "shape": document.get("shape"),
-            "dtype": str(extension_name(document.get("data_type", document.get("dtype")))),
-            "chunks": None,
-            "dims": node.dims and list(node.dims),
-            "bytes": None,
-            "unsupported": str(error),
-        }
+        dtype = str(extension_name(document.get("data_type", document.get("dtype"))))
+        return unsupported(document.get("shape"), dtype, node.dims, error)
     return description(array, array.grain)
 
 

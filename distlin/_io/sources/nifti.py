@@ -1,0 +1,94 @@
+"""The image in a NIfTI file, plain or gzipped. nibabel reads its header."""
+
+import zlib
+from functools import partial
+
+import numpy as np
+
+from distlin._core.operation import Array
+from distlin._io import grid
+from distlin._io.codecs import Json
+from distlin._io.errors import RefusedError
+from distlin._io.grid import Region
+from distlin._io.places.objects import Objects
+from distlin._io.sources.files import (
+    FileSource,
+    InputFile,
+    is_file_of,
+    library,
+    local_file,
+    unusable,
+)
+from distlin._io.sources.gzipped import Gzipped
+from distlin._io.sources.sliced import Sliced
+from distlin._io.sources.source import (
+    Membership,
+    Opener,
+    Source,
+    check_no_name,
+    checked_afterwards,
+    description,
+)
+from distlin._io.sources.strided import Strided, native
+
+_DIMS = ("x", "y", "z", "t", "u", "v", "w")
+# The first axes are adjacent in the file. A block that cut them finely would read all of the file.
+_SHORTEST_RUN = 4096
+
+
+class NiftiImage(FileSource):
+    def __init__(self, file: InputFile) -> None:
+        nibabel = library("nibabel", "nifti", file.path)
+        wrong = (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError)
+        try:
+            image = nibabel.load(file.path)
+        except (*wrong, OSError, EOFError, ValueError, OverflowError, zlib.error) as error:
+            raise unusable(file.path, "NIfTI", error) from error
+        data = image.dataobj
+        self.name, self.files, self.identity = file.path, [file], "nifti"
+        self.shape, self.dtype = tuple(map(int, data.shape)), native(data.dtype)
+        if min(self.shape, default=0) < 0:
+            raise RefusedError(f"{file.path} is damaged: its shape is {self.shape}")
+        self.grain = grid.grow(self.shape[::-1], [1] * len(self.shape), _SHORTEST_RUN)[::-1]
+        self._affine = getattr(image, "affine", None)  # CIFTI has none, and its axes are no space.
+        self.dims = None if self._affine is None else _DIMS[: len(self.shape)]
+        self.membership = Membership("image", {})
+        self.attributes = {}
+        if (data.slope, data.inter) != (1, 0):
+            self.attributes = {"scale_factor": float(data.slope), "add_offset": float(data.inter)}
+
+        self._layout = Strided.dense(int(data.offset), self.shape, data.dtype, is_fortran=True)
+        end = self._layout.end(self.shape)
+        self._gzipped = Gzipped(file, end) if file.path.lower().endswith(".gz") else None
+        if not self._gzipped:
+            file.check_reaches(end)
+
+    def read(self, region: Region) -> Array:
+        with checked_afterwards(self):
+            if not self._gzipped:
+                return self._layout.read(self.name, region)
+            with self._gzipped.contents() as file:
+                return self._layout.read_from(file, region)
+
+    def scratch_bytes(self, entries: int) -> int:
+        return entries * self.dtype.itemsize
+
+    def coordinates(self) -> dict[str, Source]:
+        """As with a grid mapping, a scalar carries the affine, and so every result has it."""
+        if self._affine is None:
+            return {}
+        attributes = {"matrix": self._affine.ravel().tolist()}
+        return {"affine": Sliced(np.zeros((), np.int32), f"{self.name}/affine", (), attributes)}
+
+
+def _open(place: Objects, name: str | None = None, allow_incomplete: bool = False) -> NiftiImage:
+    check_no_name(place.name, name)
+    return NiftiImage(local_file(place))
+
+
+def _describe(place: Objects) -> dict[str, Json]:
+    image = _open(place)
+    return {"": description(image, image.shape)}
+
+
+OPENER = Opener(partial(is_file_of, suffixes=(".nii", ".nii.gz")), _open, _describe)

@@ -1,0 +1,91 @@
+"""Reads regions of an array that lies uncompressed in a file, without a library or a lock."""
+
+import math
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+
+from distlin._core.dtypes import DType
+from distlin._core.operation import Array
+from distlin._io import grid
+from distlin._io.codecs import as_bytes, read_exactly
+from distlin._io.errors import DamagedError, retried
+from distlin._io.grid import Region, Shape
+
+# A region with gaps is read along with them, in spans of at most this size.
+_SPAN_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class Strided:
+    """Where the entries are, in bytes. With `is_fortran`, `strides` are of the reversed axes."""
+
+    start: int
+    strides: Shape
+    stored: DType
+    is_fortran: bool = False
+
+    @classmethod
+    def dense(cls, start: int, shape: Shape, stored: DType, is_fortran: bool = False) -> "Strided":
+        shape = shape[::-1] if is_fortran else shape
+        strides = tuple(math.prod(shape[i + 1 :]) * stored.itemsize for i in range(len(shape)))
+        return cls(start, strides, stored, is_fortran)
+
+    def end(self, shape: Shape) -> int:
+        """The size of the shortest file that holds an array of this shape."""
+        shape = shape[::-1] if self.is_fortran else shape
+        return self.start + _span(shape, self.strides, self.stored.itemsize) if all(shape) else 0
+
+    def read(self, path: str, region: Region) -> Array:
+        def attempt() -> Array:
+            with open(path, "rb") as file:
+                return self.read_from(file, region)
+
+        try:
+            return retried(attempt, f"read {path}")
+        except ValueError as error:
+            raise DamagedError(f"{path} is damaged: {error}") from error
+
+    def read_from(self, file: BinaryIO, region: Region) -> Array:
+        region = region[::-1] if self.is_fortran else region
+        out = np.empty(grid.extent(region), native(self.stored))
+        if out.size:
+            steps = zip(region, self.strides, strict=True)
+            _fill(
+                file, self.start + sum(axis.start * step for axis, step in steps), self.strides, out
+            )
+        to_native(out, self.stored)
+        return np.asarray(out.T, order="C") if self.is_fortran else out
+
+
+def native(stored: DType) -> DType:
+    return stored if stored.isnative else stored.newbyteorder("=")
+
+
+def to_native(values: Array, stored: DType) -> None:
+    """For contiguous values that hold the bytes of `stored`. A cast is faster than `byteswap`."""
+    if not stored.isnative:
+        flat = values.reshape(-1)
+        flat[...] = flat.view(stored)
+
+
+def _span(shape: Shape, strides: Shape, itemsize: int) -> int:
+    return itemsize + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
+
+
+def _fill(file: BinaryIO, offset: int, strides: Shape, out: Array) -> None:
+    span = _span(out.shape, strides, out.itemsize)
+    if span == out.nbytes:
+        file.seek(offset)
+        read_exactly(file, as_bytes(out))
+    elif span <= _SPAN_BYTES:
+        file.seek(offset)
+        read_exactly(file, scratch := np.empty(span, np.uint8))
+        out[...] = np.ndarray(out.shape, out.dtype, scratch, strides=strides)
+    elif (rows := _SPAN_BYTES // strides[0]) > 1:
+        for row in range(0, len(out), rows):
+            _fill(file, offset + row * strides[0], strides, out[row : row + rows])
+    else:
+        for row in range(len(out)):
+            _fill(file, offset + row * strides[0], strides[1:], out[row, ...])

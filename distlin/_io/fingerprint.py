@@ -125,14 +125,14 @@ def file_fingerprint(place: Objects, key: str = "") -> Fingerprint:
 
 
 def files_fingerprint(place: Objects, keys: Sequence[str], metadata: Any) -> Fingerprint:
-    summary = _Summary()
+    summary, is_stamped = _Summary(), True
+    for key in keys:
+        with reported(f"read {place.child(key).name}"):
+            if (stat := place.stats([key])[0]) is None:
+                raise FileNotFoundError("there is no such file")
+        summary.add(key, _number(Entry(key, stat.size, stat.stamp)))
+        is_stamped &= bool(stat.stamp)
     with reported(f"read {place.name}"):
-        stats = place.stats(keys)
-        for key, stat in zip(keys, stats, strict=True):
-            if stat is None:
-                raise FileNotFoundError(f"there is no file {place.child(key).name}")
-            summary.add(key, _number(Entry(key, stat.size, stat.stamp)))
-        is_stamped = all(stat and stat.stamp for stat in stats)
         return replace(summary.fingerprint(place, metadata), is_listed=is_stamped)
 
 

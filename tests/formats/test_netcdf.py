@@ -136,7 +136,9 @@ def test_a_resume_tells_variables_and_files_apart():
 
 def test_threads_share_the_library_with_xarray():
     with xr.open_dataset(OSTIA) as dataset:
-        difference = dataset.surface_temperature.chunk(time=1).data - dl.open(OSTIA, chunks={"time": 1})
+        difference = dataset.surface_temperature.chunk(time=1).data - dl.open(
+            OSTIA, chunks={"time": 1}
+        )
         assert np.nanmax(abs(difference.compute(num_workers=8))) == 0
 
 

@@ -1,6 +1,6 @@
-"""Times bad matrices, shared matrices, fits with gaps, and first calls, on one core.
+"""Times first and small calls, threads, views, masks, bad and shared matrices, and fits with gaps.
 
-Without arguments it rewrites its tables in docs/performance.md.
+All but the threads are on one core. Without arguments it rewrites its tables in docs/performance.md.
 """
 
 import argparse
@@ -8,8 +8,10 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
+import dask
 import numpy as np
 import timing
 from problems import PROBLEMS, ours
@@ -124,18 +126,105 @@ def first_calls():
                 times[name] = first, min(cached)
         spans = [f"{min(c):.2f} to {max(c):.2f}" for c in zip(*times.values(), strict=True)]
         rows.append([f"{n}x{n}, {dtype}", f"`{max(times, key=times.get)}`", *spans])
-    one = np.eye(3)
-    dl.inv(one)
-    later = timing.best_time(lambda: [ours("inv")(one) for _ in range(1000)]) * 1e3
     header = ["Matrices", "Slowest", "Compiling, s", "From the cache, s"]
-    return (
-        f"{table(header, rows, labels=2)}\n\nA later call on one 3x3 matrix takes {later:.0f} µs."
+    return table(header, rows, labels=2)
+
+
+def small_calls():
+    def many_times(function, inputs):
+        return lambda: [function(*inputs) for _ in range(100)]
+
+    rows = []
+    for name in ("inv", "solve", "eigh", "matmul", "trace", "matrix_diag_part"):
+        problem, cells = PROBLEMS[name], []
+        for count in (1, 100):
+            inputs = [array[:count].copy() for array in problem.inputs(3, "float64", 1 << 16)]
+            problem.check(inputs, ours(name)(*inputs))
+            own, numpys = many_times(ours(name), inputs), many_times(problem.numpy, inputs)
+            cells += [timing.best_time(own) * 1e4, timing.ratio(numpys, own, budget=0.2)]
+        rows.append([f"`{name}`", *map(figure, cells)])
+    return table(["3x3", "One, µs", "Speed over NumPy", "100, µs", "Speed over NumPy"], rows)
+
+
+def threads():
+    def on(count, call):
+        with dask.config.set({"distlin.threads": count}):
+            return call()
+
+    pinned, rows = os.sched_getaffinity(0), []
+    os.sched_setaffinity(0, range(os.cpu_count()))
+    for name in ("inv", "eigh"):
+        cells = []
+        for n in (3, 8, 128):
+            inputs = PROBLEMS[name].inputs(n, "float64", timing.STACK_BYTES // (8 if n > 8 else 1))
+            call = partial(ours(name), *inputs)
+            PROBLEMS[name].check(inputs, on(2, call))
+            cells.append(timing.ratio(partial(on, 1, call), partial(on, 2, call)))
+        rows.append([f"`{name}`", *map(figure, cells)])
+    os.sched_setaffinity(0, pinned)
+    return table(["Two threads over one, n =", 3, 8, 128], rows)
+
+
+def views():
+    layouts = {
+        "Components first": lambda a: np.moveaxis(np.moveaxis(a, 0, -1).copy(), -1, 0),
+        "Transposed": lambda a: a.mT.copy().mT,
+        "The other byte order": lambda a: a.astype(a.dtype.newbyteorder()),
+    }
+    columns = {}
+    for name, n in [("det", 3), ("inv", 3), ("eigh", 3), ("inv", 8)]:
+        (a,) = PROBLEMS[name].inputs(n, "float64", timing.STACK_BYTES)
+        cells = columns[f"`{name}`, {n}x{n}"] = []
+        for layout in layouts.values():
+            call = partial(ours(name), layout(a))
+            PROBLEMS[name].check([a], call())
+            cells.append(figure(timing.ratio(call, partial(ours(name), a))))
+    return table(
+        ["Time over a contiguous stack's", *columns], zip(layouts, *columns.values(), strict=True)
     )
+
+
+def masks():
+    shares, rows = [0, 0.1, 0.5, 0.9], []
+    for name, n in [("inv", 3), ("eigh", 3), ("eigvalsh", 8)]:
+        (a,) = PROBLEMS[name].inputs(n, "float64", timing.STACK_BYTES)
+        whole, cells = partial(getattr(dl, name), a, return_status=True), []
+        for share in shares:
+            selected = np.random.default_rng(0).random(len(a)) < share
+            masked = partial(whole, where=selected)
+            np.testing.assert_array_equal(masked()[0][selected], whole()[0][selected])
+            cells.append(figure(timing.ratio(masked, whole)))
+        rows.append([f"`{name}`, {n}x{n}", *cells])
+    return table(["Time over no mask's, with", *(f"{s:.0%} selected" for s in shares)], rows)
+
+
+def factored_once():
+    rows = []
+    for engine in ("simd", "lapack"):
+        cells = []
+        for n in (3, 8, 32):
+            a, b = PROBLEMS["solve"].inputs(n, "float64", timing.STACK_BYTES // 4)
+            with dask.config.set({"distlin.engine": engine}):
+                shared, own = partial(ours("solve"), a[0], b), partial(ours("solve"), a, b)
+                np.testing.assert_allclose(shared()[0], own()[0], atol=1e-10)
+                cells.append(figure(timing.ratio(own, shared)))
+        rows.append([f"`{engine}`", *cells])
+    return table(["`solve` with one matrix over one each, n =", 3, 8, 32], rows)
 
 
 PARTS = {
     part.__name__.replace("_", "-"): part
-    for part in (first_calls, bad_matrices, shared_matrices, fits_with_gaps)
+    for part in (
+        first_calls,
+        small_calls,
+        threads,
+        views,
+        masks,
+        bad_matrices,
+        factored_once,
+        shared_matrices,
+        fits_with_gaps,
+    )
 }
 
 

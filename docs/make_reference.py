@@ -23,6 +23,8 @@ SETTINGS = {
     "block-size": "The memory that one block's inputs and outputs should take.",
     "engine": "`simd` puts a small matrix in each vector lane, and `lapack` does every size "
     "and dtype. `auto` chooses by operation, core shape and dtype.",
+    "threads": "How many threads a large call on NumPy arrays uses. `auto` is the cores that the "
+    "process may use, up to `OMP_NUM_THREADS`. Inside a Dask task it is always 1.",
 }
 OTHER_STATUSES = {
     dl.Status.OK: "has its result",

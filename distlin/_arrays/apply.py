@@ -4,8 +4,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
+from distlin._arrays.plans import as_scalars, find_plan
 from distlin._arrays.unlabelled import apply_arrays
 from distlin._core.call import Call, Policy
 from distlin._core.operation import OperationSpec
@@ -25,6 +24,9 @@ def apply(
     **options: Any,
 ) -> Any:
     """What a public function returns."""
+    is_plain = where is None and dims is None
+    if is_plain and (plan := find_plan(op, inputs, on_error, return_status, options)):
+        return plan(inputs)
     policy = Policy.from_keywords(op.name, on_error, return_status)
     return package(*apply_any(op, inputs, options, policy, where, dims))
 
@@ -49,5 +51,4 @@ def apply_any(
     if is_tracing() and holds_traced(given):
         return operate(op, inputs, options, policy, where)
     call, results = apply_arrays(op, inputs, options, policy, where)
-    # As in NumPy, one number comes as a scalar.
-    return call, [r[()] if isinstance(r, np.ndarray) and not r.ndim else r for r in results]
+    return call, as_scalars(results)

@@ -1,9 +1,17 @@
-"""distlin's part of Dask's configuration. It is read when a graph is built."""
+"""distlin's part of Dask's configuration. It is read when an operation is called."""
+
+import inspect
+import os
+from numbers import Integral
 
 import dask
+from dask.system import cpu_count
+from dask.task_spec import Task
 from dask.utils import parse_bytes
 
-dask.config.update_defaults({"distlin": {"block-size": "32 MiB", "engine": "auto"}})
+dask.config.update_defaults(
+    {"distlin": {"block-size": "32 MiB", "engine": "auto", "threads": "auto"}}
+)
 
 
 def block_size() -> int:
@@ -16,6 +24,29 @@ def block_size() -> int:
     if size <= 0:
         raise ValueError(f"distlin.block-size must be a size such as '32 MiB', not {value!r}")
     return size
+
+
+def threads() -> int:
+    """How many threads a large call on NumPy arrays uses."""
+    value = dask.config.get("distlin.threads")
+    if value != "auto" and not (isinstance(value, Integral) and int(value) > 0):
+        raise ValueError(f"distlin.threads must be 'auto' or a positive integer, not {value!r}")
+    if _is_in_a_task():
+        return 1
+    if value != "auto":
+        return int(value)
+    # OpenMP takes a list, with a number for each level of nesting.
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    cores: int = cpu_count()
+    return min(cores, int(limit) or cores) if limit.isdecimal() else cores
+
+
+def _is_in_a_task() -> bool:
+    """Dask's local schedulers leave no mark on a thread, but every scheduler calls a `Task`."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code is not Task.__call__.__code__:
+        frame = frame.f_back
+    return frame is not None
 
 
 def engine() -> str:

@@ -1,21 +1,16 @@
 """What a Dask task does with one block of a call."""
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from distlin._core.call import Call
 from distlin._core.dtypes import blank
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Array
 from distlin._core.status import Status
-from distlin._core.threads import InterruptiblePool
 from distlin._engines import run
+from distlin._engines.blas import one_blas_thread
 
 Region = tuple[slice, ...]
 
@@ -69,49 +64,5 @@ def _run_serially(
 ) -> tuple[Array, ...]:
     if call.engine != "lapack" or not call.cost:
         return run(call, blocks, offset)
-    with _BLAS.one_thread():
+    with one_blas_thread():
         return run(call, blocks, offset)
-
-
-class _BlasThreads:
-    """Keeps BLAS on one thread while any task runs, because Dask supplies the threads.
-
-    Where the limit is the whole process's, the first task in sets it and the last one out lifts
-    it. Where each thread has its own, each task sets that.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._tasks = 0
-        self._limit: Any = None
-
-    @contextmanager
-    def one_thread(self) -> Iterator[None]:
-        with self._lock:
-            if not self._tasks:
-                self._limit = _on_a_passing_thread(lambda: _blas_libraries().limit(limits=1))
-            self._tasks += 1
-        try:
-            with _blas_libraries().limit(limits=1):
-                yield
-        finally:
-            with self._lock:
-                self._tasks -= 1
-                if not self._tasks:
-                    _on_a_passing_thread(self._limit.restore_original_limits)
-
-
-def _on_a_passing_thread(function: Callable[[], Any]) -> Any:
-    """threadpoolctl ignores all other threads for as long as the one that set a limit lives."""
-    with InterruptiblePool(1) as pool:
-        return pool.submit(function).result()
-
-
-@cache
-def _blas_libraries() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  SciPy has a BLAS of its own, which must be loaded to be found.
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-_BLAS = _BlasThreads()

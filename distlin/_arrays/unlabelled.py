@@ -38,7 +38,7 @@ def apply_arrays(
     call = choose_engine(call, settings.engine(), on_gpu)
     if any(isinstance(array, da.Array) for array in arrays):
         return call, _lazy(call, [to_host(array) for array in arrays])
-    return call, run(call, arrays, (0,) * batch_rank)
+    return call, run(call, arrays, (0,) * batch_rank, count_threads=settings.threads)
 
 
 def _lazy(call: Call, arrays: Sequence[Any]) -> list[da.Array]:

@@ -14,7 +14,7 @@ from distlin._cli.operations import add_option_flags, checked_options, default_f
 from distlin._cli.output import print_table, show
 from distlin._core.call import Call, Policy, bind
 from distlin._engines.choice import choose_engine, engine_and_reason
-from distlin._engines.driver import generated_code
+from distlin._engines.computing import generated_code
 from distlin._ops.vectorize.record import TracedForm
 from distlin._trace import text
 

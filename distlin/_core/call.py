@@ -99,7 +99,7 @@ class Call:
         """The form holds functions that do not pickle, and is quickly made again."""
         return {name: value for name, value in vars(self).items() if name != "form"}
 
-    @property
+    @cached_property
     def output_bytes(self) -> int:
         """The bytes written for one matrix of the batch, its status included."""
         return 1 + sum(math.prod(out.core) * out.dtype.itemsize for out in self.outputs)

@@ -121,8 +121,9 @@ class PlainKernel:
     """NumPy code that only moves or adds entries, and serves under every engine.
 
     `function(array, dtype, **options)` takes an array that is not empty, with any batch, and gives
-    a new C-contiguous array.
+    a new C-contiguous array. With `copies_views`, it gets a large view in pieces.
     """
 
     function: Callable[..., Any]
+    copies_views: bool = False
     factored: tuple[int, ...] = ()

@@ -66,7 +66,7 @@ class Form:
         return tuple(output for output in self.outputs if not output.dropped)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class OperationSpec:
     """All that distlin knows of an operation. Every other part reads this record.
 

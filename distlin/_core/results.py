@@ -11,10 +11,10 @@ from distlin._core.call import Call
 
 def package(call: Call, arrays: Sequence[Any]) -> Any:
     """One array as it is, and several as a named tuple."""
+    if len(arrays) == 1 and len(call.op.result_fields) <= 1:
+        return arrays[0]
     by_name = dict(zip((result.name for result in call.results), arrays, strict=True))
     fields = call.op.result_fields or tuple(by_name)
-    if len(fields) == 1:
-        return arrays[0]
     return named_results(call.op.name, fields, [by_name.get(field) for field in fields])
 
 

@@ -1,5 +1,6 @@
 """Reduces any broadcast batch to the (outer, inner) axes that kernels take, without copying."""
 
+import ctypes
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,8 @@ from distlin._core.operation import Array
 
 _Axis = tuple[int, tuple[int, ...]]  # a length, and each array's stride along it
 
+_POINTER_AT = ctypes.c_size_t.from_address
+
 
 def as_planes(
     arrays: Sequence[Array], batch: tuple[int, ...], factored: Sequence[int]
@@ -20,6 +23,10 @@ def as_planes(
     Every array has the whole batch shape. The arrays at the positions `factored` do not vary
     along the inner axis. There is one plane, unless the inputs broadcast in three or more ways.
     """
+    if len(batch) == 1:  # This is what follows, only faster.
+        is_shared = bool(factored) and not any(arrays[i].strides[0] for i in factored)
+        yield [array[None] if is_shared else array[:, None] for array in arrays]
+        return
     axes = merged([(n, tuple(a.strides[i] for a in arrays)) for i, n in enumerate(batch) if n > 1])
     axes.sort(key=lambda axis: axis[0], reverse=True)
     unit: _Axis = (1, (0,) * len(arrays))
@@ -45,6 +52,21 @@ def as_planes(
         yield [view[index] for view in views]
 
 
+def cut(plane: Sequence[Array], length: int) -> Iterator[Sequence[Array]]:
+    """A plane in pieces of `length` matrices or so. The last takes what is left over as well."""
+
+    def spans(whole: int, part: int) -> Iterator[slice]:
+        edges = [0, *range(part, whole - part + 1, part), whole]
+        return itertools.starmap(slice, itertools.pairwise(edges))
+
+    outer, inner = plane[0].shape[:2]
+    if outer * inner < 2 * length:
+        yield plane
+        return
+    for piece in itertools.product(spans(outer, -(-length // inner)), spans(inner, length)):
+        yield [array[piece] for array in plane]
+
+
 def merged(axes: list[_Axis]) -> list[_Axis]:
     """Joins neighbouring axes that every array walks through as one."""
     joined: list[_Axis] = []
@@ -58,7 +80,7 @@ def merged(axes: list[_Axis]) -> list[_Axis]:
 def has_contiguous_core(array: Array, core_rank: int) -> bool:
     split = array.ndim - core_rank
     shape, strides = array.shape[split:], array.strides[split:]
-    return array.flags.aligned and all(
+    return getattr(array.flags, "aligned", True) and all(
         shape[i] <= 1 or strides[i] == array.itemsize * math.prod(shape[i + 1 :])
         for i in range(core_rank)
     )
@@ -70,6 +92,23 @@ def without_repeats(array: Array, core_rank: int) -> Array:
     if 0 not in strides:
         return array
     return array[tuple(slice(None) if stride else slice(1) for stride in strides)]
+
+
+def count_distinct(array: Array, rank: int) -> int:
+    """How many matrices the first `rank` axes hold, without those that `spread` repeated."""
+    return math.prod(n for n, step in zip(array.shape[:rank], array.strides, strict=False) if step)
+
+
+def put_matrices(rows: Array, places: Array, values: Array) -> None:
+    """`rows[places] = values` for contiguous arrays, and faster where rows are short."""
+    if rows.size:
+        row = np.dtype((np.void, rows[0].nbytes))
+        rows.view(row)[:, 0][places] = values.view(row)[:, 0]
+
+
+def address_of(array: Array) -> int:
+    """`array.ctypes.data` in a tenth of the time. NumPy's ABI has it after the object's header."""
+    return _POINTER_AT(id(array) + object.__basicsize__).value
 
 
 def spread(array: Array, batch: tuple[int, ...], core_rank: int) -> Array:

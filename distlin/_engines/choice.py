@@ -16,6 +16,7 @@ from distlin._core.kernel import (
     LanesSpec,
     PlainKernel,
 )
+from distlin._engines.pieces import factored_inputs
 
 _UNTRIED = (
     "engine 'cuda' has been assembled and simulated, but has never run on a GPU; check its results "
@@ -98,14 +99,16 @@ def _objection_to_simd(call: Call, lanes: LanesSpec) -> str | None:
     return None
 
 
-def find_kernel(kernel: KernelSpec, engine: str, factored: tuple[int, ...]) -> Kernel:
-    if engine == "lapack":
+def find_kernel(call: Call) -> Kernel:
+    kernel = call.form.kernel
+    assert isinstance(kernel, KernelSpec)
+    if call.engine == "lapack":
         return kernel.lapack()
     # These load LLVM, which takes a while.
-    if engine == "cuda":
+    if call.engine == "cuda":
         from distlin._engines.lanes.cuda.launch import launch
     else:
         from distlin._engines.lanes.cpu.launch import launch
 
     assert isinstance(kernel.lanes, LanesSpec)
-    return partial(launch, kernel.lanes, factored)
+    return partial(launch, kernel.lanes, factored_inputs(call))

@@ -30,7 +30,8 @@ def _moving(
 ) -> OperationSpec:
     def form(**values: Any) -> Form:
         outputs = (OutputSpec("result", core),)
-        return Form((source,), outputs, PlainKernel(function), values, new_dims=new_dims)
+        kernel = PlainKernel(function, copies_views="T" in (source.core, core))
+        return Form((source,), outputs, kernel, values, new_dims=new_dims)
 
     return OperationSpec(function.__name__, form, no_arithmetic, options, dtypes="any")
 

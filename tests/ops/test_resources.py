@@ -49,7 +49,8 @@ def repeated(inputs, times):
 
 
 @each(ONE_EACH + [case for case in CASES if case.rows == 32 and case.dtype == "float64"])
-def test_no_python_loop_over_matrices(case):
+def test_no_python_loop_over_matrices(case, monkeypatch):
+    monkeypatch.setattr("distlin._engines.pieces._THREAD_EFFORT", 1 << 60)  # no pieces for threads
     few = case.inputs([4])
     few[0][1], few[0][2] = np.nan, 0
     many = repeated(few, 50)

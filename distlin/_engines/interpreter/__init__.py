@@ -40,7 +40,7 @@ class Interpreter:
         needed = [*program.outputs, *(value for step in rest for value in step.operands)]
         self._first = _Steps(first, needed, engine)
         self._rest = _Steps(rest, program.outputs, engine)
-        self._piece = _piece_length(rest, program.outputs)
+        self.piece_length = _piece_length(rest, program.outputs)
 
     def __call__(self, inputs: Arrays, outputs: Arrays, status: Array) -> None:
         if status.shape[0] > status.shape[1]:
@@ -52,8 +52,8 @@ class Interpreter:
         with np.errstate(all="ignore"):
             self._first.run(shared, status[0, :1])
             for row in range(status.shape[0]):
-                for start in range(0, status.shape[1], self._piece):
-                    piece = row, slice(start, start + self._piece)
+                for start in range(0, status.shape[1], self.piece_length):
+                    piece = row, slice(start, start + self.piece_length)
                     values = shared | {number: array[piece] for number, array in own.items()}
                     self._rest.run(values, status[piece])
                     for output, value in zip(outputs, self._program.outputs, strict=True):

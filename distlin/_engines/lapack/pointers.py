@@ -12,6 +12,7 @@ from numba import types
 from numpy.typing import DTypeLike
 
 from distlin._core.operation import Array
+from distlin._engines.batches import address_of
 from distlin._engines.lapack.routines import intrinsic
 
 Pointer: TypeAlias = Any  # an `Address` in Python, a C pointer once compiled
@@ -26,7 +27,7 @@ class Address:
 
     def __init__(self, array: Array) -> None:
         self.array = array
-        self.value: int = array.ctypes.data
+        self.value: int = address_of(array)
 
 
 class StridedBatch(NamedTuple):
@@ -47,7 +48,7 @@ def scratch(count: int, dtype: DTypeLike) -> Pointer:
     """Uninitialised space. It is allocated here because compiled code never allocates."""
     size = max(count, 1) * np.dtype(dtype).itemsize
     raw = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % _ALIGNMENT
+    start = -address_of(raw) % _ALIGNMENT
     return Address(raw[start : start + size].view(dtype))
 
 

@@ -38,7 +38,7 @@ def _lane_axis(array: Array, lanes: int) -> int:
 
 
 def describe(arrays: Arrays, layouts: Sequence[Layout], lanes: int) -> list[int]:
-    """The table for these inputs, outputs and status."""
+    """The table for these inputs, outputs and status, with 0 for their addresses."""
     lengths, axis = arrays[0].shape[:2], _lane_axis(arrays[0], lanes)
     table = [lengths[0], lanes if axis == 0 else 1, lengths[1], lanes if axis == 1 else 1]
     places = [min(lane, lengths[axis] - 1) for lane in range(lanes)]
@@ -47,12 +47,17 @@ def describe(arrays: Arrays, layouts: Sequence[Layout], lanes: int) -> list[int]
     for array, layout in zip_longest(arrays, layouts, fillvalue="packed"):
         assert isinstance(array, np.ndarray)
         strides = array.strides
-        table += [array.ctypes.data, *strides[:2], end + len(entries)]
+        table += [0, *strides[:2], end + len(entries)]
         table += [place * strides[axis] for place in places]
         if layout != "packed":
             indices = np.indices(array.shape[2:]).reshape(array.ndim - 2, -1)
             entries += np.dot(np.array(strides[2:], int), indices).tolist()
     return table + entries
+
+
+def address_places(count: int, lanes: int) -> slice:
+    """Where the table of this many arrays has their addresses."""
+    return slice(_HEADER, _HEADER + count * (_BEFORE_LANES + lanes), _BEFORE_LANES + lanes)
 
 
 class Group:

@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+from array import array
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
@@ -11,9 +12,10 @@ import numpy as np
 
 from distlin._core.kernel import LanesSpec
 from distlin._core.operation import Array, Arrays
+from distlin._engines.batches import address_of
 from distlin._engines.lanes import compiling
 from distlin._engines.lanes.cpu import processor
-from distlin._engines.lanes.cpu.group import describe, layout_of
+from distlin._engines.lanes.cpu.group import address_places, describe, layout_of
 from distlin._engines.lanes.cpu.kernel import count_lanes, write_kernel
 from distlin._engines.lanes.kernel import Variant
 from distlin._engines.lanes.language.scratch import SCRATCH_ALIGNMENT
@@ -21,6 +23,9 @@ from distlin._engines.lanes.language.scratch import SCRATCH_ALIGNMENT
 # ctypes releases the GIL while such a function runs.
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 _ONE_COMPILE_AT_A_TIME = threading.Lock()
+_MOST_LAUNCHES = 256
+
+_launches: dict[tuple[Any, ...], "Launch"] = {}
 
 
 def launch(
@@ -32,14 +37,41 @@ def launch(
     **options: Any,
 ) -> None:
     """A kernel, once `spec` and `factored` are bound. Boolean options are compiled in."""
-    variant = _variant(spec, factored, inputs, outputs, options)
-    with _ONE_COMPILE_AT_A_TIME:
-        kernel = _loaded(variant)
-    table = np.array(describe([*inputs, *outputs, status], variant.layouts, kernel.lanes), np.int64)
-    parameters = np.array([options[name] for name in variant.parameters], np.float64)
-    scratch = np.empty(kernel.scratch_bytes + SCRATCH_ALIGNMENT, np.uint8)
-    start = scratch.ctypes.data
-    kernel.call(table.ctypes.data, parameters.ctypes.data, start + -start % SCRATCH_ALIGNMENT)
+    arrays = [*inputs, *outputs, status]
+    layouts = [(a.shape, a.strides, a.dtype) for a in arrays]
+    key = spec, factored, len(inputs), *layouts, *options.items()
+    if (ready := _launches.get(key)) is None:
+        if len(_launches) >= _MOST_LAUNCHES:
+            _launches.clear()
+        ready = _launches[key] = Launch(spec, factored, arrays, len(inputs), options)
+    ready([address_of(one) for one in arrays])
+
+
+class Launch:
+    """A kernel for arrays laid out as these are: `input_count` inputs, the outputs and a status."""
+
+    def __init__(
+        self,
+        spec: LanesSpec,
+        factored: tuple[int, ...],
+        arrays: Arrays,
+        input_count: int,
+        options: Mapping[str, Any],
+    ) -> None:
+        variant = _variant(spec, factored, arrays[:input_count], arrays[input_count:-1], options)
+        with _ONE_COMPILE_AT_A_TIME:
+            self._kernel = _loaded(variant)
+        self._table = array("q", describe(arrays, variant.layouts, self._kernel.lanes))
+        self._places = address_places(len(arrays), self._kernel.lanes)
+        self._parameters = array("d", [options[name] for name in variant.parameters])
+
+    def __call__(self, addresses: list[int]) -> None:
+        table = self._table[:]
+        table[self._places] = array("q", addresses)
+        scratch = np.empty(self._kernel.scratch_bytes + SCRATCH_ALIGNMENT, np.uint8)
+        start = address_of(scratch)
+        start += -start % SCRATCH_ALIGNMENT
+        self._kernel.call(table.buffer_info()[0], self._parameters.buffer_info()[0], start)
 
 
 def generated_code(
@@ -64,7 +96,7 @@ def _variant(
 ) -> Variant:
     variant = Variant.of(spec, factored, inputs, outputs, options)
     lanes = count_lanes(variant, processor.host().vector_bytes)
-    return replace(variant, layouts=tuple(layout_of(array, lanes) for array in inputs))
+    return replace(variant, layouts=tuple(layout_of(one, lanes) for one in inputs))
 
 
 class _LoadedKernel:

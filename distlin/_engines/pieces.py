@@ -1,0 +1,94 @@
+"""How many matrices go in one piece of a batch, and whether threads share the pieces.
+
+Pieces never depend on the number of threads, and so the results' bits do not either.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterable
+
+from distlin._core.call import Call
+from distlin._core.kernel import Kernel
+from distlin._core.operation import Arrays
+from distlin._core.threads import InterruptiblePool
+from distlin._engines.batches import count_distinct
+from distlin._engines.blas import one_blas_thread
+
+Job = Callable[[], None]
+CountThreads = Callable[[], int] | None
+
+# A piece that is copied stays in the second-level cache until the kernel has read it.
+COPIED_BYTES = 1 << 20
+# Effort is flops and bytes added up. This much takes a millisecond or two, which pays for a thread.
+_THREAD_EFFORT = 1 << 23
+# Each piece factors a shared matrix again, so it does this many times as much other work.
+_WORK_PER_FACTORING = 64
+# The most matrices that `simd` takes at a time.
+_WIDEST_GROUP = 32
+# A few large matrices are left to the threads of BLAS, which are not limited by their number.
+_FEWEST_FOR_LAPACK = 16
+
+
+def factored_inputs(call: Call) -> tuple[int, ...]:
+    """The kernel's `factored`, without optional inputs that were left out."""
+    form = call.form
+    absent = range(len(call.inputs) - call.is_masked, len(form.inputs))
+    return tuple(position for position in form.kernel.factored if position not in absent)
+
+
+class Workload:
+    """A kernel's work on `count` matrices of these inputs, which have `rank` batch axes.
+
+    Attributes:
+        bytes_each: What a matrix takes in the outputs, and in the inputs that not all share.
+        sharers: How many matrices of the batch there are for each that is factored.
+    """
+
+    def __init__(self, call: Call, kernel: Kernel, inputs: Arrays, count: int, rank: int) -> None:
+        distinct = [count_distinct(array, rank) for array in inputs]
+        own = [array for array, number in zip(inputs, distinct, strict=True) if number > 1]
+        taken = sum(math.prod(array.shape[rank:]) * array.itemsize for array in own)
+        self.bytes_each = call.output_bytes + taken
+        size = math.prod(inputs[0].shape[:rank])
+        factored = [distinct[i] if i < len(distinct) else 1 for i in factored_inputs(call)]
+        self.sharers = size // max(factored, default=size)
+
+        effort = self.bytes_each + call.cost - call.factoring_cost * (1 - 1 / self.sharers)
+        self._unit = _WIDEST_GROUP if call.engine == "simd" else 1
+        self._least = max(
+            getattr(kernel, "piece_length", self._unit),
+            min(self.sharers, int(_WORK_PER_FACTORING * call.factoring_cost / effort)),
+        )
+        self._for_a_thread = max(self._least, int(_THREAD_EFFORT / effort))
+        self._count, self._calls_blas = count, call.engine == "lapack"
+        is_few = self._calls_blas and count < _FEWEST_FOR_LAPACK
+        self.is_large = count >= 2 * self._for_a_thread and not is_few
+
+    def piece_length(self, is_copied: bool, count_threads: CountThreads) -> int:
+        length = self._for_a_thread if self.is_large and count_threads else self._count
+        if is_copied:
+            length = min(length, max(self._least, COPIED_BYTES // self.bytes_each))
+        return max(1, length + -length % self._unit)
+
+    def run(self, jobs: Iterable[Job], count_threads: CountThreads) -> None:
+        if not (self.is_large and count_threads):
+            _run_all(jobs)
+        elif self._calls_blas:
+            with one_blas_thread():
+                _share_out(map(one_blas_thread(), jobs), count_threads())
+        else:
+            _share_out(jobs, count_threads())
+
+
+def _run_all(jobs: Iterable[Job]) -> None:
+    for job in jobs:
+        job()
+
+
+def _share_out(jobs: Iterable[Job], threads: int) -> None:
+    """No thread outlives the call, so a process that is forked later lacks none."""
+    if threads == 1:
+        _run_all(jobs)
+        return
+    with InterruptiblePool(threads, "distlin") as pool:
+        list(pool.map(operator.call, jobs))

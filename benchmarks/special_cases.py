@@ -1,6 +1,7 @@
 """Times first and small calls, threads, views, masks, bad and shared matrices, and fits with gaps.
 
-All but the threads are on one core. Without arguments it rewrites its tables in docs/performance.md.
+All but the threads are on one core. Without arguments it rewrites its tables in
+docs/performance.md.
 """
 
 import argparse

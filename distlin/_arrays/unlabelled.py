@@ -45,8 +45,9 @@ def _lazy(call: Call, arrays: Sequence[Any]) -> list[da.Array]:
     grid, aligned = align(call, arrays, settings.block_size())
     engine = call.engine, call.engine_was_chosen
     token = tokenize(call.options, call.policy, engine, call.is_masked, [a.name for a in aligned])
+    xp = load_cupy() if any(is_on_gpu(array._meta) for array in aligned) else np
     layer: CallLayer
-    if call.is_masked:
+    if call.is_masked and xp is np:  # A block that is skipped is made on the host.
         layer = MaskedCallLayer(f"{call.op.name}-{token}", grid, call, aligned)
     else:
         operands = [Operand(array.name, array.chunks, array.dtype) for array in aligned]
@@ -54,7 +55,6 @@ def _lazy(call: Call, arrays: Sequence[Any]) -> list[da.Array]:
     dependencies: list[Any] = aligned
     graph = HighLevelGraph.from_collections(layer.name, layer, dependencies)
 
-    xp = load_cupy() if any(is_on_gpu(array._meta) for array in aligned) else np
     results = []
     for position, result in enumerate(call.results):
         name = f"{call.op.name}-{result.name}-{token}"

@@ -33,6 +33,7 @@ _PHRASES = {
     r"^(\w+): engine 'simd' (.*); use 'auto' or 'lapack'$": (
         r"\1: --engine simd \2; use auto or lapack"
     ),
+    r"^(\w+): engine 'cuda' (.*); use 'lapack',": r"\1: --engine cuda \2; use lapack,",
     r"(?<=square roots only with )hermitian=True": "--hermitian",
     r"^(open: source|store: target|(info|verify): store|rechunk: (source|target)) is": "a store is",
 }

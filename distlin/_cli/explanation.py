@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from distlin._cli.functions import find
 from distlin._cli.operations import add_option_flags, checked_options, default_form
 from distlin._cli.output import print_table, show
 from distlin._core.call import Call, Policy, bind
-from distlin._engines.choice import choose_engine, engine_and_reason
+from distlin._engines.choice import engine_and_reason
 from distlin._engines.computing import generated_code
 from distlin._ops.vectorize.record import TracedForm
 from distlin._trace import text
@@ -105,7 +106,7 @@ def _explain(arguments: argparse.Namespace) -> None:
             raise UsageError(
                 f"--code needs the simd engine or cuda, but this runs on lapack: {reason}"
             )
-        print(generated_code(choose_engine(call, engine)))
+        print(generated_code(replace(call, engine=engine)))
         return
     inputs = zip(call.form.inputs, call.input_dtypes, call.input_cores, strict=False)
     results = ((result, result.dtype, result.core) for result in call.results)

@@ -3,15 +3,17 @@
 import argparse
 import ipaddress
 import logging
+import os
 import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Worker, WorkerPlugin
 from distributed.comm import get_address_host
 from distributed.utils import silence_logging_cmgr
 
+from distlin._arrays import settings
 from distlin._cli.errors import UsageError
 from distlin._cli.flags import threads_per_worker
 from distlin._cli.output import note
@@ -19,17 +21,33 @@ from distlin._cluster import active_client
 from distlin._cluster.checks import check_installations
 from distlin._cluster.plugin import page_location
 from distlin._cluster.running import add_job_board
+from distlin._core.devices import load_cupy
 from distlin._core.errors import ClusterError
 
 _DASHBOARD = "127.0.0.1:8787"
 
 
+class OwnGpu(WorkerPlugin):
+    """Gives this machine's GPUs to its workers in turn. A local worker's name is its number."""
+
+    def __init__(self) -> None:
+        count = load_cupy().cuda.runtime.getDeviceCount()
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        self._devices = visible.split(",")[:count] if visible else list(map(str, range(count)))
+
+    def setup(self, worker: Worker) -> None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = self._devices[int(worker.name) % len(self._devices)]
+
+
 @contextmanager
 def chosen_scheduler(arguments: argparse.Namespace) -> Iterator[None]:
     """Makes the cluster that the flags ask for the active one, once it is known to be fit."""
+    # Without a GPU this fails, before anything is started or written.
+    needs_gpus = "op" in arguments and settings.engine() == "cuda" and not arguments.scheduler
+    plugins = [OwnGpu()] if needs_gpus else []
     with ExitStack() as stack:
         if arguments.workers:
-            stack.enter_context(_local_cluster(arguments.workers))
+            stack.enter_context(_local_cluster(arguments.workers, plugins))
         elif arguments.scheduler:
             # The client would log a lost scheduler with a traceback, before distlin explains it.
             stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
@@ -42,13 +60,14 @@ def chosen_scheduler(arguments: argparse.Namespace) -> Iterator[None]:
 
 
 @contextmanager
-def _local_cluster(workers: int) -> Iterator[None]:
+def _local_cluster(workers: int, plugins: list[OwnGpu]) -> Iterator[None]:
     with warnings.catch_warnings():
         # Dask then takes a free port, and the address is printed anyway.
         warnings.filterwarnings("ignore", "Port 8787 is already in use")
         cluster = LocalCluster(
             n_workers=workers,
             threads_per_worker=threads_per_worker(workers),
+            plugins=plugins,
             host="127.0.0.1",
             dashboard_address=_DASHBOARD,
             silence_logs=logging.CRITICAL,  # A worker would log each error with its traceback.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from distlin._core.call import Call, check_mask
-from distlin._core.devices import is_on_gpu, load_cupy, module_of, to_host
+from distlin._core.devices import is_on_gpu, load_cupy, to_host
 from distlin._core.dtypes import blank
 from distlin._core.errors import CARRY_ON, MatrixError, ShapeError
 from distlin._core.kernel import PlainKernel
@@ -104,7 +104,7 @@ def _compute_masked(
     compute(call, inputs, outputs, status, count_threads)
     # Unlike `where`, arithmetic has no branch for a random mask to upset.
     status *= selected
-    status += ~selected * module_of(status).asarray(Status.SKIPPED.value, np.uint8)
+    status += ~selected * np.uint8(Status.SKIPPED)
     return status
 
 

@@ -118,6 +118,7 @@ class _StepByStep:
     def __init__(self, program: Program, factored: tuple[int, ...]) -> None:
         self._separate = Interpreter(program, (), "lapack")
         self._sharing = Interpreter(program, factored, "lapack") if factored else None
+        self.piece_length = self._separate.piece_length
 
     def __call__(self, inputs: Arrays, outputs: Arrays, status: Array) -> None:
         outer, inner = status.shape

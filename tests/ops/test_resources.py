@@ -147,7 +147,7 @@ def blas_threads():
     return {info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas"}
 
 
-def test_blas_has_one_thread_in_tasks_and_its_own_afterwards(monkeypatch):
+def test_blas_has_one_thread_in_tasks_and_its_own_afterwards(monkeypatch, lapack):
     """The first task to start ends first, so another thread has to lift the limit."""
     first_started, second_started, seen = threading.Event(), threading.Event(), []
     a = da.from_array(np.eye(3, dtype=complex))

@@ -30,21 +30,21 @@ TRIDIAGONAL, TRIDIAGONAL_LENGTH = "solve_tridiagonal", 64
 DISTLIN = Library(dl.__version__, {name: ours(name) for name in PROBLEMS})
 
 # Where the whole stack would take longer than this, memory sets no limit, and a part will do.
-_SECONDS = 0.06
+_SECONDS, _OUR_SECONDS = 0.06, 0.3
 
 
-def time_each(library, name, inputs, count):
+def time_each(library, name, inputs, count, budget=2 * _SECONDS):
     """Seconds for each of the first `count` matrices."""
     function, inputs = library.functions[name], [array[:count] for array in inputs]
     own = [library.convert(array) for array in inputs]
     PROBLEMS[name].check(inputs, function(*own))  # This also compiles.
-    return timing.best_time(lambda: function(*own), budget=2 * _SECONDS) / count
+    return timing.best_time(lambda: function(*own), budget=budget) / count
 
 
-def time_library(library, name, inputs):
+def time_library(library, name, inputs, limit=_SECONDS):
     most = len(inputs[0])
-    seconds = time_each(library, name, inputs, trial := max(1, most // 512))
-    count = min(most, int(_SECONDS / seconds))
+    seconds = time_each(library, name, inputs, trial := max(1, most // 512), 0.01)
+    count = min(most, int(limit / seconds))
     count -= count % 32 * (count > 32)  # Whole vectors, as a large stack nearly has.
     return time_each(library, name, inputs, count) if count > trial else seconds
 
@@ -58,7 +58,7 @@ def copy_time(read, written):
         target[:both], target[both:] = source[:both], 1
         return target, source[both:].max(initial=0)
 
-    return timing.best_time(copy)
+    return timing.best_time(copy, budget=_SECONDS)
 
 
 def measure(name, n, dtype):
@@ -73,7 +73,7 @@ def measure(name, n, dtype):
     result = ours(name)(*(array[:1] for array in inputs))
     written = sum(array.nbytes for array in (result if isinstance(result, tuple) else [result]))
     copy = copy_time(sum(array.nbytes for array in inputs), written * count) / count
-    return {**times, "distlin": time_each(DISTLIN, name, inputs, count), "Copy": copy}
+    return {**times, "distlin": time_library(DISTLIN, name, inputs, _OUR_SECONDS), "Copy": copy}
 
 
 def speed_up(times):

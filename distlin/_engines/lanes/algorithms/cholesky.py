@@ -15,22 +15,26 @@ from distlin._engines.lanes.language.numbers import Lanes, sqrt
 from distlin._engines.lanes.language.outcome import fail
 from distlin._engines.lanes.language.powers import exponent_of, times_two_to
 from distlin._engines.lanes.language.tile import Tile, sums, total
+from distlin._engines.lanes.language.writer import elimination
 
 
 def factor(a: Tile, check: Callable[[Position, Lanes, Lanes], None]) -> None:
     """Overwrites the lower triangle with L. `check` gets j, pivot j and the original a[j, j]."""
-    n = a.rows
-    for j in loop(0, n):
-        pivot = total(0, j, lambda k: -square(a[j, k]), a[j, j].real)
-        check(j, pivot, a[j, j].real)
-        a[j, j] = root = sqrt(pivot)
-        reciprocal = 1 / root
-        for some in blocks(j + 1, n):
-            rest = sums(
-                0, j, lambda k: [-a[j, k].conj() * a[i, k] for i in some], [a[i, j] for i in some]
-            )
-            for i, value in zip(some, rest, strict=True):
-                a[i, j] = value * reciprocal
+    with elimination(a.rows, a.dtype):
+        for j in loop(0, a.rows):
+            pivot = total(0, j, lambda k: -square(a[j, k]), a[j, j].real)
+            check(j, pivot, a[j, j].real)
+            _finish_column(a, j, sqrt(pivot))
+
+
+def _finish_column(a: Tile, j: Position, root: Lanes) -> None:
+    a[j, j], reciprocal = root, 1 / root
+    for some in blocks(j + 1, a.rows):
+        rest = sums(
+            0, j, lambda k: [-a[j, k].conj() * a[i, k] for i in some], [a[i, j] for i in some]
+        )
+        for i, value in zip(some, rest, strict=True):
+            a[i, j] = value * reciprocal
 
 
 def solve_factored(l: Tile, b: Tile) -> None:

@@ -6,10 +6,11 @@ from distlin._engines.lanes.algorithms.noise import PivotCheck
 from distlin._engines.lanes.algorithms.pivoting import exchange_rows, place_of_largest
 from distlin._engines.lanes.algorithms.scaling import normalise_columns
 from distlin._engines.lanes.algorithms.triangular import invert_lower, scale_rows, substitute
-from distlin._engines.lanes.language.control import backwards, blocks, loop
-from distlin._engines.lanes.language.numbers import as_lanes, where
+from distlin._engines.lanes.language.control import Position, backwards, blocks, loop
+from distlin._engines.lanes.language.numbers import Lanes, as_lanes, where
 from distlin._engines.lanes.language.powers import inverse
 from distlin._engines.lanes.language.tile import Tile, filled, sums, total
+from distlin._engines.lanes.language.writer import elimination
 
 
 def factor(a: Tile) -> Tile:
@@ -17,23 +18,29 @@ def factor(a: Tile) -> Tile:
 
     It works in Crout's order, in which each entry is summed in a register and stored once.
     """
-    n = a.rows
-    pivots = Tile(n)
-    for k in loop(0, n):
-        for some in blocks(k, n):
-            rest = sums(0, k, lambda j: [-a[j, k] * a[i, j] for i in some], [a[i, k] for i in some])
-            for i, value in zip(some, rest, strict=True):
-                a[i, k] = value
-        pivots[k] = place_of_largest(k, n, lambda i: a[i, k].taxicab())
-        exchange_rows([a], k, pivots[k], n)
-        # With a reciprocal, equal rows would not cancel exactly, and a tiny pivot would overflow.
-        divisor = where(a[k, k] == 0, 1, a[k, k])
-        for some in blocks(k + 1, n):
-            rest = sums(0, k, lambda i: [-a[k, i] * a[i, j] for j in some], [a[k, j] for j in some])
-            for j, value in zip(some, rest, strict=True):
-                a[k, j] = value
-                a[j, k] /= divisor
+    pivots = Tile(a.rows)
+    with elimination(a.rows, a.dtype):
+        for k in loop(0, a.rows):
+            pivots[k] = _eliminate(a, k)
     return pivots
+
+
+def _eliminate(a: Tile, k: Position) -> Lanes:
+    n = a.rows
+    for some in blocks(k, n):
+        rest = sums(0, k, lambda j: [-a[j, k] * a[i, j] for i in some], [a[i, k] for i in some])
+        for i, value in zip(some, rest, strict=True):
+            a[i, k] = value
+    pivot = place_of_largest(k, n, lambda i: a[i, k].taxicab())
+    exchange_rows([a], k, pivot, n)
+    # With a reciprocal, equal rows would not cancel exactly, and a tiny pivot would overflow.
+    divisor = where(a[k, k] == 0, 1, a[k, k])
+    for some in blocks(k + 1, n):
+        rest = sums(0, k, lambda i: [-a[k, i] * a[i, j] for j in some], [a[k, j] for j in some])
+        for j, value in zip(some, rest, strict=True):
+            a[k, j] = value
+            a[j, k] /= divisor
+    return pivot
 
 
 def _permute(b: Tile, pivots: Tile) -> None:

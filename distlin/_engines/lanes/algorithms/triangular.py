@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from distlin._core.status import Status
 from distlin._engines.lanes.language.control import Position, backwards, blocks, loop
+from distlin._engines.lanes.language.numbers import Lanes
 from distlin._engines.lanes.language.outcome import fail
 from distlin._engines.lanes.language.powers import binade, inverse
-from distlin._engines.lanes.language.tile import Tile, filled, largest, sums
+from distlin._engines.lanes.language.tile import Key, Tile, filled, largest, sums
 
 
 def substitute(a: Tile, b: Tile, *, lower: bool, unit: bool = False) -> None:
@@ -58,13 +59,23 @@ def solve_triangular(a: Tile, *, lower: bool, adjoint: bool) -> Callable[[Tile],
     scales = Tile(a.rows)
     for i in loop(0, a.rows):
         span: tuple[Position, Position] = (0, i + 1) if lower else (i, a.rows)
-        scales[i] = scale = inverse(binade(largest(*span, lambda j: a[i, j])))
-        for j in loop(*span):
-            a[i, j] *= scale
+        scales[i] = inverse(binade(largest(*span, lambda j: a[i, j])))
 
     def solution(b: Tile) -> Tile:
         scale_rows(b, scales)
-        substitute(a, b, lower=lower)
+        substitute(_ScaledRows(a, scales), b, lower=lower)
         return b
 
     return solution
+
+
+class _ScaledRows(Tile):
+    """A view that scales each entry as it is read, which saves a pass over a large matrix."""
+
+    def __init__(self, tile: Tile, scales: Tile) -> None:
+        vars(self).update(vars(tile))
+        self._scales = scales
+
+    def __getitem__(self, key: Key) -> Lanes:
+        row = key[0] if isinstance(key, tuple) else key
+        return super().__getitem__(key) * self._scales[row]

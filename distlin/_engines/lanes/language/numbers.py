@@ -1,9 +1,12 @@
 """Numbers that hold one value for each matrix of a group, and arithmetic on them."""
 
+from collections.abc import Iterator
 from typing import Any, Self, TypeAlias
 
-from distlin._engines.lanes.language.control import Condition, Position, Unknown
-from distlin._engines.lanes.language.writer import I1, current
+from llvmlite import ir
+
+from distlin._engines.lanes.language.control import Condition, Index, Position, Unknown
+from distlin._engines.lanes.language.writer import I1, I32, I64, current
 
 Number: TypeAlias = "Lanes | float"
 
@@ -196,6 +199,14 @@ def as_lanes(position: Position) -> Lanes:
         return lanes(position)
     writer = current()
     return Lanes(writer.splat(writer.builder.sitofp(position.value, writer.scalar)))
+
+
+def each_lane(positions: Lanes) -> Iterator[tuple[Index, Mask]]:
+    """The position that each lane holds, with a mask of just that lane."""
+    builder, count = current().builder, current().lanes
+    for lane in range(count):
+        position = builder.fptosi(builder.extract_element(positions.value, I32(lane)), I64)
+        yield Index(position), Mask(ir.VectorType(I1, count)([i == lane for i in range(count)]))
 
 
 def where(mask: Mask, yes: Number, no: Number) -> Lanes:

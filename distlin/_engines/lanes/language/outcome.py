@@ -5,7 +5,7 @@ from typing import Self
 
 from distlin._core.kernel import LanesSpec
 from distlin._core.status import Status
-from distlin._engines.lanes.language.control import loop
+from distlin._engines.lanes.language.control import blocks, loop
 from distlin._engines.lanes.language.numbers import Lanes, Mask, Number, Variable, where
 from distlin._engines.lanes.language.tile import Tile
 from distlin._engines.lanes.language.writer import current
@@ -50,8 +50,10 @@ def check_input(tile: Tile, spec: LanesSpec, position: int) -> None:
             tile[i, i] = tile[i, i].real
     if part != "none":
         tile = tile.T if part == "upper" else tile
-        for key in tile.entries() if part == "all" else tile.lower_entries():
-            require_finite(tile[key])
+        for i in loop(0, tile.rows):
+            for some in blocks(0, tile.columns if part == "all" else i + 1):
+                for j in some:
+                    require_finite(tile[i, j])
 
 
 def require_fits(entry: Lanes) -> None:

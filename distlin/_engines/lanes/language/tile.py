@@ -234,7 +234,7 @@ def sums(
             total += value
 
     def add_run(start: Position, stop: Position) -> None:
-        if len(totals) > 1 or current().longest <= 32:
+        if len(totals) > 1 or current().longest < 32:
             for k in loop(start, stop):
                 add(terms(k))
             return

@@ -14,9 +14,10 @@ from distlin._engines.lanes.language.scratch import Scratch
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 
-# A loop of up to this many steps is written out, so that small matrices stay in registers. At 8
-# that gains a tenth at most, and triples the compile time.
+# A loop of up to this many steps is written out, so that small matrices stay in registers.
 _MOST_UNROLLED = 4
+# Twice that triples the compile time. It pays only where most steps are loops of a few FMAs.
+_MOST_ELIMINATED = 8
 
 
 def part_dtype(dtype: DType) -> DType:
@@ -117,6 +118,12 @@ def using(**settings: Any) -> Iterator[None]:
     vars(writer).update(settings)
     yield
     vars(writer).update(before)
+
+
+def elimination(n: int, dtype: DType) -> AbstractContextManager[None]:
+    """Writes out more of the short loops that factor a real n×n matrix."""
+    pays = dtype.kind == "f" and current().most_unrolled < n <= _MOST_ELIMINATED
+    return using(most_unrolled=n) if pays else using()
 
 
 def rolled() -> AbstractContextManager[None]:

@@ -1,7 +1,7 @@
 """Times one job from each format, beside Zarr and xarray, and measures its memory at two sizes.
 
-The job inverts 3x3 matrices of float64 on two threads and writes Zarr. The daily files hold a cube of
-float32 instead, which is copied by `rechunk` and then fitted. It needs Linux or macOS.
+The job inverts 3x3 matrices of float64 on two threads and writes Zarr. The daily files hold a cube
+of float32 instead, which is copied by `rechunk` and then fitted. It needs Linux or macOS.
 """
 
 import gzip
@@ -119,7 +119,7 @@ def peak(job, source, target):
 
 
 def main():
-    arguments = stacks.parse_arguments(__doc__, "720 MiB")
+    arguments = stacks.parse_arguments(__doc__, "450 MiB")
     piece = stacks.noisy(CHUNK[0], seed=0)
     values = np.tile(piece, (max(10, arguments.size // piece.nbytes), 1, 1))
     scratch = partial(tempfile.TemporaryDirectory, dir=arguments.folder)

@@ -62,10 +62,11 @@ class Chunks:
 
     def decode(self, file: BinaryIO, size: int | None, part: Region, out: Array) -> None:
         """From the file's position: a chunk of `size` bytes, or if that is None just the `span`."""
-        shape, out = self._stored(self.shape), out.transpose(self.chain.order)
-        is_all = size is None or out.shape == shape
+        is_all = size is None or out.shape == self.shape
+        out = out.transpose(self.chain.order)
         is_direct = is_all and out.flags.c_contiguous
-        decoded = out if is_direct else np.empty(out.shape if is_all else shape, out.dtype)
+        shape = out.shape if is_all else self._stored(self.shape)
+        decoded = out if is_direct else np.empty(shape, out.dtype)
         if size is None:
             read_exactly(file, as_bytes(decoded))
         else:

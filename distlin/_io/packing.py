@@ -85,7 +85,8 @@ class Packing:
         values = raw.astype(self.dtype, copy=False)
         with np.errstate(over="ignore", invalid="ignore"):
             for marker in self.missing:
-                np.copyto(values, np.nan, where=raw == marker)
+                if (is_missing := raw == marker).any():
+                    np.copyto(values, np.nan, where=is_missing)
             if self.scale is not None:
                 values *= self.scale
             if self.offset is not None:

@@ -35,7 +35,9 @@ def write(path="run.h5", values=STRAIN, userblock_size=None, **options):
     ],
 )
 def test_layouts_and_byte_orders(dtype, options, monkeypatch):
-    monkeypatch.setattr(libraries, "PIECE_ENTRIES", 100)
+    monkeypatch.setattr(libraries, "_PIECE_ENTRIES", 400)
+    monkeypatch.setattr(libraries, "_SHORTEST_RUN", 20)
+    monkeypatch.setattr(libraries, "_MOST_RUNS", 20)
     path = write(values=STRAIN.astype(dtype), **options)
     for chunks in (None, (9, 3, 2, 3)):
         assert_same(dl.open(path, "group/strain", chunks=chunks), STRAIN.astype(dtype))

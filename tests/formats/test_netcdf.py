@@ -22,7 +22,7 @@ F4 = np.float32
 def test_every_sample_of_iris_with_its_labels(path):
     expected = xr.load_dataset(path, decode_coords="all")
     for label in expected.coords.values():  # Some of the space weather's were never written.
-        if label.ndim == 2:
+        if label.ndim == 2 and label.dtype.kind == "f":
             label.values[label.values > 9e36] = np.nan
     assert dl.info(path)["arrays"].keys() == expected.variables.keys()
     for name, array in expected.data_vars.items():
@@ -95,6 +95,15 @@ def test_groups_compression_and_a_variable_shorter_than_its_dimension():
     for name in ("ocean", "absent", "ocean/absent/v"):
         with pytest.raises(dl.StoreError, match=r"a\.nc has no array .* holds ocean/deep/v, t"):
             dl.open("a.nc", name)
+
+
+@pytest.mark.parametrize("compression", [None, "zlib", "zstd"])
+def test_a_variable_that_shares_its_name_with_a_dimension(compression):
+    with netCDF4.Dataset("a.nc", "w") as file:
+        for dim, length in zip("tyx", COUNTS.shape, strict=True):
+            file.createDimension(dim, length)
+        file.createVariable("x", "i2", tuple("tyx"), compression=compression)[:] = COUNTS
+    assert_same(dl.open("a.nc", "x", chunks=2), COUNTS)
 
 
 @pytest.mark.parametrize("format", [*CLASSIC, "NETCDF4"])

@@ -1,18 +1,15 @@
 """Datasets of an HDF5 file, through h5py."""
 
-import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from distlin._core.operation import Array
-from distlin._io import grid
 from distlin._io.codecs import Json
-from distlin._io.errors import DamagedError, RefusedError, UnsupportedError
-from distlin._io.grid import Region, Shape
+from distlin._io.errors import RefusedError, UnsupportedError
+from distlin._io.grid import Region
 from distlin._io.nodes import grid_mappings
 from distlin._io.places.folder import Folder
 from distlin._io.places.objects import Objects
@@ -20,12 +17,11 @@ from distlin._io.sources.files import (
     FileSource,
     InputFile,
     is_file_of,
-    library,
     local_file,
     only_array,
-    unusable,
 )
-from distlin._io.sources.libraries import LOCK, UNWRITTEN, calls, grain_of
+from distlin._io.sources.hdf5_values import filters_of, opened_hdf5, values_of
+from distlin._io.sources.libraries import UNWRITTEN, Chunking
 from distlin._io.sources.source import (
     Membership,
     Opener,
@@ -35,9 +31,8 @@ from distlin._io.sources.source import (
     description,
     unsupported,
 )
-from distlin._io.sources.strided import Strided, native, to_native
+from distlin._io.sources.strided import Strided, native
 
-_ERRORS = (OSError, RuntimeError, KeyError)
 # The bookkeeping of dimension scales, which is no attribute of the data.
 _HIDDEN = ("CLASS", "NAME", "DIMENSION_", "REFERENCE_LIST", "_Netcdf4", "_NCProperties", "_nc3_")
 # NetCDF keeps a dimension without a coordinate as an empty scale with this name.
@@ -50,39 +45,32 @@ class Hdf5Dataset(FileSource):
         self.name, self.identity = path + dataset.name, dataset.name
         self.files = [InputFile.at(file) for file in dict.fromkeys([path, *_others(dataset, path)])]
         self.shape = (0,) if dataset.shape is None else tuple(dataset.shape)
-        self._stored, self.dtype = dataset.dtype, np.dtype(native(dataset.dtype).str)
-        self.chunk: Shape | None = dataset.chunks
-        self._is_filtered = _check_filters(dataset, self.name)
-        self.grain = grain_of(self.chunk, self._is_filtered, len(self.shape))
+        self.dtype = np.dtype(native(dataset.dtype).str)
+        filters = filters_of(dataset)
+        if lacking := [title for title, is_installed in filters.items() if not is_installed]:
+            raise UnsupportedError(
+                f"{self.name} needs the HDF5 filter {lacking[0]}, which is not installed; point "
+                "HDF5_PLUGIN_PATH to its plugin"
+            )
+        self.chunking = Chunking(self.shape, self.dtype.itemsize, dataset.chunks, bool(filters))
+        self.grain = self.chunking.grain
         self.dims = _dims(dataset)
         self.attributes = _attributes(dataset)
         if self.dtype.kind == "f" and float(dataset.fillvalue) == UNWRITTEN:
             self.attributes.setdefault("_FillValue", UNWRITTEN)
         self.membership = Membership(_base_name(dataset), _attributes(dataset.parent))
-        self._layout = _layout(dataset, path)
+        self._values = values_of(dataset, self.chunking)
 
     def read(self, region: Region) -> Array:
-        path = self.files[0].path
         with checked_afterwards(self):
-            if self._layout:
-                return self._layout.read(path, region).view(self.dtype)
-            out = np.empty(grid.extent(region), self.dtype)
-            try:
-                with _file(path) as file:
-                    dataset, raw = file[self.identity], out.view(self._stored)
-                    for piece, in_out in calls(region, self.chunk):
-                        dataset.read_direct(raw, piece, in_out)
-            except _ERRORS as error:
-                raise DamagedError(f"{self.name} is damaged: {error}") from error
-            to_native(out, self._stored)
-            return out
+            return self._values.read(self.files[0].path, region).view(self.dtype)
 
     def scratch_bytes(self, entries: int) -> int:
-        return 2 * math.prod(self.grain) * self.dtype.itemsize if self._is_filtered else 0
+        return 0 if isinstance(self._values, Strided) else self.chunking.scratch_bytes(entries)
 
     def coordinates(self) -> dict[str, Source]:
         """Its dimension scales, and the scalars that its `grid_mapping` names."""
-        with checked_afterwards(self), _opened(self.files[0].path) as file:
+        with checked_afterwards(self), opened_hdf5(self.files[0].path) as file:
             dataset = file[self.identity]
             scales = {
                 dim: axis[0]
@@ -106,29 +94,6 @@ def _others(dataset: Any, path: str) -> list[str]:
     names = [part.file_name for part in dataset.virtual_sources()] if dataset.is_virtual else []
     beside = [os.path.join(os.path.dirname(path), name) for name in names if name != "."]
     return list(map(os.path.abspath, [*beside, *(name for name, *_ in dataset.external or ())]))
-
-
-def _check_filters(dataset: Any, name: str) -> bool:
-    """Whether it has any."""
-    h5py, settings = library("h5py", "hdf5", name), dataset.id.get_create_plist()
-    for number in range(settings.get_nfilters()):
-        code, *_, title = settings.get_filter(number)
-        if not h5py.h5z.filter_avail(code):
-            raise UnsupportedError(
-                f"{name} needs the HDF5 filter {code} {title.decode(errors='replace')!r:.60}, "
-                "which is not installed; point HDF5_PLUGIN_PATH to its plugin"
-            )
-    return bool(settings.get_nfilters())
-
-
-def _layout(dataset: Any, path: str) -> Strided | None:
-    """Where a contiguous dataset lies, if it is written and its bytes are those of NumPy's type."""
-    start, types = dataset.id.get_offset(), library("h5py", "hdf5", path).h5t
-    if start is None or not dataset.size or dataset.id.get_storage_size() != dataset.nbytes:
-        return None
-    if dataset.dtype.hasobject or dataset.id.get_type() != types.py_create(dataset.dtype):
-        return None
-    return Strided.dense(start, dataset.shape, dataset.dtype)
 
 
 def _dims(dataset: Any) -> tuple[str, ...] | None:
@@ -163,22 +128,6 @@ def _attributes(holder: Any) -> Json:
     return found
 
 
-@contextmanager
-def _file(path: str) -> Iterator[Any]:
-    # No chunk is read twice, and without a cache a part of a plain chunk is read alone.
-    with LOCK, library("h5py", "hdf5", path).File(path, "r", rdcc_nbytes=0) as file:
-        yield file
-
-
-@contextmanager
-def _opened(path: str) -> Iterator[Any]:
-    try:
-        with _file(path) as file:
-            yield file
-    except _ERRORS as error:
-        raise unusable(path, "usable HDF5", error) from error
-
-
 def _datasets(file: Any) -> dict[str, Any]:
     members: dict[str, Any] = {}
     file.visititems(members.__setitem__)
@@ -189,7 +138,7 @@ def _datasets(file: Any) -> dict[str, Any]:
     }
 
 
-def _is_whole_file_dataset(given: Any) -> bool:
+def _is_read_only_dataset(given: Any) -> bool:
     """An h5py dataset that other processes can read too. An open writer may not have flushed."""
     is_dataset = type(given).__module__.startswith("h5py.") and type(given).__name__ == "Dataset"
     return bool(
@@ -204,7 +153,7 @@ def _is_whole_file_dataset(given: Any) -> bool:
 
 def _accepts(given: Any) -> bool:
     suffixes = (".h5", ".hdf5", ".he5")
-    return _is_whole_file_dataset(given) or is_file_of(given, suffixes, (b"\x89HDF",))
+    return _is_read_only_dataset(given) or is_file_of(given, suffixes, (b"\x89HDF",))
 
 
 def _open(given: Any, name: str | None, allow_incomplete: bool) -> Hdf5Dataset:
@@ -212,7 +161,7 @@ def _open(given: Any, name: str | None, allow_incomplete: bool) -> Hdf5Dataset:
         check_no_name(given.name, name)
         given, name = Folder(os.path.abspath(given.file.filename)), given.name
     path = local_file(given).path
-    with _opened(path) as file:
+    with opened_hdf5(path) as file:
         if not name or not hasattr(dataset := file.get(name), "shape"):
             found = _datasets(file)
             data = [key for key, item in found.items() if item.ndim and not item.is_scale]
@@ -221,7 +170,7 @@ def _open(given: Any, name: str | None, allow_incomplete: bool) -> Hdf5Dataset:
 
 
 def _describe(place: Objects) -> dict[str, Json]:
-    with _opened(local_file(place).path) as file:
+    with opened_hdf5(local_file(place).path) as file:
         return {name: _description(dataset) for name, dataset in _datasets(file).items()}
 
 
@@ -230,7 +179,7 @@ def _description(dataset: Any) -> Json:
         array = Hdf5Dataset(dataset)
     except RefusedError as error:
         return unsupported(list(dataset.shape), dataset.dtype.name, _dims(dataset), error)
-    return description(array, array.chunk or array.shape)
+    return description(array, array.chunking.chunk or array.shape)
 
 
 OPENER = Opener(_accepts, _open, _describe)

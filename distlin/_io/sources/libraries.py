@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 
 from distlin._io import grid
 from distlin._io.grid import Region, Shape
@@ -14,12 +15,15 @@ LOCK = threading.RLock()
 # The default `_FillValue` of NetCDF's floats, which an entry has until it is written.
 UNWRITTEN = 9.969209968386869e36
 
-# A piece of this many entries stays in the cache while a library copies it.
-PIECE_ENTRIES = 2**18
+# The libraries copy what one call reads, so a call takes at most this many entries.
+_PIECE_ENTRIES = 2**20
 # HDF5 takes some kilobytes for each chunk that one call touches.
 _MOST_CHUNKS = 1024
-# Reading fewer adjacent entries than this costs more for the call than for the bytes.
+# HDF5 copies each run of adjacent entries by itself, so a shorter one costs more than its bytes.
 _SHORTEST_RUN = 1024
+# A chunk that would be scattered in this many runs is read alone, and NumPy then scatters it.
+_MOST_RUNS = 4096
+_SMALLEST_CACHE_BYTES = 2**20
 
 
 @contextmanager
@@ -30,23 +34,63 @@ def netcdf_alone() -> Iterator[None]:
         yield
 
 
-def grain_of(chunk: Shape | None, is_filtered: bool, rank: int) -> Shape:
-    """With its chunk cache off, HDF5 reads just a part of a chunk that has no filter."""
-    if chunk is None:
-        return (1,) * rank
-    return chunk if is_filtered else grid.grow(chunk, (1,) * rank, _SHORTEST_RUN)
+@dataclass(frozen=True)
+class Chunking:
+    """How HDF5 stores an array. `chunk` is None if it is contiguous."""
+
+    shape: Shape
+    itemsize: int
+    chunk: Shape | None
+    is_filtered: bool
+
+    @property
+    def grain(self) -> Shape:
+        """A long enough run of a chunk without filters can be read alone."""
+        ones = (1,) * len(self.shape)
+        if self.chunk is None or self.is_filtered:
+            return self.chunk or ones
+        is_one_run = _run(self.chunk, self.shape) >= _SHORTEST_RUN
+        return grid.grow(self.chunk, ones, _SHORTEST_RUN) if is_one_run else self.chunk
+
+    def scratch_bytes(self, entries: int) -> int:
+        chunks = (1 + 2 * self.is_filtered) * math.prod(self.chunk or [0])
+        return (chunks + 2 * min(entries, _PIECE_ENTRIES)) * self.itemsize
+
+    def cache_bytes(self, region: Region) -> int:
+        """With a cache HDF5 reads whole chunks, and without one each run by itself."""
+        if self.chunk is None:
+            return 0
+        used = tuple(map(min, self.chunk, extent := grid.extent(region)))
+        in_memory = math.prod(used) if _is_scattered(used, extent) else _run(used, extent)
+        if min(in_memory, _run(used, self.chunk)) >= _SHORTEST_RUN // 2:
+            return 0
+        return max(_SMALLEST_CACHE_BYTES, math.prod(self.chunk) * self.itemsize)
+
+    def calls(self, region: Region) -> Iterator[tuple[Region, Region]]:
+        """Pieces of a region that share no chunk, as they lie in the array and in the region."""
+        unit, extent = self.chunk or (1,) * len(region), grid.extent(region)
+        used = tuple(map(min, unit, extent))
+        most = _PIECE_ENTRIES // max(1, math.prod(used))
+        if self.chunk:
+            most = 1 if _is_scattered(used, extent) else min(most, _MOST_CHUNKS)
+        starts = [axis.start % size for axis, size in zip(region, unit, strict=True)]
+        shifted = tuple(slice(at, at + n) for at, n in zip(starts, extent, strict=True))
+        counts = grid.grow(grid.counts([a.stop for a in shifted], unit), [1] * len(unit), most)
+        piece = [count * size for count, size in zip(counts, unit, strict=True)]
+        for _, _, inner in grid.pieces(shifted, piece):
+            pairs = zip(region, inner, strict=True)
+            yield tuple(slice(a.start + b.start, a.start + b.stop) for a, b in pairs), inner
 
 
-def calls(region: Region, chunk: Shape | None) -> Iterator[tuple[Region, Region]]:
-    """Pieces of a region that share no chunk, each as it lies in the array and in the region."""
-    unit = chunk or (1,) * len(region)
-    # How much of a chunk is read decides how many of them make a piece.
-    used = math.prod(map(min, unit, grid.extent(region))) or 1
-    most = min(PIECE_ENTRIES // used, _MOST_CHUNKS) if chunk else PIECE_ENTRIES
-    first = [axis.start // size * size for axis, size in zip(region, unit, strict=True)]
-    shifted = tuple(slice(a.start - at, a.stop - at) for a, at in zip(region, first, strict=True))
-    counts = grid.grow(grid.counts([a.stop for a in shifted], unit), [1] * len(unit), most)
-    piece = [count * size for count, size in zip(counts, unit, strict=True)]
-    for _, _, inner in grid.pieces(shifted, piece):
-        pairs = zip(region, inner, strict=True)
-        yield tuple(slice(a.start + b.start, a.start + b.stop) for a, b in pairs), inner
+def _is_scattered(used: Shape, extent: Shape) -> bool:
+    return math.prod(used) >= _MOST_RUNS * _run(used, extent)
+
+
+def _run(part: Shape, whole: Shape) -> int:
+    """How many entries of a part lie side by side in the whole."""
+    run = 1
+    for used, length in zip(reversed(part), reversed(whole), strict=True):
+        run *= used
+        if used < length:
+            break
+    return run

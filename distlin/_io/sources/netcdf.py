@@ -1,4 +1,8 @@
-"""Variables of a NetCDF file, through netCDF4."""
+"""Variables of a NetCDF file.
+
+netCDF4 reads the metadata. It copies values twice and serves one thread at a time, so they are read
+from their place in a classic file, or as the HDF5 dataset that a variable of NetCDF 4 is.
+"""
 
 import math
 import posixpath
@@ -13,7 +17,7 @@ from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.codecs import Json
 from distlin._io.errors import DamagedError
-from distlin._io.grid import Region, Shape
+from distlin._io.grid import Region
 from distlin._io.limits import check_fits
 from distlin._io.nodes import label_names
 from distlin._io.places.objects import Objects
@@ -26,7 +30,8 @@ from distlin._io.sources.files import (
     only_array,
     unusable,
 )
-from distlin._io.sources.libraries import PIECE_ENTRIES, UNWRITTEN, calls, grain_of, netcdf_alone
+from distlin._io.sources.hdf5_values import Hdf5Values, filters_of, opened_hdf5, values_of
+from distlin._io.sources.libraries import UNWRITTEN, Chunking, netcdf_alone
 from distlin._io.sources.netcdf_classic import MAGIC, classic_layouts
 from distlin._io.sources.sliced import Sliced
 from distlin._io.sources.source import Membership, Opener, Source, checked_afterwards, description
@@ -38,37 +43,45 @@ _ERRORS = (OSError, RuntimeError, UnicodeError)
 class NetcdfVariable(FileSource):
     def __init__(self, file: InputFile, variable: Any, layout: Strided | None) -> None:
         self.identity = posixpath.join(variable.group().path, variable.name)
-        self.name, self.files, self._layout = file.path + self.identity, [file], layout
+        self.name, self.files = file.path + self.identity, [file]
+        self._values: Strided | Hdf5Values | None = layout
         self.shape, self.dims = tuple(variable.shape), tuple(variable.dimensions)
         is_ragged = type(variable.datatype).__name__ == "VLType"
         self.dtype = np.dtype(object) if is_ragged else native(variable.dtype)
-        chunking = variable.chunking()
-        self.chunk: Shape | None = tuple(chunking) if isinstance(chunking, list) else None
-        self._is_filtered = any((variable.filters() or {}).values())
-        self.grain = grain_of(self.chunk, self._is_filtered, len(self.shape))
+        chunk = tuple(stored) if isinstance(stored := variable.chunking(), list) else None
+        is_filtered = any((variable.filters() or {}).values())
+        self.chunking = Chunking(self.shape, self.dtype.itemsize, chunk, is_filtered)
+        self.grain = self.chunking.grain
         self.attributes = _attributes(variable)
         self.membership = Membership(variable.name, _attributes(variable.group()))
+
+    def find_in_hdf5(self) -> None:
+        """Leaves it to netCDF4 if that alone has its filter, or has to pad it to its dimensions."""
+        group, name = posixpath.split(self.identity)
+        library("h5py", "netcdf", self.files[0].path)
+        with opened_hdf5(self.files[0].path) as file:
+            # A variable that only shares its name with a dimension is stored under another.
+            dataset = file[group].get(f"_nc4_non_coord_{name}") or file[group][name]
+            if dataset.shape == self.shape and all(filters_of(dataset).values()):
+                self._values = values_of(dataset, self.chunking)
 
     def read(self, region: Region) -> Array:
         path = self.files[0].path
         with checked_afterwards(self):
-            if self._layout:
-                return self._layout.read(path, region)
+            if self._values:
+                return self._values.read(path, region).view(self.dtype)
             out = np.empty(grid.extent(region), self.dtype)
             try:
                 with _dataset(path) as dataset:
                     variable = _undecoded(dataset[self.identity])
-                    if self.chunk:
-                        variable.set_var_chunk_cache(size=0)
-                    for piece, in_out in calls(region, self.chunk):
+                    for piece, in_out in self.chunking.calls(region):
                         out[in_out] = variable[piece or ...]
             except (*_ERRORS, LookupError, ValueError) as error:
                 raise DamagedError(f"{self.name} is damaged: {error}") from error
             return out
 
     def scratch_bytes(self, entries: int) -> int:
-        pieces = 0 if self._layout else 2 * min(entries, PIECE_ENTRIES)
-        return (pieces + 4 * math.prod(self.grain) * self._is_filtered) * self.dtype.itemsize
+        return 0 if isinstance(self._values, Strided) else self.chunking.scratch_bytes(entries)
 
     def coordinates(self) -> dict[str, Source]:
         with checked_afterwards(self), _opened(self.files[0].path) as dataset:
@@ -83,7 +96,11 @@ def open_variable(
     with _opened(file.path) as dataset:
         variable = _pick(dataset, name, file.path)
         source = _source(file, variable, layouts)
-        return source, _coordinates(variable, source.name) if with_coordinates else {}
+        coordinates = _coordinates(variable, source.name) if with_coordinates else {}
+        is_hdf5 = dataset.disk_format == "HDF5"
+    if is_hdf5 and source.dtype.kind in "iuf":
+        source.find_in_hdf5()
+    return source, coordinates
 
 
 def _source(file: InputFile, variable: Any, layouts: list[Strided] | None) -> NetcdfVariable:
@@ -200,7 +217,7 @@ def _describe(place: Objects) -> dict[str, Json]:
     layouts = classic_layouts(file := local_file(place))
     with _opened(file.path) as dataset:
         arrays = {name: _source(file, variable, layouts) for name, variable in _variables(dataset)}
-    return {name: description(array, array.chunk or array.shape) for name, array in arrays.items()}
+    return {name: description(a, a.chunking.chunk or a.shape) for name, a in arrays.items()}
 
 
 _accepts = partial(is_file_of, suffixes=(".nc", ".nc3", ".nc4", ".netcdf"), magic=MAGIC)

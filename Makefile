@@ -1,11 +1,12 @@
 # Each target first makes .venv and installs what it needs there.
 PYTHON ?= python3
+CUDA ?= 12
 BIN := .venv/bin
 SHELL := bash
 PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
 SLOW := cluster cuda examples test_docs.py
 
-.PHONY: demo test test-all test-arm lint docs benchmark
+.PHONY: demo test test-all test-arm test-gpu lint docs benchmark benchmark-gpu
 
 demo: .venv/with-nothing
 	$(BIN)/distlin demo
@@ -20,6 +21,9 @@ test-all: .venv/with-test
 test-arm: .venv/with-nothing
 	.ci/on-arm -q tests/ops tests/simd/test_{elementary,complex_programs,views}.py -k "not 32x and not 64x"
 
+test-gpu: .venv/with-test .venv/with-cuda$(CUDA)
+	DISTLIN_TEST_GPU=1 $(BIN)/pytest -q -n 4 tests/cuda
+
 lint: .venv/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -32,6 +36,10 @@ docs: .venv/with-docs
 benchmark: .venv/with-peers
 	$(BIN)/python benchmarks/kernels.py --avx2
 	$(BIN)/python benchmarks/vectorized.py
+
+benchmark-gpu: .venv/with-peers .venv/with-cuda$(CUDA)
+	$(BIN)/pip install -q 'jax[cuda$(CUDA)]'
+	$(BIN)/python benchmarks/gpu.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

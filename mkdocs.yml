@@ -24,6 +24,7 @@ nav:
       - xarray: xarray.md
       - Command line: command-line.md
       - Clusters: cluster.md
+      - GPUs: gpu.md
       - Failures and accuracy: failures-and-accuracy.md
       - Conventions: conventions.md
       - Performance: performance.md

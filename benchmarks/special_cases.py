@@ -147,7 +147,7 @@ def small_calls():
     return table(["3x3", "One, µs", "Speed over NumPy", "100, µs", "Speed over NumPy"], rows)
 
 
-def threads():
+def eager_threads():
     def on(count, call):
         with dask.config.set({"distlin.threads": count}):
             return call()
@@ -218,7 +218,7 @@ PARTS = {
     for part in (
         first_calls,
         small_calls,
-        threads,
+        eager_threads,
         views,
         masks,
         bad_matrices,

@@ -22,7 +22,8 @@ SHARED_KEYWORDS = ("on_error", "return_status", "where", "dims")
 SETTINGS = {
     "block-size": "The memory that one block's inputs and outputs should take.",
     "engine": "`simd` puts a small matrix in each vector lane, and `lapack` does every size "
-    "and dtype. `auto` chooses by operation, core shape and dtype.",
+    "and dtype. `auto` chooses by operation, core shape and dtype. `cuda` is for a "
+    "[GPU](gpu.md).",
     "threads": "How many threads a large call on NumPy arrays uses. `auto` is the cores that the "
     "process may use, up to `OMP_NUM_THREADS`. Inside a Dask task it is always 1.",
 }

@@ -44,10 +44,10 @@ def chosen_scheduler(arguments: argparse.Namespace) -> Iterator[None]:
     """Makes the cluster that the flags ask for the active one, once it is known to be fit."""
     # Without a GPU this fails, before anything is started or written.
     needs_gpus = "op" in arguments and settings.engine() == "cuda" and not arguments.scheduler
-    plugins = [OwnGpu()] if needs_gpus else []
+    own_gpu = OwnGpu() if needs_gpus else None
     with ExitStack() as stack:
         if arguments.workers:
-            stack.enter_context(_local_cluster(arguments.workers, plugins))
+            stack.enter_context(_local_cluster(arguments.workers, own_gpu))
         elif arguments.scheduler:
             # The client would log a lost scheduler with a traceback, before distlin explains it.
             stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
@@ -60,20 +60,21 @@ def chosen_scheduler(arguments: argparse.Namespace) -> Iterator[None]:
 
 
 @contextmanager
-def _local_cluster(workers: int, plugins: list[OwnGpu]) -> Iterator[None]:
+def _local_cluster(workers: int, own_gpu: OwnGpu | None) -> Iterator[None]:
     with warnings.catch_warnings():
         # Dask then takes a free port, and the address is printed anyway.
         warnings.filterwarnings("ignore", "Port 8787 is already in use")
         cluster = LocalCluster(
             n_workers=workers,
             threads_per_worker=threads_per_worker(workers),
-            plugins=plugins,
             host="127.0.0.1",
             dashboard_address=_DASHBOARD,
             silence_logs=logging.CRITICAL,  # A worker would log each error with its traceback.
         )
     with cluster, Client(cluster) as client:
         client.run(_ignore_ctrl_c)
+        if own_gpu:
+            client.register_plugin(own_gpu)
         yield
 
 

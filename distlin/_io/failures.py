@@ -17,6 +17,7 @@ from functools import lru_cache
 import numpy as np
 from numcodecs import Zstd
 
+from distlin._core.devices import to_host
 from distlin._core.operation import Array
 from distlin._core.status import FAILURES, Status, has_failed
 from distlin._io import grid
@@ -33,6 +34,7 @@ _NOTES_IN_MEMORY = 16
 
 def as_flags(status: Array) -> Array:
     """A bit for each matrix's status, so that `|` combines what several operations found."""
+    status = to_host(status)
     return np.asarray(np.left_shift(has_failed(status), status, dtype=_FLAGS))
 
 

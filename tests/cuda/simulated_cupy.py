@@ -96,8 +96,9 @@ def array(values, dtype=None, order="K"):
     return ndarray(np.array(getattr(values, "_memory", values), dtype, order=order))
 
 
-def asarray(values):
-    return values if isinstance(values, ndarray) else array(values)
+def asarray(values, dtype=None):
+    is_ready = isinstance(values, ndarray) and dtype in (None, values.dtype)
+    return values if is_ready else array(values, dtype)
 
 
 def zeros(shape, dtype=float):

@@ -6,7 +6,7 @@ from tests.ops.matrices import adjoint, hermitian_from_lower
 
 SAMPLES = 2
 # Errors may be this many times n·eps.
-ALLOWED = {"lapack": 30, "simd": 10}
+ALLOWED = {"lapack": 30, "simd": 10, "cuda": 10}
 
 
 def precise(array):

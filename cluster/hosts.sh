@@ -24,7 +24,8 @@ start_on() {
 trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT
 
 # Dask's web servers have no login, so they stay on loopback.
-start_on "$scheduler" scheduler --host "tls://$scheduler:$port" --dashboard-address 127.0.0.1:8787
+start_on "$scheduler" scheduler --host "tls://$scheduler:$port" --dashboard-address 127.0.0.1:8787 \
+    --preload distlin.dashboard
 scheduler_job=$!
 for host; do
     start_on "$host" worker "tls://$scheduler:$port" --nworkers "${WORKERS_PER_HOST:-auto}" \

@@ -48,7 +48,11 @@ def main() -> None:
             security=True,  # TLS, with a key made for this run
             shared_temp_directory=keys,
             # Dask's web servers have no login, so they stay on loopback.
-            scheduler_options={"host": arguments.host, "dashboard_address": "127.0.0.1:8787"},
+            scheduler_options={
+                "host": arguments.host,
+                "dashboard_address": "127.0.0.1:8787",
+                "preload": ["distlin.dashboard"],
+            },
             worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
         ) as cluster,
         Client(cluster),

@@ -27,7 +27,12 @@ services:
 
   scheduler:
     <<: *distlin
-    command: [dask, scheduler, --host, "tls://scheduler:8786", --dashboard-address, "scheduler:8787"]
+    command:
+      - dask
+      - scheduler
+      - --host=tls://scheduler:8786
+      - --dashboard-address=scheduler:8787
+      - --preload=distlin.dashboard
     ports:
       - 127.0.0.1:8787:8787
 

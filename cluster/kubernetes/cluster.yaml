@@ -10,7 +10,12 @@ spec:
       containers:
         - name: scheduler
           image: distlin
-          args: [dask, scheduler, --host, "tls://0.0.0.0:8786", --dashboard-address, "127.0.0.1:8787"]
+          args:
+            - dask
+            - scheduler
+            - --host=tls://0.0.0.0:8786
+            - --dashboard-address=127.0.0.1:8787
+            - --preload=distlin.dashboard
           ports:
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}
           # The store's credentials, such as AWS_ACCESS_KEY_ID, for jobs started in this pod.

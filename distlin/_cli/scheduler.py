@@ -69,6 +69,7 @@ def _local_cluster(workers: int, own_gpu: OwnGpu | None) -> Iterator[None]:
             threads_per_worker=threads_per_worker(workers),
             host="127.0.0.1",
             dashboard_address=_DASHBOARD,
+            scheduler_kwargs={"preload": ["distlin.dashboard"]},
             silence_logs=logging.CRITICAL,  # A worker would log each error with its traceback.
         )
     with cluster, Client(cluster) as client:

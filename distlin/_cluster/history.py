@@ -1,84 +1,39 @@
-"""What the page knows of a job: its latest snapshot, and a short history for the rates."""
-
-import itertools
-from typing import NamedTuple
+"""What the page knows of a job: its latest snapshot, and a short history for the plots."""
 
 from distlin._jobs.events import Snapshot
+from distlin._jobs.pace import Totals
 
 # A long job's history is thinned to this, so the scheduler's memory does not grow with time.
 MOST_SAMPLES = 400
-# A running job's rates look this far back, so they follow workers that come and go.
-_RECENT_SECONDS = 30.0
 # Blocks finish in bursts. Each point of the plot averages over this many samples.
 _SMOOTHING = 4
 
 
-class Sample(NamedTuple):
-    seconds: float
-    blocks: int
-    matrices: int
-    bytes: int
-
-
-class Rates(NamedTuple):
-    """Amounts for each second, up to the moment `seconds`."""
-
-    seconds: float
-    blocks: float
-    matrices: float
-    bytes: float
-
-
 class JobHistory:
-    """One run on the page."""
+    """One run on the page. `seconds_in_dask` is the time of the tasks that feed its blocks."""
 
-    def __init__(self, number: int, first: Snapshot) -> None:
-        self.number = number
-        self.latest = first
-        self.samples = [_sample(first)]
+    def __init__(self, first: Snapshot, colour: str) -> None:
+        self.latest, self.colour, self.seconds_in_dask = first, colour, 0.0
+        self._samples = [_totals(first)]
         self._spacing = 0.0
 
     def update(self, snapshot: Snapshot) -> None:
-        self.latest = snapshot
-        if snapshot.seconds - self.samples[-1].seconds >= self._spacing:
-            self.samples.append(_sample(snapshot))
-        if len(self.samples) > MOST_SAMPLES:
-            self.samples = self.samples[::2]
-            self._spacing = snapshot.seconds / len(self.samples)
+        """A sample without new blocks would give a rate of 0, which a log scale cannot show."""
+        self.latest, last = snapshot, self._samples[-1]
+        if snapshot.blocks_done > last.blocks and snapshot.seconds - last.seconds >= self._spacing:
+            self._samples.append(_totals(snapshot))
+        if len(self._samples) > MOST_SAMPLES:
+            self._samples = self._samples[::2]
+            self._spacing = snapshot.seconds / len(self._samples)
 
     @property
-    def rates(self) -> Rates:
-        """The recent rates while the job runs, and its average once it has ended."""
-        now, start = _sample(self.latest), self.samples[0]
-        if self.latest.state == "running":
-            # Going back by blocks as well keeps a rate in sight when each takes minutes.
-            earlier = itertools.takewhile(
-                lambda old: (
-                    old.seconds <= now.seconds - _RECENT_SECONDS and old.blocks < now.blocks
-                ),
-                self.samples,
-            )
-            start = max(earlier, default=start)
-        return _between(start, now)
-
-    @property
-    def seconds_left(self) -> float | None:
-        pace = self.rates.blocks
-        if self.latest.state != "running" or not pace:
-            return None
-        return (self.latest.blocks_total - self.latest.blocks_done) / pace
-
-    @property
-    def history(self) -> list[Rates]:
-        samples = self.samples
+    def rates(self) -> list[Totals]:
+        """The first holds from the start, so that even one block makes a line."""
+        samples = self._samples
         later = enumerate(samples[1:], start=1)
-        return [_between(samples[max(0, i - _SMOOTHING)], now) for i, now in later]
+        rates = [now.rates_since(samples[max(0, i - _SMOOTHING)]) for i, now in later]
+        return [*(first._replace(seconds=0.0) for first in rates[:1]), *rates]
 
 
-def _sample(snapshot: Snapshot) -> Sample:
-    return Sample(snapshot.seconds, snapshot.blocks_done, snapshot.matrices, snapshot.bytes)
-
-
-def _between(start: Sample, end: Sample) -> Rates:
-    seconds, *amounts = (after - before for before, after in zip(start, end, strict=True))
-    return Rates(end.seconds, *(amount / seconds if seconds else 0.0 for amount in amounts))
+def _totals(snapshot: Snapshot) -> Totals:
+    return Totals(snapshot.seconds, snapshot.blocks_done, snapshot.matrices, snapshot.bytes)

@@ -1,13 +1,14 @@
 """The Bokeh document of the page, and its place in a dashboard that is already running."""
 
-from collections.abc import Mapping
-from functools import partial
+import asyncio
+import weakref
+from collections.abc import Callable, Mapping
+from importlib import resources
 from typing import Any
 
 from bokeh.document import Document
-from bokeh.layouts import column, row
-from bokeh.models import ColumnDataSource, CustomJSTickFormatter
-from bokeh.models.widgets.markups import Div
+from bokeh.layouts import row
+from bokeh.models import ColumnDataSource, CustomJS, CustomJSTickFormatter
 from bokeh.plotting import figure
 from bokeh.server.tornado import BokehTornado
 from distributed import Scheduler
@@ -18,83 +19,96 @@ from distributed.dashboard.scheduler import template_variables
 from tornado.ioloop import IOLoop
 
 from distlin._cluster.history import JobHistory
-from distlin._cluster.table import COLOURS, STYLE, colour, render_table
+from distlin._cluster.table import render_table
 
-_REFRESH_MILLISECONDS = 500
+_REFRESH_SECONDS = 0.5
 _SI_PREFIXES = """
 const power = Math.min(4, Math.floor(Math.log10(Math.max(1, tick)) / 3))
 return `${+(tick / 1000 ** power).toPrecision(4)} ${["", "k", "M", "G", "T"][power]}`
 """
+_TEMPLATE = env.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
+
+_Plotted = Callable[[], list[JobHistory]]
 
 
-def add_page(scheduler: Scheduler, jobs: Mapping[str, JobHistory]) -> str | None:
-    """Serve the page beside Dask's own. Returns its path, or None if the dashboard is off."""
-    routes = scheduler.http_application
-    dashboard = next((app for app in routes.applications if isinstance(app, BokehTornado)), None)
-    if dashboard is None:
-        return None
-    # Dask makes these once for each scheduler, so every page's navigation shares the list.
-    variables = template_variables(scheduler)
-    variables["pages"].append("distlin")
-    pages = {"/distlin": partial(_fill_document, jobs)}
-    application = BokehApplication(pages, scheduler, dashboard.prefix, variables)
-    routes.add_application(application)
-    application.initialize(IOLoop.current())
-    application.start()
-    return f"{dashboard.prefix}/distlin"
+class Page:
+    """It is served beside Dask's own pages. `path` is None if the dashboard is off."""
+
+    def __init__(
+        self, scheduler: Scheduler, jobs: Mapping[str, JobHistory], plotted: _Plotted
+    ) -> None:
+        self._jobs, self._plotted = jobs, plotted
+        self._views: weakref.WeakSet[_JobsView] = weakref.WeakSet()
+        self.path = None
+        routes = scheduler.http_application
+        dashboard = next((a for a in routes.applications if isinstance(a, BokehTornado)), None)
+        if dashboard is None:
+            return
+        # Dask makes these once for each scheduler, so every page's navigation shares the list.
+        variables = template_variables(scheduler)
+        variables["pages"].append("distlin")
+        pages = {"/distlin": self._fill_document}
+        application = BokehApplication(pages, scheduler, dashboard.prefix, variables)
+        routes.add_application(application)
+        application.initialize(IOLoop.current())
+        application.start()
+        self.path = f"{dashboard.prefix}/distlin"
+
+    async def flush(self) -> None:
+        """Gives each open page the time for one more refresh."""
+        if self._views:
+            await asyncio.sleep(2 * _REFRESH_SECONDS)
+
+    def _fill_document(
+        self, scheduler: Scheduler, variables: dict[str, Any], document: Document
+    ) -> None:
+        view = _JobsView(self._jobs, self._plotted)
+        self._views.add(view)
+        add_periodic_callback(document, view, 1000 * _REFRESH_SECONDS)
+        # A widget would replace all of its text at each refresh, and so clear what is selected.
+        show = CustomJS(args={"root": view.root}, code="showJobs(root.tags[0])")
+        view.root.js_on_change("tags", show)
+        document.js_on_event("document_ready", show)
+        document.js_on_event("connection_lost", CustomJS(code="showDisconnected()"))
+        document.title = "Dask: distlin"
+        document.add_root(view.root)
+        document.template = _TEMPLATE
+        document.template_variables.update(variables)
+        document.theme = BOKEH_THEME
 
 
 class _JobsView:
-    def __init__(self, jobs: Mapping[str, JobHistory]) -> None:
-        self._jobs = jobs
-        # Bokeh would typeset a path that holds $$.
-        self._table = Div(disable_math=True, stylesheets=[STYLE], sizing_mode="stretch_width")
+    """The plots. Their root carries the table's HTML to the browser, in its `tags`."""
+
+    def __init__(self, jobs: Mapping[str, JobHistory], plotted: _Plotted) -> None:
+        self._jobs, self._plotted = jobs, plotted
         self._lines = ColumnDataSource(name="throughput")
+        self.root = row(sizing_mode="stretch_width")
         self.update()
-        plots = row(
-            # Jobs on small and on large matrices lie several powers of ten apart.
-            self._plot("Matrices a second", "matrices", "log"),
-            self._plot("Bytes a second, read and written", "bytes", "linear"),
-            sizing_mode="stretch_width",
-        )
-        self.root = column(plots, self._table, sizing_mode="stretch_width")
+        self.root.children = [
+            self._plot("Matrices a second", "matrices"),
+            self._plot("Bytes a second, read and written", "bytes"),
+        ]
 
     def update(self) -> None:
-        jobs = list(self._jobs.values())
-        table = render_table(jobs)
-        if table == self._table.text:
+        plotted = self._plotted()
+        table = render_table(list(self._jobs.values()), plotted)
+        if self.root.tags == [table]:
             return
-        self._table.text = table
-        plotted = jobs[-len(COLOURS) :]
-        histories = [job.history for job in plotted]
+        self.root.tags, histories = [table], [job.rates for job in plotted]
+        self.root.visible = any(histories)
         lines: dict[str, Any] = {
             name: [[getattr(rates, name) for rates in history] for history in histories]
             for name in ("seconds", "matrices", "bytes")
         }
-        self._lines.data = {**lines, "colour": [colour(job) for job in plotted]}
+        self._lines.data = {**lines, "colour": [job.colour for job in plotted]}
 
-    def _plot(self, title: str, field: str, scale: Any) -> Any:
-        plot: Any = figure(title=title, y_axis_type=scale, height=260, sizing_mode="stretch_width")
+    def _plot(self, title: str, field: str) -> Any:
+        """Jobs on small and on large matrices lie several powers of ten apart."""
+        plot: Any = figure(title=title, y_axis_type="log", height=220, sizing_mode="stretch_width")
         plot.multi_line("seconds", field, line_color="colour", line_width=2, source=self._lines)
         plot.toolbar_location = plot.toolbar.active_drag = None
         plot.x_range.start = 0
-        if scale == "linear":
-            plot.y_range.start = 0
         plot.xaxis.axis_label = "seconds since the job began"
         plot.yaxis.formatter = CustomJSTickFormatter(code=_SI_PREFIXES)
         return plot
-
-
-def _fill_document(
-    jobs: Mapping[str, JobHistory],
-    scheduler: Scheduler,
-    variables: dict[str, Any],
-    document: Document,
-) -> None:
-    view = _JobsView(jobs)
-    add_periodic_callback(document, view, _REFRESH_MILLISECONDS)
-    document.title = "Dask: distlin"
-    document.add_root(view.root)
-    document.template = env.get_template("simple.html")
-    document.template_variables.update(variables)
-    document.theme = BOKEH_THEME

@@ -1,8 +1,10 @@
 """Runs a job's graph on a `distributed` cluster, and tells the dashboard how it is going."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 import dask
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.utils import parse_bytes
-from distributed import Client, Future, KilledWorker
+from distributed import Client, Future, KilledWorker, span
 from distributed.client import ClosedClientError, FutureCancelledError
 from distributed.comm import CommClosedError
 
@@ -31,6 +33,7 @@ from distlin._jobs.tasks import Tasks
 _POLL_SECONDS = 0.05
 _POLL_SECONDS_PER_BLOCK = 1e-5  # keeps polling to a few percent of the client's time
 _UPDATE_SECONDS = 0.5  # between updates of the page, and checks of new workers
+_LAST_UPDATE_SECONDS = 5.0  # for one that is under way, which a lost scheduler never answers
 # Dask warns of a large graph, as it may hold data. A block's task alone takes about this much.
 _TASK_BYTES = 2000
 _GRAPH_WARNING = "distributed.admin.large-graph-warning-threshold"
@@ -51,9 +54,9 @@ def run_on_cluster(
 ) -> Iterator[list[BlockReport]]:
     """The reports of the block tasks, in their order."""
     keys = tasks.keys
-    requirements = Requirements(progress.snapshot().id, VERSION, check_visibility)
+    requirements = Requirements(progress.id, VERSION, check_visibility)
     add_job_board(client)
-    with _shown_on_page(client, progress) as publish, _explaining_losses(client):
+    with span("distlin") as span_id, _shown(client, progress, span_id), _explaining_losses(client):
         check_newcomers = watch_for_missing_distlin(client)
         check_workers(client, requirements)
         graph = _annotated(guarded(tasks.graph, keys, requirements), tasks.annotations)
@@ -61,7 +64,7 @@ def run_on_cluster(
         with dask.config.set({_GRAPH_WARNING: allowed}):
             futures = client.get(graph, keys, sync=False)
         try:
-            reports = _gather(client, futures, progress, [publish, check_newcomers])
+            reports = _gather(client, futures, progress, check_newcomers)
         except BaseException:
             _stop(client, futures, requirements.job_id)
             raise
@@ -80,7 +83,7 @@ def _gather(
     client: Client,
     futures: Sequence[Future[Any]],
     progress: Progress,
-    updates: Sequence[Callable[[], None]],
+    check_newcomers: Callable[[], None],
 ) -> dict[Any, BlockReport]:
     """Polls, because `as_completed` keeps several coroutines alive for each future."""
     reports: dict[Any, BlockReport] = {}
@@ -98,8 +101,7 @@ def _gather(
         progress.add(results)
         # If the scheduler is lost, the next `gather` raises the error that says so.
         if client.status == "running" and time.monotonic() - updated >= _UPDATE_SECONDS:
-            for update in updates:
-                update()
+            check_newcomers()
             updated = time.monotonic()
     return reports
 
@@ -119,23 +121,42 @@ async def _wait_for_tasks(job_id: str, dask_worker: Any) -> None:
 
 
 @contextmanager
-def _shown_on_page(client: Client, progress: Progress) -> Iterator[Callable[[], None]]:
-    def publish(state: RunState = "running", error: str = "") -> None:
-        if client.status == "running":
-            snapshot = replace(progress.snapshot(), client=client.id, state=state, error=error)
-            with suppress(OSError, ClosedClientError):  # The page must not fail the job.
-                client.log_event(TOPIC, asdict(snapshot))
+def _shown(client: Client, progress: Progress, span_id: str) -> Iterator[None]:
+    """Keeps the page and the terminal up to date, from a thread, since the job's own may block."""
+    ended = threading.Event()
+
+    def publish(end: RunState | None = None, error: str = "") -> None:
+        if client.status != "running":
+            return
+        with suppress(OSError, ClosedClientError, RuntimeError, CancelledError):  # It has closed.
+            if end is None:
+                progress.set_threads(sum(client.nthreads().values()))
+                progress.draw_bar()
+            now = progress.snapshot(at_end=end is not None)
+            now = replace(now, client=client.id, span=span_id, state=end or now.state, error=error)
+            client.log_event(TOPIC, asdict(now))
+
+    def keep_publishing() -> None:
+        while not ended.wait(_UPDATE_SECONDS):
+            publish()
+
+    def stop(end: RunState, error: str = "") -> None:
+        ended.set()
+        thread.join(_LAST_UPDATE_SECONDS)
+        publish(end, error)
 
     publish()
+    thread = threading.Thread(target=keep_publishing, name="distlin-progress", daemon=True)
+    thread.start()
     try:
-        yield publish
-    except KeyboardInterrupt:
-        publish("interrupted")
-        raise
+        yield
     except Exception as error:
-        publish("failed", printable(_public_message(error)))
+        stop("failed", printable(_public_message(error)))
         raise
-    publish("finished")
+    except BaseException:
+        stop("interrupted")
+        raise
+    stop("finished")
 
 
 def _public_message(error: Exception) -> str:

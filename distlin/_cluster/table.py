@@ -1,94 +1,124 @@
 """The table of jobs, as HTML. Jinja escapes every value, so a path stays text."""
 
+import base64
+import io
+import time
 from collections.abc import Sequence
+from functools import lru_cache
 
 import jinja2
+import numpy as np
 from dask.utils import format_bytes, format_time
+from PIL import Image
 
 from distlin._cluster.history import JobHistory
+from distlin._jobs.events import WAITING, BatchMap
 
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
-
-STYLE = """
-.bk-clearfix { width: 100%; }
-table { width: 100%; border-collapse: collapse; font-size: 14px; }
-th, td { padding: 8px 10px; text-align: left; vertical-align: top; }
-th { color: #555; border-bottom: 2px solid #ccc; }
-td { border-bottom: 1px solid #ddd; white-space: nowrap; font-variant-numeric: tabular-nums; }
-td.stores, .error { white-space: normal; overflow-wrap: anywhere; }
-td.stores { font-family: monospace; font-size: 13px; min-width: 16em; }
-.error { color: #b00020; font-family: sans-serif; margin-top: 4px; }
-.key { display: inline-block; width: 14px; height: 4px; margin: 0 6px 3px 0; }
-.bar { display: flex; min-width: 120px; height: 8px; margin-top: 5px; background: #ddd; }
-.done { background: #555; }
-.read { background: #9ecae1; }
-.compute { background: #3a5a78; }
-.write { background: #eaaa6d; }
-"""
+# The map's colours: for blocks to come, for those without failures, and from few failures to all.
+_TO_DO, _SOUND, _FEW, _ALL = (230, 230, 230), (126, 174, 209), (253, 190, 80), (150, 0, 30)
 
 _TEMPLATE = """
-<table>
-<tr><th>Job<th>State<th>Source → target<th>Blocks done<th>Matrices/s<th>Bytes/s<th>Time
-<th>Time left<th>Failed matrices<th>Time in tasks
-{% for job in jobs|reverse %}{% set now = job.latest %}{% set left = job.seconds_left %}
-<tr class="job">
-<td class="operation"><span class="key" style="background: {{ colour(job) }}"></span>
-  {{- now.operations|join(", ") or "copy" }}
-<td class="state">{{ now.state }}
+{%- if jobs %}<table><tbody>
+{%- for job in jobs|reverse %}{% set now = job.latest %}{% set shares = split(job) -%}
+<tr class="job{{ '' if now.has_ended else ' active' }}" id="job-{{ now.id }}">
+<td class="operation">{% if job in plotted -%}
+  <span class="key" style="background: {{ job.colour }}"></span>{% endif %}
+  {{- now.operations|unique|join(", ") or "copy" }}</td>
 <td class="stores">{% for source in now.sources %}<div>{{ source }}</div>{% endfor %}
-  <div>→ {{ now.target }}</div>{% if now.error %}<div class="error">{{ now.error }}</div>{% endif %}
-<td class="blocks">{{ count(now.blocks_done) }} of {{ count(now.blocks_total) }}
+  <div>→ {{ now.target }}</div>
+  {%- if now.error %}<div class="error">{{ now.error }}</div>{% endif %}</td>
+<td class="state {{ tones.get(now.state, 'stopped') }}" data-label="State">{{ now.state }}</td>
+<td class="blocks" data-label="Blocks done">
+  {{- count(now.blocks_done) }} of {{ count(now.blocks_total) }}
   <div class="bar"><span class="done" style="flex: {{ now.blocks_done }}"></span>
-  <span style="flex: {{ now.blocks_total - now.blocks_done }}"></span></div>
-<td class="matrices">{{ count(job.rates.matrices) }}
-<td class="bytes">{{ size(job.rates.bytes|int) }}
-<td class="time">{{ duration(now.seconds) }}
-<td class="left">{{ "–" if left is none else duration(left) }}
-<td class="failures">{% for status, n in now.failures|dictsort %}
-  <div>{{ count(n) }} {{ status }}</div>{% else %}none{% endfor %}
-<td class="split">{% for part, percent in split(job).items() %}
+  <span style="flex: {{ now.blocks_total - now.blocks_done }}"></span></div></td>
+<td class="time" data-label="Time">{{ duration(now.seconds) }}</td>
+<td class="left" data-label="Time left">{{ duration(now.seconds_left) }}</td>
+<td class="matrices" data-label="Matrices/s">{{ count(now.matrices_per_second) }}</td>
+<td class="bytes" data-label="Bytes/s">{{ size(now.bytes_per_second) }}</td>
+<td class="started" data-label="Started">{{ moment(now.started) }}</td>
+<td class="failures" data-label="Failed matrices">{% for status, n in now.failures.items() -%}
+  <div>{{ count(n) }} {{ status }}</div>{% else %}none{% endfor %}</td>
+<td class="split" data-label="Time in tasks">{% for part, percent in shares.items() %}
   {{- part }} {{ percent }}%{{ "" if loop.last else ", " }}{% else %}–{% endfor %}
-  <div class="bar">{% for part, percent in split(job).items() %}
-  <span class="{{ part }}" style="flex: {{ percent }}"></span>{% endfor %}</div>
-{% else %}
-<tr><td colspan="10">No job has run on this cluster yet.
-{% endfor %}
-</table>
-"""
+  <div class="bar">{% for part, percent in shares.items() -%}
+  <span class="{{ part.split()[0]|lower }}" style="flex: {{ percent }}"></span>
+  {%- endfor %}</div></td>
+<td class="first" data-label="First failures">{% for status, at in now.first_failures.items() -%}
+  <div>{{ status }} at {{ at|map("tuple")|join(", ") }}
+  {{- ", …" if now.failures.get(status, 0) > at|length }}</div>{% endfor %}</td>
+<td class="map">{% if now.map -%}
+  <img src="{{ picture(now.map) }}" alt="A map of the batch">
+  <div class="caption" title="{{ now.map.caption }}">{{ now.map.caption }}</div>
+  <span class="swatch" style="background: rgb{{ to_do }}"></span>to do
+  <span class="swatch" style="background: rgb{{ sound }}"></span>done
+  <span class="swatch range"
+    style="background: linear-gradient(to right, rgb{{ few }}, rgb{{ all }})"></span>
+  few to all failed{% endif %}</td>
+</tr>
+{%- endfor %}</tbody></table>
+{%- else %}<div class="empty"><h2>distlin</h2>
+<p>No job has run on this cluster yet. Each <code>dl.store</code> and <code>distlin run</code> that
+uses it shows here, with its progress, its speed and its failed matrices.</p></div>
+{%- endif %}"""
 
 
-def colour(job: JobHistory) -> str:
-    """The colour of the job's lines in the plots."""
-    return COLOURS[(job.number - 1) % len(COLOURS)]
-
-
-def render_table(jobs: Sequence[JobHistory]) -> str:
+def render_table(jobs: Sequence[JobHistory], plotted: Sequence[JobHistory]) -> str:
     """The jobs, newest first."""
-    return _TABLE.render(jobs=jobs)
+    return _TABLE.render(jobs=jobs, plotted=plotted)
 
 
 def _split(job: JobHistory) -> dict[str, int]:
     now = job.latest
-    parts = {
-        "read": now.seconds_reading,
-        "compute": now.seconds_computing,
-        "write": now.seconds_writing,
-    }
+    parts = {"Dask steps": job.seconds_in_dask} if job.seconds_in_dask else {}
+    parts["read"], parts["compute"] = now.seconds_reading, now.seconds_computing
+    parts["write"] = now.seconds_writing
     total = sum(parts.values())
     return {part: round(100 * seconds / total) for part, seconds in parts.items() if total}
 
 
-def _duration(seconds: float) -> str:
+@lru_cache(maxsize=128)
+def _picture(cells: BatchMap) -> str:
+    """A PNG with a pixel for each cell, as a URL."""
+    done, failed = (
+        np.frombuffer(percents, np.uint8).reshape(-1, cells.columns, 1)
+        for percents in (cells.done, cells.failed)
+    )
+    # The root spreads out the small shares, which are the usual ones.
+    full = np.where(failed, _FEW + np.sqrt(failed / 100) * np.subtract(_ALL, _FEW), _SOUND)
+    strength = np.maximum(done.clip(0, 100) / 100, 0.6 * (failed > 0))
+    pixels = np.dstack([_TO_DO + strength * (full - _TO_DO), 255 * (done != BatchMap.NO_CELL)])
+    Image.fromarray(pixels.round().astype(np.uint8)).save(file := io.BytesIO(), "png")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _count(number: float | None) -> str:
+    if number is None:
+        return "–"
+    return f"{number:,.0f}" if number >= 10 else f"{number:.2g}"
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "–"
     return f"{seconds:.1f} s" if seconds < 600 else str(format_time(seconds))
 
 
-_TABLE = jinja2.Environment(autoescape=True).from_string(
+_ENVIRONMENT = jinja2.Environment(autoescape=True)
+_ENVIRONMENT.filters["tuple"] = tuple
+_TABLE = _ENVIRONMENT.from_string(
     _TEMPLATE,
     globals={
-        "colour": colour,
-        "count": "{:,.0f}".format,
+        "count": _count,
         "duration": _duration,
-        "size": format_bytes,
+        "moment": lambda seconds: time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds)),
+        "picture": _picture,
+        "size": lambda number: "–" if number is None else format_bytes(int(number)),
         "split": _split,
+        "tones": {"running": "", "finished": "", WAITING: "waiting"},
+        "to_do": _TO_DO,
+        "sound": _SOUND,
+        "few": _FEW,
+        "all": _ALL,
     },
 )

@@ -38,11 +38,15 @@ def as_flags(status: Array) -> Array:
     return np.asarray(np.left_shift(has_failed(status), status, dtype=_FLAGS))
 
 
-def count_flags(flags: Array) -> dict[int, int]:
+def has_cause(flags: Array, code: int) -> Array:
     """`NON_FINITE_INPUT` counts only alone: it is how the next operation sees a failed matrix."""
+    bit = 1 << code
+    return np.asarray(flags == bit if code == Status.NON_FINITE_INPUT else flags & bit != 0)
+
+
+def count_flags(flags: Array) -> dict[int, int]:
     failed = flags[flags != 0]
-    counts = {code: int(np.count_nonzero(failed & (1 << code))) for code in CAUSES}
-    counts[Status.NON_FINITE_INPUT] = int(np.count_nonzero(failed == 1 << Status.NON_FINITE_INPUT))
+    counts = {code: int(np.count_nonzero(has_cause(failed, code))) for code in CAUSES}
     return {code: count for code, count in counts.items() if count}
 
 

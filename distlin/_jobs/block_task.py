@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +10,7 @@ from distlin._core.operation import Array
 from distlin._core.status import has_failed
 from distlin._io import grid
 from distlin._io.errors import retried
-from distlin._io.failures import as_flags, count_flags, encode_note
+from distlin._io.failures import as_flags, encode_note
 from distlin._io.fingerprint import Fingerprint
 from distlin._io.grid import Region, Shape
 from distlin._io.lease import WriteLease
@@ -66,18 +65,16 @@ class BlockWriter:
 
         # Counts of failures are written first, because a block with all its chunks is finished.
         objects: dict[str, Parts] = {}
-        failures: Counter[int] = Counter()
         if evaluation.failed is not None:
             objects.update(self._note(recipe.batch, region, evaluation.failed))
-            failures.update(count_flags(evaluation.failed))
         chunks: dict[str, Parts] = {}
         for (output, _), values in zip(recipe.writes, evaluation.outputs, strict=True):
             if output.holds_status and (tally := count_failures(values)):
                 objects[output.tally_key(index, tally)] = []
-                failures.update(tally)
             chunks.update(output.encode(region, values))
         self.lease.put(objects | chunks)
         return BlockReport(
+            grid=(recipe.batch, recipe.block),
             index=index,
             matrices=math.prod(grid.extent(region)),
             bytes_read=evaluation.bytes_read,
@@ -85,7 +82,6 @@ class BlockWriter:
             seconds_reading=evaluation.seconds_reading,
             seconds_computing=computed - started - evaluation.seconds_reading,
             seconds_writing=time.perf_counter() - computed,
-            failures=dict(failures),
         )
 
     def note_failures(

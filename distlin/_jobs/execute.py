@@ -12,6 +12,7 @@ from dask.system import CPU_COUNT
 
 from distlin._core.threads import InterruptiblePool
 from distlin._jobs.events import BlockReport, JobSummary
+from distlin._jobs.overview import Overview
 from distlin._jobs.progress import Progress
 from distlin._jobs.tasks import Tasks
 
@@ -24,13 +25,17 @@ RUNNERS: list[Runner] = []
 
 @contextmanager
 def execute(
-    tasks: Tasks, summary: JobSummary, progress: bool | None, check_visibility: Callable[[], None]
+    tasks: Tasks,
+    summary: JobSummary,
+    progress: bool | None,
+    check_visibility: Callable[[], None],
+    overview: Overview | None = None,
 ) -> Iterator[list[BlockReport]]:
     """The reports of the block tasks. The job shows as finished only if the `with` ends well.
 
     `check_visibility` raises StoreError in a process that does not see this run's stores.
     """
-    with closing(Progress(summary, progress)) as totals:
+    with closing(Progress(summary, progress, overview)) as totals:
         offers = (runner(tasks, totals, check_visibility) for runner in RUNNERS)
         if running := next(filter(None, offers), None):
             with running as reports:
@@ -43,12 +48,15 @@ def _run_here(tasks: Tasks, progress: Progress) -> list[BlockReport]:
     def after_task(key: Any, result: Any, *context: Any) -> None:
         if isinstance(result, BlockReport):
             progress.add([result])
+            progress.draw_bar()
 
+    threads = dask.config.get("num_workers", None) or CPU_COUNT
+    progress.set_threads(threads)
     get: Callable[..., Any] = get_scheduler() or dask.threaded.get
     # A callback that is passed, rather than entered, does not hear of other threads' jobs.
     callbacks = [*Callback.active, (None, None, None, after_task, None)]
     if get is not dask.threaded.get or dask.config.get("pool", None):
         return list(get(tasks.graph, tasks.keys, callbacks=callbacks))
     # Leaving the pool waits for running tasks, so nothing is written after an error is raised.
-    with InterruptiblePool(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
+    with InterruptiblePool(threads) as pool:
         return list(get(tasks.graph, tasks.keys, callbacks=callbacks, pool=pool))

@@ -21,6 +21,7 @@ from distlin._jobs.block_task import BlockWriter, VisibilityCheck
 from distlin._jobs.documents import member_objects, root_document
 from distlin._jobs.events import BlockReport
 from distlin._jobs.execute import execute
+from distlin._jobs.overview import Overview
 from distlin._jobs.plan import Plan, attributes_digest
 from distlin._jobs.tasks import build_tasks
 from distlin._jobs.updating import Update
@@ -143,7 +144,8 @@ class Job:
         tasks = build_tasks(plan.graph, plan.fused, blocks, name, writer)
         if not tasks.keys:
             return self._report([], self._finish())
-        with execute(tasks, plan.summary(lease.run), progress, writer.check) as reports:
+        overview = Overview(plan.target, outputs, plan.progress)
+        with execute(tasks, plan.summary(lease.run), progress, writer.check, overview) as reports:
             return self._report(reports, self._finish())
 
     def _finish(self) -> dict[Status, int]:

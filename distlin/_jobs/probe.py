@@ -110,7 +110,8 @@ class _Comparer:
                     "a step or an input has changed. If a step is random, "
                     'resume="unchecked" skips this check',
                 )
-        return BlockReport(index, math.prod(grid.extent(region)), evaluation.bytes_read)
+        matrices = math.prod(grid.extent(region))
+        return BlockReport((recipe.batch, recipe.block), index, matrices, evaluation.bytes_read)
 
 
 def _spread(done: Array) -> Iterator[Shape]:

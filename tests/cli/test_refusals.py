@@ -12,11 +12,11 @@ from tests.cli.stacks import positive_definite, write
 REFUSALS = {
     "frobnicate": "invalid choice: 'frobnicate'",
     "run": "required: OP (see `distlin run --help`)",
-    "run eigen a.zarr -o x": "no operation 'eigen'; did you mean 'eigh'?",
+    "run invert a.zarr -o x": "no operation 'invert'; did you mean 'inv'?",
     "run eigh a.zarr": "-o OUT is required",
     "run eigh a.zarr -o ''": "a store is '', but needs to be a path or a URL",
     "run solve a.zarr -o x": "required: b (see `distlin run solve --help`)",
-    "run eigh a.zarr a.zarr -o x": "unrecognized arguments: a.zarr",
+    "run inv a.zarr a.zarr -o x": "unrecognized arguments: a.zarr",
     "run eigh a.zarr -o x --upper": "unrecognized arguments: --upper",
     "run powm_hermitian a.zarr -o x": "required: --p",
     "run pinv a.zarr -o x --rcond -1": "pinv: --rcond must be a finite number that is not negative",

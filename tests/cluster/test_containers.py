@@ -46,6 +46,7 @@ def test_compose_accepts_its_file_and_publishes_only_on_loopback(compose):
     assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
     address = parsed_by_dask(services["scheduler"]["command"])["host"]
     assert address.startswith("tls://")
+    assert parsed_by_dask(services["scheduler"]["command"])["preload"] == ("distlin.dashboard",)
     assert parsed_by_dask(services["worker"]["command"])["scheduler"] == address
     build = services["worker"]["build"]
     assert os.path.samefile(

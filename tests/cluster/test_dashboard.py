@@ -2,15 +2,17 @@
 
 import os
 import re
-import shutil
+import sys
+import time
 from dataclasses import asdict, replace
 from pathlib import Path
 from urllib.request import urlopen
 
+import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import distlin as dl
 from distlin._cluster.history import MOST_SAMPLES, JobHistory
@@ -18,7 +20,8 @@ from distlin._cluster.plugin import MOST_ENDED_JOBS, TOPIC, page_location
 from distlin._cluster.running import add_job_board
 from distlin._jobs.events import Snapshot
 from tests.cli.stacks import positive_definite, write
-from tests.cluster.harness import BLOCKS, PATIENCE, Cluster, PausingJob
+from tests.cluster.browser import CHROMIUM, browser_page, map_of
+from tests.cluster.harness import BLOCKS, PATIENCE, Cluster, PausingJob, wait_until
 from tests.support import needs
 
 MARKUP = "<img src=x onerror=document.title='owned'> &amp; $$x^2$$ {{7*7}}.zarr"
@@ -27,17 +30,14 @@ FIRST = Snapshot("id", ["eigh"], ["in"], "out", blocks_total=1000, blocks_done=0
 
 @pytest.fixture
 def page():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    needs(chromium, "needs Chromium")
-    expect.set_options(timeout=PATIENCE * 1000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
-        opened, errors = browser.new_page(), []
-        opened.set_default_timeout(PATIENCE * 1000)
-        opened.on("pageerror", lambda error: errors.append(error))
+    needs(CHROMIUM, "needs Chromium")
+    with browser_page() as opened:
         yield opened
-        browser.close()
-    assert not errors
+
+
+def shares(row):
+    found = re.findall(r"(\w[\w ]*) (\d+)%", row.locator(".split").inner_text())
+    return {part: int(percent) for part, percent in found}
 
 
 def test_the_page_joins_a_running_dashboard_and_follows_a_job(
@@ -56,11 +56,15 @@ def test_the_page_joins_a_running_dashboard_and_follows_a_job(
     expect(row.locator(".state")).to_have_text("running")
     expect(row.locator(".operation")).to_have_text("eigh")
     expect(row.locator(".blocks")).to_have_text(re.compile(rf"^\s*[1-9] of {BLOCKS}"))
-    expect(row.locator(".left")).to_have_text(re.compile(r"\d"))
+    expect(row.locator(".started")).to_have_text(re.compile(r"\d{4}-\d\d-\d\d [\d:]{8} UTC"))
+    assert "." in "".join(map_of(row))
     expect(row.locator(".stores")).to_contain_text(f"{job.source} → {job.target}")
-    assert row.locator("img").count() == 0
+    assert row.locator(".stores img").count() == 0
     assert page.title() == "Dask: distlin"
 
+    row.locator(".stores").select_text()
+    selected = page.evaluate("getSelection().toString()")
+    assert MARKUP in selected
     job.carry_on()
     running.result(PATIENCE)
 
@@ -69,11 +73,112 @@ def test_the_page_joins_a_running_dashboard_and_follows_a_job(
     expect(row.locator(".failures")).to_have_text("6 NON_FINITE_INPUT")
     expect(row.locator(".matrices")).to_have_text(re.compile(r"^\s*[1-9]"))
     expect(row.locator(".bytes")).to_have_text(re.compile(r"^\s*[1-9].*B"))
-    shares = re.findall(r"(\w+) (\d+)%", row.locator(".split").inner_text())
-    assert [part for part, _ in shares] == ["read", "compute", "write"]
-    assert 99 <= sum(int(percent) for _, percent in shares) <= 101
+    assert list(shares(row)) == ["Dask steps", "read", "compute", "write"]
+    assert 98 <= sum(shares(row).values()) <= 102
+    assert "".join(map_of(row)).rstrip() == "xooo" * 6
     lines = page.evaluate("Bokeh.documents[0].get_model_by_name('throughput').data.matrices")
-    assert max(lines[-1]) > 0
+    assert min(lines[-1]) > 0
+
+    dl.store(da.ones(3), tmp_path / "next.zarr")
+    expect(row.locator(".operation")).to_have_text("copy")
+    assert page.evaluate("getSelection().toString()") == selected
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [lambda r: r, lambda r: r.result, lambda r: r.result * 2],
+    ids=["status", "none", "Dask"],
+)
+def test_failures_are_those_of_the_whole_job_each_once(kept, page, cluster, client, tmp_path):
+    values = positive_definite(48).reshape(4, 12, 3, 3)
+    values[0, 5], values[1, 1], values[3, 4:], values[2, 2] = 0, 0, 0, np.nan
+    source = write(tmp_path / "a.zarr", values, rows=2)
+    job = kept(dl.inv(dl.open(source, chunks=(2, 4, 3, 3)), return_status=True))
+    row, target = page.locator("tr.job").first, tmp_path / "out.zarr"
+    for blocks in (6, 1):
+        assert dl.store(job, target, resume=True).blocks_computed == blocks
+        page.goto(f"{cluster.dashboard}/distlin")
+        expect(row.locator(".state")).to_have_text("finished")
+        expect(row.locator(".failures div")).to_have_text(["1 NON_FINITE_INPUT", "10 SINGULAR"])
+        singular = "SINGULAR at (0, 5), (1, 1), (3, 4), (3, 5), (3, 6), …"
+        expect(row.locator(".first div")).to_have_text(["NON_FINITE_INPUT at (2, 2)", singular])
+        assert map_of(row) == ["xxo", "xxx"]
+        min(target.glob("**/c/1/1/0/0")).unlink()
+
+
+def slowly(block):
+    time.sleep(1)
+    return block
+
+
+def test_the_time_of_a_users_dask_array_is_shown_as_such(page, cluster, client, tmp_path):
+    dl.store(da.ones((4, 2), chunks=1).map_blocks(slowly, meta=np.eye(0)), tmp_path / "out.zarr")
+    page.goto(f"{cluster.dashboard}/distlin")
+    row = page.locator("tr.job").first
+    expect(row.locator(".stores")).to_contain_text(str(tmp_path))
+    assert max(shares(row), key=shares(row).get) == "Dask steps"
+
+
+def test_long_names_fit_narrow_windows(page, cluster, client, tmp_path):
+    for letter in "ab":
+        source = write(tmp_path / f"{letter * 200}.zarr", np.zeros((30, 3, 3)))
+        dl.store(dl.inv(dl.open(source), on_error="nan"), tmp_path / (letter * 250))
+    page.goto(f"{cluster.dashboard}/distlin")
+    expect(page.locator("tr.job .stores").first).to_contain_text("b" * 250)
+    fits = """() => [document.documentElement, ...document.querySelectorAll(".job, .job td")]
+        .every(e => e.scrollWidth <= e.clientWidth && e.getBoundingClientRect().right <= innerWidth)
+    """
+    for width in (1280, 800, 400):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.wait_for_function(fits)
+
+
+def test_a_job_without_workers_says_so_and_the_page_is_there_before_it(page, processes, job):
+    cluster = Cluster(processes, "--preload=distlin.dashboard")
+    page.goto(f"{cluster.dashboard}/distlin")
+    expect(page.locator("#jobs")).to_contain_text("No job has run on this cluster yet")
+
+    client = processes.start(*job.command(cluster.address))
+    row = page.locator("tr.job")
+    for times in (1, 2):
+        expect(row.locator(".state")).to_have_text("Waiting for workers")
+        expect(row.locator(".matrices, .bytes, .left")).to_have_text(["–"] * 3)
+        assert client.log().count("Waiting for workers") == times
+        worker = cluster.add_worker()
+        expect(row.locator(".state")).to_have_text("running")
+        if times == 1:
+            job.wait_until_paused(workers=1)
+            processes.kill(worker)
+
+    cluster.scheduler.terminate()
+    expect(row.locator(".state")).to_have_text(re.compile("scheduler stopped|failed"))
+    expect(page.locator("#lost")).to_be_visible()
+
+
+GATED = """
+import os, sys, time
+from distlin._cli import main, run
+
+def store(*arguments, store=run.store, **keywords):
+    while not os.path.exists("gate"):
+        time.sleep(0.05)
+    return store(*arguments, **keywords)
+
+if __name__ == "__main__":
+    run.store = store
+    sys.exit(main(["run", "eigh", "a.zarr", "-o", "out.zarr", "--workers", "1"]))
+"""
+
+
+def test_the_end_shows_though_the_cluster_closes_with_it(page, processes):
+    write(processes.folder / "a.zarr", positive_definite(20))
+    command = processes.start(sys.executable, "-c", GATED)
+    page.goto(wait_until(lambda: re.search(r"http\S+/distlin\n", command.log()), "it is up")[0])
+    expect(page.locator("#jobs")).to_contain_text("No job has run")
+    (processes.folder / "gate").touch()
+    expect(page.locator("#lost")).to_be_visible()
+    assert page.locator("tr.job .state").inner_text() == "finished"
+    assert command.wait(PATIENCE) == 0, command.log()
 
 
 def test_the_page_says_how_a_job_ended(page, processes, cluster, client, job, tmp_path):
@@ -123,17 +228,13 @@ def test_a_job_runs_on_a_scheduler_without_a_dashboard(processes, job):
         assert client.run_on_scheduler(page_location) is None
 
 
-def test_rates_follow_the_recent_pace_and_a_long_history_stays_short():
-    job = JobHistory(1, replace(FIRST, blocks_total=7000))
-    for second in range(1, 5001):
-        blocks = second + max(0, second - 4000)  # A second worker joins.
-        now = {"seconds": second, "blocks_done": blocks, "matrices": 10 * blocks}
-        job.update(replace(job.latest, **now))
-    assert (job.rates.matrices, job.seconds_left) == (20, 500)
-    assert MOST_SAMPLES / 4 < len(job.history) <= MOST_SAMPLES
-
-    job.update(replace(job.latest, state="finished"))
-    assert (job.rates.matrices, job.seconds_left) == (12, None)
+def test_a_slow_job_has_a_line_and_a_long_history_stays_short():
+    job = JobHistory(FIRST, "black")
+    for second in range(1, 50_001):
+        blocks = second // 20
+        job.update(replace(FIRST, seconds=second, blocks_done=blocks, matrices=10 * blocks))
+    assert MOST_SAMPLES / 4 < len(job.rates) <= MOST_SAMPLES
+    assert [rates.matrices for rates in job.rates] == pytest.approx([0.5] * len(job.rates), 0.1)
 
 
 def test_the_scheduler_forgets_old_jobs_but_no_running_one(client):
@@ -143,3 +244,7 @@ def test_the_scheduler_forgets_old_jobs_but_no_running_one(client):
         client.log_event(TOPIC, asdict(replace(FIRST, id=str(number), state="finished")))
     kept = client.run_on_scheduler(lambda dask_scheduler: [*dask_scheduler.plugins["distlin"].jobs])
     assert kept == ["long", *map(str, range(MOST_ENDED_JOBS - 1, 2 * MOST_ENDED_JOBS))]
+    plotted = client.run_on_scheduler(
+        lambda dask_scheduler: [j.latest.id for j in dask_scheduler.plugins["distlin"].plotted()]
+    )
+    assert "long" in plotted

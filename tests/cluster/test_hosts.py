@@ -10,10 +10,12 @@ import sysconfig
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import distlin as dl
 from tests.cli.stacks import assert_same_bits, positive_definite, read, write
+from tests.cluster.browser import CHROMIUM
 from tests.cluster.harness import PATIENCE, ROOT, Processes, wait_until
 from tests.cluster.network import Network
 from tests.support import needs
@@ -22,6 +24,7 @@ from tests.support import needs
 IMPATIENT = {
     "DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP": "11s",
     "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "15s",
+    "AWS_EC2_METADATA_DISABLED": "true",
 }
 
 
@@ -64,6 +67,8 @@ def site(tmp_path_factory):
             address=f"tls://{head}:8786",
             config=config,
             at_desk=at_desk,
+            desk=desk,
+            processes=processes,
         )
 
         recipe.send_signal(signal.SIGTERM)
@@ -76,6 +81,46 @@ def run_eigh(site, folder, address, **how):
     command = ("run", "eigh", source, "-o", folder / "out.zarr", "--block-size", "2kB", "--json")
     process = site.at_desk(sys.executable, "-m", "distlin", *command, "--scheduler", address, **how)
     return process.wait(PATIENCE), process.log()
+
+
+MAKE_BUCKET = """
+import sys, s3fs
+s3 = s3fs.S3FileSystem(key="dummy-key-id", secret="dummy-secret", endpoint_url=sys.argv[1])
+s3.mkdir("lab")
+s3.put(sys.argv[2], "lab/a.zarr", recursive=True)
+"""
+
+
+def test_the_page_follows_a_job_from_s3_to_s3(site, tmp_path):
+    """The browser runs on the scheduler's host, where the end of an ssh tunnel would be."""
+    needs(CHROMIUM, "needs Chromium")
+    python, endpoint = sys.executable, f"http://{site.desk}:9000"
+    server = site.at_desk(python, "-m", "moto.server", "--host", site.desk, "--port", "9000")
+    watch = ("-m", "tests.cluster.browser", "http://127.0.0.1:8787/distlin", "s3://lab/out.zarr")
+    browser = site.processes.start(*site.network.on(site.head), python, *watch)
+    values = positive_definite(80)
+    values[[13, 77]] = np.nan
+    wait_until(lambda: "Running on" in server.log(), "the store is up")
+    upload = site.at_desk(python, "-c", MAKE_BUCKET, endpoint, write(tmp_path / "a.zarr", values))
+    assert upload.wait(PATIENCE) == 0, upload.log()
+    wait_until(lambda: browser.log(), "the page is open")
+
+    options = ("key=dummy-key-id", "secret=dummy-secret", f"endpoint_url={endpoint}")
+    job = site.at_desk(
+        *(python, "-m", "distlin", "run", "eigh", "s3://lab/a.zarr", "-o", "s3://lab/out.zarr"),
+        *("--on-error=nan", "--block-size=2kB", f"--scheduler={site.address}"),
+        *(f"--storage-option={option}" for option in options),
+    )
+    assert job.wait(PATIENCE) == 0, job.log()
+    assert browser.wait(PATIENCE) == 0, browser.log()
+    seen = json.loads(browser.log().splitlines()[-1])
+    assert (seen["failures"], seen["first"]) == (
+        "2 NON_FINITE_INPUT",
+        "NON_FINITE_INPUT at (13,), (77,)",
+    )
+    assert seen["map"] == ["oxoo", "ooox"]
+    assert "dummy-" not in seen["page"]
+    site.processes.kill(server)
 
 
 def test_a_job_runs_over_tls(site, tmp_path):

@@ -99,7 +99,7 @@ def test_resuming_pages_through_a_listing_and_asks_for_no_chunk(s3):
     s3.fs.rm_file(f"{target}/v8/c/49")
 
     s3.requests.clear()
-    report = dl.store(results, target, resume=True, **s3.at)
+    report = dl.store(results, target, resume="unchecked", **s3.at)
     assert (report.blocks_computed, report.failures) == (1, {dl.Status.NON_FINITE_INPUT: 25})
     assert any("continuation-token" in query for _, _, query in s3.requests)
     on_chunks = [method for method, path, _ in s3.requests if "/c/" in path]

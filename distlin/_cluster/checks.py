@@ -46,7 +46,7 @@ def check_workers(client: Client, requirements: Requirements) -> None:
     """Check the workers that are there, and wait for a first one if there is none."""
     if not client.nthreads():
         # A task, unlike wait_for_workers, makes an adaptive cluster start a worker.
-        client.submit(int, key=f"first-worker-{requirements.job_id}").result()
+        client.submit(int, key=(f"first-worker-{requirements.job_id}", 0)).result()
     check_installations(client)
     for answer in client.run(_check_in_a_thread, requirements, on_error="return").values():
         if isinstance(answer, ClusterError | StoreError):

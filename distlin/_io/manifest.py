@@ -1,6 +1,6 @@
 """The job record: what was run on what, and whether it is finished.
 
-It is the attribute "distlin" of the store's root. docs/store-format.md describes its formats.
+It is the attribute "distlin" of the store's root. docs/stores.md describes its formats.
 """
 
 import json

@@ -73,7 +73,7 @@ def build_tasks(
             for step in part.recipe.steps
         )
         # As a key of its own, the recipe travels once to each worker and not with each task.
-        shared = TaskRef(f"recipe-{name}-{number}")
+        shared = TaskRef((f"recipe-{name}", number))
         tasks.graph[shared.key] = DataNode(shared.key, (action, replace(part.recipe, steps=steps)))
         annotated = [node for node in part.nodes if node.annotations]
         for index in blocks[block_grid]:

@@ -188,6 +188,7 @@ def test_the_page_says_how_a_job_ended(page, processes, cluster, client, job, tm
     page.goto(f"{cluster.dashboard}/distlin")
     newest = page.locator("tr.job").first
     expect(newest.locator(".state")).to_have_text("failed")
+    assert "Dask steps" not in shares(newest)
     expect(newest.locator(".error")).to_contain_text("the matrix at index (0,) is singular")
 
     other = processes.start(*job.command(cluster.address))

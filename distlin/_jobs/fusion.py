@@ -18,6 +18,7 @@ from distlin._arrays.layers import Chunks, Operand
 from distlin._io.grid import Shape
 from distlin._io.output import StoredOutput
 from distlin._io.progress import BlockGrid, grid_of
+from distlin._jobs.early_masks import is_cheap
 from distlin._jobs.graph import CallNode, JobGraph, Node, SourceNode, ValuesNode
 from distlin._jobs.recipe import BlockRecipe, Compute, Given, Read, Slot, Step
 
@@ -31,12 +32,14 @@ class Fused:
     Attributes:
         nodes: Those that the recipe runs itself.
         given: The arrays whose blocks Dask hands to it, each with the rank of its batch.
+        cheap_masks: Those that can be looked at before the run, on the recipe's blocks.
         peak_bytes: The memory of one task, with that of the largest of distlin's that feed it.
     """
 
     recipe: BlockRecipe
     nodes: tuple[Node, ...]
     given: tuple[tuple[da.Array, int], ...]
+    cheap_masks: dict[Slot, da.Array]
     peak_bytes: int
 
     def keys_given(self, index: Shape) -> Iterator[tuple[Any, ...]]:
@@ -62,7 +65,8 @@ def fuse(graph: JobGraph, outputs: Mapping[str, StoredOutput]) -> dict[BlockGrid
         slots = tuple((output, builder.slot(array, len(output.core))) for output, array in members)
         recipe = BlockRecipe(*blocks, tuple(builder.steps), slots)
         peak = recipe.peak_bytes + (feeding if builder.given else 0)
-        fused[blocks] = Fused(recipe, tuple(builder.nodes), tuple(builder.given), peak)
+        nodes, given = tuple(builder.nodes), tuple(builder.given)
+        fused[blocks] = Fused(recipe, nodes, given, builder.cheap_masks(), peak)
     return fused
 
 
@@ -105,6 +109,7 @@ class _Builder:
     steps: list[Step] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     given: list[tuple[da.Array, int]] = field(default_factory=list)
+    _masks: dict[Slot, Operand] = field(default_factory=dict)
     _numbers: dict[Any, int] = field(default_factory=dict)
 
     def add_call(self, node: CallNode) -> None:
@@ -112,6 +117,15 @@ class _Builder:
         operands = tuple(self.slot(operand, len(core)) for operand, core in cores)
         self._add(node, Compute(node.call, operands))
         self.nodes.append(node)
+        if node.call.is_masked:
+            self._masks[operands[-1]] = node.operands[-1]
+
+    def cheap_masks(self) -> dict[Slot, da.Array]:
+        return {
+            slot: self._on_blocks(mask, len(mask.chunks))
+            for slot, mask in self._masks.items()
+            if self.given and is_cheap(self.graph.link(mask).node, len(self.block))
+        }
 
     def slot(self, array: Operand, core_rank: int) -> Slot:
         """Where the recipe has this array. The first use of an input adds the step that gets it."""
@@ -125,23 +139,24 @@ class _Builder:
         if isinstance(node, SourceNode):
             self.nodes.append(node)
             return self._add(key, Read(node.source, rank)), 0
-        return self._add(key, self._give(node, array, rank)), 0
+        return self._add(key, self._give(array, rank)), 0
 
     def _add(self, key: Any, step: Step) -> int:
         self._numbers[key] = len(self.steps)
         self.steps.append(step)
         return self._numbers[key]
 
-    def _give(self, node: Node, array: Operand, rank: int) -> Given:
-        shape = tuple(map(sum, array.chunks))
+    def _give(self, array: Operand, rank: int) -> Given:
+        self.given.append((lazy := self._on_blocks(array, rank), rank))
+        return Given(len(self.given) - 1, _largest_block(lazy.chunks) * array.dtype.itemsize)
+
+    def _on_blocks(self, array: Operand, rank: int) -> da.Array:
+        node, shape = self.graph.link(array).node, tuple(map(sum, array.chunks))
         block = (*self.block[len(self.block) - rank :], *[-1] * (len(shape) - rank))
         chunks = normalize_chunks(block, shape)
         if isinstance(node, ValuesNode) and chunks != array.chunks:
-            lazy = reblock(node.values, chunks)
-        else:
-            lazy = reblock(self.graph.dask_array(array), chunks)
-        self.given.append((lazy, rank))
-        return Given(len(self.given) - 1, _largest_block(chunks) * array.dtype.itemsize)
+            return reblock(node.values, chunks)
+        return reblock(self.graph.dask_array(array), chunks)
 
 
 def _task_bytes(node: Node) -> int:

@@ -39,7 +39,7 @@ class Read:
 
 @dataclass(frozen=True)
 class Given:
-    """A block that Dask computes, and hands to the task."""
+    """A block that Dask computes, and hands to the task, unless a mask makes it needless."""
 
     position: int
     nbytes: int
@@ -89,7 +89,9 @@ class BlockRecipe:
         def fetch(number: int, step: Read | Given) -> None:
             nonlocal bytes_read, seconds
             if isinstance(step, Given):
-                values[number, 0] = given[step.position]
+                if (block := given[step.position]) is None:
+                    raise StoreError("a mask changed while the job ran; run the job again")
+                values[number, 0] = block
                 return
             started = time.perf_counter()
             values[number, 0] = step.source.read(step.region(region))
@@ -98,8 +100,8 @@ class BlockRecipe:
 
         for number, mask in self._masks.items():
             fetch(number, mask)
-        empty = {slot for slot, mask in values.items() if not np.any(mask)}
-        needed = self._needed(empty)
+        empty = {slot for slot, mask in values.items() if not np.any(np.ma.filled(mask, 0))}
+        needed = self.needed_steps(empty)
         for number, step in enumerate(self.steps):
             if number not in needed or number in self._masks:
                 pass
@@ -119,7 +121,7 @@ class BlockRecipe:
         outputs = [_conformed(output, region, values[slot]) for output, slot in self.writes]
         return Evaluation(outputs, failed, bytes_read, seconds)
 
-    def _needed(self, empty_masks: set[Slot]) -> set[int]:
+    def needed_steps(self, empty_masks: set[Slot]) -> set[int]:
         """The steps to run. A call that can fail always runs, since its failures count."""
         needed = {number for _, (number, _) in self.writes}
         for number, step in reversed(list(enumerate(self.steps))):

@@ -20,6 +20,7 @@ from distlin._core.call import STATUS, Call, Policy, Result
 from distlin._io.grid import Region, Shape
 from distlin._io.progress import BlockGrid
 from distlin._jobs.block_task import BlockWriter
+from distlin._jobs.early_masks import needless_inputs
 from distlin._jobs.events import BlockReport
 from distlin._jobs.fusion import Fused
 from distlin._jobs.graph import CallNode, JobGraph, Node
@@ -60,7 +61,8 @@ def build_tasks(
     action: BlockAction,
 ) -> Tasks:
     """Tasks that apply `action` to these blocks. `name` must be new in each run."""
-    tasks, needed = Tasks(), set()
+    tasks = Tasks()
+    needed: set[Any] = set()
     for number, (block_grid, part) in enumerate(fused.items()):
         if not blocks[block_grid]:
             continue
@@ -76,11 +78,13 @@ def build_tasks(
         shared = TaskRef((f"recipe-{name}", number))
         tasks.graph[shared.key] = DataNode(shared.key, (action, replace(part.recipe, steps=steps)))
         annotated = [node for node in part.nodes if node.annotations]
-        for index in blocks[block_grid]:
-            given = list(part.keys_given(index))
-            needed.update(given)
+        needless = needless_inputs(part.recipe, part.cheap_masks, blocks[block_grid])
+        for index, left_out in zip(blocks[block_grid], needless, strict=True):
+            keys = enumerate(part.keys_given(index))
+            given = [None if position in left_out else TaskRef(key) for position, key in keys]
+            needed.update(ref.key for ref in given if ref is not None)
             tasks.keys.append(key := (name, len(tasks.keys)))
-            tasks.graph[key] = Task(key, _run_block, shared, index, *map(TaskRef, given))
+            tasks.graph[key] = Task(key, _run_block, shared, index, *given)
             if annotated:
                 _annotate(tasks, key, annotated, index)
     if needed:

@@ -31,6 +31,7 @@ MASKS = {
 JOBS = {
     "one call": lambda x, mask: dl.inv(x, where=mask, on_error="nan"),
     "a step after": lambda x, mask: dl.inv(x, where=mask, on_error="nan") + 0,
+    "a step before": lambda x, mask: dl.inv(x + 0, where=mask, on_error="nan"),
     "a chain": lambda x, mask: dl.pinv(
         dl.pinv(dl.inv(x, where=mask, on_error="nan"), where=mask, on_error="nan"),
         where=mask,

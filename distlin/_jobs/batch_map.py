@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from distlin._core.operation import Array
+from distlin._io import grid
 from distlin._io.grid import Region, Shape
 from distlin._io.progress import BlockGrid
 from distlin._jobs.events import BatchMap
@@ -41,9 +42,10 @@ class BatchMapper:
         rank = min(len(batch), len(self._batch))
         if batch[:rank] == self._batch[:rank]:
             sized = zip(region, self._block, strict=False)
-            blocks = (*(slice(s.start // size, -(-s.stop // size)) for s, size in sized), ...)
+            blocks = tuple(slice(s.start // size, -(-s.stop // size)) for s, size in sized)
+            shares = grid.view(self._shares, blocks)
             share = count / max(1, math.prod(axis.stop - axis.start for axis in region))
-            self._shares[blocks] = np.maximum(self._shares[blocks], share)
+            np.maximum(shares, share, out=shares)
 
     def draw(self) -> BatchMap:
         done, failed = (

@@ -8,7 +8,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
@@ -114,8 +114,10 @@ class Overview:
 def _read_noted(notes: list[FailureNote], code: int, region: Region) -> Array:
     """The region's statuses, as far as they are `code`."""
     found = (note.read() for note in notes if note.region == region)
-    flags = reduce(np.bitwise_or, (each for each in found if each is not None), np.uint16(0))
-    return np.asarray(has_cause(np.asarray(flags), code) * np.uint8(code))
+    flags = np.zeros(grid.extent(region), np.uint16)
+    for each in found:
+        flags |= 0 if each is None else each
+    return np.asarray(has_cause(flags, code) * np.uint8(code))
 
 
 def _first(statuses: list[StoredStatus], code: int) -> list[list[int]]:

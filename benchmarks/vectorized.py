@@ -188,7 +188,8 @@ def main():
     parser.add_argument("--only", default="", help="the programs whose names hold this text")
     only = timing.pin_to_one_core(parser).only
     warnings.simplefilter("ignore", numba.NumbaPerformanceWarning)
-    publish("vectorized-first-calls", compile_times())
+    if not only:
+        publish("vectorized-first-calls", compile_times())
     publish("vectorized", speeds([name for name in EVERY_PROGRAM if only in name]))
 
 

@@ -2,8 +2,11 @@
 
 import re
 
+import dask
+import numpy as np
 import pytest
 
+import distlin as dl
 from distlin._trace.array import RULES
 from tests.vectorize.comparing import check, looped
 from tests.vectorize.expressions import FAMILIES, LINES, as_function, inputs
@@ -53,3 +56,14 @@ def test_every_rule_is_tried():
     refused = {"nonzero", "flatnonzero", "argwhere", "unique", "extract", "compress", "eig"}
     other = {"ufunc", "getitem", "setitem", "eigvals", "matvec", "vecmat"}
     assert {name for name in names if f".{name}(" not in text} <= refused | other
+
+
+@pytest.mark.parametrize(("n", "dtype"), [(7, "float64"), (61, "float32"), (13, "uint8")])
+def test_long_rows_sort_with_ties_and_extremes(n, dtype):
+    pool = [0, 1, 2, 255] if dtype == "uint8" else [np.nan, np.inf, -np.inf, 0.0, -0.0, -1, 2, 3]
+    rows = np.random.default_rng(n).choice(np.array(pool, dtype), (200, n))
+    both = dl.vectorize(lambda x: (np.sort(x), np.argsort(x)), signature="(n)->(n),(n)")
+    with dask.config.set({"distlin.engine": "simd"}):
+        ordered, order = both(rows)
+    np.testing.assert_array_equal(ordered, np.sort(rows))
+    np.testing.assert_array_equal(order, np.argsort(rows, stable=True))

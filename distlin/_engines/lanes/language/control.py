@@ -105,11 +105,14 @@ def backwards(start: Position, stop: Position) -> Iterator[Position]:
     return loop(stop - 1, start - 1, -1)
 
 
-def blocks(start: Position, stop: Position) -> Iterator[list[Position]]:
-    """The positions a few at a time, so that the body can share loads and overlap its sums."""
+def blocks(start: Position, stop: Position, size: int = BLOCK) -> Iterator[list[Position]]:
+    """The positions a few at a time, so that the body can share loads and overlap its sums.
+
+    `size` needs a known start and stop.
+    """
     if isinstance(start, int) and isinstance(stop, int):
-        end = stop - max(stop - start, 0) % BLOCK
-        yield from ([first + i for i in range(BLOCK)] for first in loop(start, end, BLOCK))
+        end = stop - max(stop - start, 0) % size
+        yield from ([first + i for i in range(size)] for first in loop(start, end, size))
         if end < stop:
             yield list(range(end, stop))
         return

@@ -8,7 +8,7 @@ import numpy as np
 
 from distlin._core.dtypes import DType
 from distlin._engines.lanes.language.complexes import from_vectors, vectors_of, zero_of
-from distlin._engines.lanes.language.control import Index, Position, blocks, integer, loop
+from distlin._engines.lanes.language.control import BLOCK, Index, Position, blocks, integer, loop
 from distlin._engines.lanes.language.tile import sums
 from distlin._engines.lanes.language.writer import I32, current, part_dtype, using
 from distlin._engines.lanes.lowering import ufuncs
@@ -171,8 +171,8 @@ def _matmul(primitive: program.MatMul, result: Value, a: Entries, b: Entries) ->
     if n == 0:
         return constant(np.zeros(result.shape, result.dtype))
     for batch in loop(0, count):
-        # A block of the product shares its loads, and keeps its sums in registers.
-        for some_rows in blocks(0, rows):
+        # A block of the product shares its loads. Eight sums fit any processor's registers.
+        for some_rows in blocks(0, rows, 2 if columns > 2 else BLOCK):
             for some_columns in blocks(0, columns):
 
                 def factors(k: Position) -> list[tuple[Vector, Vector]]:

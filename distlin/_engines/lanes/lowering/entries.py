@@ -15,7 +15,7 @@ from distlin._core.dtypes import DType
 from distlin._core.operation import Array
 from distlin._engines.lanes.language.control import Index, Position, loop
 from distlin._engines.lanes.language.tables import read_table
-from distlin._engines.lanes.language.tile import Buffer, Tile, tile_shape
+from distlin._engines.lanes.language.tile import FITS_REGISTERS, Buffer, Tile, tile_shape
 from distlin._engines.lanes.language.writer import I64, current
 
 Vector = Any  # an LLVM value with one number for each lane, or a pair of them if complex
@@ -62,9 +62,15 @@ class Entries:
 
     def fill(self, entry: Callable[..., Vector], *operands: "Entries") -> "Entries":
         """Sets each entry from the same entry of every operand."""
-        target, *sources = (array.reshape(array.places.size) for array in (self, *operands))
-        for i in loop(0, self.places.size):
-            target[i] = entry(*(source[i] for source in sources))
+        size, width = self.places.size, 1
+        if size > FITS_REGISTERS and self.places.ndim == 2:
+            width = min(self.shape)  # Broadcast operands are strided only along each axis.
+        arrays = [array.places.reshape(self.shape) for array in (self, *operands)]
+        tables = [(a.T if width > 1 and len(a) == width else a).reshape(-1, width) for a in arrays]
+        target, *sources = map(Entries.at, (self, *operands), tables)
+        for i in loop(0, size // width):
+            for j in loop(0, width):
+                target[i, j] = entry(*(source[i, j] for source in sources))
         return self
 
     def assign(self, source: "Entries") -> "Entries":

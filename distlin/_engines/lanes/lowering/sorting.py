@@ -1,39 +1,93 @@
 """Sorting by a network: a fixed list of exchanges, which is the same for every lane."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 import numpy as np
 
 from distlin._core.dtypes import DType
 from distlin._core.operation import Array
-from distlin._engines.lanes.language.control import loop
+from distlin._engines.lanes.language.control import Position, loop
 from distlin._engines.lanes.language.writer import current
 from distlin._engines.lanes.lowering.entries import Entries, Vector, constant, look_up
 from distlin._engines.lanes.lowering.ufuncs import vector_type
 
+# Entries go in runs of four, since two such runs can be merged in registers.
+_RUN = 4
+_MERGE = [(0, 4), (1, 5), (2, 6), (3, 7), (2, 4), (3, 5), (1, 2), (3, 4), (5, 6)]
+
 
 def sort_row(row: Entries, indices: bool) -> Entries:
     """The sorted vector with NaN last, or the stable order that sorts it."""
-    builder, (n,) = current().builder, row.shape
-    compare = builder.icmp_unsigned if row.dtype.kind in "bu" else builder.icmp_signed
-    is_float = row.dtype.kind == "f"
-    keys = _ordered_bits(row, indices) if is_float else row.copy()
-    order = constant(np.arange(n, dtype=np.int64)).copy() if indices else None
-    pairs = network(n)
+    (n,), is_float = row.shape, row.dtype.kind == "f"
+    if indices:
+        order = constant(np.arange(n, dtype=np.int64))
+        return _sorted([_ordered_bits(row) if is_float else row, order])[1]
+    return _sorted_floats(row) if is_float else _sorted([row])[0]
+
+
+def _sorted_floats(row: Entries) -> Entries:
+    """NaN is sorted as infinity, so that an exchange is just a minimum and a maximum."""
+    builder, numbers = current().builder, constant(np.array(row.shape[0], np.int32)).copy()
+
+    def without_nan(x: Vector) -> Vector:
+        is_nan = builder.fcmp_unordered("uno", x, x)
+        numbers[()] = builder.sub(numbers[()], builder.zext(is_nan, numbers[()].type))
+        return builder.select(is_nan, x.type(np.inf), x)
+
+    def with_nan(x: Vector) -> Vector:
+        numbers[()] = left = builder.sub(numbers[()], numbers[()].type(1))
+        return builder.select(builder.icmp_signed("<", left, left.type(0)), x.type(np.nan), x)
+
+    (ordered,) = _sorted([row], without_nan)
+    return ordered.fill(with_nan, ordered)
+
+
+def _sorted(
+    rows: Sequence[Entries], key: Callable[[Vector], Vector] = lambda x: x
+) -> list[Entries]:
+    """Copies in the order of the first row's keys. A second row settles ties."""
+    (n,), copies = rows[0].shape, []
+    run = max(min(n, _RUN), 1)
+    runs = -(-n // run)
+    for row in rows:
+        copies.append(padded := Entries.new((runs * run,), row.dtype))
+        padded.at(np.arange(n)).fill(key, row)
+        for i in range(n, runs * run):
+            padded[i] = constant(_last_value(row.dtype))[()]
+    for i in loop(0, runs):
+        _exchange(copies, [i * run + j for j in range(run)], network(run).tolist())
+    # A network that sorts entries also sorts runs, if each exchange merges two and splits them.
+    pairs = network(runs) * run
     for k in loop(0, len(pairs)):
-        i, j = look_up(pairs, (k, 0)), look_up(pairs, (k, 1))
-        held = [(a.buffer, a.buffer.load(i), a.buffer.load(j)) for a in (keys, order) if a]
-        swaps = compare(">", *held[0][1:])
-        if order:
-            ties = builder.and_(compare("==", *held[0][1:]), builder.icmp_signed(">", *held[1][1:]))
-            swaps = builder.or_(swaps, ties)
-        for buffer, first, second in held:
-            buffer.store(i, builder.select(swaps, second, first))
-            buffer.store(j, builder.select(swaps, first, second))
-    if order or not is_float:
-        return order or keys
-    return Entries.new((n,), row.dtype).fill(_flipping(keys.dtype, row.dtype), keys)
+        starts = look_up(pairs, (k, 0)), look_up(pairs, (k, 1))
+        _exchange(copies, [start + j for start in starts for j in range(run)], _MERGE)
+    return [padded.at(np.arange(n)) for padded in copies]
+
+
+def _last_value(dtype: DType) -> Array:
+    return np.array(np.iinfo(dtype).max if dtype.kind in "iu" else np.inf).astype(dtype)
+
+
+def _exchange(
+    rows: Sequence[Entries], places: Sequence[Position], pairs: Iterable[Sequence[int]]
+) -> None:
+    """Puts each pair of these places in order, in registers."""
+    builder = current().builder
+    compare = {"f": builder.fcmp_ordered, "i": builder.icmp_signed}.get(
+        rows[0].dtype.kind, builder.icmp_unsigned
+    )
+    keys, *orders = held = [[row.buffer.load(place) for place in places] for row in rows]
+    for i, j in pairs:
+        swaps = compare(">", keys[i], keys[j])
+        for order in orders:
+            is_later = builder.icmp_signed(">", order[i], order[j])
+            swaps = builder.or_(swaps, builder.and_(compare("==", keys[i], keys[j]), is_later))
+        for x in held:
+            x[i], x[j] = builder.select(swaps, x[j], x[i]), builder.select(swaps, x[i], x[j])
+    for row, vectors in zip(rows, held, strict=True):
+        for place, vector in zip(places, vectors, strict=True):
+            row.buffer.store(place, vector)
 
 
 @cache
@@ -54,26 +108,16 @@ def network(n: int) -> Array:
     return np.concatenate(rounds)
 
 
-def _ordered_bits(row: Entries, zeros_tie: bool) -> Entries:
-    """Integers in the order of the floats. One comparison of them also puts NaN last."""
+def _ordered_bits(row: Entries) -> Entries:
+    """Integers in the order of the floats, with NaN last and both zeros equal."""
     builder, dtype = current().builder, np.dtype(f"i{row.dtype.itemsize}")
-    flip = _flipping(dtype, dtype)
 
     def key(x: Vector) -> Vector:
-        x = builder.fadd(x, x.type(0.0)) if zeros_tie else x
-        return flip(builder.select(builder.fcmp_unordered("uno", x, x), x.type(np.nan), x))
+        x = builder.fadd(x, x.type(0.0))
+        x = builder.select(builder.fcmp_unordered("uno", x, x), x.type(np.nan), x)
+        # The bits of negative numbers count upward, so their order is reversed.
+        bits = builder.bitcast(x, vector_type(dtype))
+        signs = builder.ashr(bits, bits.type(8 * dtype.itemsize - 1))
+        return builder.xor(bits, builder.lshr(signs, bits.type(1)))
 
     return Entries.new(row.shape, dtype).fill(key, row)
-
-
-def _flipping(integers: DType, result: DType) -> Callable[[Vector], Vector]:
-    """Reverses the order of negative numbers, whose bits count upward. Twice is no change."""
-
-    def flip(x: Vector) -> Vector:
-        builder = current().builder
-        bits = builder.bitcast(x, vector_type(integers))
-        signs = builder.ashr(bits, bits.type(8 * integers.itemsize - 1))
-        flipped = builder.xor(bits, builder.lshr(signs, bits.type(1)))
-        return builder.bitcast(flipped, vector_type(result))
-
-    return flip

@@ -2,6 +2,7 @@
 
 from distlin import (
     _cluster,  # noqa: F401  It plugs itself into `store`.
+    linalg,
     raw_ops,
 )
 from distlin._arrays.open import open
@@ -58,6 +59,7 @@ __all__ = [
     "info",
     "inv",
     "iterate",
+    "linalg",
     "logm_hermitian",
     "lstsq",
     "lu",

@@ -92,6 +92,13 @@ These are Dask configuration, read when an operation is called. Set one with
 
 {settings}
 
+## NumPy's names in `linalg`
+
+{linalg_summary}
+[Conventions](conventions.md#distlinlinalg) has the differences. Those marked † cannot fail.
+
+{numpy_names}
+
 ## Operators of `raw_ops`
 
 {raw_ops_summary}
@@ -102,6 +109,8 @@ These are Dask configuration, read when an operation is called. Set one with
 
 {entries}
 ::: {report}
+
+::: distlin.linalg
 
 ::: distlin.raw_ops
 """
@@ -146,11 +155,20 @@ def operation_row(op: OperationSpec) -> list[str]:
     return [call, f"{cores(form.inputs)} → {cores(form.results)}", summary(function)]
 
 
+def numpy_row(name: str) -> list[str]:
+    function = getattr(dl.linalg, name)
+    can_fail = "on_error" in inspect.signature(function).parameters
+    call = signature(function).replace("#distlin.", "#distlin.linalg.")
+    return [call + ("" if can_fail else " †"), summary(function)]
+
+
 def option_rows(operations: Iterable[OperationSpec]) -> list[list[str]]:
     users: dict[tuple[str, str], list[str]] = {}
     for op in operations:
         for option in op.options:
-            choices = " or ".join(f'`"{choice}"`' for choice in option.choices)
+            choices = (", " if option.kind == "choices" else " or ").join(
+                f'`"{choice}"`' for choice in option.choices
+            )
             meaning = f"{choices}: {option.help}" if choices else option.help
             users.setdefault((option.name, meaning), []).append(f"`{op.name}`")
     return [
@@ -159,7 +177,7 @@ def option_rows(operations: Iterable[OperationSpec]) -> list[list[str]]:
 
 
 def render() -> str:
-    public = {name: getattr(dl, name) for name in dl.__all__ if name != "raw_ops"}
+    public = {name: getattr(dl, name) for name in dl.__all__ if name not in ("linalg", "raw_ops")}
     operations = [OPERATIONS[name] for name in public if name in OPERATIONS]
     functions = [f for n, f in public.items() if inspect.isfunction(f) and n not in OPERATIONS]
     errors = [e for e in public.values() if inspect.isclass(e) and issubclass(e, Exception)]
@@ -184,6 +202,8 @@ def render() -> str:
             ["Setting", "Default", "Meaning"],
             ([f"`distlin.{key}`", f"`{value}`", SETTINGS[key]] for key, value in defaults.items()),
         ),
+        linalg_summary=inspect.getdoc(dl.linalg),
+        numpy_names=table(["Call", "Meaning"], map(numpy_row, dl.linalg.__all__[1:])),
         raw_ops_summary=inspect.getdoc(dl.raw_ops),
         operators=table(columns, (operation_row(OPERATIONS[name]) for name in dl.raw_ops.__all__)),
         entries="\n".join(f"::: distlin.{name}" for name in sorted(public, key=str.swapcase)),

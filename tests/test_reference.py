@@ -22,10 +22,12 @@ def test_the_page_is_up_to_date(page):
 
 
 def test_nothing_public_is_missing(page):
-    functions = [name for name in dl.__all__ if name.islower() and name != "raw_ops"]
+    functions = [
+        name for name in dl.__all__ if name.islower() and name not in ("linalg", "raw_ops")
+    ]
     needed = [
         *(f"::: distlin.{name}\n" for name in dl.__all__),
-        *(f"| [`{name}(" for name in functions + dl.raw_ops.__all__),
+        *(f"| [`{name}(" for name in functions + dl.raw_ops.__all__ + dl.linalg.__all__[1:]),
         *(f"| `{status.name}` | {status.value} |" for status in dl.Status),
         *(f"| `distlin.{key}` |" for key in dask.config.get("distlin")),
     ]

@@ -69,8 +69,8 @@ def _scaled_rows(ab: Tile, main: int, lower: int, upper: int) -> tuple[Tile, Til
     whole = max(n - upper, lower)
     for i in Loop(0, lower):
         load(i, 0, smaller(i + upper + 1, n))
-    for i in loop(lower, whole):
-        load(i, i - lower, rows.columns)
+    for row in loop(lower, whole):
+        load(row, row - lower, rows.columns)
     for i in Loop(whole, n):
         load(i, i - lower, n + lower - i)
     return rows, scales

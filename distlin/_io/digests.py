@@ -71,10 +71,9 @@ def sum_by_block(
     flat = np.zeros(len(chunks), np.int64)
     for axis in sorted(axis for axis in axes if axis is not None):
         stored = axes.index(axis)
-        start = stamps.indices[chunks, stored] * stamps.chunk[stored]
-        first = start // block[axis]
-        readers = (np.minimum(start + stamps.chunk[stored], batch[axis]) - 1) // block[axis]
-        readers += 1 - first
+        first = stamps.starts[chunks, stored] // block[axis]
+        last = (np.minimum(stamps.stops[chunks, stored], batch[axis]) - 1) // block[axis]
+        readers = last + 1 - first
         within = np.arange(readers.sum()) - np.repeat(readers.cumsum() - readers, readers)
         flat = np.repeat(flat * counts[axis] + first, readers) + within
         chunks = np.repeat(chunks, readers)

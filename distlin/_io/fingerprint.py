@@ -29,20 +29,19 @@ class ChunkStamps:
 
     Attributes:
         encoding: A digest of the metadata that decides which values a chunk holds.
-        chunk: The shape of the piece that one object holds.
-        indices: A row for each chunk that exists.
+        starts, stops: For each chunk that exists, a row with where it lies on each axis.
         numbers: For each of them, 64 bits of a digest of its name, size, and time or ETag.
     """
 
     encoding: str
-    chunk: Shape
-    indices: Array
+    starts: Array
+    stops: Array
     numbers: Array
 
 
 @dataclass(frozen=True)
 class ChunkKeys:
-    """How an array's objects are named. `encoding` and `chunk` are as in `ChunkStamps`."""
+    """How an array's objects are named. `chunk` is the piece that one of them holds."""
 
     encoding: str
     chunk: Shape
@@ -106,7 +105,10 @@ def fingerprint(
             numbers.append(number % 2**64)
     cluttered = None if kept == everything else everything.fingerprint(objects, metadata)
     rows = np.array(indices, np.int64).reshape(len(numbers), len(keys.counts))
-    chunks = ChunkStamps(keys.encoding, keys.chunk, rows, np.array(numbers, np.uint64))
+    chunk = np.array(keys.chunk, np.int64)
+    chunks = ChunkStamps(
+        keys.encoding, rows * chunk, (rows + 1) * chunk, np.array(numbers, np.uint64)
+    )
     return replace(kept.fingerprint(objects, metadata), with_clutter=cluttered, chunks=chunks)
 
 

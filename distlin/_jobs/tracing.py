@@ -69,7 +69,7 @@ def trace_blocks(
         for number, (name, fingerprint, packing, axes) in enumerate(reads):
             stamps = _stamps(name, fingerprint)
             salt = int(digest([number, stamps.encoding, packing])[:16], 16)
-            digests[blocks] += sum_by_block(stamps, axes[: len(stamps.chunk)], blocks, salt)
+            digests[blocks] += sum_by_block(stamps, axes[: stamps.starts.shape[1]], blocks, salt)
     return BlockTrace(digests, calls)
 
 
@@ -84,7 +84,8 @@ def _stamps(name: str, fingerprint: Fingerprint) -> ChunkStamps:
     if not fingerprint.is_listed:
         raise UntraceableError(f"the place of {name} does not show which objects have changed")
     whole = digest([fingerprint.metadata, fingerprint.objects, fingerprint.sample])
-    return ChunkStamps(whole, (), np.zeros((0, 0), np.int64), np.zeros(0, np.uint64))
+    none = np.zeros((0, 0), np.int64)
+    return ChunkStamps(whole, none, none, np.zeros(0, np.uint64))
 
 
 def _all_uses(starts: list[_Use]) -> Iterator[_Use]:

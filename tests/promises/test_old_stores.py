@@ -97,3 +97,8 @@ def test_a_changed_input_is_still_refused(name):
     with pytest.raises(dl.StoreError, match=r"a\.zarr"):
         JOBS[name].run(store, resume=True)
     assert contents(store) == before
+
+
+def test_an_update_is_refused_for_lack_of_digests():
+    with pytest.raises(dl.StoreError, match=r"cannot update .* format 1"):
+        JOBS["opened"].run("opened.finished.zarr", update=True)

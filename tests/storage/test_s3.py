@@ -80,6 +80,23 @@ def test_read_write_verify_repair_resume_and_overwrite(s3, a):
     assert s3.fs.exists(f"{target}2/zarr.json")
 
 
+def test_failures_and_an_update(s3, a):
+    source, target = f"{s3.url}/a.zarr", f"{s3.url}/out.zarr"
+    a[[7, 31]] = 0
+    dl.store(da.from_array(a, (10, 3, 3)), source, **s3.at)
+
+    def job():
+        results = dl.inv(dl.open(source, **s3.at), return_status=True)
+        return dl.store(results, target, update=True, **s3.at)
+
+    job()
+    assert dl.failures(target, **s3.at).index.tolist() == [[7], [31]]
+    s3.fs.cp_file(f"{source}/c/1/0/0", f"{source}/c/3/0/0")
+    assert job().blocks_computed == 1
+    assert dl.failures(target, **s3.at).index.tolist() == [[7]]
+    assert_array_equal(dl.open(target, "result", **s3.at)[30:40], dl.inv(a[10:20]))
+
+
 def test_a_sharded_array_that_zarr_python_wrote_and_opened(s3):
     values, source = spd(20), f"{s3.url}/a.zarr"
     array = zarr.create_array(source, data=values, chunks=(2, 3, 3), shards=(10, 3, 3), **s3.at)
@@ -104,7 +121,10 @@ def test_resuming_pages_through_a_listing_and_asks_for_no_chunk(s3):
     assert any("continuation-token" in query for _, _, query in s3.requests)
     on_chunks = [method for method, path, _ in s3.requests if "/c/" in path]
     assert on_chunks == ["PUT"] * len(results)
-    assert len(s3.requests) - len(on_chunks) < 40
+    # A few more look for a group above the target, whose consolidated metadata would go stale.
+    above = [r for r in s3.requests if "out.zarr" not in r[1] + r[2]]
+    assert len(above) <= 12
+    assert len(s3.requests) - len(on_chunks) - len(above) < 40
 
 
 def test_passing_errors_are_retried_inside_the_task(s3, a, no_pauses, kernel_runs):

@@ -129,6 +129,30 @@ def test_a_file_changes_as_a_whole_and_a_shard_too(a):
     assert_updates(job, 2)
 
 
+def test_a_series_changes_file_by_file(a):
+    def save(start, stop):
+        part = xr.Dataset({"a": (("n", "i", "j"), a[start:stop])}, {"n": np.arange(start, stop)})
+        part.to_netcdf(f"part-{start}.nc", engine="scipy")
+
+    def job():
+        return dl.det(dl.open("part-*.nc", chunks=(10, 3, 3)) + 0)
+
+    for start, stop in itertools.pairwise([0, 12, 25, 45]):
+        save(start, stop)
+    assert_updates(job, 5)
+    a[13] = np.eye(3)
+    save(12, 25)
+    assert_updates(job, 2)
+
+
+def test_shards_for_readers_are_updated_whole(a):
+    for blocks in (5, 1):
+        report = dl.store(JOBS["a status"](), "out.zarr", update=True, chunks=5)
+        assert report.blocks_computed == blocks
+        mend(17, 0)
+    assert dl.failures("out.zarr").index.tolist() == [[17]]
+
+
 def test_an_update_passes_down_a_chain_of_stores(a):
     for blocks in (5, 1):
         dl.store(dl.inv(opened()), "first.zarr", update=True)

@@ -5,6 +5,7 @@ import itertools
 import math
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError
+from distlin._io.fingerprint import ChunkStamps, Fingerprint, digest
 from distlin._io.grid import Region, Shape
 from distlin._io.packing import Packing
 from distlin._io.places.folder import Folder
@@ -86,6 +88,19 @@ class NetcdfSeries(FileSource):
     def coordinates(self) -> dict[str, Source]:
         first = self._parts[0].coordinates()
         return {name: label or first[name] for name, label in self._labels.items()}
+
+    def fingerprint(self) -> Fingerprint:
+        """Each file counts as one chunk, so an update computes only the blocks that read it."""
+        whole, spans = super().fingerprint(), list(itertools.pairwise(self._edges))
+        starts = np.zeros((len(spans), len(self.shape)), np.int64)
+        stops = starts + self.shape
+        starts[:, self._axis], stops[:, self._axis] = np.transpose(spans)
+        looks = (
+            [span, f.stat.size, f.stat.stamp, f.ends]
+            for span, f in zip(spans, self.files, strict=True)
+        )
+        numbers = np.array([int(digest(look)[:16], 16) for look in looks], np.uint64)
+        return replace(whole, chunks=ChunkStamps(whole.metadata, starts, stops, numbers))
 
     def _with(self, shape: Shape, length: int) -> Shape:
         """A shape of one file's, with this length on the joined axis."""

@@ -21,12 +21,16 @@ CountThreads = Callable[[], int] | None
 COPIED_BYTES = 1 << 20
 # Effort is flops and bytes added up. This much takes a millisecond or two, which pays for a thread.
 _THREAD_EFFORT = 1 << 23
+# A plain product gets through its effort this many times as fast as a factorisation.
+_PRODUCT_SPEED = 8
 # Each piece factors a shared matrix again, so it does this many times as much other work.
 _WORK_PER_FACTORING = 64
 # The most matrices that `simd` takes at a time.
 _WIDEST_GROUP = 32
 # A few large matrices are left to the threads of BLAS, which are not limited by their number.
 _FEWEST_FOR_LAPACK = 16
+# Holding BLAS to one thread and letting it go takes half as long as a piece.
+_FEWEST_PIECES_FOR_LAPACK = 8
 
 
 def factored_inputs(call: Call) -> tuple[int, ...]:
@@ -54,6 +58,7 @@ class Workload:
         self.sharers = size // max(factored, default=size)
 
         effort = self.bytes_each + call.cost - call.factoring_cost * (1 - 1 / self.sharers)
+        effort /= 1 if call.op.can_fail else _PRODUCT_SPEED
         self._unit = _WIDEST_GROUP if call.engine == "simd" else 1
         self._least = max(
             getattr(kernel, "piece_length", self._unit),
@@ -61,8 +66,8 @@ class Workload:
         )
         self._for_a_thread = max(self._least, int(_THREAD_EFFORT / effort))
         self._count, self._calls_blas = count, call.engine == "lapack"
-        is_few = self._calls_blas and count < _FEWEST_FOR_LAPACK
-        self.is_large = count >= 2 * self._for_a_thread and not is_few
+        for_lapack = max(_FEWEST_FOR_LAPACK, _FEWEST_PIECES_FOR_LAPACK * self._for_a_thread)
+        self.is_large = count >= (for_lapack if self._calls_blas else 2 * self._for_a_thread)
 
     def piece_length(self, is_copied: bool, count_threads: CountThreads) -> int:
         length = self._for_a_thread if self.is_large and count_threads else self._count
@@ -75,9 +80,9 @@ class Workload:
             _run_all(jobs)
         elif self._calls_blas:
             with one_blas_thread():
-                _share_out(map(one_blas_thread(), jobs), count_threads())
+                _share_out(jobs, count_threads(), one_blas_thread()(operator.call))
         else:
-            _share_out(jobs, count_threads())
+            _share_out(jobs, count_threads(), operator.call)
 
 
 def _run_all(jobs: Iterable[Job]) -> None:
@@ -85,10 +90,10 @@ def _run_all(jobs: Iterable[Job]) -> None:
         job()
 
 
-def _share_out(jobs: Iterable[Job], threads: int) -> None:
+def _share_out(jobs: Iterable[Job], threads: int, on_a_thread: Callable[[Job], None]) -> None:
     """No thread outlives the call, so a process that is forked later lacks none."""
     if threads == 1:
         _run_all(jobs)
         return
     with InterruptiblePool(threads, "distlin") as pool:
-        list(pool.map(operator.call, jobs))
+        list(pool.map(on_a_thread, jobs))

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from distlin._core.call import Call
-from distlin._core.kernel import KernelSpec, LanesSpec, PlainKernel
+from distlin._core.kernel import PlainKernel
 from distlin._core.operation import Array, Arrays
 from distlin._engines.batches import address_of, as_planes, spread
 from distlin._engines.choice import find_kernel
@@ -16,6 +17,10 @@ from distlin._engines.driver import handle_failures, returned, run
 from distlin._engines.pieces import CountThreads, Workload, factored_inputs
 
 Prepared = Callable[[Arrays], tuple[Array, ...]]
+Start = Callable[[Arrays], None]
+
+# Planning allocates arrays of the call's size, and a larger call has little to gain from it.
+_MOST_BYTES = 1 << 23
 
 
 def prepare(call: Call, like: Arrays, count_threads: CountThreads) -> Prepared:
@@ -24,36 +29,21 @@ def prepare(call: Call, like: Arrays, count_threads: CountThreads) -> Prepared:
         return lambda arrays: (move_entries(call, arrays[0]),)
     cores = zip(like, call.input_cores, strict=True)
     batch = np.broadcast_shapes(*(array.shape[: array.ndim - len(core)] for array, core in cores))
-    is_direct = call.engine == "simd" and all(batch) and all(a.flags.c_contiguous for a in like)
-    direct = _direct(call, like, batch) if is_direct else None
-    return direct or partial(run, call, offset=(0,) * len(batch), count_threads=count_threads)
-
-
-def _direct(call: Call, like: Arrays, batch: tuple[int, ...]) -> Prepared | None:
-    """Where one launch on the arrays themselves will do, only their addresses can change."""
-    from distlin._engines.lanes.cpu.launch import Launch
-
-    whole = _spread(call, like, batch)
-    if Workload(call, find_kernel(call), whole, math.prod(batch), len(batch)).is_large:
-        return None
+    general = partial(run, call, offset=(0,) * len(batch), count_threads=count_threads)
+    is_simple = all(batch) and all(array.size and array.flags.c_contiguous for array in like)
+    size = math.prod(batch) * call.output_bytes + sum(array.nbytes for array in like)
+    if call.engine == "cuda" or not is_simple or size > _MOST_BYTES:
+        return general
+    if not (start := _one_launch(call, like, batch)):
+        return general
     types, origin = [(batch + out.core, out.dtype) for out in call.outputs], (0,) * len(batch)
-    # The caller's arrays may overlap, which would hide whose view is whose.
-    given = [np.empty_like(array) for array in like]
-    made, status = [np.empty(*kind) for kind in types], np.empty(batch, np.uint8)
-    inputs, outputs = arranged(call, _spread(call, given, batch), made, status)
-    plane, *others = as_planes([*inputs, *outputs, status], batch, factored_inputs(call))
-    if others or call.form.captured or needs_copies(call, inputs, outputs, len(batch)):
-        return None
-    spec = call.form.kernel
-    assert isinstance(spec, KernelSpec)
-    assert isinstance(spec.lanes, LanesSpec)
-    launch = Launch(spec.lanes, factored_inputs(call), plane, len(inputs), call.kernel_options)
-    places = [_place_of(view, [*given, *made, status]) for view in plane]
+    needs_alignment = call.engine == "lapack"
 
     def run_directly(arrays: Arrays) -> tuple[Array, ...]:
+        if needs_alignment and not all(array.flags.aligned for array in arrays):
+            return general(arrays)
         outputs, status = [np.empty(shape, dtype) for shape, dtype in types], np.zeros(batch, "u1")
-        owners = (*arrays, *outputs, status)
-        launch([address_of(owners[owner]) + offset for owner, offset in places])
+        start((*arrays, *outputs, status))
         if np.count_nonzero(status):
             handle_failures(call, outputs, status, status, origin)
         return returned(call, outputs, status, False)
@@ -61,14 +51,47 @@ def _direct(call: Call, like: Arrays, batch: tuple[int, ...]) -> Prepared | None
     return run_directly
 
 
+def _one_launch(call: Call, like: Arrays, batch: tuple[int, ...]) -> Start | None:
+    """What runs the kernel on the inputs, the outputs and the status, if it can take them whole."""
+    kernel, rank, factored = find_kernel(call), len(batch), factored_inputs(call)
+    if Workload(call, kernel, _spread(call, like, batch), math.prod(batch), rank).is_large:
+        return None
+    # The caller's arrays may overlap, which would hide whose view is whose.
+    given = [np.empty_like(array) for array in like]
+    made = [np.empty(batch + output.core, output.dtype) for output in call.outputs]
+    status = np.empty(batch, np.uint8)
+    inputs, outputs = arranged(call, _spread(call, given, batch), made, status)
+    plane, *others = as_planes([*inputs, *outputs, status], batch, factored)
+    if others or call.form.captured or needs_copies(call, inputs, outputs, rank):
+        return None
+    if not all(view.size for view in plane):
+        return None
+    places, count = [_place_of(view, [*given, *made, status]) for view in plane], len(inputs)
+
+    if call.engine == "simd":
+        from distlin._engines.lanes.cpu.launch import Launch
+
+        spec: Any = call.form.kernel
+        launch = Launch(spec.lanes, factored, plane, count, call.kernel_options)
+        return lambda owners: launch([address_of(owners[i]) + offset for i, offset in places])
+
+    layouts = [(v.shape, v.dtype, v.strides, *p) for v, p in zip(plane, places, strict=True)]
+
+    def start(owners: Arrays) -> None:
+        *views, codes = (
+            np.ndarray(shape, dtype, owners[i], offset, strides)
+            for shape, dtype, strides, i, offset in layouts
+        )
+        kernel(views[:count], views[count:], codes, **call.kernel_options)
+
+    return start
+
+
 def _spread(call: Call, arrays: Arrays, batch: tuple[int, ...]) -> Arrays:
     return [spread(a, batch, len(core)) for a, core in zip(arrays, call.input_cores, strict=True)]
 
 
 def _place_of(view: Array, owners: Arrays) -> tuple[int, int]:
-    """Which array it lies in, and how many bytes from the start. An empty one is never read."""
-    for number, owner in enumerate(owners):
-        if np.may_share_memory(view, owner):
-            return number, address_of(view) - address_of(owner)
-    assert not view.size
-    return 0, 0
+    """Which array it lies in, and how many bytes from the start."""
+    number = next(i for i, owner in enumerate(owners) if np.may_share_memory(view, owner))
+    return number, address_of(view) - address_of(owners[number])

@@ -37,7 +37,7 @@ def test_a_second_call_does_little():
     assert calls.count("call") < 30
 
 
-def test_a_plan_is_for_one_layout_and_for_any_values():
+def test_a_plan_is_for_one_layout_and_for_any_values(engine):
     assert_close(dl.solve(A, A), np.broadcast_to(np.eye(3), A.shape), 1e-14)
     for a in (
         2 * A,
@@ -48,6 +48,8 @@ def test_a_plan_is_for_one_layout_and_for_any_values():
         np.broadcast_to(A[0], A.shape),
     ):
         assert_close(dl.solve(a, A), np.linalg.solve(a, A), 1e-6)
+    unaligned = np.frombuffer(b" " + A.tobytes(), A.dtype, offset=1).reshape(A.shape)
+    assert_same_bits(dl.solve(unaligned, A), dl.solve(A, A))
     singular = A * np.array([1, 1, 1, 0, 1])[:, None, None]
     with pytest.raises(dl.MatrixError, match=r"index \(3,\)"):
         dl.solve(singular, A)

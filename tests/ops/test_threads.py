@@ -18,10 +18,15 @@ from distlin._engines import computing
 from tests.ops.checks import assert_close, assert_same_bits
 
 RNG = np.random.default_rng(0)
-STACK = RNG.normal(size=(300, 500, 3, 3)) + 5 * np.eye(3)
+STACK = RNG.normal(size=(100, 500, 3, 3)) + 5 * np.eye(3)
 SHARED = RNG.normal(size=(40, 40)) + 20 * np.eye(40)
 WIDE = RNG.normal(size=(20, 100, 100)) + 30 * np.eye(100)
 TWICE = dl.vectorize(lambda a: np.linalg.inv(np.linalg.inv(a)), signature="(n,n)->(n,n)")
+
+
+@pytest.fixture(autouse=True)
+def small_pieces(monkeypatch):
+    monkeypatch.setattr("distlin._engines.pieces._THREAD_EFFORT", 1 << 19)
 
 
 @pytest.fixture
@@ -81,7 +86,7 @@ def test_two_pieces_run_at_once(monkeypatch):
 
 def test_the_first_failure_is_the_one_raised():
     a = STACK.copy()
-    a[70, 3] = a[199, 0] = 0
+    a[70, 3] = a[99, 0] = 0
     with pytest.raises(dl.MatrixError) as raised:
         on_threads(4, dl.inv, a)
     assert raised.value.index == (70, 3)
@@ -100,7 +105,7 @@ def test_large_matrices_share_the_cores_with_blas(monkeypatch):
     assert seen <= {1}
     assert blas_threads() == before
     seen.clear()
-    on_threads(2, dl.inv, WIDE[:15])
+    on_threads(2, dl.inv, WIDE[:15].mT)
     assert seen == before
 
 

@@ -107,8 +107,9 @@ def make_plan(
     target: WritableObjects,
     resume: Resume,
     overwrite: bool,
-    update: bool = False,
+    update: bool | None = None,
 ) -> Plan:
+    """`update` is None for a kind of job that cannot be updated."""
     if isinstance(resume, str) and resume != "unchecked":
         raise ValueError(f"store: resume is {resume!r}, but needs to be True, False or 'unchecked'")
     if overwrite and (resume or update):
@@ -147,7 +148,7 @@ def make_plan(
         # An update is a resume of the job as it was, from which some blocks are then taken away.
         earlier = as_recorded(graph, identity, recorded) if update else identity
         wanted = _described(wanted, earlier)
-        adopt(attempt, recorded, wanted, earlier)
+        adopt(attempt, recorded, wanted, earlier, offers_update=update is False)
         manifest = _carried_on(recorded, wanted)
         if resume != "unchecked":
             comparison = _comparison(recorded, wanted, identity)

@@ -13,22 +13,30 @@ from distlin._jobs.identity import Identity, Signatures, describe_source, input_
 _CHANGED_INPUT = (" in its metadata", " in its objects")
 
 
-def refusal(attempt: str, reason: str) -> RefusedError:
+def refusal(attempt: str, reason: str, offers_update: bool = False) -> RefusedError:
     """`attempt` is "resume" or "update", and the target's name."""
-    if attempt.startswith("resume") and reason.endswith(_CHANGED_INPUT):
+    if offers_update and reason.endswith(_CHANGED_INPUT):
         advice = "use update to compute again the blocks that read what has changed"
     else:
         advice = "run the job as it was"
     return RefusedError(f"cannot {attempt}: {reason}; {advice}, or use overwrite")
 
 
-def adopt(attempt: str, recorded: JobManifest, wanted: JobManifest, identity: Identity) -> None:
+def adopt(
+    attempt: str,
+    recorded: JobManifest,
+    wanted: JobManifest,
+    identity: Identity,
+    offers_update: bool,
+) -> None:
     """Raises unless the job is the recorded one. Calls under `auto` get the recorded engines."""
     if recorded.format == 1:
         recorded = replace(recorded, inputs=_inputs_of_format_1(recorded, identity))
     before = Signatures(recorded.inputs, recorded.operations)
     if reason := next(_differences(recorded, wanted, before), None):
-        raise refusal(attempt, reason)
+        raise refusal(
+            attempt, reason, offers_update and recorded.format > 1 and not identity.foreign
+        )
 
     # Calls whose operands differ only by opaque steps have one signature, and may differ in engine.
     engines = defaultdict(list)
@@ -104,7 +112,9 @@ def _differences_in_operations(recorded: list[Json], wanted: list[Json]) -> Iter
     for old, new in zip(*by_name, strict=False):
         for option in sorted({*old["options"], *new["options"]}):
             was, is_now = old["options"].get(option), new["options"].get(option)
-            if was != is_now:
+            if was != is_now and option == "digest":  # of a vectorized function's program
+                yield f"the function {new['name']}, or a value that it uses, has changed"
+            elif was != is_now:
                 yield f"the option {option} of {new['name']} was {was!r}, and is now {is_now!r}"
 
 

@@ -151,5 +151,5 @@ def _plan(
     graph = JobGraph(results.arrays)
     outputs = lay_out(results, graph, compressors, chunks)
     identity = identify(graph, results.originals)
-    plan = make_plan(results, graph, identity, outputs, place, resume, overwrite, update)
+    plan = make_plan(results, graph, identity, outputs, place, resume, overwrite, bool(update))
     return with_digests(plan)

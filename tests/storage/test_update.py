@@ -283,6 +283,18 @@ def test_another_job_is_refused(a):
         dl.store(opened(), "out.zarr", update=True, overwrite=True)
 
 
+def test_a_changed_function_is_named_and_a_copy_is_offered_no_update(a):
+    def scaled(factor):
+        return dl.vectorize(lambda m: factor * m, signature="(n,n)->(n,n)")(opened())
+
+    dl.store(scaled(2.0), "out.zarr")
+    dl.rechunk("a.zarr", "copy.zarr", 0)
+    mend(0, 1)
+    assert_refused(scaled(3.0), "or a value that it uses, has changed")
+    with pytest.raises(RefusedError, match="its objects; run the job as it was"):
+        dl.rechunk("a.zarr", "copy.zarr", 0, resume=True)
+
+
 def test_a_change_that_sizes_and_times_hide_is_refused():
     write("a.zarr", spd(45), compressors=None)
     dl.store(opened(), "out.zarr")

@@ -6,12 +6,11 @@ Data: `small_64D`, 10x10x10 voxels of a brain scan in 64 directions, from DIPY (
 import matplotlib.pyplot as plt
 import numpy as np
 from dipy.data import get_fnames
-from dipy.io.image import load_nifti
 
 import distlin as dl
 
 scan, b_values, directions = get_fnames(name="small_64D")
-signal, _ = load_nifti(scan)  # (x, y, z, measurement)
+signal = dl.open(scan)  # (x, y, z, measurement)
 b = np.loadtxt(b_values)
 gx, gy, gz = np.nan_to_num(np.loadtxt(directions)).T  # A measurement at b = 0 has no direction.
 
@@ -35,8 +34,7 @@ def fit_voxel(signal):
     return {"tensor": tensor, "eigenvalues": values, "anisotropy": anisotropy, "colour": colour}
 
 
-dl.store(signal, "signal.zarr", overwrite=True)
-dl.store(fit_voxel(dl.open("signal.zarr")), "maps.zarr", overwrite=True)  # block by block
+dl.store(fit_voxel(signal), "maps.zarr", overwrite=True)  # block by block
 
 anisotropy, colour = dl.open("maps.zarr", "anisotropy"), dl.open("maps.zarr", "colour")
 print(f"mean fractional anisotropy: {float(anisotropy.mean()):.4f}")

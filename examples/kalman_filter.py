@@ -40,7 +40,7 @@ def kalman(series):
 
 
 path = f"{iris_sample_data.path}/ostia_monthly.nc"
-truth = xr.load_dataset(path).surface_temperature.chunk(longitude=108)  # time first; land is NaN
+truth = dl.open(path, "surface_temperature", labelled=True)  # time first; land is NaN
 # An analysis has no gaps, so hide a fifth of the values, as clouds do from a satellite.
 cube = truth.where(np.random.default_rng(0).random(truth.shape) > 0.2)
 

@@ -7,7 +7,6 @@ Government Licence.
 import iris_sample_data
 import matplotlib.pyplot as plt
 import numpy as np
-import xarray as xr
 
 import distlin as dl
 
@@ -15,9 +14,9 @@ DIFFUSIVITY = 1e-4  # m²/s
 STEP = 365.25 / 12 * 86400  # A month, in seconds. An explicit scheme is unstable at six days.
 STEPS = 60
 
-profiles = xr.load_dataset(f"{iris_sample_data.path}/atlantic_profiles.nc")
+profiles = dl.open(f"{iris_sample_data.path}/atlantic_profiles.nc", "theta", labelled=True).load()
 profiles = profiles.assign_coords(lon=(profiles.lon + 180) % 360 - 180).sortby("lon")
-start = profiles.theta.astype(float) - 273.15  # (depth, lat, lon), NaN under the sea floor
+start = profiles.astype(float) - 273.15  # (depth, lat, lon), NaN under the sea floor
 depth = start.depth.values.astype(float)
 thickness = np.gradient(depth)
 

@@ -12,7 +12,7 @@ import xarray as xr
 import distlin as dl
 
 path = f"{iris_sample_data.path}/ostia_monthly.nc"
-cube = xr.load_dataset(path).surface_temperature.chunk(longitude=108)  # time first; land is NaN
+cube = dl.open(path, "surface_temperature", labelled=True)  # time first; land is NaN
 # An analysis has no gaps, so hide a fifth of the values, as clouds do from a satellite.
 cube = cube.where(np.random.default_rng(0).random(cube.shape) > 0.2)
 

@@ -31,6 +31,7 @@ def write(path="run.h5", values=STRAIN, userblock_size=None, **options):
     [
         {"userblock_size": 512},
         {"chunks": (4, 2, 3, 2)},
+        {"chunks": STRAIN.shape},
         {"chunks": (4, 5, 3, 3), "compression": "gzip", "shuffle": True},
     ],
 )

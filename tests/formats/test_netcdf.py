@@ -1,6 +1,7 @@
 """NetCDF files give what xarray gives."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import distlin as dl
+from distlin._cli import main
 from tests.formats.files import IRIS, OSTIA, assert_same, write_netcdf
 
 CLASSIC = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"]
@@ -161,3 +163,11 @@ def test_a_variable_of_netcdf4_keeps_its_mask_wherever_it_is_given():
             assert np.asarray(status).item() == dl.Status.NON_FINITE_INPUT
             assert np.isnan(trace(given)).all()
         assert np.isnan(captured(np.eye(2), other=file["v"]))
+
+
+@pytest.mark.parametrize(
+    ("path", "text"), [("no.nc/v", "no file "), ("no*.nc/v", "no file matches")]
+)
+def test_an_absent_file_on_the_command_line(path, text, capsys):
+    assert main(["run", "det", path, "-o", "out.zarr"]) == 2
+    assert re.search(f"{text}.*nc$", capsys.readouterr().err)

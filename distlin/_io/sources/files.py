@@ -124,7 +124,9 @@ def library(module: str, extra: str, path: str) -> Any:
 
 
 def unusable(path: str, kind: str, error: Exception) -> RefusedError:
-    return RefusedError(f"{path} is truncated, damaged or not {kind}: {error!s:.200}")
+    return RefusedError(
+        f"{path} is truncated, damaged or not {kind}, or is still being written: {error!s:.200}"
+    )
 
 
 def only_array(path: str, name: str | None, arrays: Collection[str], data: Sequence[str]) -> str:

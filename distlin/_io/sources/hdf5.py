@@ -97,6 +97,8 @@ def _others(dataset: Any, path: str) -> list[str]:
 
 
 def _dims(dataset: Any) -> tuple[str, ...] | None:
+    if dataset.shape is None:  # an empty dataspace
+        return None
     if dataset.is_scale and dataset.ndim == 1:
         return (_base_name(dataset),)
     names = tuple(axis.label or (_base_name(axis[0]) if axis else "") for axis in dataset.dims)

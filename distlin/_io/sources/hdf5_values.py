@@ -43,6 +43,11 @@ def values_of(dataset: Any, chunking: Chunking) -> Strided | Hdf5Values:
     import h5py
 
     start, stored = dataset.id.get_offset(), np.dtype(dataset.dtype.str)
+    # A file with one time step often has it in one chunk. Versions of HDF5 differ on whether a
+    # chunk's address counts the user block.
+    is_one_chunk = chunking.chunk == chunking.shape and not chunking.is_filtered
+    if is_one_chunk and dataset.id.get_num_chunks() and not dataset.file.userblock_size:
+        start = dataset.id.get_chunk_info(0).byte_offset
     is_written = start is not None and 0 < dataset.id.get_storage_size() == dataset.nbytes
     if is_written and not stored.hasobject and dataset.id.get_type() == h5py.h5t.py_create(stored):
         return Strided.dense(start, dataset.shape, stored)

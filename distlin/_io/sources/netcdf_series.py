@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -129,6 +130,11 @@ def _accepts(given: Any) -> bool:
 
 def _open(given: Any, name: str | None = None, allow_incomplete: bool = False) -> Source:
     title, files = _files(given)
+    return _joined(title, tuple(files), name)
+
+
+@lru_cache(maxsize=1)  # The command line opens an input more than once. `files` has their times.
+def _joined(title: str, files: tuple[InputFile, ...], name: str | None) -> Source:
     first = open_variable(files[0], name, with_coordinates=True)
     others = (open_variable(f, first[0].identity, with_coordinates=True) for f in files[1:])
     parts = parts_of(itertools.chain([first], others))

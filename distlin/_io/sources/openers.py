@@ -9,6 +9,7 @@ from typing import Any
 from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError
 from distlin._io.nodes import Node, find_node
+from distlin._io.places.folder import Folder
 from distlin._io.places.locate import Options, locate
 from distlin._io.places.objects import Objects
 from distlin._io.sources import hdf5, netcdf, netcdf_series, nifti, npy, sliced, zarr
@@ -56,10 +57,12 @@ def split_member(path: str, options: Options) -> tuple[str, str | None]:
     """FILE/NAME, PATTERN/NAME or GROUP/NAME as its two parts, and any other path with None."""
     if file := next((parent for parent in Path(path).parents if os.path.isfile(parent)), None):
         return str(file), Path(path).relative_to(file).as_posix()
-    if matching(path) == [] and (
-        pattern := next(filter(matching, map(str, Path(path).parents)), None)
-    ):
-        return pattern, Path(path).relative_to(pattern).as_posix()
+    if "://" not in path and not os.path.lexists(path) and not matching(path):
+        # A pattern, or a file that is absent, for which its own format has the better message.
+        for parent in map(str, Path(path).parents):
+            found = matching(parent)
+            if found or (Path(parent).suffix and _opener(Folder(parent)) is not zarr.OPENER):
+                return parent, Path(path).relative_to(parent).as_posix()
     address, mark, query = path.partition("?") if _WEB.search(path) else (path, "", "")
     group, _, name = address.rstrip("/").rpartition("/")
     if group.endswith("/") or not group or name in (".", ".."):  # Nothing is above a bucket.

@@ -40,7 +40,7 @@ def root_document(
     attributes = dict(results.group_attributes)
     if auxiliary := _auxiliary_coordinates(results, None):
         attributes["coordinates"] = " ".join(auxiliary)
-    names = (*outputs, *results.coordinates)
+    names = (*results.coordinates, *outputs)  # GDAL finds a grid mapping only if it comes first.
     copies = {name: json.loads(members[join(name, METADATA)]) for name in names}
     return {
         "zarr_format": 3,

@@ -1,5 +1,8 @@
 """A file's labels reach the result, on threads and on a cluster."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 import rioxarray  # noqa: F401
@@ -23,6 +26,9 @@ def test_a_result_can_be_placed_on_a_map(opener):
         assert given.rio.crs is not None
         assert (found.rio.crs, found.rio.transform()) == (given.rio.crs, given.rio.transform())
         assert found.x.attrs["standard_name"] == "projection_x_coordinate"
+    root = json.loads(Path("out.zarr/zarr.json").read_text())
+    members = list(root["consolidated_metadata"]["metadata"])
+    assert members.index("stereographic") < members.index("result")  # as GDAL needs
 
 
 def test_a_calendar_and_its_units_survive_an_operation_and_the_store():

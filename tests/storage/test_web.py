@@ -219,7 +219,7 @@ def test_the_fingerprint_of_a_file_that_was_just_written_lasts(plain_url):
 
 
 def test_a_fingerprint_asks_for_a_bounded_number_of_chunks(web, monkeypatch):
-    monkeypatch.setattr(zarr_source, "_MOST_UNLISTED_CHUNKS", 3)
+    monkeypatch.setattr("distlin._io.fingerprint._MOST_UNLISTED_CHUNKS", 3)
     zarr.create_array("a.zarr", shape=(10**6, 10**6 + 1), chunks=(1, 1), dtype="f4")
     found = zarr_source.array_fingerprint(zarr.open_array(f"{web.url}/a.zarr", mode="r"))
     asked = {path.removeprefix("/a.zarr/c/") for _, path, _ in web.requests if "/c/" in path}

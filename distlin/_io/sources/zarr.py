@@ -254,11 +254,14 @@ def _fingerprint(
 
 def _fingerprint_in_store(objects: InZarrStore, document: Json, keys: ChunkKeys) -> Fingerprint:
     """A wrapper has no times of its own, but what it wraps may have them."""
+    behind = footprint(objects)
     try:
-        chunks = list(_chunks_in(footprint(objects))) or list(_chunks_in(objects))
+        chunks = list(_chunks_in(behind)) or list(_chunks_in(objects))
     except UnlistableError:
-        if type(objects) is not InZarrStore:
-            raise
+        if type(behind) is not InZarrStore:
+            taken = unlisted_fingerprint(behind, document, keys)
+            # A worker takes its sample through the wrapper, which may change the bytes.
+            return replace(taken, sample=sample(objects, taken.sampled), is_blind=not taken.sampled)
         chunks = []  # It could tell only sizes, and only by fetching every chunk.
     taken = replace(fingerprint(objects, document, chunks, keys), is_listed=False)
     is_stamped = chunks and all(entry.stamp for entry in chunks)

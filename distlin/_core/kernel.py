@@ -55,6 +55,10 @@ def tridiagonal_noise(n: int) -> float:
 EXACT_FIT = 2
 
 
+# For `expm`, by the bytes of a real number: a degree, and the norm up to which that is enough.
+TAYLOR_SERIES = {4: (8, 0.58), 8: (16, 0.78)}
+
+
 def nnls_limits(columns: int, eps: float) -> tuple[float, int]:
     """The share of a column or of b that is only rounding noise, and the most steps to take.
 
@@ -82,6 +86,7 @@ class LanesSpec:
         two_vectors: Whether the algorithm mostly waits for roots and divisions, so that a second
             vector of matrices can fill the waits.
         slower_above: `auto` leaves it to `lapack` if the first input's shorter side is longer.
+        auto_most_entries: It does so too if an input or output has more entries.
         auto_objection: Why `auto` should not use it, whatever the shapes.
     """
 
@@ -91,6 +96,7 @@ class LanesSpec:
     unchecked: tuple[int, ...] = ()
     two_vectors: bool = False
     slower_above: int | None = None
+    auto_most_entries: int = AUTO_MOST_ENTRIES
     auto_objection: str | None = None
 
     def part_read(self, position: int) -> Part:

@@ -8,7 +8,6 @@ from functools import partial
 from distlin._core.call import Call
 from distlin._core.dtypes import working_dtype
 from distlin._core.kernel import (
-    AUTO_MOST_ENTRIES,
     CUDA_MOST_BYTES,
     SIMD_MOST_ENTRIES,
     Kernel,
@@ -94,8 +93,8 @@ def _objection_to_simd(call: Call, lanes: LanesSpec) -> str | None:
     if lanes.slower_above is not None and min(call.input_cores[0]) > lanes.slower_above:
         return f"simd is slower above {lanes.slower_above} rows and columns"
     # A vectorized function's cores can be long series, so its steps are judged instead.
-    if call.op.dtypes != "own" and (entries := _most_entries(call)) > AUTO_MOST_ENTRIES:
-        return f"a matrix has {entries} entries, over {AUTO_MOST_ENTRIES}"
+    if call.op.dtypes != "own" and (entries := _most_entries(call)) > lanes.auto_most_entries:
+        return f"a matrix has {entries} entries, over {lanes.auto_most_entries}"
     return None
 
 

@@ -3,6 +3,7 @@
 The record is like any other. Its kernels come once a call knows its core shapes and dtype.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from distlin._core.dtypes import DType
-from distlin._core.kernel import Kernel, KernelSpec
+from distlin._core.kernel import SIMD_MOST_ENTRIES, Kernel, KernelSpec
 from distlin._core.operation import Array, Arrays
 from distlin._core.status import Status
 from distlin._engines.interpreter import Interpreter
@@ -87,6 +88,9 @@ def _kernels(
     cores: tuple[tuple[int, ...], ...],
     dtype: DType,
 ) -> KernelSpec:
+    if lapack and (entries := max(map(math.prod, cores))) > SIMD_MOST_ENTRIES:
+        obstacle = f"takes matrices of at most {SIMD_MOST_ENTRIES} entries, not {entries}"
+        return KernelSpec(lapack, obstacle, recipe.factored, recipe.may_be_infinite)
     program = _with_constants(*trace(recipe.checked, [(core, dtype) for core in cores]))
     factored = tuple(position for position in recipe.factored if position < len(cores))
     lanes = lower(program, factored, text.digest(program))

@@ -6,20 +6,19 @@ from typing import Any
 import numpy as np
 
 from distlin._arrays.apply import apply
+from distlin._core.kernel import TAYLOR_SERIES
 from distlin._core.operation import OperationSpec
 from distlin._core.status import Status
+from distlin._engines import lapack
 from distlin._ops.common import Dims, OnError, Stack, Where, cubic, square_to_square
 from distlin._ops.composed import composed
 from distlin._ops.registry import public
 from distlin._trace.loops import iterate, require
 
-# By the bytes of a real number: the series' degree, and the norm up to which that is enough.
-_SERIES = {4: (8, 0.58), 8: (16, 0.78)}
-
 
 def _exponential(a: Any) -> tuple[Any]:
     limits = np.finfo(a.dtype)
-    degree, reach = _SERIES[limits.dtype.itemsize]
+    degree, reach = TAYLOR_SERIES[limits.dtype.itemsize]
     # The diagonal is the same in any units. Once it is near 1, a power can overflow only if the
     # result is too large, or has no correct digit.
     first = np.floor(np.log2(_sizes(np.diagonal(a)).max(initial=1)))
@@ -78,7 +77,9 @@ def _squared(change: Any, times: Any, most: int) -> Any:
     return np.where(is_diagonal, diagonal, beside)
 
 
-EXPM = OperationSpec("expm", lambda: square_to_square(composed(_exponential)), cubic(20))
+# Step by step, a large matrix spends half its time between the products, so lapack has a kernel.
+_KERNEL = composed(_exponential, lapack=lambda: lapack.exponential.expm)
+EXPM = OperationSpec("expm", lambda: square_to_square(_KERNEL), cubic(20))
 
 
 @public(EXPM)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from distlin._arrays.apply import apply
-from distlin._core.kernel import KernelSpec, LanesSpec
+from distlin._core.kernel import AUTO_MOST_ENTRIES, SIMD_MOST_ENTRIES, KernelSpec, LanesSpec
 from distlin._core.operation import Arrays, Form, InputSpec, Lengths, OperationSpec
 from distlin._core.options import REQUIRED, VECTOR, Option
 from distlin._engines import lapack
@@ -26,15 +26,12 @@ from distlin._ops.registry import public
 
 LOWER = Option("lower", "flag", True, "read the lower triangle, or else the upper")
 
+_NARROW = 16
+
 TRIDIAGONAL_KERNEL = KernelSpec(
     lambda: lapack.tridiagonal.solve_tridiagonal,
     LanesSpec(tridiagonal.solve_tridiagonal),
     factored=(0, 1, 2),
-)
-_BANDED_KERNEL = KernelSpec(
-    lambda: lapack.banded.solve_banded,
-    LanesSpec(banded.solve_banded, reads=("none",)),
-    factored=(0,),
 )
 
 
@@ -69,7 +66,11 @@ def _banded_form(l_and_u: Sequence[int], vector: bool) -> Form:
         problem = f"ab has {rows} rows, but l_and_u = {counts} needs l+u+1 = {needed}"
         return None if rows == needed else problem
 
-    form = system([InputSpec("ab", "BM")], _BANDED_KERNEL, vector, "MM", l_and_u=counts)
+    # Lanes stream through a narrow band, so they stay faster however long it is.
+    most = SIMD_MOST_ENTRIES if vector and needed <= _NARROW else AUTO_MOST_ENTRIES
+    lanes = LanesSpec(banded.solve_banded, reads=("none",), auto_most_entries=most)
+    kernel = KernelSpec(lambda: lapack.banded.solve_banded, lanes, factored=(0,))
+    form = system([InputSpec("ab", "BM")], kernel, vector, "MM", l_and_u=counts)
     return replace(form, objection=objection)
 
 

@@ -63,6 +63,12 @@ def test_each_entry_of_hard_matrices(engine, a):
     assert_allclose(dl.expm(a), in_many_digits(a), 1e-12)
 
 
+def test_the_widest_units_in_single_precision(engine):
+    units = np.array([1, 2.0**41, 2.0**-42])
+    ratios = units[:, None] / units
+    assert_allclose(dl.expm(np.float32(ratios * MIXED)), ratios * in_many_digits(MIXED), 1e-5)
+
+
 def test_huge_and_tiny_matrices_are_as_if_alone(engine):
     a = np.stack([1e-300 * MIXED, -1e300 * (np.eye(3) + 0.1), MIXED, 1e3 * MIXED, 0 * MIXED])
     results, status = dl.expm(a, return_status=True)
@@ -73,7 +79,7 @@ def test_huge_and_tiny_matrices_are_as_if_alone(engine):
 
 
 def test_a_large_matrix_and_an_empty_one():
-    a = np.random.default_rng(0).normal(size=(2, 70, 70))
+    a = np.random.default_rng(0).normal(size=(2, 257, 257)) / 4
     assert_close(dl.expm(a), scipy.linalg.expm(a), 1e-13)
     assert dl.expm(np.zeros((2, 0, 0))).shape == (2, 0, 0)
 

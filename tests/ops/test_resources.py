@@ -67,7 +67,7 @@ def test_scratch_memory_does_not_grow_with_the_batch(case):
         return peak - sum(result.nbytes for result in results) - 4 * len(inputs[0])
 
     # An operation that runs step by step holds the values of one piece of the batch.
-    is_composed = case.name in ("expm", "polar") or "extras" in case.options
+    is_composed = case.name == "polar" or "extras" in case.options
     piece = scratch_bytes(400) if is_composed and case.engine == "lapack" else 0
     assert scratch_bytes(800 if piece else 200) < piece + MIB / 4
 

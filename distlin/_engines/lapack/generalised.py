@@ -53,7 +53,7 @@ class Problem(NamedTuple):
 
     has_b: bool
     first: int
-    count: int
+    wanted: int
     matrix: Pointer
     factor: Pointer
     copied: Pointer  # the matrix again, for a search that destroys it and may fail
@@ -87,7 +87,7 @@ def eigh(inputs: Arrays, outputs: Arrays, status: Array, subset: tuple[int, ...]
 
 @routine
 def _solve(a: Pointer, b: Pointer, values: Pointer, vectors: Pointer, problem: Problem) -> int:
-    spectrum, count = problem.spectrum, problem.count
+    spectrum, count = problem.spectrum, problem.wanted
     if count == 0:
         return OK
     code = _reduce(a, b, problem)
@@ -132,7 +132,7 @@ def _find_subset(problem: Problem) -> tuple[bool, int]:
 
     LAPACK can find too few values where the subset ends inside a cluster.
     """
-    n, first, count = problem.spectrum.n, problem.first, problem.count
+    n, first, count = problem.spectrum.n, problem.first, problem.wanted
     if n <= _SMALL or count * _SPARSE_SUBSET > n:
         return False, 0
     spectrum, a, found = problem.spectrum, problem.copied, problem.integers
@@ -151,7 +151,7 @@ def _find_subset(problem: Problem) -> tuple[bool, int]:
 
 @routine
 def _finish_vectors(vectors: Pointer, problem: Problem) -> None:
-    n, count = problem.spectrum.n, problem.count
+    n, count = problem.spectrum.n, problem.wanted
     if problem.has_b:
         conjugate(vectors, count * n)
         trsm(LEFT, UPPER, PLAIN, NONE, n, count, like(vectors, 1), problem.factor, n, vectors, n)

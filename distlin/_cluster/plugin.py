@@ -7,6 +7,7 @@ from distributed import Scheduler, SchedulerPlugin
 
 from distlin._cluster.history import JobHistory
 from distlin._jobs.events import RunState, Snapshot
+from distlin._jobs.tasks import RECIPE_PREFIX
 
 TOPIC = "distlin"
 MOST_ENDED_JOBS = 50
@@ -37,7 +38,8 @@ class JobBoard(SchedulerPlugin):
         job = self.jobs[snapshot.id]
         job.update(snapshot)
         if span := self._scheduler.extensions["spans"].spans.get(snapshot.span):
-            others = (group for group in span.groups if snapshot.id not in group.name)
+            groups = (group for group in span.groups if snapshot.id not in group.name)
+            others = (group for group in groups if not group.name.startswith(RECIPE_PREFIX))
             job.seconds_in_dask = sum(group.all_durations.get("compute", 0) for group in others)
 
     def plotted(self) -> list[JobHistory]:

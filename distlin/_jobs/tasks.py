@@ -26,6 +26,8 @@ from distlin._jobs.fusion import Fused
 from distlin._jobs.graph import CallNode, JobGraph, Node
 from distlin._jobs.recipe import BlockRecipe, Compute
 
+RECIPE_PREFIX = "recipe-"
+
 BlockAction = Callable[[BlockRecipe, Shape, Sequence[Any]], BlockReport]
 
 # How a fused task combines its steps' annotations, as Dask's own fusion does. Of any other kind,
@@ -75,7 +77,7 @@ def build_tasks(
             for step in part.recipe.steps
         )
         # As a key of its own, the recipe travels once to each worker and not with each task.
-        shared = TaskRef((f"recipe-{name}", number))
+        shared = TaskRef(f"{RECIPE_PREFIX}{name}-{number}")
         tasks.graph[shared.key] = DataNode(shared.key, (action, replace(part.recipe, steps=steps)))
         annotated = [node for node in part.nodes if node.annotations]
         needless = needless_inputs(part.recipe, part.cheap_masks, blocks[block_grid])

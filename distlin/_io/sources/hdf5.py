@@ -1,6 +1,7 @@
 """Datasets of an HDF5 file, through h5py."""
 
 import os
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -34,7 +35,7 @@ from distlin._io.sources.source import (
 from distlin._io.sources.strided import Strided, native
 
 # The bookkeeping of dimension scales, which is no attribute of the data.
-_HIDDEN = ("CLASS", "NAME", "DIMENSION_", "REFERENCE_LIST", "_Netcdf4", "_NCProperties", "_nc3_")
+_HIDDEN = re.compile("CLASS|NAME|DIMENSION_(LIST|LABELS)|REFERENCE_LIST|_(Netcdf4|NCProp|nc3_).*")
 # NetCDF keeps a dimension without a coordinate as an empty scale with this name.
 _PLACEHOLDER = "This is a netCDF dimension but not a netCDF variable"
 
@@ -121,7 +122,7 @@ def _attributes(holder: Any) -> Json:
             value = np.squeeze(holder.attrs[key])
             if value.dtype.kind == "S":
                 value = np.char.decode(value, errors="replace")
-            if key.startswith(_HIDDEN):
+            if _HIDDEN.fullmatch(key):
                 continue
             if value.dtype.kind in "biufc":
                 found[key] = value[()]

@@ -59,10 +59,10 @@ def split_member(path: str, options: Options) -> tuple[str, str | None]:
         return str(file), Path(path).relative_to(file).as_posix()
     if "://" not in path and not os.path.lexists(path) and not matching(path):
         # A pattern, or a file that is absent, for which its own format has the better message.
-        for parent in map(str, Path(path).parents):
-            found = matching(parent)
-            if found or (Path(parent).suffix and _opener(Folder(parent)) is not zarr.OPENER):
-                return parent, Path(path).relative_to(parent).as_posix()
+        for start in Path(path).parents:
+            is_file = start.suffix and _opener(Folder(str(start))) is not zarr.OPENER
+            if is_file or matching(str(start)):
+                return str(start), Path(path).relative_to(start).as_posix()
     address, mark, query = path.partition("?") if _WEB.search(path) else (path, "", "")
     group, _, name = address.rstrip("/").rpartition("/")
     if group.endswith("/") or not group or name in (".", ".."):  # Nothing is above a bucket.

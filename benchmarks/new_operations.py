@@ -22,7 +22,7 @@ import distlin as dl
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_platforms", "cpu")
 
-SIZES = [2, 3, 4, 8, 32, 128]
+SIZES = [2, 4, 8, 32, 128]
 # Each library gets a stack that takes it about this long.
 _SECONDS = 0.015
 _MOST_BYTES = 16 << 20
@@ -119,7 +119,7 @@ def eigen_task(name):
 
 def robust_task(loss, norm):
     peers = {"statsmodels": looped(partial(by_rlm, norm))}
-    return Task(series, partial(dl.regress, loss=loss), peers, largest=32)
+    return Task(series, partial(dl.regress, loss=loss), peers, largest=8)
 
 
 BANDED = Task(
@@ -165,7 +165,7 @@ TASKS = {
         series,
         partial(dl.regress, extras=("cov", "pvalue", "residuals")),
         {"statsmodels": looped(by_ols)},
-        largest=32,
+        largest=8,
     ),
 }
 
@@ -175,7 +175,7 @@ def seconds_each(function, inputs, least):
 
     def time_of(count):
         part = [array[: max(count, least)] for array in inputs]
-        function(*part)  # JAX compiles for each length of the stack.
+        function(*part)
         return timing.best_time(lambda: function(*part), budget=2 * _SECONDS)
 
     count = max(least, timing.count_within(_SECONDS, time_of, len(inputs[0])))
@@ -185,14 +185,18 @@ def seconds_each(function, inputs, least):
 def compare(task, n):
     """Our seconds for each matrix, those of the fastest peer, and its name."""
     # Whole vectors of matrices, unless they are large squares.
-    least = 2 if n > 64 and task is not BANDED else 32
+    least = 4 if n > 64 and task is not BANDED else 32
     count = _MOST_BYTES // sum(array.nbytes for array in task.make(1, n))
     inputs = task.make(max(least, min(count, 50_000)), n)
     few = [array[:2] for array in inputs]
     expected = task.canonical(first(task.ours(*few)))
     for peer in task.peers.values():
         np.testing.assert_allclose(task.canonical(first(peer(*few))), expected, 1e-4, 1e-6)
-    times = {name: seconds_each(peer, inputs, 2) for name, peer in task.peers.items()}
+    times = {}
+    for name, peer in task.peers.items():
+        # JAX compiles for each length of the stack, so it gets only one.
+        fewest, most = (max(2, 8192 // n**2),) * 2 if name == "JAX" else (4, None)
+        times[name] = seconds_each(peer, [array[:most] for array in inputs], fewest)
     best = min(times, key=times.get)
     return seconds_each(task.ours, inputs, least), times[best], best
 

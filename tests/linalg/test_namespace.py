@@ -135,10 +135,18 @@ def test_an_order_that_cannot_fail_has_a_status_too(wrap):
 
 def test_stores_masked_arrays_and_other_classes():
     assert_agree(computed(linalg.inv(zarr.array(A))), (np.linalg.inv(A),))
-    assert np.isnan(linalg.norm(np.ma.masked_equal([3, -9999], -9999)))
+    for wrap in (np.asanyarray, da.from_array):
+        assert np.isnan(linalg.norm(wrap(np.ma.masked_equal([3, -9999], -9999))))
     labelled = xr.DataArray(A, {"site": list("abcde")}, ("site", "i", "j")).chunk(2)
     assert linalg.inv(labelled).chunks
     xr.testing.assert_allclose(linalg.inv(labelled), np.linalg.inv(labelled))
+
+
+def test_results_pickle_and_batches_may_have_unknown_lengths():
+    a = da.from_array(A, (2, 3, 3))[da.ones(5, dtype=bool, chunks=2)]
+    results = linalg.cond(a, 1), linalg.matrix_rank(a), *linalg.matrix_norm(a, return_status=True)
+    expected = np.linalg.cond(A, 1), np.full(5, 3), np.linalg.matrix_norm(A), np.zeros(5, "uint8")
+    assert_agree(computed(pickle.loads(pickle.dumps(results))), expected)
 
 
 def test_stacks_where_numpy_takes_one_matrix():

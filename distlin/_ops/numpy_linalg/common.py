@@ -14,11 +14,11 @@ from distlin._arrays.apply import apply
 from distlin._arrays.inputs import as_arrays, as_mask, shape_of
 from distlin._core.call import Policy, check_mask
 from distlin._core.dtypes import blank
-from distlin._core.operation import Form, OperationSpec, OutputSpec
+from distlin._core.operation import Form, Lengths, OperationSpec, OutputSpec
 from distlin._core.options import Option
 from distlin._core.results import named_results
 from distlin._core.status import Status
-from distlin._ops.common import SQUARE, cubic
+from distlin._ops.common import SQUARE
 from distlin._ops.composed import composed
 from distlin._ops.entries import MATRIX_TRANSPOSE
 from distlin._trace.array import RULES, holds_traced, traced
@@ -91,8 +91,13 @@ def can_fail(function: Function) -> Function:
 def of_squares(function: Function, outputs: Sequence[OutputSpec], *options: Option) -> Function:
     """An operation that only this namespace has, composed from a function of one square matrix."""
     form = functools.partial(_square_form, function, tuple(outputs))
-    op = OperationSpec(function.__name__.lstrip("_"), form, cubic(10), options)
+    op = OperationSpec(function.__name__.lstrip("_"), form, _cost, options)
     return lambda a, **keywords: apply(op, [a], **keywords)
+
+
+def _cost(lengths: Lengths) -> float:
+    """Unlike a closure it pickles, which a record that is not registered needs."""
+    return 10 * lengths["M"] ** 3
 
 
 def _square_form(function: Function, outputs: tuple[OutputSpec, ...], **options: Any) -> Form:
@@ -112,7 +117,10 @@ def as_array(name: str, given: Any, is_mask: bool = False) -> Any:
     if holds_traced(given):
         return traced(given)
     op, given = replace(MATRIX_TRANSPOSE, name=name), given.data if _is_labelled(given) else given
-    return as_mask(op, given) if is_mask else as_arrays(op, [given], {})[0]
+    array = as_mask(op, given) if is_mask else as_arrays(op, [given], {})[0]
+    if is_lazy(array) and np.ma.isMaskedArray(array._meta):
+        return da.ma.filled(array, 0) if is_mask else da.ma.filled(inexact(array), np.nan)
+    return array
 
 
 def _is_labelled(given: Any) -> bool:

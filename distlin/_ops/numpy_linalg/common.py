@@ -14,6 +14,7 @@ from distlin._arrays.apply import apply
 from distlin._arrays.inputs import as_arrays, as_mask, shape_of
 from distlin._core.call import Policy, check_mask
 from distlin._core.dtypes import blank
+from distlin._core.errors import ShapeError
 from distlin._core.operation import Form, Lengths, OperationSpec, OutputSpec
 from distlin._core.options import Option
 from distlin._core.results import named_results
@@ -26,6 +27,10 @@ from distlin._trace.array import RULES, holds_traced, traced
 Function = Callable[..., Any]
 
 _KEYWORDS = {"on_error": None, "return_status": False, "where": None}
+
+
+class NotMatrices(ShapeError, np.linalg.LinAlgError):
+    """A shape that NumPy refuses with its own class, and distlin elsewhere with `ShapeError`."""
 
 
 @dataclass
@@ -131,7 +136,7 @@ def _is_labelled(given: Any) -> bool:
 def check_stack(name: str, a: Any, is_square: bool) -> Any:
     if a.ndim < 2 or (is_square and a.shape[-1] != a.shape[-2]):
         needed = "(..., M, M)" if is_square else "(..., M, N)"
-        raise np.linalg.LinAlgError(f"{name}: a has shape {a.shape}, but needs {needed}")
+        raise NotMatrices(f"{name}: a has shape {a.shape}, but needs {needed}")
     return a
 
 

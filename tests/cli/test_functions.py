@@ -51,7 +51,7 @@ def test_run_takes_a_function_from_a_file(distlin, model):
     assert not dl.open("fit.zarr/status").any()
     assert "nothing to compute" in distlin(line).out
     Path("model/fit.py").write_text(SOURCE.replace("x @ x", "x @ b"))
-    assert "digest" in distlin(line, status=2).err
+    assert "a value that it uses, has changed" in distlin(line, status=2).err
     assert "100% the user's own." in distlin("run model/fit.py:solve --help").out
 
 

@@ -11,7 +11,7 @@ from distlin._cli import _parser
 from distlin._cli.operations import flag
 from distlin._ops.registry import OPERATIONS
 
-COMMANDS = ["demo", "run", "explain", "ops", "info", "verify", "rechunk"]
+COMMANDS = ["demo", "run", "explain", "ops", "info", "verify", "failures", "rechunk"]
 
 
 def test_no_arguments_list_the_commands(distlin):

@@ -6,6 +6,7 @@ from pathlib import Path
 import dask
 import numpy as np
 import pytest
+import zarr
 from distributed import get_task_stream
 from numpy.testing import assert_allclose
 
@@ -84,3 +85,14 @@ def test_failures_of_a_call_that_workers_run_are_counted(client, a):
     singular = a * (np.arange(80) % 20 > 0)[:, None, None]
     report = dl.store(dl.inv(singular, on_error="nan").sum(axis=0), "out.zarr")
     assert report.failures == {dl.Status.SINGULAR: 4}
+
+
+def test_an_update_follows_a_mask_through_dask_steps(client, tmp_path):
+    values, mask = positive_definite(40), np.arange(40) < 12
+    source, masks = write(tmp_path / "in.zarr", values), write(tmp_path / "mask.zarr", 1 * mask)
+    for blocks in (4, 1):
+        job = dl.inv(2 * dl.open(source, chunks=(10, 3, 3)), where=dl.open(masks) > 0)
+        assert dl.store(job, tmp_path / "new.zarr", update=True).blocks_computed == blocks
+        expected = np.where(mask[:, None, None], np.linalg.inv(2 * values), np.nan)
+        np.testing.assert_allclose(dl.open(tmp_path / "new.zarr"), expected, atol=1e-14)
+        zarr.open_array(masks)[35] = mask[35] = True

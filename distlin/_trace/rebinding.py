@@ -6,7 +6,7 @@ NumPy. NumPy itself and the user's modules are never changed.
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -40,11 +40,20 @@ def rebound(value: Any) -> Any:
         return partial(rebound(value.func), *value.args, **value.keywords)
     if isinstance(value, FunctionType) and not is_library(value.__code__.co_filename):
         return _Function(value).__call__
+    if type(value) is dict and _are_functions(value.values()):
+        return {name: rebound(function) for name, function in value.items()}
+    if type(value) in (list, tuple) and _are_functions(value):
+        return type(value)(map(rebound, value))
     if value is np.r_ or value is np.c_:
         return _Joiner(np.hstack if value is np.r_ else np.column_stack, value)
     if callable(value) and not isinstance(value, type | np.ufunc) and _has_rule(value):
         return partial(_call_numpy, value)
     return value
+
+
+def _are_functions(values: Collection[Any]) -> bool:
+    """Other containers are not copied, because the function may add to them."""
+    return bool(values) and all(isinstance(value, FunctionType | partial) for value in values)
 
 
 def _has_rule(function: Any) -> bool:
@@ -65,7 +74,8 @@ def _call_numpy(function: Callable[..., Any], *args: Any, like: Any = None, **kw
 def call_rebound(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Calls a function that way, even if it is from an installed package."""
     copy = _Function(function) if isinstance(function, FunctionType) else rebound(function)
-    return copy(*args, **kwargs)
+    steps = {name: rebound(value) for name, value in kwargs.items() if _are_functions([value])}
+    return copy(*args, **kwargs | steps)
 
 
 class _Function:

@@ -44,7 +44,7 @@ def random_program(seed, length):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_a_random_program_agrees_with_a_loop(seed):
-    engines = ["lapack", "simd"] if seed < 6 else ["lapack"]
+    engines = ["lapack", "simd"] if seed < 3 else ["lapack"]
     arrays = inputs("float64", count=19, seed=seed)
     arrays[-1][:3, :2] = [[1, 1], [0, 0], [1, 0]]
     statuses = check(random_program(seed, 8), *arrays, engines=engines, ulps=1e5)

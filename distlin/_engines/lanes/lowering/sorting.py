@@ -53,8 +53,8 @@ def _sorted(
     for row in rows:
         copies.append(padded := Entries.new((runs * run,), row.dtype))
         padded.at(np.arange(n)).fill(key, row)
-        for i in range(n, runs * run):
-            padded[i] = constant(_last_value(row.dtype))[()]
+        for spare in range(n, runs * run):
+            padded[spare] = constant(_last_value(row.dtype))[()]
     for i in loop(0, runs):
         _exchange(copies, [i * run + j for j in range(run)], network(run).tolist())
     # A network that sorts entries also sorts runs, if each exchange merges two and splits them.

@@ -11,7 +11,9 @@ from distlin._trace.array import RULES
 from tests.vectorize.comparing import check, looped
 from tests.vectorize.expressions import FAMILIES, LINES, as_function, inputs
 
-NOT_LOWERED = re.compile(r"complex|1j")
+# NumPy raises for a negative power of an integer, which a kernel cannot, so those are interpreted.
+NOT_LOWERED = re.compile(r"complex|1j|2 \*\* abs\(k\)")
+NOT_LOWERED_FOR_INTEGERS = re.compile(r"a \*\* (7|np.int64)")
 
 
 def numpy_takes(line, arrays):
@@ -45,6 +47,8 @@ def test_the_interpreter_agrees_with_numpy(family, dtype):
 def test_the_kernel_agrees_with_numpy(family, dtype):
     """Many lines share a kernel, because compiling is what takes the time."""
     lines = [line for line in lines_for(family, dtype) if not NOT_LOWERED.search(line)]
+    if dtype == "int32":
+        lines = [line for line in lines if not NOT_LOWERED_FOR_INTEGERS.search(line)]
     for start in range(0, len(lines), 20):
         some = lines[start : start + 20]
         check(as_function(*some), *inputs(dtype, count=11), engines=["simd"], names=some)

@@ -163,9 +163,9 @@ FAMILIES = {
         np.linalg.solve(a, b); np.linalg.solve(np.stack([a, a.T]), v); np.linalg.solve(np.eye(3), v)
         np.linalg.cholesky(a @ a.conj().T); np.linalg.cholesky(a @ a.conj().T, upper=True)
         np.linalg.eigvalsh(a); np.linalg.eigvalsh(a, "U"); np.linalg.eigh(a, UPLO="U").eigenvalues
-        w, u = np.linalg.eigh(a, "U"): u * w @ u.conj().T; np.linalg.qr(b, "r")
-        np.linalg.qr(np.vstack([a, v])).Q
-        np.linalg.qr(b.T, "complete")[1]; np.linalg.svd(b, compute_uv=False); np.linalg.svdvals(b)
+        w, u = np.linalg.eigh(a, "U"): u * w @ u.conj().T; np.linalg.qr(a, "r")
+        np.linalg.qr(np.vstack([a, v])).Q; np.linalg.qr(np.vstack([a, v]), "complete")[1]
+        np.linalg.svd(b, compute_uv=False); np.linalg.svdvals(b)
         u, s, vh = np.linalg.svd(b): u * s @ vh[:3]; np.linalg.svd(a, hermitian=True).S
         np.linalg.svd(b, full_matrices=False).Vh * 0; np.linalg.pinv(np.hstack([a, b]))
         np.linalg.pinv(np.outer(v, a[0]), rcond=1e-4); np.linalg.matrix_rank(np.outer(v, v))

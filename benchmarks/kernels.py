@@ -1,6 +1,6 @@
 """Times the main operations beside NumPy, SciPy, PyTorch and JAX, on one core.
 
-Without arguments, or with just --avx2, it rewrites its tables, plot and CSV file in docs/.
+With just --avx2 it rewrites its tables, plot and CSV file in docs/.
 """
 
 import argparse
@@ -12,6 +12,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numba
 import numpy as np
+import publishing
 import threadpoolctl
 import timing
 import torch
@@ -113,14 +114,12 @@ def plot(ratios, dtypes, path):
     plt.savefig(path, dpi=110)
 
 
-def instructions():
-    """The widest vectors in use, once the libraries that report theirs are seen to agree."""
-    name = {64: "avx512", 32: "avx2"}.get(host().vector_bytes, "narrow")
+def check_avx2():
+    """The libraries that report their instructions have obeyed the switch."""
     blas = {library.get("architecture") for library in threadpoolctl.threadpool_info()}
-    if name == "avx2":
-        assert torch.backends.cpu.get_cpu_capability() == "AVX2"
-        assert blas <= {"Haswell", "Zen", None}
-    return name
+    assert host().vector_bytes == 32
+    assert torch.backends.cpu.get_cpu_capability() == "AVX2"
+    assert blas <= {"Haswell", "Zen", None}
 
 
 def machine():
@@ -137,7 +136,10 @@ def main():
     parser.add_argument("--ops", nargs="+", default=[*OPERATIONS, TRIDIAGONAL])
     parser.add_argument("--sizes", nargs="+", type=int, default=SIZES)
     parser.add_argument("--dtypes", nargs="+", default=DTYPES)
-    arguments, vectors = timing.pin_to_one_core(parser), instructions()
+    arguments = timing.pin_to_one_core(parser)
+    publishing.FULL_RUN[:] = ["--avx2"]
+    if arguments.avx2:
+        check_avx2()
     ratios, rows = {}, []
     for name in arguments.ops:
         for dtype in arguments.dtypes:
@@ -148,12 +150,12 @@ def main():
                 print(*rows[-1], sep="\t", flush=True)
     publish("machine", machine())
     if square := [name for name in arguments.ops if name != TRIDIAGONAL]:
-        publish(f"means-{vectors}", means(ratios, square, arguments.sizes, arguments.dtypes))
-    publish(f"losing-{vectors}", losing_rows(ratios, sorted({n for *_, n in ratios}), 1))
+        publish("means", means(ratios, square, arguments.sizes, arguments.dtypes))
+    publish("losing", losing_rows(ratios, sorted({n for *_, n in ratios}), 1))
     times = [f"{who}, ns" for who in ("distlin", *PEERS, "Copy")]
-    save_rows(f"times-{vectors}", ["operation", "dtype", "n", *times, "speed-up"], rows)
+    save_rows("times", ["operation", "dtype", "n", *times, "speed-up"], rows)
     if is_full_run():
-        plot(ratios, arguments.dtypes, DOCS / "images" / f"speed-{vectors}.png")
+        plot(ratios, arguments.dtypes, DOCS / "images" / "speed.png")
 
 
 if __name__ == "__main__":

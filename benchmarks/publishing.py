@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 DOCS = Path(__file__).parents[1] / "docs"
+# The arguments of the run whose figures are published.
+FULL_RUN = []
 
 
 def table(header, rows, labels=1):
@@ -20,7 +22,7 @@ def figure(value):
 
 
 def is_full_run():
-    return set(sys.argv[1:]) <= {"--avx2"}
+    return sys.argv[1:] == FULL_RUN
 
 
 def save_rows(name, header, rows):
@@ -41,7 +43,7 @@ def losing_rows(ratios, sizes, below):
 
 
 def publish(name, text):
-    """Prints the text. A run without arguments also puts it between its marks in the docs."""
+    """Prints the text. A full run also puts it between its marks in the docs."""
     print(f"\n{text}", flush=True)
     if not is_full_run():
         return

@@ -71,3 +71,12 @@ def test_long_rows_sort_with_ties_and_extremes(n, dtype):
         ordered, order = both(rows)
     np.testing.assert_array_equal(ordered, np.sort(rows))
     np.testing.assert_array_equal(order, np.argsort(rows, stable=True))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16"])
+def test_shifts_past_the_width_are_numpys(dtype):
+    flags = np.array([[-128], [-3], [0], [77]]).astype(dtype)
+    counts = np.arange(-2, 19).astype(dtype)
+    both = dl.vectorize(lambda x, n: (x << n, x >> n), signature="(),()->(),()")
+    with dask.config.set({"distlin.engine": "simd"}):
+        np.testing.assert_array_equal(both(flags, counts), [flags << counts, flags >> counts])

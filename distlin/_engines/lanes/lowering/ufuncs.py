@@ -149,6 +149,15 @@ def _integer_divmod(dtype: DType, a: Vector, b: Vector) -> tuple[Vector, Vector]
     return select(b, quotient, zero), select(b, builder.sub(a, builder.mul(quotient, b)), zero)
 
 
+def _shifted(is_left: bool, dtype: DType, a: Vector, count: Vector) -> Vector:
+    """A count that is negative or past the width shifts all bits out. LLVM leaves it undefined."""
+    builder, last = current().builder, a.type(8 * dtype.itemsize - 1)
+    shift = builder.shl if is_left else builder.ashr if dtype.kind == "i" else builder.lshr
+    is_past = builder.icmp_unsigned(">", count, last)
+    moved = shift(a, builder.select(is_past, last, count))
+    return builder.select(is_past, shift(moved, a.type(1)), moved)
+
+
 def _instruction(name: str) -> Rule:
     return lambda dtype, *operands: getattr(current().builder, name)(*operands)
 
@@ -271,6 +280,8 @@ _ON_INTEGERS: dict[np.ufunc, Rule] = {
     np.add: _instruction("add"),
     np.subtract: _instruction("sub"),
     np.invert: _instruction("not_"),
+    np.left_shift: partial(_shifted, True),
+    np.right_shift: partial(_shifted, False),
     np.negative: _negated,
     np.square: lambda dtype, a: current().builder.mul(a, a),
     np.sign: _integer_sign,

@@ -235,5 +235,6 @@ def test_status_codes_never_change():
         ("OVERFLOW", 5),
         ("NO_SOLUTION", 6),
         ("TOO_FEW_OBSERVATIONS", 7),
+        ("SKIPPED", 8),
         ("NOT_COMPUTED", 255),
     ]

@@ -63,7 +63,8 @@ def test_no_python_loop_over_matrices(case, monkeypatch):
 def test_scratch_memory_does_not_grow_with_the_batch(case):
     def scratch_bytes(hundreds):
         inputs = repeated(case.inputs([100]), hundreds)
-        peak, results = peak_bytes(lambda: case.run(*inputs))
+        with dask.config.set({"distlin.threads": 1}):  # Each thread has scratch of its own.
+            peak, results = peak_bytes(lambda: case.run(*inputs))
         return peak - sum(result.nbytes for result in results) - 4 * len(inputs[0])
 
     # An operation that runs step by step holds the values of one piece of the batch.

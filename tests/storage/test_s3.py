@@ -56,7 +56,9 @@ def test_read_write_verify_repair_resume_and_overwrite(s3, a):
     job()
     dl.store(dl.eigh(dl.open("a.zarr"), return_status=True), "local.zarr")
     for key, data in files("local.zarr").items():
-        assert key == "zarr.json" or s3.fs.cat_file(f"{target}/{key}") == data
+        # The record and the digests describe the input, whose place and ETags differ.
+        if key != "zarr.json" and "/digests/" not in key:
+            assert s3.fs.cat_file(f"{target}/{key}") == data
     root = s3.fs.cat_file(f"{target}/zarr.json").decode()
     assert KEY not in root
     assert SECRET not in root

@@ -15,6 +15,8 @@ from distlin._io.grid import Region, Shape
 
 # A region with gaps is read along with them, in spans of at most this size.
 _SPAN_BYTES = 2**16
+# Bytes in the other order are swapped in pieces of this size, while they are still in the cache.
+_SWAPPED_BYTES = 2**19
 
 
 @dataclass(frozen=True)
@@ -52,10 +54,8 @@ class Strided:
         out = np.empty(grid.extent(region), native(self.stored))
         if out.size:
             steps = zip(region, self.strides, strict=True)
-            _fill(
-                file, self.start + sum(axis.start * step for axis, step in steps), self.strides, out
-            )
-        to_native(out, self.stored)
+            offset = self.start + sum(axis.start * step for axis, step in steps)
+            _fill(file, offset, self.strides, self.stored, out)
         return np.asarray(out.T, order="C") if self.is_fortran else out
 
 
@@ -74,18 +74,22 @@ def _span(shape: Shape, strides: Shape, itemsize: int) -> int:
     return itemsize + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
 
 
-def _fill(file: BinaryIO, offset: int, strides: Shape, out: Array) -> None:
+def _fill(file: BinaryIO, offset: int, strides: Shape, stored: DType, out: Array) -> None:
     span = _span(out.shape, strides, out.itemsize)
     if span == out.nbytes:
         file.seek(offset)
-        read_exactly(file, as_bytes(out))
+        flat = out.reshape(-1)
+        length = len(flat) if stored.isnative else _SWAPPED_BYTES // out.itemsize
+        for start in range(0, len(flat), length):
+            read_exactly(file, as_bytes(piece := flat[start : start + length]))
+            to_native(piece, stored)
     elif span <= _SPAN_BYTES:
         file.seek(offset)
         read_exactly(file, scratch := np.empty(span, np.uint8))
-        out[...] = np.ndarray(out.shape, out.dtype, scratch, strides=strides)
+        out[...] = np.ndarray(out.shape, stored, scratch, strides=strides)
     elif (rows := _SPAN_BYTES // strides[0]) > 1:
         for row in range(0, len(out), rows):
-            _fill(file, offset + row * strides[0], strides, out[row : row + rows])
+            _fill(file, offset + row * strides[0], strides, stored, out[row : row + rows])
     else:
         for row in range(len(out)):
-            _fill(file, offset + row * strides[0], strides[1:], out[row, ...])
+            _fill(file, offset + row * strides[0], strides[1:], stored, out[row, ...])

@@ -13,7 +13,7 @@ from problems import PROBLEMS, ours
 from publishing import figure, losing_rows, publish, save_rows, table
 
 DTYPES = ["float64", "complex128"]
-SIZES = [3, 16, 128]
+SIZES = [3, 32, 128]
 # Where the whole stack would take longer than this, memory sets no limit, and a part will do.
 _SECONDS = 0.04
 # Many operations do just what NumPy does, and then the noise of the machine picks the winner.

@@ -42,7 +42,7 @@ def _jitted(functions):
 
 def _jax_fit(a, b):
     q, r = jnp.linalg.qr(a)
-    return jax.scipy.linalg.solve_triangular(r, q.mT @ b)
+    return jax.scipy.linalg.solve_triangular(r, q.mT.conj() @ b)
 
 
 _SHARED_NAMES = ("cholesky", "det", "inv", "solve", "qr", "eigh", "svd")

@@ -152,7 +152,7 @@ def test_a_store_gets_the_names_and_a_resume_knows_the_function(tmp_path):
     edited = dl.vectorize(lambda a, b: fit(a.T, b, 2.0), signature=FIT.signature)
     edited.__name__ = "fit"
     for other in (FIT(a, B, scale=3.0, return_status=True), edited(a, B, return_status=True)):
-        with pytest.raises(dl.StoreError, match="digest"):
+        with pytest.raises(dl.StoreError, match="function fit, or a value that it uses, has"):
             dl.store(other, target, resume=True)
 
 

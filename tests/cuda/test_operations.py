@@ -33,6 +33,7 @@ TOPICS = {
 }
 # These go to lapack whatever the engine, and would only compile its kernels.
 ON_THE_HOST = re.compile("without_rows_or_columns|sqrtm_without_a_real|sqrtm_of_general")
+TOO_LARGE = {"test_long_float32_fit_keeps_its_rank"}
 
 
 def marks_for_cuda(test, module, simulated):
@@ -71,7 +72,7 @@ for topic, simulated in TOPICS.items():
     for name, value in vars(module).items():
         if "Fixture" in type(value).__name__:
             globals()[name] = value
-        elif name.startswith("test_") and not ON_THE_HOST.search(name):
+        elif name.startswith("test_") and not ON_THE_HOST.search(name) and name not in TOO_LARGE:
             marks = marks_for_cuda(value, module, simulated)
             if marks is not None:
                 globals()[name.replace("test", f"test_{topic}", 1)] = on_cuda(value, marks)

@@ -65,11 +65,12 @@ def assert_refused(results, target):
 
 @pytest.mark.parametrize("url", URLS)
 def test_urls_of_a_local_folder(url, a):
-    here = Path.cwd()
-    assert_refused(dl.open("a.zarr"), url.format(here / "a.zarr"))
-    assert_refused(dl.open(url.format(here / "a.zarr")), "a.zarr")
-    dl.store(dl.open(url.format(here / "a.zarr")), url.format(here / "out.zarr"))
-    assert sorted(path.name for path in here.iterdir()) == ["a.zarr", "out.zarr"]
+    here = "/" + Path.cwd().as_posix().lstrip("/")  # On Windows, a URL's path starts /C:/.
+    source, target = url.format(f"{here}/a.zarr"), url.format(f"{here}/out.zarr")
+    assert_refused(dl.open("a.zarr"), source)
+    assert_refused(dl.open(source), "a.zarr")
+    dl.store(dl.open(source), target)
+    assert sorted(path.name for path in Path().iterdir()) == ["a.zarr", "out.zarr"]
     assert_array_equal(zarr.open_array("out.zarr"), a)
 
 

@@ -12,6 +12,7 @@ import fsspec
 import zarr
 from fsspec.implementations.cached import CachingFileSystem
 from fsspec.implementations.dirfs import DirFileSystem
+from fsspec.implementations.local import make_path_posix
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore, ObjectStore, ZipStore
 
@@ -40,7 +41,7 @@ def locate(location: Location, options: Options, argument: str) -> WritableObjec
         raise ValueError(f"{argument} is {public(text, text)!r}, but needs to be a path or a URL")
     # fsspec neither decodes a file URL, nor knows that its host may be "localhost".
     if local := _FILE_URL.match(text):
-        return _folder(unquote(local[2]))
+        return _folder(make_path_posix(unquote(local[2])))  # On Windows, /C:/a means C:/a.
     scheme = _SCHEME.match(text)
     if scheme and (scheme[2] == "://" or scheme[1] in fsspec.available_protocols()):
         url = scheme[0].lower() + text[scheme.end() :]

@@ -21,6 +21,9 @@ from distlin._io.places.objects import Entry, Objects, is_clutter
 _SAMPLE_BYTES = 4096
 # Without a listing, a fingerprint takes a request for each chunk that it covers.
 _MOST_UNLISTED_CHUNKS = 4096
+# These are made once, as they run for every chunk.
+_NUMBERS = re.compile("[0-9]+")
+_to_json = json.JSONEncoder(sort_keys=True).encode
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class ChunkKeys:
     key_of: Callable[[Shape], str]
 
     def index_of(self, key: str) -> Shape | None:
-        index = tuple(map(int, re.findall(r"[0-9]+", key)))[: len(self.counts)]
+        index = tuple(map(int, _NUMBERS.findall(key)))[: len(self.counts)]
         is_inside = len(index) == len(self.counts) and all(map(operator.lt, index, self.counts))
         return index if is_inside and self.key_of(index) == key else None
 
@@ -87,23 +90,21 @@ class Fingerprint:
 
 
 def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(_to_json(value).encode()).hexdigest()[:32]
 
 
 def fingerprint(
     objects: Objects, metadata: Any, listing: Iterable[Entry], keys: ChunkKeys
 ) -> Fingerprint:
-    kept, everything = _Summary(), _Summary()
+    kept, clutter = _Summary(), _Summary()
     indices, numbers = array("q"), array("Q")
     for entry in listing:
         number = _number(entry)
-        everything.add(entry.key, number)
-        if not is_clutter(entry.key):
-            kept.add(entry.key, number)
+        (clutter if is_clutter(entry.key) else kept).add(entry.key, number)
         if (index := keys.index_of(entry.key)) is not None:
             indices.extend(index)
             numbers.append(number % 2**64)
-    cluttered = None if kept == everything else everything.fingerprint(objects, metadata)
+    cluttered = (kept + clutter).fingerprint(objects, metadata) if clutter.ends else None
     rows = np.array(indices, np.int64).reshape(len(numbers), len(keys.counts))
     chunk = np.array(keys.chunk, np.int64)
     chunks = ChunkStamps(
@@ -159,6 +160,10 @@ class _Summary:
     def add(self, key: str, number: int) -> None:
         self.total += number
         self.ends = (min((key, *self.ends)), max((key, *self.ends)))
+
+    def __add__(self, other: "_Summary") -> "_Summary":
+        ends = self.ends + other.ends
+        return _Summary(self.total + other.total, (min(ends), max(ends)))
 
     def fingerprint(self, objects: Objects, metadata: Any) -> Fingerprint:
         sampled = tuple(dict.fromkeys(self.ends))

@@ -29,8 +29,9 @@ DAMAGE = {
 def test_reading_names_the_damaged_chunk(damage, compressors, a):
     dl.store({"a": dl.open("a.zarr")}, "out.zarr", compressors=compressors)
     DAMAGE[damage](Path("out.zarr/a/c/2/0/0"))
+    message = r"out.zarr[/\\]a: chunk c/2/0/0 is (damaged|missing)"
     for opened in (dl.open("out.zarr"), dl.open("out.zarr/a", chunks=(3, 3, 3))):
-        with pytest.raises(dl.StoreError, match=r"out.zarr.a: chunk c/2/0/0 is (damaged|missing)"):
+        with pytest.raises(dl.StoreError, match=message):
             opened.compute()
         assert_array_equal(opened[:18], a[:18])
 

@@ -197,7 +197,7 @@ def test_an_input_of_another_library_is_fingerprinted_and_protected(name):
     save(spd(COUNT) + one_entry(1), "in/b")
     dl.store(dl.inv(read("in/a")), "out.zarr")
     unfinish(7)
-    assert_refused(dl.inv(read("in/b")), r"input \S*in.b\S* differs from \S*in.a")
+    assert_refused(dl.inv(read("in/b")), r"input \S*in[/\\]b\S* differs from \S*in[/\\]a")
     assert dl.store(dl.inv(read("in/a")), "out.zarr", resume=True).blocks_computed == 1
     with pytest.raises(RefusedError, match="inside the input"):
         dl.store(dl.inv(read("in/a")), "in", overwrite=True)
@@ -210,7 +210,7 @@ def test_an_input_of_another_library_is_fingerprinted_and_protected(name):
     with dask.config.set(scheduler=touching), pytest.raises(dl.StoreError, match="changed while"):
         dl.store(dl.inv(read("in/a")), "other.zarr")
     for resume in (True, "unchecked"):
-        assert_refused(dl.inv(read("in/a")), r"input \S*in.a\S* differs in its objects", resume)
+        assert_refused(dl.inv(read("in/a")), r"input \S*in[/\\]a\S* differs in its objects", resume)
 
 
 def test_a_store_that_the_graph_itself_writes_is_no_input(a):

@@ -86,7 +86,7 @@ SMALL_BLOCKS = {"distlin.block-size": 100}
 
 def restore_input_times():
     """A store records the times of its inputs' files, and git does not keep them."""
-    for path in [Path("b.npy"), *Path("a.zarr").rglob("*")]:
+    for path in Path().rglob("*"):
         os.utime(path, (1_700_000_000, 1_700_000_000))
 
 
@@ -99,17 +99,17 @@ def _write_until_interrupted(job, target):
         job.run(target)
 
 
-def _write_missing_stores():
-    if not Path("a.zarr").exists():
-        zarr.create_array("a.zarr", data=A, chunks=(2, 2, 2))
-        np.save("b.npy", B)
+def write_missing_stores(jobs):
     restore_input_times()
-    for name, job in JOBS.items():
-        if not Path(f"{name}.finished.zarr").exists():
-            job.run(f"{name}.finished.zarr")
-            _write_until_interrupted(job, f"{name}.unfinished.zarr")
+    with dask.config.set(SMALL_BLOCKS, scheduler="sync"):
+        for name, job in jobs.items():
+            if not Path(f"{name}.finished.zarr").exists():
+                job.run(f"{name}.finished.zarr")
+                _write_until_interrupted(job, f"{name}.unfinished.zarr")
 
 
 if __name__ == "__main__":
-    with dask.config.set(SMALL_BLOCKS, scheduler="sync"):
-        _write_missing_stores()
+    if not Path("a.zarr").exists():
+        zarr.create_array("a.zarr", data=A, chunks=(2, 2, 2))
+        np.save("b.npy", B)
+    write_missing_stores(JOBS)

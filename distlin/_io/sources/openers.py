@@ -12,8 +12,11 @@ from distlin._io.nodes import Node, find_node
 from distlin._io.places.folder import Folder
 from distlin._io.places.locate import Options, locate
 from distlin._io.places.objects import Objects
-from distlin._io.sources import hdf5, netcdf, netcdf_series, nifti, npy, sliced, zarr
+from distlin._io.sources import nifti, npy, sliced, zarr
 from distlin._io.sources.files import matching
+from distlin._io.sources.hdf5 import dataset as hdf5
+from distlin._io.sources.netcdf import series as netcdf_series
+from distlin._io.sources.netcdf import variable as netcdf
 from distlin._io.sources.source import Opener, Source
 
 _WEB = re.compile("https?://", re.IGNORECASE)

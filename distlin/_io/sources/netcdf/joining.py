@@ -13,7 +13,7 @@ from distlin._io.errors import RefusedError
 from distlin._io.nodes import grid_mappings
 from distlin._io.packing import Packing
 from distlin._io.sources.files import library
-from distlin._io.sources.netcdf import NetcdfVariable
+from distlin._io.sources.netcdf.variable import NetcdfVariable
 from distlin._io.sources.sliced import Sliced
 from distlin._io.sources.source import PACKING_ATTRIBUTES
 

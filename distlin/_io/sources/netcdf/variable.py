@@ -30,9 +30,9 @@ from distlin._io.sources.files import (
     only_array,
     unusable,
 )
-from distlin._io.sources.hdf5_values import Hdf5Values, filters_of, opened_hdf5, values_of
+from distlin._io.sources.hdf5.values import Hdf5Values, filters_of, opened_hdf5, values_of
 from distlin._io.sources.libraries import UNWRITTEN, Chunking, netcdf_alone
-from distlin._io.sources.netcdf_classic import MAGIC, classic_layouts
+from distlin._io.sources.netcdf.classic import MAGIC, classic_layouts
 from distlin._io.sources.sliced import Sliced
 from distlin._io.sources.source import Membership, Opener, Source, checked_afterwards, description
 from distlin._io.sources.strided import Strided, native

@@ -21,7 +21,7 @@ from distlin._io.sources.files import (
     local_file,
     only_array,
 )
-from distlin._io.sources.hdf5_values import filters_of, opened_hdf5, values_of
+from distlin._io.sources.hdf5.values import filters_of, opened_hdf5, values_of
 from distlin._io.sources.libraries import UNWRITTEN, Chunking
 from distlin._io.sources.source import (
     Membership,

@@ -21,8 +21,8 @@ from distlin._io.packing import Packing
 from distlin._io.places.folder import Folder
 from distlin._io.places.locate import locate
 from distlin._io.sources.files import FileSource, InputFile, local_file, matching
-from distlin._io.sources.joining import Joint, join_parts, parts_of
-from distlin._io.sources.netcdf import data_names, open_variable
+from distlin._io.sources.netcdf.joining import Joint, join_parts, parts_of
+from distlin._io.sources.netcdf.variable import data_names, open_variable
 from distlin._io.sources.source import PACKING_ATTRIBUTES, Opener, Source, description
 
 # Opening a file takes about as long as reading a megabyte. A block takes at least the first number

@@ -9,11 +9,11 @@ import xarray as xr
 from zarr.storage import MemoryStore
 
 from distlin._io.coordinates import Coordinate, plain_attributes, read_coordinates
-from distlin._io.manifest import ATTRIBUTE
 from distlin._io.nodes import require_node
 from distlin._io.opened import OpenedArray
 from distlin._io.places.containers import InZarrStore
 from distlin._io.sources.source import PACKING_ATTRIBUTES
+from distlin._io.target.manifest import ATTRIBUTE
 
 _ENCODING = ("units", "calendar", "dtype", "scale_factor", "add_offset")
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from dask.base import get_scheduler
 
-from distlin._jobs.execute import RUNNERS, Running
-from distlin._jobs.progress import Progress
-from distlin._jobs.tasks import Tasks
+from distlin._jobs.blocks.tasks import Tasks
+from distlin._jobs.running.execute import RUNNERS, Running
+from distlin._jobs.watching.progress import Progress
 
 if TYPE_CHECKING:
     from distributed import Client

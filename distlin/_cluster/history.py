@@ -1,7 +1,7 @@
 """What the page knows of a job: its latest snapshot, and a short history for the plots."""
 
-from distlin._jobs.events import Snapshot
-from distlin._jobs.pace import Totals
+from distlin._jobs.watching.events import Snapshot
+from distlin._jobs.watching.pace import Totals
 
 # A long job's history is thinned to this, so the scheduler's memory does not grow with time.
 MOST_SAMPLES = 400

@@ -6,8 +6,8 @@ from typing import Any
 from distributed import Scheduler, SchedulerPlugin
 
 from distlin._cluster.history import JobHistory
-from distlin._jobs.events import RunState, Snapshot
-from distlin._jobs.tasks import RECIPE_PREFIX
+from distlin._jobs.blocks.tasks import RECIPE_PREFIX
+from distlin._jobs.watching.events import RunState, Snapshot
 
 TOPIC = "distlin"
 MOST_ENDED_JOBS = 50

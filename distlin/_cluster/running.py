@@ -26,9 +26,9 @@ from distlin._cluster.checks import (
 from distlin._cluster.plugin import TOPIC, JobBoard
 from distlin._core.errors import ClusterError, MatrixError, StoreError
 from distlin._core.version import VERSION
-from distlin._jobs.events import BlockReport, RunState
-from distlin._jobs.progress import Progress, printable
-from distlin._jobs.tasks import Tasks
+from distlin._jobs.blocks.tasks import Tasks
+from distlin._jobs.watching.events import BlockReport, RunState
+from distlin._jobs.watching.progress import Progress, printable
 
 _POLL_SECONDS = 0.05
 _POLL_SECONDS_PER_BLOCK = 1e-5  # keeps polling to a few percent of the client's time

@@ -12,7 +12,7 @@ from dask.utils import format_bytes, format_time
 from PIL import Image
 
 from distlin._cluster.history import JobHistory
-from distlin._jobs.events import WAITING, BatchMap
+from distlin._jobs.watching.events import WAITING, BatchMap
 
 # The map's colours: for blocks to come, for those without failures, and from few failures to all.
 _TO_DO, _SOUND, _FEW, _ALL = (230, 230, 230), (126, 174, 209), (253, 190, 80), (150, 0, 30)

@@ -15,12 +15,12 @@ from distlin._io import grid
 from distlin._io.codecs import Json
 from distlin._io.fingerprint import digest
 from distlin._io.limits import check_fits
-from distlin._io.manifest import ATTRIBUTE
 from distlin._io.nodes import Node
-from distlin._io.output import blank
 from distlin._io.packing import Packing
 from distlin._io.sources.source import Source
 from distlin._io.sources.zarr import array_at
+from distlin._io.target.manifest import ATTRIBUTE
+from distlin._io.target.output import blank
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@
 """
 
 from distlin._io.errors import RefusedError
-from distlin._jobs.failed import failures
-from distlin._jobs.inspection import Verification, info, verify
-from distlin._jobs.job import StoreReport
-from distlin._jobs.names import with_source_labels
+from distlin._jobs.inspecting.failed import failures
+from distlin._jobs.inspecting.inspection import Verification, info, verify
+from distlin._jobs.outputs.names import with_source_labels
 from distlin._jobs.rechunking import rechunk
+from distlin._jobs.running.job import StoreReport
 from distlin._jobs.storing import Estimate, dry_run, store
 
 __all__ = [

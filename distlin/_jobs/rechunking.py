@@ -20,7 +20,6 @@ from distlin._io import grid
 from distlin._io.coordinates import plain_attributes
 from distlin._io.errors import reported
 from distlin._io.grid import Shape, grow
-from distlin._io.lease import zarr_keys
 from distlin._io.limits import check_block_count
 from distlin._io.nodes import find_node
 from distlin._io.opened import OpenedArray
@@ -29,15 +28,16 @@ from distlin._io.places.locate import Location, Options, locate
 from distlin._io.places.objects import WritableObjects
 from distlin._io.sources.openers import open_source
 from distlin._io.sources.source import Source
-from distlin._jobs.fusion import fuse
-from distlin._jobs.graph import JobGraph
-from distlin._jobs.identity import identify
-from distlin._jobs.job import Job, StoreReport
-from distlin._jobs.layout import new_output
-from distlin._jobs.names import output_dims
-from distlin._jobs.plan import Plan, Resume, make_plan
-from distlin._jobs.probe import probe
-from distlin._jobs.results import SINGLE, Results, as_results
+from distlin._io.target.lease import zarr_keys
+from distlin._jobs.blocks.fusion import fuse
+from distlin._jobs.graph.lifting import JobGraph
+from distlin._jobs.identity.record import identify
+from distlin._jobs.outputs.layout import new_output
+from distlin._jobs.outputs.names import output_dims
+from distlin._jobs.outputs.results import SINGLE, Results, as_results
+from distlin._jobs.planning.plan import Plan, Resume, make_plan
+from distlin._jobs.running.checking import probe
+from distlin._jobs.running.job import Job, StoreReport
 
 # The most pieces that a stage cuts a block into. More would save stages, but make tiny objects.
 _MOST_PIECES = 64

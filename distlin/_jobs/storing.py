@@ -8,15 +8,15 @@ from typing import Any
 import dask
 from dask.system import CPU_COUNT
 
-from distlin._io.output import StoredOutput
 from distlin._io.places.locate import Location, Options, locate
-from distlin._jobs.graph import JobGraph
-from distlin._jobs.identity import identify
-from distlin._jobs.job import Job, StoreReport
-from distlin._jobs.layout import lay_out
-from distlin._jobs.plan import Plan, Resume, make_plan, with_digests
-from distlin._jobs.probe import probe
-from distlin._jobs.results import as_results
+from distlin._io.target.output import StoredOutput
+from distlin._jobs.graph.lifting import JobGraph
+from distlin._jobs.identity.record import identify
+from distlin._jobs.outputs.layout import lay_out
+from distlin._jobs.outputs.results import as_results
+from distlin._jobs.planning.plan import Plan, Resume, make_plan, with_digests
+from distlin._jobs.running.checking import probe
+from distlin._jobs.running.job import Job, StoreReport
 
 # Measured by the benchmarks: Python with the libraries and a kernel loaded, what each worker adds,
 # and what Dask keeps for each task, on threads and on a cluster.

@@ -18,7 +18,7 @@ import distlin as dl
 from distlin._cluster.history import MOST_SAMPLES, JobHistory
 from distlin._cluster.plugin import MOST_ENDED_JOBS, TOPIC, page_location
 from distlin._cluster.running import add_job_board
-from distlin._jobs.events import Snapshot
+from distlin._jobs.watching.events import Snapshot
 from tests.cli.stacks import positive_definite, write
 from tests.cluster.browser import CHROMIUM, browser_page, map_of
 from tests.cluster.harness import BLOCKS, PATIENCE, Cluster, PausingJob, wait_until

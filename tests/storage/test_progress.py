@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import distlin as dl
-from distlin._jobs.batch_map import MOST_COLUMNS, MOST_ROWS, BatchMapper
-from distlin._jobs.pace import Pace, Totals
+from distlin._jobs.watching.batch_map import MOST_COLUMNS, MOST_ROWS, BatchMapper
+from distlin._jobs.watching.pace import Pace, Totals
 from tests.storage.stores import write
 
 

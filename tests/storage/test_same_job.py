@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import distlin as dl
 from distlin._jobs import RefusedError
-from distlin._jobs.probe import SAMPLED_BLOCKS, agree
+from distlin._jobs.running.checking import SAMPLED_BLOCKS, agree
 from tests.storage.stores import files, record, spd, write
 
 COUNT = 200  # twenty blocks, so that a sample misses most of them

@@ -14,8 +14,8 @@ import zarr
 from numpy.testing import assert_array_equal
 
 import distlin as dl
-from distlin._io.lease import WriteLease
 from distlin._io.places.folder import Folder
+from distlin._io.target.lease import WriteLease
 from distlin._jobs import RefusedError
 from tests.storage.stores import files, record, spd, write
 

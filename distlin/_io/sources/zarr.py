@@ -35,7 +35,6 @@ from distlin._io.fingerprint import (
 )
 from distlin._io.grid import Region, Shape
 from distlin._io.limits import check_fits
-from distlin._io.manifest import manifest_of, state_of
 from distlin._io.nodes import (
     Node,
     broken,
@@ -63,6 +62,7 @@ from distlin._io.sources.source import (
 )
 from distlin._io.sources.zarr_support import check_supported, extension_name
 from distlin._io.sources.zarr_watch import ArrayWatch, encoding_of
+from distlin._io.target.manifest import manifest_of, state_of
 
 _MOST_AXES = 32  # as in many of NumPy's functions
 _SHARD_INDEX_ENTRY_BYTES = 16

@@ -1,0 +1,1 @@
+"""The work on one block, and the Dask tasks that do it."""

@@ -1,0 +1,1 @@
+"""What a job is, and whether it is the one that a target records."""

@@ -1,0 +1,1 @@
+"""What a job writes: its arrays, their names, blocks and chunks, and their metadata."""

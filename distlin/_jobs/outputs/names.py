@@ -1,0 +1,150 @@
+"""Names the dimensions of outputs, and carries names and coordinates over from opened stores."""
+
+import itertools
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from distlin._core.axes import is_from_signature, spell_axis
+from distlin._core.dims import result_dims
+from distlin._io.coordinates import Coordinate
+from distlin._io.errors import RefusedError
+from distlin._io.nodes import grid_mappings
+from distlin._io.opened import OpenedArray
+from distlin._jobs.graph.lifting import CallNode, JobGraph, Link, RechunkNode, SourceNode
+from distlin._jobs.outputs.results import Results, as_results
+
+Dims = tuple[str | None, ...]  # None for an axis without a name
+
+_INPUT_NAMES = {"K": "rhs", "M": "row", "N": "column", "T": "packed", "m": "column"}
+_INPUT_NAMES |= dict.fromkeys("EFPS3", "band")
+_NUMBERED = re.compile(r"batch_\d+")
+
+
+def output_dims(
+    results: Results, graph: JobGraph, inherit: bool = False
+) -> dict[str, tuple[str, ...]]:
+    """Names for every output's axes. As xarray needs, one name has one length in a group.
+
+    With `inherit`, they come from the names in the opened stores.
+    """
+    derived = _dims_of_nodes(graph, inherit)
+    lengths = {
+        dim: length
+        for name, dims in results.dims.items()
+        for dim, length in zip(dims, results.arrays[name].shape, strict=True)
+    }
+    named = dict(results.dims)
+    for name, array in sorted(results.arrays.items()):
+        if name in named:
+            continue
+        chosen: list[str] = []
+        wishes = derived.get(graph.link(graph.outputs[name]), (None,) * array.ndim)
+        for axis, wish in enumerate(wishes):
+            wish, length = wish or f"batch_{axis}", array.shape[axis]
+            candidates = (wish if n == 1 else f"{wish}_{n}" for n in itertools.count(1))
+            taken = {*chosen, *results.arrays}
+            chosen.append(
+                next(c for c in candidates if c not in taken and lengths.get(c, length) == length)
+            )
+            lengths[chosen[-1]] = length
+        named[name] = tuple(chosen)
+    return named
+
+
+def with_source_labels(given: Any) -> Results:
+    """The results with the dimension names and coordinates of the stores that they come from.
+
+    `store` and `dry_run` take what this returns. It does not need xarray.
+
+    Raises:
+        RefusedError: The inputs have a dimension in different places, or with other coordinates.
+    """
+    results = as_results(given)
+    graph = JobGraph(results.arrays)
+    dims = output_dims(results, graph, inherit=True)
+    lengths = {
+        dim: length
+        for name, array in results.arrays.items()
+        for dim, length in zip(dims[name], array.shape, strict=True)
+    }
+    sources = {n.source.token: n.source for n in graph.nodes if isinstance(n, SourceNode)}
+    coordinates = {
+        name: coordinate
+        for name, coordinate in _merged_coordinates(list(sources.values())).items()
+        if tuple(map(lengths.get, coordinate.dims)) == coordinate.values.shape
+        and name not in results.arrays
+    }
+    if not results.is_group:
+        return replace(results, dims=dims)
+    given = [source.stored.attributes for source in sources.values()]
+    placed = [a for a in given if (names := grid_mappings(a)) and coordinates.keys() >= set(names)]
+    mapping = {"grid_mapping": placed[0]["grid_mapping"]} if placed else {}
+    attributes = {name: {**mapping, **results.attributes.get(name, {})} for name in results.arrays}
+    return replace(results, dims=dims, coordinates=coordinates, attributes=attributes)
+
+
+def _merged_coordinates(sources: list[OpenedArray]) -> dict[str, Coordinate]:
+    merged: dict[str, Coordinate] = {}
+    disputed = set()
+    for source in sources:
+        for name, new in source.coordinates().items():
+            old = merged.setdefault(name, new)
+            if old.values.size == 1 < new.values.size:  # That input is broadcast.
+                merged[name] = new
+            elif old.values.shape == new.values.shape and not _agree(old, new):
+                if new.dims == (name,):
+                    raise RefusedError(
+                        f"{source.name} has other values of the coordinate {name} than another "
+                        "input, but needs the same"
+                    )
+                disputed.add(name)
+    return {name: coordinate for name, coordinate in merged.items() if name not in disputed}
+
+
+def _agree(first: Coordinate, second: Coordinate) -> bool:
+    """Values in different units, such as times from two epochs, are not compared."""
+    floats = first.values.dtype.kind == second.values.dtype.kind == "f"
+    return first.attributes.get("units") != second.attributes.get("units") or np.array_equal(
+        first.values, second.values, equal_nan=floats
+    )
+
+
+def _dims_of_nodes(graph: JobGraph, inherit: bool) -> dict[Link, Dims]:
+    dims: dict[Link, Dims] = {}
+    for node in graph.nodes:
+        if isinstance(node, CallNode):
+            dims.update((Link(node, i), d) for i, d in enumerate(_dims_of_results(node, dims)))
+        elif isinstance(node, SourceNode) and inherit:
+            given = node.source.dims or ("",) * len(node.chunks)
+            dims[Link(node)] = tuple(None if _NUMBERED.fullmatch(d) else d or None for d in given)
+        elif isinstance(node, RechunkNode) and node.inputs[0] in dims:
+            dims[Link(node)] = dims[node.inputs[0]]
+    return dims
+
+
+def _dims_of_results(node: CallNode, known: dict[Link, Dims]) -> list[Dims]:
+    call = node.call
+    batch: list[str | None] = [None] * len(node.batch)
+    cores = []
+    for link, operand, argument in zip(node.inputs, node.operands, call.inputs, strict=True):
+        dims = known.get(link, (None,) * len(operand.chunks))
+        rank = len(dims) - len(argument.core)
+        for axis, dim in enumerate(dims[:rank], start=len(batch) - rank):
+            if dim is not None and dim in batch and batch[axis] != dim:
+                raise RefusedError(
+                    f"{call.op.name}: {argument.name} has the dimensions {dims}, but needs {dim} "
+                    "in the same place as the other inputs"
+                )
+            batch[axis] = batch[axis] or dim
+        letters = zip(argument.core, dims[rank:], strict=True)
+        names = [dim or _INPUT_NAMES.get(letter, spell_axis(letter)) for letter, dim in letters]
+        # The axes of a user's signature are named after it, unless the input has names.
+        is_unnamed = not any(dims[rank:]) and any(map(is_from_signature, argument.core))
+        cores.append([] if is_unnamed else names)
+    return [
+        (*batch, *map(str, result_dims(call.form, output, cores, batch)))
+        for output in call.policy.results(call.form)
+    ]

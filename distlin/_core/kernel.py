@@ -35,17 +35,12 @@ AUTO_MOST_ENTRIES = 64 * 64
 CUDA_MOST_BYTES = 8 << 10  # one matrix's inputs and outputs
 CUDA_MOST_LOCAL_BYTES = 32 << 10  # with all that is made on the way
 
-# Rounding seldom leaves an exact zero pivot in a singular matrix, so two tests look for noise.
-# 1. Noise of its own step: |u_kk| <= NOISE eps (|L||U|)_kk.
-# 2. Noise inherited from earlier steps: |u_kk| <= NOISE eps sum_j |y_j u_jj x_j|, where x and y are
-#    the null vectors that the matrix would have if u_kk were zero, with x_k = y_k = 1. This bound
-#    grows with n, but is met only by a condition number near 1 / (NOISE eps) or above. It costs two
-#    triangular solves, so it is made for the last pivot with |u_kk| <= n² eps (|L||U|)_kk, if any.
+# A pivot is rounding noise if it is at most this many eps of the terms that cancelled in it.
 NOISE = 16
 
 
 def tridiagonal_noise(n: int) -> float:
-    """Stands in for NOISE in test 1. Each row hands its error on, so they add up as √n."""
+    """Stands in for NOISE in a band. Each row hands its error on, so they add up as √n."""
     return max(NOISE, 4 * math.sqrt(n))
 
 

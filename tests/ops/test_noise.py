@@ -76,6 +76,34 @@ def test_long_tridiagonal_laplacians_are_singular(engine, dtype):
     assert not status_of(dl.solve_tridiagonal, -w, diag, -w, b).any()
 
 
+@PRECISIONS
+def test_long_banded_laplacians_are_singular(engine, dtype):
+    w = np.pad(np.random.default_rng(0).uniform(1, 2, (200, 999)).astype(dtype), [(0, 0), (1, 1)])
+    ab, b = np.stack([-w[:, :-1], w[:, :-1] + w[:, 1:], -w[:, 1:]], axis=1), np.ones(1000, dtype)
+    assert np.all(status_of(dl.solve_banded, (1, 1), ab, b) == Status.SINGULAR)
+    ab[:, 1, 0] += 1
+    assert not status_of(dl.solve_banded, (1, 1), ab, b).any()
+
+
+@pytest.mark.parametrize(("n", "dtype"), [(3, "float64"), (7, "complex128"), (17, "float32")])
+def test_covariances_of_too_few_samples_are_singular_in_any_units(engine, n, dtype):
+    """Small integers make them exactly singular. Adding the identity makes them sound."""
+    rng = np.random.default_rng(n)
+    real, imag = rng.integers(-9, 10, (2, 3000, n, n - 1))
+    x = real + 1j * imag if dtype == "complex128" else real
+    units = 2.0 ** rng.integers(-20, 20, (3000, n, 1))
+    for added, is_sound in ((0, False), (np.eye(n), True)):
+        plain = (x @ x.conj().mT + added).astype(dtype)
+        b = (plain * units * units.mT).astype(dtype)
+        expected = Status.OK if is_sound else Status.NOT_POSITIVE_DEFINITE
+        assert_array_equal(status_of(dl.eigvalsh, b, b), expected)
+        assert_array_equal(status_of(dl.eigh, b, b), expected)
+        inverted = np.mean(status_of(dl.inv, plain) == Status.OK)
+        assert inverted == 1 if is_sound else inverted < 0.001  # Pivots alone can miss a few.
+    status = status_of(dl.lstsq, (x @ x.conj().mT).astype(dtype), np.ones(n, dtype), fast=True)
+    assert_array_equal(status, Status.SINGULAR)
+
+
 def ill_conditioned(n, condition):
     """Matrices of about this condition, in which the small part lies in different ways."""
     draw, small = Draw([10], n, n, "float64"), 1 / condition

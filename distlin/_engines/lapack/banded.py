@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distlin._core.kernel import NOISE
+from distlin._core.kernel import tridiagonal_noise
 from distlin._core.operation import Array, Arrays
 from distlin._engines.lapack.bindings import gbtrf
 from distlin._engines.lapack.dense import clear, divide, subtract
@@ -34,13 +34,16 @@ class BandFactors(NamedTuple):
     main: int  # the row of the input that holds the diagonal
     entries: Pointer
     pivots: Pointer  # the row, counted from 1, that each step exchanged with its own
+    noise: float
 
 
 def solve_banded(inputs: Arrays, outputs: Arrays, status: Array, l_and_u: tuple[int, int]) -> None:
     n, dtype = inputs[0].shape[-1], inputs[0].dtype
     lower, upper = (min(count, max(n - 1, 0)) for count in l_and_u)
     entries = scratch(n * (2 * lower + upper + 1), dtype)
-    factors = BandFactors(lower, upper, l_and_u[1], entries, scratch(n, np.int32))
+    factors = BandFactors(
+        lower, upper, l_and_u[1], entries, scratch(n, np.int32), float(tridiagonal_noise(n))
+    )
     solve_systems([_factor, _solve], inputs, outputs[0], status, factors)
 
 
@@ -61,7 +64,7 @@ def _span(middle: int, before: int, after: int, n: int) -> tuple[int, int]:
 
 @routine
 def _load(ab: Pointer, rows: Rows, factors: BandFactors) -> bool:
-    n, (lower, upper, main, entries, _) = rows.n, factors
+    n, (lower, upper, main, entries, _, _) = rows.n, factors
     clear(entries, n * (2 * lower + upper + 1))
     for i in range(n):
         start, stop = _span(i, lower, upper, n)
@@ -78,7 +81,7 @@ def _load(ab: Pointer, rows: Rows, factors: BandFactors) -> bool:
 
 @routine
 def _factor(ab: Pointer, rows: Rows, factors: BandFactors) -> int:
-    n, (lower, upper, _, entries, pivots) = rows.n, factors
+    n, (lower, upper, _, entries, pivots, noise) = rows.n, factors
     if not _load(ab, rows, factors):
         return NON_FINITE_INPUT
     if lower > _NARROW:
@@ -89,7 +92,7 @@ def _factor(ab: Pointer, rows: Rows, factors: BandFactors) -> int:
         size = size_of(_column(factors, k)[k])
         if not math.isfinite(size):
             return OVERFLOW
-        if size <= NOISE * epsilon(ab) * (size + _subtracted_from_pivot(k, factors)):
+        if size <= noise * epsilon(ab) * (size + _subtracted_from_pivot(k, factors)):
             return SINGULAR
     return OK
 

@@ -38,6 +38,7 @@ from distlin._engines.lapack.launching import (
     OVERFLOW,
     for_each_matrix,
 )
+from distlin._engines.lapack.pivots import is_definite
 from distlin._engines.lapack.pointers import Pointer, real_dtype, scratch, skip
 from distlin._engines.lapack.routines import routine
 from distlin._engines.lapack.scalars import like, real_like
@@ -121,6 +122,8 @@ def _reduce(a: Pointer, b: Pointer, problem: Problem) -> int:
     if not math.isfinite(peak(factor, n * n)):
         return NON_FINITE_INPUT
     if potrf(UPPER, n, factor, n) or not math.isfinite(peak(factor, n * n)):
+        return NOT_POSITIVE_DEFINITE
+    if not is_definite(factor, n, problem.copied):
         return NOT_POSITIVE_DEFINITE
     hegst(1, UPPER, n, matrix, n, factor, n)
     return OK if math.isfinite(peak(matrix, n * n)) else OVERFLOW

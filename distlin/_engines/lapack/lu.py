@@ -183,7 +183,7 @@ def factor_regular(a: Pointer, rows: Rows, factors: Factors) -> int:
         return NON_FINITE_INPUT
     n, work = rows.n, factors.lu
     tolerance, doubtful = NOISE * epsilon(a), -1
-    doubt = n * n * epsilon(a) if n * n > NOISE else tolerance
+    doubt = larger(math.sqrt(epsilon(a)), n * n * epsilon(a))
     for k in range(n):
         column, size = skip(work, k * n), size_of(work[k * n + k])
         # No entry of L exceeds √2. That bounds (|L||U|)_kk, so most pivots pass without summing it.
@@ -199,7 +199,7 @@ def factor_regular(a: Pointer, rows: Rows, factors: Factors) -> int:
             return SINGULAR
         if size <= doubt * total:
             doubtful = k
-    if doubtful >= 0 and is_inherited_noise(work, n, doubtful, False, factors.null_vectors):
+    if doubtful >= 0 and is_inherited_noise(work, n, doubtful, factors.null_vectors):
         return SINGULAR
     return OK
 

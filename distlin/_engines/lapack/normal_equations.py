@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-from distlin._core.kernel import NOISE
 from distlin._core.operation import Array, Arrays
 from distlin._engines.lapack.bindings import ADJOINT, PLAIN, TRANSPOSED
 from distlin._engines.lapack.cholesky import factor_cholesky
@@ -12,15 +11,14 @@ from distlin._engines.lapack.dense import (
     copy,
     product,
     shifted,
-    sum_of_squares,
     transpose,
 )
 from distlin._engines.lapack.fitting import Fit, Prepared, fit_all, series_per_panel
 from distlin._engines.lapack.launching import OK, SINGULAR
-from distlin._engines.lapack.pivots import is_inherited_noise
-from distlin._engines.lapack.pointers import Pointer, scratch, skip
+from distlin._engines.lapack.pivots import is_definite
+from distlin._engines.lapack.pointers import Pointer, scratch
 from distlin._engines.lapack.routines import routine
-from distlin._engines.lapack.scalars import epsilon, exponent_of, squared
+from distlin._engines.lapack.scalars import exponent_of
 from distlin._engines.lapack.triangular import solve_factored
 
 
@@ -66,22 +64,10 @@ def _prepare(fit: Fit, normal: Normal, exponent: int) -> Prepared:
     )
     for k in range(short):
         factor[k * short + k] = factor[k * short + k].real + penalty * penalty
-    is_regular = factor_cholesky(factor, short, True) and not _has_noise(normal, short)
+    is_regular = factor_cholesky(factor, short, True) and is_definite(
+        factor, short, normal.null_vectors
+    )
     return Prepared(OK if is_regular else SINGULAR, -1, damping, 0)
-
-
-@routine
-def _has_noise(normal: Normal, n: int) -> bool:
-    """Whether a pivot of the Cholesky factor is only rounding noise."""
-    factor, doubtful = normal.factor, -1
-    for k in range(n):
-        row = skip(factor, k * n)
-        rounding = epsilon(row) * sum_of_squares(row, k + 1)
-        if not squared(row[k]) > NOISE * rounding:
-            return True
-        if squared(row[k]) <= n * n * rounding:
-            doubtful = k
-    return doubtful >= 0 and is_inherited_noise(factor, n, doubtful, True, normal.null_vectors)
 
 
 @routine

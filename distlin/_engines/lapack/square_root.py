@@ -138,7 +138,7 @@ def _is_singular(a: Pointer, rows: Rows, factors: Factors) -> bool:
     """Unlike singular values, pivots tell a singular matrix from one that is only badly scaled."""
     if factor_regular(a, rows, factors) == SINGULAR:
         return True
-    return is_inherited_noise(factors.lu, rows.n, rows.n - 1, False, factors.null_vectors)
+    return is_inherited_noise(factors.lu, rows.n, rows.n - 1, factors.null_vectors)
 
 
 @routine

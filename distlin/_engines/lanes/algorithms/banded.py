@@ -5,15 +5,14 @@ Step k works on a small front: the rows that reach into column k, from that colu
 
 from collections.abc import Callable
 
-from distlin._core.kernel import NOISE
 from distlin._core.status import Status
+from distlin._engines.lanes.algorithms.noise import is_band_noise
 from distlin._engines.lanes.algorithms.pivoting import exchange_rows, place_of_largest
 from distlin._engines.lanes.language.control import Loop, Position, backwards, blocks, loop, smaller
 from distlin._engines.lanes.language.numbers import Lanes
 from distlin._engines.lanes.language.outcome import fail, require_finite
 from distlin._engines.lanes.language.powers import binade, inverse
 from distlin._engines.lanes.language.tile import Tile, filled, largest, total
-from distlin._engines.lanes.language.writer import limits
 
 
 def solve_banded(ab: Tile, *, l_and_u: tuple[int, int]) -> Callable[[Tile], Tile]:
@@ -86,8 +85,7 @@ def _factor(rows: Tile, n: int, lower: int) -> tuple[Tile, Tile]:
     for k in loop(0, n):
         pivots[k] = place_of_largest(0, height, lambda i: front[i, 0].taxicab())
         exchange_rows([front, subtracted], 0, pivots[k], height)
-        size = front[0, 0].taxicab()
-        fail(size <= NOISE * float(limits().eps) * (size + subtracted[0, 0]), Status.SINGULAR)
+        fail(is_band_noise(front[0, 0], subtracted[0, 0], n), Status.SINGULAR)
         for j in (j for some in blocks(0, rows.columns) for j in some):
             rows[k, j] = front[0, j]
         for i in loop(0, lower):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from distlin._core.status import Status
+from distlin._engines.lanes.algorithms.noise import diagonal_of, require_definite
 from distlin._engines.lanes.algorithms.scaling import (
     normalise_columns,
     normalise_triangle,
@@ -18,13 +19,20 @@ from distlin._engines.lanes.language.tile import Tile, sums, total
 from distlin._engines.lanes.language.writer import elimination
 
 
-def factor(a: Tile, check: Callable[[Position, Lanes, Lanes], None]) -> None:
-    """Overwrites the lower triangle with L. `check` gets j, pivot j and the original a[j, j]."""
+def factor(a: Tile, status: Status) -> None:
+    """Overwrites the lower triangle with L. A pivot that is not positive gives this status."""
     with elimination(a.rows, a.dtype):
         for j in loop(0, a.rows):
             pivot = total(0, j, lambda k: -square(a[j, k]), a[j, j].real)
-            check(j, pivot, a[j, j].real)
+            fail(~(pivot > 0), status)
             _finish_column(a, j, sqrt(pivot))
+
+
+def factor_definite(a: Tile, status: Status) -> None:
+    """As `factor`, for a matrix that is to be solved with: a pivot of noise fails too."""
+    diagonal = diagonal_of(a)
+    factor(a, status)
+    require_definite(a, diagonal, status)
 
 
 def _finish_column(a: Tile, j: Position, root: Lanes) -> None:
@@ -45,7 +53,7 @@ def solve_factored(l: Tile, b: Tile) -> None:
 def cholesky(a: Tile, *, upper: bool) -> Tile:
     """An entry that overflows spoils the pivot of its row, so the result needs no other check."""
     l = a.T if upper else a
-    factor(l, lambda j, pivot, _: fail(~(pivot > 0), Status.NOT_POSITIVE_DEFINITE))
+    factor(l, Status.NOT_POSITIVE_DEFINITE)
     for i in loop(0, l.rows):
         for j in loop(i + 1, l.rows):
             l[i, j] = 0

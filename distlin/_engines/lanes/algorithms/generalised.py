@@ -1,7 +1,8 @@
 """Hermitian eigenproblems with a second matrix, a x = w b x, or for only some of the values."""
 
+from distlin._core.status import Status
 from distlin._engines.lanes.algorithms import eigen
-from distlin._engines.lanes.algorithms.cholesky import cholesky
+from distlin._engines.lanes.algorithms.cholesky import factor_definite
 from distlin._engines.lanes.algorithms.householder import reflect
 from distlin._engines.lanes.algorithms.scaling import normalise_columns, normalise_triangle
 from distlin._engines.lanes.algorithms.spectrum import flip, orient, sort
@@ -49,7 +50,7 @@ def eigh(a: Tile, b: Tile | None = None, *, subset: tuple[int, ...] = ()) -> tup
 
 def _reduce(a: Tile, b: Tile) -> None:
     """Overwrites b with its Cholesky factor L, and a with L⁻¹ a L⁻ᴴ."""
-    cholesky(b, upper=False)
+    factor_definite(b, Status.NOT_POSITIVE_DEFINITE)
     for i in loop(0, a.rows):
         for j in loop(0, i):
             a.H[i, j] = a[i, j]

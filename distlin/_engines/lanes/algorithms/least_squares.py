@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from distlin._core.status import Status
 from distlin._engines.lanes.algorithms import cholesky
 from distlin._engines.lanes.algorithms.householder import apply_q, triangularise
-from distlin._engines.lanes.algorithms.noise import PivotCheck
 from distlin._engines.lanes.algorithms.scaling import normalise, normalise_columns, restore_columns
 from distlin._engines.lanes.algorithms.singular import count_above, decompose
 from distlin._engines.lanes.algorithms.triangular import invert_lower, substitute
@@ -135,9 +135,7 @@ def lstsq_fast(a: Tile, *, l2: Parameter) -> Callable[[Tile], Fit]:
     gram = product(a, a.H) if wide else product(a.H, a)
     for i in loop(0, gram.rows):
         gram[i, i] += square(damping * inverse(size))
-    check = PivotCheck(gram.rows)
-    cholesky.factor(gram, check.see)
-    check.finish(gram, is_cholesky=True)
+    cholesky.factor_definite(gram, Status.SINGULAR)
 
     def fit(b: Tile) -> Fit:
         sizes = normalise_columns(b)

@@ -9,7 +9,7 @@ from distlin._engines.lanes.algorithms.triangular import invert_lower, scale_row
 from distlin._engines.lanes.language.control import Position, backwards, blocks, loop
 from distlin._engines.lanes.language.numbers import Lanes, as_lanes, where
 from distlin._engines.lanes.language.powers import inverse
-from distlin._engines.lanes.language.tile import Tile, filled, sums, total
+from distlin._engines.lanes.language.tile import Tile, filled, sums
 from distlin._engines.lanes.language.writer import elimination
 
 
@@ -53,9 +53,8 @@ def _factor_for_solving(a: Tile) -> tuple[Tile, Tile]:
     sizes = normalise_columns(a.T)
     pivots, check = factor(a), PivotCheck(a.rows)
     for k in loop(0, a.rows):
-        size = a[k, k].taxicab()
-        check.see(k, size, total(0, k, lambda j: a[k, j].taxicab() * a[j, k].taxicab(), size))
-    check.finish(a, is_cholesky=False)
+        check.see(a, k)
+    check.finish(a)
     return filled(a.rows, 1, lambda i, _: inverse(sizes[i])), pivots
 
 

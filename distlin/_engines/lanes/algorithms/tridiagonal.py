@@ -2,23 +2,17 @@
 
 from collections.abc import Callable
 
-from distlin._core.kernel import tridiagonal_noise
 from distlin._core.status import Status
+from distlin._engines.lanes.algorithms.noise import is_band_noise
 from distlin._engines.lanes.language.complexes import variable
 from distlin._engines.lanes.language.control import Position, backwards, loop
-from distlin._engines.lanes.language.numbers import Lanes, Mask, Variable, lanes, maximum, where
+from distlin._engines.lanes.language.numbers import Lanes, Variable, lanes, maximum, where
 from distlin._engines.lanes.language.outcome import fail
 from distlin._engines.lanes.language.powers import binade, inverse
 from distlin._engines.lanes.language.tile import Tile
-from distlin._engines.lanes.language.writer import limits
 
 # The columns of the factors' tile: three diagonals of U, then what each step did to the rows.
 _DIAGONAL, _FIRST, _SECOND, _MULTIPLIER, _EXCHANGED, _SCALE = range(6)
-
-
-def _is_noise(pivot: Lanes, subtracted: Lanes, n: int) -> Mask:
-    size = pivot.taxicab()
-    return size <= tridiagonal_noise(n) * float(limits().eps) * (size + subtracted)
 
 
 def _factor(sub: Tile, diag: Tile, sup: Tile, pivot: bool) -> Tile:
@@ -37,7 +31,7 @@ def _factor(sub: Tile, diag: Tile, sup: Tile, pivot: bool) -> Tile:
     def eliminate(k: Position, right: Lanes) -> None:
         upper, lower = [row[0].get(), row[1].get(), lanes(0)], scaled_row(k + 1, sub[k], right)
         exchanged = lower[0].taxicab() > (upper[0].taxicab() if pivot else float("inf"))
-        fail(~exchanged & _is_noise(upper[0], subtracted[0], n), Status.SINGULAR)
+        fail(~exchanged & is_band_noise(upper[0], subtracted[0], n), Status.SINGULAR)
         kept = [where(exchanged, b, a) for a, b in zip(upper, lower, strict=True)]
         other = [where(exchanged, a, b) for a, b in zip(upper, lower, strict=True)]
         multiplier = other[0] / kept[0]
@@ -52,7 +46,7 @@ def _factor(sub: Tile, diag: Tile, sup: Tile, pivot: bool) -> Tile:
         eliminate(k, sup[k + 1])
     if n > 1:
         eliminate(n - 2, lanes(0))
-    fail(_is_noise(row[0], subtracted[0], n), Status.SINGULAR)
+    fail(is_band_noise(row[0], subtracted[0], n), Status.SINGULAR)
     factors[n - 1, _DIAGONAL] = row[0]
     return factors
 

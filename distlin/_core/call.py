@@ -54,7 +54,7 @@ class Call:
 
     Attributes:
         options: The checked options, as JSON values. With `op.name` they identify the work.
-        dtype: What the inputs promote to.
+        dtype: What the inputs promote to, in double precision if the operation asks for that.
         input_dtypes: What each input is converted to: `dtype`, unless it keeps its own.
         outputs: What the kernel writes, dropped outputs included.
         results: What the caller gets, with the status last if it was asked for.
@@ -129,7 +129,8 @@ def bind(
     """Check options, shapes and dtypes, without any data."""
     options, form = choose_form(op, shapes, given)
     inferred = infer_shapes(op, form, shapes)
-    dtype = common_dtype(op, form, dtypes)
+    common = common_dtype(op, form, dtypes)
+    dtype = np.promote_types(common, np.float64) if op.in_double else common
     cores = []
     for argument, shape in zip(form.inputs, shapes, strict=False):
         core = shape[len(shape) - len(argument.core) :]
@@ -145,7 +146,7 @@ def bind(
 
     def sized(outputs: Sequence[OutputSpec]) -> tuple[Result, ...]:
         return tuple(
-            Result(out.name, _known(inferred.core(out.core)), output_dtype(out, dtype))
+            Result(out.name, _known(inferred.core(out.core)), output_dtype(out, common))
             for out in outputs
         )
 
@@ -172,6 +173,11 @@ def with_mask(call: Call, shapes: Sequence[Shape], mask: Shape, dtype: DType) ->
     check_mask(call.op.name, infer_shapes(call.op, call.form, shapes).batch or (), mask, dtype)
     cores, dtypes = (*call.input_cores, ()), (*call.input_dtypes, np.dtype(bool))
     return replace(call, input_cores=cores, input_dtypes=dtypes, is_masked=True)
+
+
+def selection(mask: Any) -> Any:
+    """Booleans for a mask of any kind of array. Zero and NaN select nothing."""
+    return abs(mask) > 0 if mask.dtype.kind == "f" else mask.astype(bool, copy=False)
 
 
 def check_mask(op: str, batch: Shape, mask: Shape, dtype: DType) -> None:

@@ -24,7 +24,10 @@ class InputSpec:
 
 @dataclass(frozen=True)
 class OutputSpec:
-    """One output. `dtype` is "same" as the inputs', that made "real" or "complex", or a name."""
+    """One output.
+
+    `dtype` is "same" as the inputs', that made "real" or "complex", that of their "sum", or a name.
+    """
 
     name: str
     core: Core
@@ -76,6 +79,7 @@ class OperationSpec:
         dtypes: "float" computes on real or complex floats, "real" on real ones, "number" keeps
             any numeric dtype and "any" any dtype. A tuple lists the only dtypes accepted. With
             "own", each input keeps its numeric dtype, and the kernels take it as it is.
+        in_double: Whether its kernels work in double precision, whatever the results' dtype.
         optional_inputs: How many of the last inputs may be left out.
         result_fields: The result's fields, where options can leave some of them None.
         hints: A sentence for the message of a matrix that fails with that status.
@@ -100,6 +104,7 @@ class OperationSpec:
     scalar_inputs: int = 0
     in_numpy: Callable[..., Any] | None = None
     specialise: Callable[..., "OperationSpec"] | None = None
+    in_double: bool = False
 
     @property
     def can_fail(self) -> bool:

@@ -1,4 +1,4 @@
-"""Operations that only move, add or multiply entries. They keep their dtype and cannot fail."""
+"""Operations that only move, add or multiply entries. They cannot fail, and take integers too."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,10 +26,15 @@ ORDER = Option(
 
 
 def _moving(
-    function: Callable[..., Any], source: InputSpec, core: str, *options: Option, **new_dims: str
+    function: Callable[..., Any],
+    source: InputSpec,
+    core: str,
+    *options: Option,
+    dtype: str = "same",
+    **new_dims: str,
 ) -> OperationSpec:
     def form(**values: Any) -> Form:
-        outputs = (OutputSpec("result", core),)
+        outputs = (OutputSpec("result", core, dtype),)
         kernel = PlainKernel(function, copies_views="T" in (source.core, core))
         return Form((source,), outputs, kernel, values, new_dims=new_dims)
 
@@ -48,9 +53,9 @@ MATRIX_TRANSPOSE = _moving(plain.matrix_transpose, InputSpec("a", "MN"), "NM")
 PACK_SYMMETRIC = _moving(plain.pack_symmetric, InputSpec("a", "Mm"), "T", ORDER)
 UNPACK_SYMMETRIC = _moving(plain.unpack_symmetric, InputSpec("v", "T"), "Mm", ORDER)
 TRACE = replace(
-    _moving(plain.trace, InputSpec("a", "MN"), ""),
+    _moving(plain.trace, InputSpec("a", "MN"), "", dtype="sum"),
     dtypes="number",
-    in_numpy=lambda a: np.linalg.trace(a, dtype=a.dtype),
+    in_numpy=np.linalg.trace,
 )
 MATMUL = OperationSpec(
     "matmul",
@@ -110,7 +115,7 @@ def trace(a: Stack, *, dims: Dims = None) -> Any:
         a: `(..., M, N)`.
 
     Returns:
-        `(...)`, of the dtype of `a`, so small integers can wrap around.
+        `(...)`. As in NumPy, booleans and small integers are added as 64-bit integers.
     """
     return apply(TRACE, [a], dims=dims)
 

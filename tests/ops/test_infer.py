@@ -42,7 +42,7 @@ def test_names_and_dtypes():
         "status": ((8,), np.uint8),
     }
     assert dl.infer("inv", None, dtype=int) == {"result": (None, np.float64)}
-    assert dl.infer("trace", None, dtype="int8") == {"result": (None, np.int8)}
+    assert dl.infer("trace", None, dtype="int8") == {"result": (None, np.int64)}
 
 
 @pytest.mark.parametrize(

@@ -115,10 +115,12 @@ def test_inputs_promote(first, second, promoted):
 
 @pytest.mark.parametrize("dtype", ["int8", "uint64", "longdouble", "bool"])
 @each(ONE_EACH, where=lambda case: not case.can_fail and case.engine == "lapack")
-def test_moving_adding_and_multiplying_keep_the_dtype(case, dtype):
+def test_moving_adding_and_multiplying_give_numpys_dtype(case, dtype):
     inputs = [np.abs(2 * array).astype(dtype) for array in case.inputs([])]
     expected = np.asarray(case.row.reference(*inputs, **case.options))
-    assert_same_bits(case.run(*inputs), expected.astype(dtype))
+    assert_same_bits(
+        case.run(*inputs), expected if case.name == "trace" else expected.astype(dtype)
+    )
 
 
 @pytest.mark.parametrize("dtype", ["U3", "S3", "timedelta64[s]", "datetime64[D]", object])

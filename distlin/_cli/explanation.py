@@ -128,7 +128,7 @@ def _declared(arrays: Any) -> str:
 
 def _steps(call: Call) -> str:
     if isinstance(call.op.form, TracedForm):
-        return text.show(call.op.form.runnable.program, call.op.form.runnable.shared)
+        return text.show(call.op.form.runnable.program)
     inputs = (argument.name for argument in call.form.inputs[: len(call.input_cores)])
     results = ", ".join(result.name for result in call.results)
     return f"{results} = {text.spell_call(call)}({', '.join(inputs)})"

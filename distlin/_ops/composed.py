@@ -17,9 +17,9 @@ from distlin._core.operation import Array, Arrays
 from distlin._core.status import Status
 from distlin._engines.interpreter import Interpreter
 from distlin._engines.lanes.lowering import lower
-from distlin._trace import text
 from distlin._trace.loops import require
-from distlin._trace.program import Constant, Program, Rearrange, Step
+from distlin._trace.passes import simplify, with_prologue
+from distlin._trace.program import Program
 from distlin._trace.tracing import trace
 
 
@@ -91,9 +91,10 @@ def _kernels(
     if lapack and (entries := max(map(math.prod, cores))) > SIMD_MOST_ENTRIES:
         obstacle = f"takes matrices of at most {SIMD_MOST_ENTRIES} entries, not {entries}"
         return KernelSpec(lapack, obstacle, recipe.factored, recipe.may_be_infinite)
-    program = _with_constants(*trace(recipe.checked, [(core, dtype) for core in cores]))
+    program, _ = trace(recipe.checked, [(core, dtype) for core in cores], captures=False)
+    program = simplify(program)
     factored = tuple(position for position in recipe.factored if position < len(cores))
-    lanes = lower(program, factored, text.digest(program))
+    lanes = lower(with_prologue(program, factored))
     return KernelSpec(
         lapack or cache(lambda: _StepByStep(program, factored)),
         lanes if isinstance(lanes, str) else replace(lanes, slower_above=recipe.slower_above),
@@ -102,26 +103,14 @@ def _kernels(
     )
 
 
-def _with_constants(program: Program, captured: Arrays) -> Program:
-    """A built-in function's numbers never change, so they are compiled in and are no inputs."""
-    count = len(program.inputs) - len(captured)
-    packs = dict(zip(program.inputs[count:], captured, strict=True))
-
-    def settled(step: Step) -> Step:
-        if not (isinstance(step.primitive, Rearrange) and step.operands[0] in packs):
-            return step
-        values = np.asarray(packs[step.operands[0]][step.primitive.places])
-        return Step(Constant(values), (), step.results)
-
-    return Program(program.inputs[:count], tuple(map(settled, program.steps)), program.outputs)
-
-
 class _StepByStep:
     """The `lapack` engine's kernel. It factors a matrix once if many problems share it."""
 
     def __init__(self, program: Program, factored: tuple[int, ...]) -> None:
-        self._separate = Interpreter(program, (), "lapack")
-        self._sharing = Interpreter(program, factored, "lapack") if factored else None
+        self._separate = Interpreter(with_prologue(program, ()), "lapack")
+        self._sharing = (
+            Interpreter(with_prologue(program, factored), "lapack") if factored else None
+        )
         self.piece_length = self._separate.piece_length
 
     def __call__(self, inputs: Arrays, outputs: Arrays, status: Array) -> None:

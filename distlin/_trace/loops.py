@@ -10,8 +10,8 @@ from distlin._core.errors import MatrixError, ShapeError
 from distlin._core.status import FAILURES, Status
 from distlin._trace.array import Traced, constant, is_weak, traced
 from distlin._trace.failing import fail_unless, fail_with
-from distlin._trace.program import Iterate, Program, Scan, Value
-from distlin._trace.recorder import is_tracing, needed_steps, recorder
+from distlin._trace.program import Iterate, Program, Scan, Value, needed_steps
+from distlin._trace.recorder import is_tracing, recorder
 from distlin._trace.refusals import call_users_code, located
 
 # A dtype can take a few steps to reach every carried value.

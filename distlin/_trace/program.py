@@ -7,7 +7,7 @@ gives shapes such as (a, n), they are exact, and the tracer reshapes before and 
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -24,6 +24,9 @@ class Value:
     number: int
     shape: tuple[int, ...]
     dtype: DType
+
+    def __hash__(self) -> int:
+        return self.number
 
     @property
     def size(self) -> int:
@@ -70,6 +73,30 @@ class Rearrange:
     """
 
     places: Array
+
+
+@dataclass(frozen=True)
+class View:
+    """A `Rearrange` of one operand that needs no table, such as a slice or a transpose.
+
+    Entry (i, j, ...) of the result is entry `start + i * strides[0] + j * strides[1] + ...` of the
+    flattened operand.
+    """
+
+    start: int
+    strides: tuple[int, ...]
+
+    @classmethod
+    def of(cls, places: Array) -> "View | None":
+        """The view that picks these places, if they are evenly spaced along each axis."""
+        start = int(places.flat[0])
+        seconds = (places.take(min(1, n - 1), axis).flat[0] for axis, n in enumerate(places.shape))
+        view = cls(start, tuple(int(second) - start for second in seconds))
+        return view if np.array_equal(places, view.places(places.shape)) else None
+
+    def places(self, shape: tuple[int, ...]) -> Array:
+        axes = zip(np.indices(shape, sparse=True), self.strides, strict=True)
+        return np.asarray(sum((index * stride for index, stride in axes), self.start))
 
 
 @dataclass(frozen=True)
@@ -155,6 +182,7 @@ Primitive = (
     | ComplexPart
     | Select
     | Rearrange
+    | View
     | Take
     | Reduce
     | CumulativeSum
@@ -176,11 +204,61 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Steps in order. They use no values but the program's inputs and earlier steps' results."""
+    """Steps in order. They use no values but the program's inputs and earlier steps' results.
+
+    Attributes:
+        shared: The positions of the inputs that are the same for the whole batch.
+        prologue: Steps that need only those inputs. They run once, before `steps`.
+    """
 
     inputs: tuple[Value, ...]
     steps: tuple[Step, ...]
     outputs: tuple[Value, ...]
+    shared: tuple[int, ...] = ()
+    prologue: tuple[Step, ...] = ()
+
+    @property
+    def all_steps(self) -> tuple[Step, ...]:
+        return self.prologue + self.steps
+
+
+# These can fail a matrix, or hold steps that can. The first failure is the one that counts, so no
+# pass moves or merges them.
+ORDERED = Check | Scan | Iterate
+
+
+def own_inputs(loop: Scan | Iterate) -> int:
+    """How many of the body's inputs are its own. The rest are the outer values themselves."""
+    return loop.carried + (loop.scanned if isinstance(loop, Scan) else 0)
+
+
+def with_body(loop_step: Step, steps: Sequence[Step], outputs: Sequence[Value]) -> Step:
+    """The loop around other steps. It takes whatever they need from outside as operands."""
+    loop = loop_step.primitive
+    assert isinstance(loop, Scan | Iterate)
+    own = loop.body.inputs[: own_inputs(loop)]
+    steps, free = needed_steps(steps, outputs)
+    outer = [value for value in free if value not in own]
+    body = Program((*own, *outer), tuple(steps), tuple(outputs))
+    operands = (*loop_step.operands[: len(own)], *outer)
+    return Step(replace(loop, body=body), operands, loop_step.results)
+
+
+def needed_steps(steps: Sequence[Step], outputs: Sequence[Value]) -> tuple[list[Step], list[Value]]:
+    """The steps that the outputs need or that can fail, and the values they need from outside."""
+    needed, kept = {value.number: value for value in outputs}, []
+    for step in reversed(steps):
+        used = [needed.pop(value.number, None) for value in step.results]
+        if any(used) or can_fail(step):
+            kept.append(step)
+            needed.update((value.number, value) for value in step.operands)
+    return kept[::-1], [needed[number] for number in sorted(needed)]
+
+
+def can_fail(step: Step) -> bool:
+    if isinstance(step.primitive, Scan):
+        return any(map(can_fail, step.primitive.body.steps))
+    return isinstance(step.primitive, Check | Iterate)
 
 
 def weighted_steps(steps: Sequence[Step], times: int = 1) -> Iterator[tuple[Step, int]]:

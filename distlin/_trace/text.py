@@ -3,6 +3,8 @@
 import hashlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
+import numpy as np
+
 from distlin._core.call import Call
 from distlin._core.dtypes import DType
 from distlin._core.operation import Array
@@ -12,10 +14,8 @@ from distlin._trace.program import Primitive, Program, Value
 _MOST_SHOWN = 12
 
 
-def show(program: Program, shared: Sequence[int] = ()) -> str:
-    first, *rest = _lines(program, _abridged, {}, "")
-    note = f"  # the batch shares {', '.join(f'v{i}' for i in shared)}" if shared else ""
-    return "\n".join([first + note, *rest])
+def show(program: Program) -> str:
+    return "\n".join(_lines(program, _abridged, {}, ""))
 
 
 def spell_type(shape: Sequence[int], dtype: DType) -> str:
@@ -33,8 +33,8 @@ def digest(program: Program) -> str:
 
 
 def fingerprint(array: Array) -> str:
-    data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
-    return hashlib.sha256(data).hexdigest()
+    packed = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+    return hashlib.sha256(packed.data).hexdigest()
 
 
 def identity(primitive: Primitive) -> Hashable:
@@ -65,9 +65,11 @@ def _lines(
     def used(values: Sequence[Value]) -> str:
         return ", ".join(names[value.number] for value in values)
 
-    yield f"{indent}take {declared(program.inputs)}"
-    for step in program.steps:
+    taken, shared = declared(program.inputs), used([program.inputs[i] for i in program.shared])
+    yield f"{indent}take {taken}" + (f"  # the batch shares {shared}" if shared else "")
+    for position, step in enumerate(program.all_steps):
         action = f"{_name(step.primitive, spell)}({used(step.operands)})".removesuffix("()")
+        action += "  # once" * (position < len(program.prologue))
         yield f"{indent}{declared(step.results)} = {action}" if step.results else indent + action
         if isinstance(step.primitive, p.Scan | p.Iterate):
             yield from _lines(step.primitive.body, spell, {}, indent + "    ")
@@ -80,6 +82,8 @@ def _name(primitive: Primitive, spell: Callable[[Array], str]) -> str:
             return f"constant[{spell(array)}]"
         case p.Rearrange(places):
             return f"rearrange[{spell(places)}]"
+        case p.View(start, strides):
+            return f"view[start={start}, strides={strides}]"
         case p.Elementwise(ufunc):
             return ufunc.__name__
         case p.ComplexPart(is_imaginary):

@@ -14,21 +14,24 @@ from distlin._trace.refusals import BRANCH, NUMBER, CannotBranch, NeedsPlainValu
 
 
 def trace(
-    function: Callable[..., Sequence[Traced]], types: Sequence[ValueType]
+    function: Callable[..., Sequence[Traced]], types: Sequence[ValueType], captures: bool = True
 ) -> tuple[Program, tuple[Array, ...]]:
     """The program, and the captured values that are its last inputs.
 
     `function` must call the user's code through `call_traced`.
     """
     with suppress(NeedsPlainValue):
-        return _trace(function, types, traces_new_arrays=False)
-    return _trace(function, types, traces_new_arrays=True)
+        return _trace(function, types, False, captures)
+    return _trace(function, types, True, captures)
 
 
 def _trace(
-    function: Callable[..., Sequence[Traced]], types: Sequence[ValueType], traces_new_arrays: bool
+    function: Callable[..., Sequence[Traced]],
+    types: Sequence[ValueType],
+    traces_new_arrays: bool,
+    captures: bool,
 ) -> tuple[Program, tuple[Array, ...]]:
-    active = Recorder(traces_new_arrays)
+    active = Recorder(traces_new_arrays, captures)
     with active.active():
         inputs = [active.new_value(*kind) for kind in types]
         try:

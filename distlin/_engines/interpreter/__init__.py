@@ -21,26 +21,14 @@ Values = dict[int, Array]  # by number
 
 
 class Interpreter:
-    """A program as a kernel. The inputs at `shared` are the same for the whole batch.
+    """A program as a kernel. `engine` runs the operations within it."""
 
-    `engine` runs the operations within it.
-    """
-
-    def __init__(self, program: Program, shared: tuple[int, ...], engine: str) -> None:
-        self._program, self._shared = program, shared
-        known = {program.inputs[i].number for i in shared}
-        first, rest = [], []
-        for step in program.steps:
-            is_shared = all(value.number in known for value in step.operands)
-            if is_shared and not isinstance(step.primitive, Check | Scan | Iterate):
-                known.update(value.number for value in step.results)
-                first.append(step)
-            else:
-                rest.append(step)
-        needed = [*program.outputs, *(value for step in rest for value in step.operands)]
-        self._first = _Steps(first, needed, engine)
-        self._rest = _Steps(rest, program.outputs, engine)
-        self.piece_length = _piece_length(rest, program.outputs)
+    def __init__(self, program: Program, engine: str) -> None:
+        self._program, self._shared = program, program.shared
+        needed = [*program.outputs, *(value for step in program.steps for value in step.operands)]
+        self._prologue = _Steps(program.prologue, needed, engine)
+        self._rest = _Steps(program.steps, program.outputs, engine)
+        self.piece_length = _piece_length(program.steps, program.outputs)
 
     def __call__(self, inputs: Arrays, outputs: Arrays, status: Array) -> None:
         if status.shape[0] > status.shape[1]:
@@ -50,7 +38,7 @@ class Interpreter:
         shared = {numbers[i]: inputs[i][0, :1] for i in self._shared}
         own = {number: inputs[i] for i, number in enumerate(numbers) if i not in self._shared}
         with np.errstate(all="ignore"):
-            self._first.run(shared, status[0, :1])
+            self._prologue.run(shared, status[0, :1])
             for row in range(status.shape[0]):
                 for start in range(0, status.shape[1], self.piece_length):
                     piece = row, slice(start, start + self.piece_length)

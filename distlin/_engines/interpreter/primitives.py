@@ -52,27 +52,16 @@ def _rearrange(primitive: program.Rearrange, result: Value, *operands: Value) ->
     places = primitive.places
     if len(operands) > 1:
         return _join(places, result, operands)
-    if (steps := _even_steps(places)) is None:
-        return lambda x: x.reshape(len(x), -1).take(places, axis=1)
-    start = int(places.flat[0])
+    return lambda x: x.reshape(len(x), -1).take(places, axis=1)
 
+
+def _view(primitive: program.View, result: Value, operand: Value) -> Function:
     def view(x: Array) -> Array:
-        flat = x.reshape(len(x), -1)[:, start:]
-        strides = flat.strides[0], *(step * flat.strides[1] for step in steps)
+        flat = x.reshape(len(x), -1)[:, primitive.start :]
+        strides = flat.strides[0], *(stride * flat.strides[1] for stride in primitive.strides)
         return as_strided(flat, (len(x), *result.shape), strides, writeable=False)
 
     return view
-
-
-def _even_steps(places: Array) -> list[int] | None:
-    """How far each axis moves, if that is the same everywhere."""
-    steps = []
-    for axis, length in enumerate(places.shape):
-        differences = np.diff(places, axis=axis)
-        steps.append(int(differences.flat[0]) if length > 1 else 0)
-        if (differences != steps[-1]).any():
-            return None
-    return steps
 
 
 def _join(places: Array, result: Value, operands: Sequence[Value]) -> Function:
@@ -110,6 +99,8 @@ def _reduce(primitive: program.Reduce, result: Value, x: Value) -> Function:
 
     def by_columns(rows: Array) -> Array:
         total = rows[..., 0]
+        if combine is np.add and x.dtype.kind == "f":
+            total = total + 0  # NumPy's sums start from +0, so they are never -0.
         for i in range(1, x.shape[1]):
             total = combine(total, rows[..., i])
         return total
@@ -134,6 +125,7 @@ _RULES: dict[type, Callable[..., Function]] = {
     program.ComplexPart: lambda primitive, *values: np.imag if primitive.is_imaginary else np.real,
     program.Select: lambda *step: np.where,
     program.Rearrange: _rearrange,
+    program.View: _view,
     program.Take: lambda *step: _take,
     program.Reduce: _reduce,
     program.CumulativeSum: lambda primitive, result, x: lambda rows: rows.cumsum(-1, x.dtype),

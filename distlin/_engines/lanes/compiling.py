@@ -54,5 +54,5 @@ def optimised(text: str, target: Target) -> Any:
 
 def _source_digest() -> str:
     package = Path(__file__).parents[2]
-    parts = "_core", "_trace", "_engines/lanes", "_ops"  # An operation may be composed of others.
+    parts = "_core", "_engines/lanes", "_ops"  # A traced program brings its own digest.
     return " ".join(cache.source_digest(package / part) for part in parts)

@@ -19,7 +19,7 @@ from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.results import named_results
 from distlin._core.shapes import Shape, infer_shapes
 from distlin._ops.common import Dims, OnError, Where, no_arithmetic
-from distlin._ops.vectorize.record import Runnable, TracedForm, traced_record
+from distlin._ops.vectorize.record import Runnable, TracedForm, after_passes, traced_record
 from distlin._trace import text
 from distlin._trace.array import stretched, traced
 from distlin._trace.failing import WITH_STATUS, catching, masked
@@ -126,7 +126,9 @@ class Use:
         shared = [i for i, single in enumerate(is_single) if single and not all(is_single)]
         shared += range(len(inputs), len(program.inputs))
         inner_engine = "lapack" if settings.engine() == "lapack" else "auto"
-        runnable = Runnable(program, text.digest(program), tuple(shared), inner_engine)
+        runnable = after_passes(
+            Runnable(program, text.digest(program), tuple(shared), inner_engine)
+        )
         declared = zip(self._names, self._function.output_cores, program.outputs, strict=True)
         outputs = tuple(OutputSpec(str(name), core, v.dtype.name) for name, core, v in declared)
         form = TracedForm(inputs, outputs, self._lengths, captured, runnable)

@@ -1,7 +1,7 @@
 """The record of a function that has been traced. It holds the program, and not the function."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -18,14 +18,16 @@ from distlin._core.options import Option
 from distlin._engines.interpreter import Interpreter
 from distlin._engines.lanes.lowering import lower
 from distlin._trace import text
+from distlin._trace.passes import simplify, with_prologue
 from distlin._trace.program import MatMul, Operate, Program, Step, weighted_steps
 
 
 @dataclass(frozen=True)
 class Runnable:
-    """All that decides a program's kernels.
+    """A program, and all else that decides its kernels.
 
     Attributes:
+        digest: That of the program as it was traced. So no pass changes what job this is.
         shared: The inputs that the whole batch shares, the captured ones included.
         inner_engine: What the interpreter runs the program's operations on.
     """
@@ -34,6 +36,11 @@ class Runnable:
     digest: str
     shared: tuple[int, ...]
     inner_engine: str
+
+
+@lru_cache(maxsize=32)
+def after_passes(traced: Runnable) -> Runnable:
+    return replace(traced, program=with_prologue(simplify(traced.program), traced.shared))
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +69,8 @@ def traced_record(name: str, form: TracedForm) -> OperationSpec:
 
 @lru_cache(maxsize=128)
 def _kernel(runnable: Runnable) -> KernelSpec:
-    program, shared = runnable.program, runnable.shared
-    interpreter = cache(lambda: Interpreter(program, shared, runnable.inner_engine))
-    return KernelSpec(interpreter, lower(program, shared, runnable.digest), factored=shared)
+    interpreter = cache(lambda: Interpreter(runnable.program, runnable.inner_engine))
+    return KernelSpec(interpreter, lower(runnable.program), factored=runnable.shared)
 
 
 def _cost(once: float, for_each: float, lengths: Any) -> float:
@@ -74,16 +80,11 @@ def _cost(once: float, for_each: float, lengths: Any) -> float:
 
 @lru_cache(maxsize=128)
 def _flops(runnable: Runnable) -> tuple[float, float]:
-    """Those of the steps on shared values alone, and those of the others."""
-    known = {runnable.program.inputs[i].number for i in runnable.shared}
-    once = for_each = 0.0
-    for step in runnable.program.steps:
-        flops = sum(times * _step_flops(inner) for inner, times in weighted_steps([step]))
-        if all(value.number in known for value in step.operands):
-            known.update(value.number for value in step.results)
-            once += flops
-        else:
-            for_each += flops
+    """Those of the prologue, and those for each matrix."""
+    once, for_each = (
+        sum(times * _step_flops(step) for step, times in weighted_steps(steps))
+        for steps in (runnable.program.prologue, runnable.program.steps)
+    )
     return once, for_each
 
 

@@ -7,6 +7,7 @@ from distlin._core.kernel import AUTO_MOST_ENTRIES, SIMD_MOST_ENTRIES, KernelSpe
 from distlin._engines.lanes.language.tile import FITS_REGISTERS
 from distlin._engines.lanes.lowering.steps import ProgramAlgorithm
 from distlin._engines.lanes.lowering.ufuncs import SERIES, find_rule
+from distlin._trace import text
 from distlin._trace.program import (
     Elementwise,
     MatMul,
@@ -15,6 +16,7 @@ from distlin._trace.program import (
     Rearrange,
     Sort,
     Step,
+    View,
     weighted_steps,
 )
 
@@ -25,14 +27,9 @@ _AUTO_MOST_EFFORT = 20_000
 _MOST_EFFORT = 200_000
 
 
-def lower(program: Program, shared: tuple[int, ...], digest: str) -> LanesSpec | str:
-    """What the `simd` engine runs, or why it cannot.
-
-    Args:
-        shared: The inputs that the whole batch shares. Steps on those alone run only once.
-        digest: Differs between any two programs.
-    """
-    steps = [step for step, _ in weighted_steps(program.steps)]
+def lower(program: Program) -> LanesSpec | str:
+    """What the `simd` engine runs, or why it cannot."""
+    steps = [step for step, _ in weighted_steps(program.all_steps)]
     for value in (*program.inputs, *(value for step in steps for value in step.results)):
         if value.dtype.kind not in "biu" and value.dtype.char not in "fdFD":
             return f"needs floats of single or double precision, not {value.dtype}"
@@ -50,8 +47,10 @@ def lower(program: Program, shared: tuple[int, ...], digest: str) -> LanesSpec |
     operations = [
         _lanes_of(step.primitive) for step in steps if isinstance(step.primitive, Operate)
     ]
+    # An operation within may be composed, and then has a program of its own.
+    inner = [getattr(getattr(spec, "algorithm", None), "digest", "") for spec in operations]
     return LanesSpec(
-        ProgramAlgorithm(program, shared, f"{digest} {shared}"),
+        ProgramAlgorithm(program, " ".join([text.digest(program), *dict.fromkeys(inner)])),
         reads=tuple("none" for _ in program.inputs),
         unchecked=tuple(range(len(program.outputs))),
         two_vectors=any(isinstance(spec, LanesSpec) and spec.two_vectors for spec in operations),
@@ -103,4 +102,4 @@ def _effort(step: Step) -> int:
         return min(size, FITS_REGISTERS) * min(step.operands[0].shape[2], 6)
     if isinstance(primitive, Elementwise) and primitive.ufunc in SERIES:
         return 20 * (size if size <= 4 else 1)
-    return 0 if isinstance(primitive, Rearrange) and len(step.operands) == 1 else written_out
+    return 0 if isinstance(primitive, Rearrange | View) and len(step.operands) == 1 else written_out

@@ -74,6 +74,10 @@ def _rearrange(primitive: program.Rearrange, result: Value, *operands: Entries) 
     return joined
 
 
+def _view(primitive: program.View, result: Value, x: Entries) -> Entries:
+    return x.at(x.places.reshape(-1)[primitive.places(result.shape)])
+
+
 def _take(primitive: program.Take, result: Value, rows: Entries, chosen: Entries) -> Entries:
     taken, (choices, width) = _new(result), rows.shape
     pick = _by_selecting if choices <= _FEW_CHOICES else _lane_by_lane
@@ -209,6 +213,7 @@ RULES: dict[type, Callable[..., Any]] = {
     program.ComplexPart: _complex_part,
     program.Select: _select,
     program.Rearrange: _rearrange,
+    program.View: _view,
     program.Take: _take,
     program.Reduce: _reduce,
     program.CumulativeSum: _cumulative_sum,

@@ -24,25 +24,24 @@ Values = dict[int, Entries]  # by number
 
 @dataclass(frozen=True)
 class ProgramAlgorithm:
-    """A program as an algorithm on tiles. The inputs at `shared` are its factored ones."""
+    """A program as an algorithm on tiles. Its shared inputs are the factored ones."""
 
     program: Program = field(compare=False)
-    shared: tuple[int, ...]
     digest: str
 
     def __call__(self, *tiles: Tile) -> Any:
-        inputs = self.program.inputs
-        if not self.shared:
-            return self._finish({}, self.program.steps, {}, *tiles)
-        values = _of_tiles([inputs[i] for i in self.shared], tiles)
-        later, factored = _run_shared_steps(self.program.steps, values)
-        return lambda *others: self._finish(values, later, factored, *others)
+        program = self.program
+        shared = [program.inputs[i] for i in program.shared]
+        values = _of_tiles(shared, tiles[: len(shared)])
+        for step in program.prologue:
+            _run_step(step, values, {})
+        finish = partial(self._finish, values, _shared_factors(program.steps, values))
+        return finish if shared else finish(*tiles)
 
-    def _finish(
-        self, shared: Values, steps: Sequence[Step], factored: dict[Step, Any], *tiles: Tile
-    ) -> list[Tile]:
-        others = [value for i, value in enumerate(self.program.inputs) if i not in self.shared]
-        outputs = _run(steps, shared | _of_tiles(others, tiles), self.program.outputs, factored)
+    def _finish(self, shared: Values, factored: dict[Step, Any], *tiles: Tile) -> list[Tile]:
+        program = self.program
+        others = [value for i, value in enumerate(program.inputs) if i not in program.shared]
+        outputs = _run(program.steps, shared | _of_tiles(others, tiles), program.outputs, factored)
         return [_as_tile(output) for output in outputs]
 
 
@@ -57,21 +56,16 @@ def _as_tile(output: Entries) -> Tile:
         return Tile.over((output if in_order else output.copy()).buffer, *tile_shape(output.shape))
 
 
-def _run_shared_steps(steps: Sequence[Step], values: Values) -> tuple[list[Step], dict[Step, Any]]:
-    """Does what needs only these values. Returns the other steps, and the factors made for them."""
-    later, factored = [], {}
+def _shared_factors(steps: Sequence[Step], shared: Values) -> dict[Step, Any]:
+    """Factors the matrices that the whole batch shares, for the steps that solve with them."""
+    factored = {}
     for step in steps:
-        known = {i: values[v.number] for i, v in enumerate(step.operands) if v.number in values}
-        # What can fail a matrix keeps its place, since the first failure is the one that counts.
-        if len(known) == len(step.operands) and type(step.primitive) not in _FAILING:
-            _run_step(step, values, {})
-            continue
-        later.append(step)
         if isinstance(step.primitive, Operate) and step.results[0].shape[0] == 1:
+            known = {i: shared[v.number] for i, v in enumerate(step.operands) if v.number in shared}
             operation = Operation(step.primitive)
             if operation.factored and operation.factored <= known.keys():
                 factored[step] = operation.factor(known)
-    return later, factored
+    return factored
 
 
 def _run(

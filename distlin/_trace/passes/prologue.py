@@ -1,0 +1,18 @@
+"""Splits off the steps that are the same for the whole batch, so that they run once."""
+
+from dataclasses import replace
+
+from distlin._trace.program import ORDERED, Program
+
+
+def with_prologue(program: Program, shared: tuple[int, ...]) -> Program:
+    """`shared` has the positions of the inputs that are the same for the whole batch."""
+    known = {program.inputs[i] for i in shared}
+    prologue, steps = [], []
+    for step in program.steps:
+        if known.issuperset(step.operands) and not isinstance(step.primitive, ORDERED):
+            known.update(step.results)
+            prologue.append(step)
+        else:
+            steps.append(step)
+    return replace(program, steps=tuple(steps), shared=shared, prologue=tuple(prologue))

@@ -12,7 +12,6 @@ from distlin._io.coordinates import Coordinate, plain_attributes, read_coordinat
 from distlin._io.nodes import require_node
 from distlin._io.opened import OpenedArray
 from distlin._io.places.containers import InZarrStore
-from distlin._io.sources.source import PACKING_ATTRIBUTES
 from distlin._io.target.manifest import ATTRIBUTE
 
 _ENCODING = ("units", "calendar", "dtype", "scale_factor", "add_offset")
@@ -20,7 +19,8 @@ _ENCODING = ("units", "calendar", "dtype", "scale_factor", "add_offset")
 
 def with_labels(values: da.Array, opened: OpenedArray, decode: bool) -> xr.DataArray:
     stored = opened.stored
-    dropped = (ATTRIBUTE, "coordinates", "bounds", *(PACKING_ATTRIBUTES if decode else ()))
+    spent = opened.packing.spent_attributes if decode else ()
+    dropped = (ATTRIBUTE, "coordinates", "bounds", *spent)
     array = xr.DataArray(
         values,
         coords={name: _decoded(name, label) for name, label in opened.coordinates().items()},

@@ -40,7 +40,8 @@ class Chunks:
         if span := self.span(part, out):
             end = math.prod(self.shape) * out.itemsize
             # Some stores can tell a size only by fetching the whole object.
-            if (last := objects.get(key, end - 1, end + 1)) is not None and len(last) != 1:
+            # Icechunk refuses a range that passes the end, so this one is left open.
+            if (last := objects.get(key, end - 1)) is not None and len(last) != 1:
                 raise ValueError("it has the wrong size")
         if (file := objects.open(key, *span or ())) is None:
             return False

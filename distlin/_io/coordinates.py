@@ -82,7 +82,8 @@ def _plain(value: Any) -> Any:
 def read_coordinate(array: Source) -> Coordinate:
     size = math.prod(array.shape) * array.dtype.itemsize
     check_fits(size, f"the coordinate {array.name}", "leave it out of the store")
-    packing, attributes = Packing.of(array).for_copy(plain_attributes(array.attributes))
+    attributes = plain_attributes(array.attributes)
+    packing, attributes = Packing.of(array).for_copy(attributes, is_coordinate=True)
     values = array.read(grid.whole(array.shape))
     if values.dtype.kind in "OSUT":  # Only text of variable length has a specification in format 3.
         values = values.astype(np.dtypes.StringDType())

@@ -34,6 +34,7 @@ class Source(Protocol):
         dims: A name for each axis, if it has them.
         attributes: They describe packing and missing values by the CF conventions, into which a
             format translates its own.
+        trusts_valid_range: Whether values outside `valid_range` are missing, even if not packed.
     """
 
     name: str
@@ -42,6 +43,7 @@ class Source(Protocol):
     grain: Shape
     dims: tuple[str, ...] | None = None
     attributes: Json
+    trusts_valid_range: bool = False
     membership: Membership | None = None
 
     @property

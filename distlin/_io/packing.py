@@ -22,6 +22,7 @@ from distlin._io.errors import bad_metadata
 _FACTORS = ("scale_factor", "add_offset")
 _MARKERS = ("_FillValue", "missing_value", "_Unsigned")
 _LIMITS = ("valid_range", "valid_min", "valid_max")
+DECODING_ATTRIBUTES = (*_FACTORS, *_MARKERS, *_LIMITS)
 
 _Interval = tuple[float, float]
 

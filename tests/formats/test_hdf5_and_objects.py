@@ -59,11 +59,12 @@ def test_the_command_line_with_scales_and_any_suffix():
     assert dl.info("run.dat")["arrays"]["group/strain"]["shape"] == [23, 5, 3, 3]
 
 
-def test_a_netcdf_file_under_another_name():
-    Path("sst.h5").write_bytes(OSTIA.read_bytes())
-    found = dl.open("sst.h5", "surface_temperature", labelled=True)
-    expected = xr.load_dataset(OSTIA).surface_temperature
-    xr.testing.assert_equal(found.reset_coords(drop=True), expected.reset_coords(drop=True))
+@pytest.mark.parametrize("name", ["sst.h5", "sst", "sst.2024"])
+def test_a_netcdf_file_under_another_name(name):
+    Path(name).write_bytes(OSTIA.read_bytes())
+    found = dl.open(name, "surface_temperature", labelled=True)
+    expected = xr.load_dataset(OSTIA, decode_coords="all").surface_temperature
+    xr.testing.assert_equal(found, expected)
 
 
 def test_unwritten_damaged_and_truncated():
@@ -79,17 +80,6 @@ def test_unwritten_damaged_and_truncated():
     os.truncate("run.h5", os.path.getsize("run.h5") - 1)
     with pytest.raises(dl.StoreError, match=r"run\.h5 is truncated"):
         dl.open("run.h5", "blank")
-
-
-def test_the_files_behind_a_virtual_dataset_are_watched():
-    layout = h5py.VirtualLayout(STRAIN.shape, "f8")
-    layout[:] = h5py.VirtualSource(write("part.h5"), "group/strain", STRAIN.shape)
-    with h5py.File("all.h5", "w") as file:
-        file.create_virtual_dataset("strain", layout)
-    assert_same(dl.open("all.h5"), STRAIN)
-    os.remove("part.h5")
-    with pytest.raises(dl.StoreError, match=r"no file .*part\.h5"):
-        dl.open("all.h5")
 
 
 def test_a_dataset_of_h5py():
@@ -128,3 +118,63 @@ def test_any_object_is_read_once_in_blocks_and_a_resume_compares_all_of_it():
     given.values[5, 2] *= 2
     with pytest.raises(dl.StoreError, match="cannot resume"):
         run(resume=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"chunks": STRAIN.shape}, {"compression": "gzip"}])
+def test_a_file_that_was_just_written_through_an_open_handle(options):
+    with h5py.File(write(**options), "a") as file:
+        (strain := file["group/strain"])[3] = 7
+        (other := file.create_dataset("other", data=STRAIN, **options))[5] = 1
+        opened = dl.open("run.h5", "group/strain"), dl.open("run.h5", "other", labelled=True)
+        assert_same(opened[0], strain[...])
+        assert_same(opened[1], other[...])
+
+
+@pytest.mark.parametrize("flags", [{"locking": False}, {"locking": True}, {"swmr": True}])
+def test_a_file_that_is_open_with_other_flags(flags):
+    with h5py.File(write(compression="gzip"), "r", **flags) as file:
+        opened = dl.open(file["group/strain"])
+        assert_same(dl.open("run.h5"), STRAIN)
+        assert_same(opened, STRAIN)
+    with h5py.File("run.h5", "r"):
+        assert_same(opened, STRAIN)
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize(
+    ("fields", "dtype"),
+    [
+        ([("real", "<f8"), ("imag", "<f8")], "c16"),
+        ([("real", ">f4"), ("imag", ">f4")], "c8"),
+        ([("Im", "f8"), ("Re", "f8")], "c16"),
+        ([("r", "i2"), ("i", "i2")], "c8"),
+    ],
+)
+def test_complex_compounds_after_a_user_block_as_in_matlab(fields, dtype, compression):
+    expected = (np.round(STRAIN) + 1j * np.round(STRAIN[::-1])).astype(dtype)
+    pairs = np.empty(STRAIN.shape, fields)
+    for name, _ in fields:
+        pairs[name] = expected.real if name[0] in "rR" else expected.imag
+    with h5py.File(write("run.mat", pairs, 2048, compression=compression), "a") as file:
+        file["#refs#/a"] = [0, 0]
+    assert_same(dl.open("run.mat", chunks=4), expected)
+
+
+def test_another_compound_is_described_and_refused():
+    write(values=np.zeros(4, [("time", "f8"), ("real", "f8")]))
+    assert dl.info("run.h5")["arrays"]["group/strain"]["shape"] == [4]
+    with pytest.raises(dl.StoreError, match="needs to hold numbers"):
+        dl.open("run.h5")
+
+
+@pytest.mark.parametrize("options", [{}, {"chunks": (4, 2), "compression": "gzip"}])
+def test_an_array_type_gives_the_last_axes(options):
+    element = np.dtype((">f8", (3, 3)))
+    with h5py.File("run.h5", "w") as file:
+        file.create_dataset("strain", STRAIN.shape[:2], element, **options)[...] = STRAIN
+        layout = h5py.VirtualLayout((5, 23), element)
+        for gauge in range(5):
+            layout[gauge] = h5py.VirtualSource(file["strain"])[:, gauge]
+        file.create_virtual_dataset("by_gauge", layout)
+    assert_same(dl.open("run.h5", "strain", chunks=(9, 3, 2, 3)), STRAIN)
+    assert_same(dl.open("run.h5", "by_gauge", chunks=(2, 9, 2, 3)), STRAIN.swapaxes(0, 1))

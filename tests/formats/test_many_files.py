@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+import h5py
+import netCDF4
 import numpy as np
 import psutil
 import pytest
@@ -100,3 +102,80 @@ def test_a_file_for_each_step_reaches_a_trend_map_in_two_commands(has_time_axis)
     assert_array_equal(coef.longitude, cube.longitude)
     assert coef[coef.grid_mapping].grid_mapping_name == "latitude_longitude"
     assert dl.info("days/*.nc")["arrays"]["surface_temperature"]["shape"] == list(cube.shape)
+
+
+@pytest.mark.parametrize("calendar", ["standard", "noleap"])
+@pytest.mark.parametrize(
+    ("epoch", "hours"),
+    [
+        ("2000-01-02 12", 36),
+        ("2000-01-02T12Z", 36),
+        ("2000-1-2  6:30 UTC", 30.5),
+        ("2000-01-02 12:00:00.0 -6:00", 42),
+        ("2000-01-02 12:00:00+0530", 30.5),
+        ("2000-01-02 12:00:00 0:00", 36),
+        ("20000102T1230", 36.5),
+        ("2000-02", 31 * 24),
+    ],
+)
+def test_every_spelling_of_an_epoch(epoch, hours, calendar):
+    for name, since in {"a.nc": "2000-01-01", "b.nc": epoch}.items():
+        write_netcdf(name, COUNTS[:2], time={"units": f"hours since {since}", "calendar": calendar})
+    time = dl.open("?.nc", labelled=True).time
+    elapsed = (time - time[0]).values.astype("m8[s]") / np.timedelta64(1, "h")
+    assert_array_equal(elapsed, [0, 1, hours, hours + 1])
+
+
+def test_an_epoch_that_is_not_understood():
+    write_netcdf("a.nc", COUNTS[:2])
+    write_netcdf("b.nc", COUNTS[:2], time={"units": "days since 2000-02-01 6 pm"})
+    with pytest.raises(dl.StoreError, match="6 pm' is not understood"):
+        dl.open("?.nc")
+
+
+def forecasts(levels, steps):
+    start = np.datetime64("2000-01-01", "ns")
+    for day, level in enumerate(levels):
+        coordinates = {
+            "time": start + np.array([24 * day, 24 * day + 6], "m8[h]"),
+            "start": start + np.timedelta64(day, "D"),
+            "level": ((), level, {"units": "hPa"}),
+        }
+        array = xr.DataArray(COUNTS[day : day + 2], coordinates, ("time", "y", "x"))[steps]
+        xr.Dataset({"v": array}).to_netcdf(f"{day}.nc")
+
+
+@pytest.mark.parametrize("steps", [0, slice(None)])
+def test_files_at_two_levels_are_no_series(steps):
+    forecasts([500, 850], steps)
+    with pytest.raises(dl.StoreError, match="differ in level as well as time"):
+        dl.open("?.nc")
+    forecasts([500, 500], steps)
+    files = [xr.load_dataset(f"{day}.nc").v for day in range(2)]
+    expected = xr.concat(files, "time", coords="different", compat="equals")
+    xr.testing.assert_equal(dl.open("?.nc", labelled=True), expected)
+
+
+def test_info_with_a_variable_that_has_no_time(capsys):
+    for day in range(2):
+        with netCDF4.Dataset(write_netcdf(f"{day}.nc", COUNTS[:1], [day]), "a") as file:
+            file.createVariable("land", "i1", ("lat", "lon"))[:] = 1
+    arrays = dl.info("*.nc")["arrays"]
+    assert (arrays["v"]["shape"], arrays["land"]["shape"]) == ([2, 3, 5], [3, 5])
+    assert main(["info", "*.nc"]) == 0
+    assert "orders land; open it from one file" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("suffix", ["npy", "h5", "tif"])
+def test_files_of_another_format_are_not_called_damaged(suffix):
+    for name in (f"a.{suffix}", f"b.{suffix}"):
+        with open(name, "wb") as file:
+            np.save(file, COUNTS)
+        if suffix == "h5":
+            with h5py.File(name, "w") as file:
+                file["v"] = COUNTS
+    for call in (dl.open, dl.info):
+        with pytest.raises(
+            dl.StoreError, match=rf"only NetCDF files are joined, and .*a\.{suffix}"
+        ):
+            call(f"*.{suffix}")

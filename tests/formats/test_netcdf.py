@@ -171,3 +171,43 @@ def test_a_variable_of_netcdf4_keeps_its_mask_wherever_it_is_given():
 def test_an_absent_file_on_the_command_line(path, text, capsys):
     assert main(["run", "det", path, "-o", "out.zarr"]) == 2
     assert re.search(f"{text}.*nc$", capsys.readouterr().err)
+
+
+def test_a_coordinate_packed_with_float32_aligns_with_xarray_s():
+    with netCDF4.Dataset(write_netcdf("a.nc", COUNTS.astype("f4")), "a") as file:
+        lon = file.createVariable("lon", "i2", "lon")
+        lon[:] = [1, 3, 7, 1801, 3599]
+        lon.setncatts({"scale_factor": F4(0.1), "valid_range": np.int16([-1800, 1800])})
+    expected = xr.load_dataset("a.nc").v
+    dl.rechunk("a.nc", "copy.zarr", "time")
+    dl.store(dl.open("a.nc", labelled=True), "stored.zarr")
+    for found in (dl.open("a.nc", labelled=True), *map(xr.open_zarr, ["copy.zarr", "stored.zarr"])):
+        assert_same(found.lon, expected.lon)
+
+
+@pytest.mark.parametrize("name", ["a.nc", "a.h5"])
+def test_coordinates_in_other_groups(name):
+    with netCDF4.Dataset(name, "w") as file:
+        file.createDimension("x", 3), file.createDimension("y", 2)
+        file.createVariable("x", "f8", "x")[:] = [10, 20, 30]
+        nav, data = file.createGroup("nav"), file.createGroup("data")
+        nav.createVariable("lat", "f8", "y")[:] = [50, 51]
+        nav.createVariable("lon", "f8", "y")[:] = [3, 4]
+        nav.createVariable("crs", "i4")[...] = 0
+        data.createDimension("x", 3)
+        data.createVariable("v", "f8", ("y", "x"))[:] = 1
+        data["v"].setncatts(
+            {"coordinates": "/nav/lat ../nav/lon /no/z", "grid_mapping": "/nav/crs"}
+        )
+    found = dl.open(name, None if name == "a.nc" else "data/v", labelled=True)
+    labels = {name: label.values.tolist() for name, label in found.coords.items()}
+    assert labels == {"lat": [50, 51], "lon": [3, 4], "crs": 0}
+    assert found.grid_mapping == "crs"
+
+
+def test_complex_numbers():
+    values = (COUNTS + 1j * COUNTS[::-1]).ravel()
+    with netCDF4.Dataset("a.nc", "w", auto_complex=True) as file:
+        file.createDimension("x", values.size)
+        file.createVariable("v", "c16", "x")[:] = values
+    assert_same(dl.open("a.nc"), values)

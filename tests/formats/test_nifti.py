@@ -67,3 +67,13 @@ def test_a_flipped_bit_in_a_gzipped_image():
     flip_bit("a.nii.gz", os.path.getsize("a.nii.gz") // 3)
     with pytest.raises(dl.StoreError, match=r"a\.nii\.gz is truncated or damaged"):
         dl.open("a.nii.gz")[0, 0, 0].compute()
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.Nifti2Image])
+def test_an_offset_of_zero_means_after_the_header(name, kind):
+    values = np.arange(600, dtype="f4").reshape(10, 12, 5)
+    data = bytearray(kind(values, np.eye(4)).to_bytes())
+    np.frombuffer(data, kind.header_class.template_dtype, 1)["vox_offset"] = 0
+    Path(name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+    assert_same(dl.open(name), values)

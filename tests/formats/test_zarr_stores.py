@@ -80,3 +80,36 @@ def test_a_session_of_icechunk(is_committed):
     zarr.open_array(session.store, path="a")[150] = np.eye(3)
     with pytest.raises(dl.StoreError, match="cannot resume"):
         run(resume=True)
+
+
+@pytest.mark.parametrize("version", ["0.4", "0.5"])
+def test_the_root_that_bioformats2raw_writes(version):
+    def ome(attributes):
+        return {"ome": {"version": version, **attributes}} if version == "0.5" else attributes
+
+    def add_image(name):
+        levels = {
+            "multiscales": [{"axes": [{"name": n} for n in "zyx"], "datasets": [{"path": "0"}]}]
+        }
+        root.create_group(name, attributes=ome(levels)).create_array("0", data=STACK[:4])
+
+    layout = ome({"bioformats2raw.layout": 3})
+    root = zarr.create_group("a.zarr", zarr_format=3 if version == "0.5" else 2, attributes=layout)
+    root.create_group("OME", attributes=ome({"series": ["0"]}))
+    add_image("0")
+    assert_same(dl.open("a.zarr", core_axes="z"), STACK[:4].transpose(1, 2, 0))
+    assert dl.info("a.zarr")["arrays"]["0/0"]["shape"] == [4, 3, 3]
+    add_image("1")
+    with pytest.raises(dl.StoreError, match="name an array; it holds 0/, 1/"):
+        dl.open("a.zarr")
+    for name in ("1", "1/0"):
+        assert dl.open("a.zarr", name, labelled=True).dims == ("z", "y", "x")
+
+
+def test_parts_of_a_plain_chunk_in_icechunk(tmp_path):
+    storage = icechunk.local_filesystem_storage(str(tmp_path / "repository"))
+    session = icechunk.Repository.create(storage).writable_session("main")
+    options = {"chunks": (500, 3, 3), "compressors": None}
+    zarr.create_array(session.store, name="a", data=STACK[:900], **options)
+    session.commit("values")
+    assert_same(dl.open(session.store, chunks=100), STACK[:900])

@@ -3,7 +3,7 @@
 import glob
 import importlib
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -84,8 +84,10 @@ class FileSource(Source):
         return Folder(os.path.commonpath([os.path.dirname(file.path) for file in self.files]))
 
 
-def is_file_of(given: Any, suffixes: tuple[str, ...], magic: tuple[bytes, ...] = ()) -> bool:
-    """Whether a place is named, or begins, as a file of a format. Zarr may have any name."""
+def is_file_of(
+    given: Any, suffixes: tuple[str, ...], has_signature: Callable[[str], bool] | None = None
+) -> bool:
+    """Whether a place has the suffix or the signature of a format. Zarr may have any name."""
     if not isinstance(given, Objects):
         return False
     is_named = given.name.lower().endswith(suffixes)
@@ -94,7 +96,7 @@ def is_file_of(given: Any, suffixes: tuple[str, ...], magic: tuple[bytes, ...] =
     if not os.path.isfile(given.path):
         return is_named and not os.path.isdir(given.path)
     with reported(f"read {given.path}", RefusedError):
-        return is_named or (given.get("", 0, 8) or b"").startswith(magic)
+        return is_named or bool(has_signature and has_signature(given.path))
 
 
 def local_file(place: Objects) -> InputFile:

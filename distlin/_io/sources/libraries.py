@@ -1,19 +1,20 @@
 """Calls into the C libraries of HDF5 and NetCDF: one at a time, and for a modest piece each."""
 
 import math
+import os
+import stat
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from distlin._io import grid
+from distlin._io.errors import RefusedError
 from distlin._io.grid import Region, Shape
 
 LOCK = threading.RLock()
-
-# The default `_FillValue` of NetCDF's floats, which an entry has until it is written.
-UNWRITTEN = 9.969209968386869e36
 
 # The libraries copy what one call reads, so a call takes at most this many entries.
 _PIECE_ENTRIES = 2**20
@@ -32,6 +33,17 @@ def netcdf_alone() -> Iterator[None]:
     locks = sys.modules.get("xarray.backends.locks")
     with LOCK, getattr(locks, "NETCDFC_LOCK", nullcontext()):
         yield
+
+
+def check_not_being_written(path: str) -> None:
+    """A library that has the file open for writing may hold its newest values in memory."""
+    for link in Path("/proc/self/fd").glob("*"):  # Only Linux has this list.
+        with suppress(OSError):  # It was closed meanwhile.
+            if link.lstat().st_mode & stat.S_IWUSR and os.path.samefile(link, path):
+                raise RefusedError(
+                    f"{path} is open for writing in this process, so it may lack what was just "
+                    "written; close it first, or give dl.open the open variable"
+                )
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,10 @@ class NiftiImage(FileSource):
         if (data.slope, data.inter) != (1, 0):
             self.attributes = {"scale_factor": float(data.slope), "add_offset": float(data.inter)}
 
-        self._layout = Strided.dense(int(data.offset), self.shape, data.dtype, is_fortran=True)
+        header = getattr(image, "nifti_header", image.header)
+        # Some writers leave the offset at 0, and nibabel then takes the header for values.
+        start = data.offset or header.single_vox_offset + header.extensions.get_sizeondisk()
+        self._layout = Strided.dense(int(start), self.shape, data.dtype, is_fortran=True)
         end = self._layout.end(self.shape)
         self._gzipped = Gzipped(file, end) if file.path.lower().endswith(".gz") else None
         if not self._gzipped:

@@ -49,7 +49,7 @@ from distlin._io.places.bridge import ObjectsStore
 from distlin._io.places.containers import InZarrStore
 from distlin._io.places.locate import footprint, objects_of, unzipped
 from distlin._io.places.objects import Entry, Objects, is_partial
-from distlin._io.sources.ome import find_level
+from distlin._io.sources.ome import find_level, image_levels
 from distlin._io.sources.source import (
     Membership,
     Opener,
@@ -310,7 +310,8 @@ def _check_finished(node: Node, state: str | None, allow_incomplete: bool) -> No
 
 
 def _describe(place: Objects) -> dict[str, Json]:
-    return {name: _description(node) for name, node in root_of(place).arrays().items()}
+    arrays = (root := root_of(place)).arrays() | image_levels(root)
+    return {name: _description(node) for name, node in arrays.items()}
 
 
 def _description(node: Node) -> Json:

@@ -1,6 +1,7 @@
-"""Datasets of an HDF5 file, through h5py."""
+"""Datasets of an HDF5 file as sources, with their attributes and dimension scales."""
 
 import os
+import posixpath
 import re
 from contextlib import suppress
 from typing import Any
@@ -9,20 +10,19 @@ import numpy as np
 
 from distlin._core.operation import Array
 from distlin._io.codecs import Json
-from distlin._io.errors import RefusedError, UnsupportedError
+from distlin._io.errors import RefusedError
 from distlin._io.grid import Region
-from distlin._io.nodes import grid_mappings
 from distlin._io.places.folder import Folder
 from distlin._io.places.objects import Objects
-from distlin._io.sources.files import (
-    FileSource,
-    InputFile,
-    is_file_of,
-    local_file,
-    only_array,
+from distlin._io.sources.conventions import (
+    DEFAULT_FILLS,
+    label_references,
+    with_default_fill,
+    without_paths,
 )
-from distlin._io.sources.hdf5.values import filters_of, opened_hdf5, values_of
-from distlin._io.sources.libraries import UNWRITTEN, Chunking
+from distlin._io.sources.files import FileSource, is_file_of, local_file, only_array
+from distlin._io.sources.hdf5.opening import found_in, is_dataset, is_hdf5
+from distlin._io.sources.hdf5.virtual import values_at
 from distlin._io.sources.source import (
     Membership,
     Opener,
@@ -32,8 +32,8 @@ from distlin._io.sources.source import (
     description,
     unsupported,
 )
-from distlin._io.sources.strided import Strided, native
 
+SUFFIXES = (".h5", ".hdf5", ".he5")
 # The bookkeeping of dimension scales, which is no attribute of the data.
 _HIDDEN = re.compile("CLASS|NAME|DIMENSION_(LIST|LABELS)|REFERENCE_LIST|_(Netcdf4|NCProp|nc3_).*")
 # NetCDF keeps a dimension without a coordinate as an empty scale with this name.
@@ -41,60 +41,45 @@ _PLACEHOLDER = "This is a netCDF dimension but not a netCDF variable"
 
 
 class Hdf5Dataset(FileSource):
-    def __init__(self, dataset: Any) -> None:
-        path = os.path.abspath(dataset.file.filename)  # A link may have led to another file.
-        self.name, self.identity = path + dataset.name, dataset.name
-        self.files = [InputFile.at(file) for file in dict.fromkeys([path, *_others(dataset, path)])]
-        self.shape = (0,) if dataset.shape is None else tuple(dataset.shape)
-        self.dtype = np.dtype(native(dataset.dtype).str)
-        filters = filters_of(dataset)
-        if lacking := [title for title, is_installed in filters.items() if not is_installed]:
-            raise UnsupportedError(
-                f"{self.name} needs the HDF5 filter {lacking[0]}, which is not installed; point "
-                "HDF5_PLUGIN_PATH to its plugin"
-            )
-        self.chunking = Chunking(self.shape, self.dtype.itemsize, dataset.chunks, bool(filters))
-        self.grain = self.chunking.grain
-        self.dims = _dims(dataset)
-        self.attributes = _attributes(dataset)
-        if self.dtype.kind == "f" and float(dataset.fillvalue) == UNWRITTEN:
-            self.attributes.setdefault("_FillValue", UNWRITTEN)
-        self.membership = Membership(_base_name(dataset), _attributes(dataset.parent))
-        self._values = values_of(dataset, self.chunking)
+    trusts_valid_range = True
+
+    def __init__(self, path: str, name: str) -> None:
+        self._path, self.identity = path, posixpath.normpath("/" + name.lstrip("/"))
+        self._values = values = values_at(path, self.identity)
+        self.name, self.files, self.chunking = path + self.identity, values.files, values.chunking
+        self.shape, self.dtype, self.grain = values.shape, values.dtype, values.grain
+        with found_in(path, self.identity) as (dataset, *_):
+            dims, self.attributes = _dims(dataset), without_paths(_attributes(dataset))
+            self.dims = dims if len(dims or ()) == len(self.shape) else None
+            default = DEFAULT_FILLS.get(self.dtype)
+            if default and not dataset.dtype.shape and dataset.fillvalue == default:
+                self.attributes = with_default_fill(self.attributes, self.dtype)
+            own_name = posixpath.basename(self.identity)
+            self.membership = Membership(own_name, _attributes(dataset.parent))
 
     def read(self, region: Region) -> Array:
-        with checked_afterwards(self):
-            return self._values.read(self.files[0].path, region).view(self.dtype)
+        return self._values.read(region)
 
     def scratch_bytes(self, entries: int) -> int:
-        return 0 if isinstance(self._values, Strided) else self.chunking.scratch_bytes(entries)
+        return self._values.scratch_bytes(entries)
 
     def coordinates(self) -> dict[str, Source]:
-        """Its dimension scales, and the scalars that its `grid_mapping` names."""
-        with checked_afterwards(self), opened_hdf5(self.files[0].path) as file:
-            dataset = file[self.identity]
-            scales = {
-                dim: axis[0]
-                for dim, axis in zip(self.dims or (), dataset.dims, strict=False)
-                if axis
-            }
-            found = {}
-            for dim, scale in scales.items():
-                fits = scale.shape == (self.shape[(self.dims or ()).index(dim)],)
-                if fits and scale.dtype.kind in "biufS" and not _is_placeholder(scale):
-                    found[dim] = Hdf5Dataset(scale)
-                    found[dim].dims = (dim,)
-            for name in grid_mappings(self.attributes):
-                if getattr(mapping := dataset.parent.get(name), "shape", None) == ():
-                    found[name] = Hdf5Dataset(mapping)
-            return {**found}
-
-
-def _others(dataset: Any, path: str) -> list[str]:
-    """The other files that hold its values. HDF5 would read a missing one as the fill value."""
-    names = [part.file_name for part in dataset.virtual_sources()] if dataset.is_virtual else []
-    beside = [os.path.join(os.path.dirname(path), name) for name in names if name != "."]
-    return list(map(os.path.abspath, [*beside, *(name for name, *_ in dataset.external or ())]))
+        """Its dimension scales, and the arrays that its attributes name by the rules of CF."""
+        lengths, labels = dict(zip(self.dims or (), self.shape, strict=False)), {}
+        with checked_afterwards(self), found_in(self._path, self.identity) as (dataset, files, _):
+            for reference in label_references(_attributes(dataset)):
+                name = posixpath.normpath(posixpath.join(dataset.parent.name, reference))
+                if is_dataset(label := dataset.file.get(name)):
+                    labels[posixpath.basename(name)] = name, label.shape, _dims(label)
+            for dim, scales in zip(self.dims or (), dataset.dims, strict=False):
+                if scales and scales[0].dtype.kind in "biufS" and not _is_placeholder(scales[0]):
+                    labels[dim] = scales[0].name, scales[0].shape, (dim,)
+        found = {}
+        for key, (name, shape, dims) in labels.items():
+            if dims is not None and tuple(map(lengths.get, dims)) == shape:
+                found[key] = Hdf5Dataset(files[-1].path, name)
+                found[key].dims = dims
+        return {key: label for key, label in found.items() if label.dtype.kind in "biufcS"}
 
 
 def _dims(dataset: Any) -> tuple[str, ...] | None:
@@ -131,23 +116,30 @@ def _attributes(holder: Any) -> Json:
     return found
 
 
-def _datasets(file: Any) -> dict[str, Any]:
-    members: dict[str, Any] = {}
-    file.visititems(members.__setitem__)
-    return {
-        name: item
-        for name, item in members.items()
-        if hasattr(item, "dtype") and hasattr(item, "shape")
-    }
+def _datasets(path: str) -> dict[str, tuple[Json, bool]]:
+    """For each dataset, what h5py says of it, and whether it is a data array."""
+    found = {}
+
+    def add(name: str, item: Any) -> None:
+        if is_dataset(item) and not name.startswith("#"):  # MATLAB's own groups begin so.
+            facts = {"shape": list(item.shape or ()), "dtype": item.dtype.name, "dims": _dims(item)}
+            found[name] = facts, bool(item.ndim) and not item.is_scale
+
+    with found_in(path) as (root, *_):
+        root.visititems(add)
+    return found
 
 
-def _is_read_only_dataset(given: Any) -> bool:
-    """An h5py dataset that other processes can read too. An open writer may not have flushed."""
-    is_dataset = type(given).__module__.startswith("h5py.") and type(given).__name__ == "Dataset"
+def is_file_backed(given: Any) -> bool:
+    """Whether it is an h5py dataset to read from its file, and not by slicing it.
+
+    One that can be written is sliced, so that it gives its newest values, unless other files hold
+    them.
+    """
     return bool(
-        is_dataset
+        is_dataset(given)
         and given.name
-        and given.file.mode == "r"
+        and (given.file.mode == "r" or given.is_virtual or given.external)
         and given.file.driver in ("sec2", "windows")
         and os.path.isfile(given.file.filename)
         and os.path.samestat(os.stat(given.file.filename), os.fstat(given.file.id.get_vfd_handle()))
@@ -155,8 +147,7 @@ def _is_read_only_dataset(given: Any) -> bool:
 
 
 def _accepts(given: Any) -> bool:
-    suffixes = (".h5", ".hdf5", ".he5")
-    return _is_read_only_dataset(given) or is_file_of(given, suffixes, (b"\x89HDF",))
+    return is_file_backed(given) or is_file_of(given, SUFFIXES, is_hdf5)
 
 
 def _open(given: Any, name: str | None, allow_incomplete: bool) -> Hdf5Dataset:
@@ -164,25 +155,23 @@ def _open(given: Any, name: str | None, allow_incomplete: bool) -> Hdf5Dataset:
         check_no_name(given.name, name)
         given, name = Folder(os.path.abspath(given.file.filename)), given.name
     path = local_file(given).path
-    with opened_hdf5(path) as file:
-        if not name or not hasattr(dataset := file.get(name), "shape"):
-            found = _datasets(file)
-            data = [key for key, item in found.items() if item.ndim and not item.is_scale]
-            dataset = found[only_array(path, name, found, data)]
-        return Hdf5Dataset(dataset)
+    with found_in(path, name or "/") as (item, *_):
+        is_named = is_dataset(item)
+    if not (name and is_named):
+        found = _datasets(path)
+        name = only_array(path, name, found, [key for key, (_, data) in found.items() if data])
+    return Hdf5Dataset(path, name)
 
 
 def _describe(place: Objects) -> dict[str, Json]:
-    with opened_hdf5(local_file(place).path) as file:
-        return {name: _description(dataset) for name, dataset in _datasets(file).items()}
-
-
-def _description(dataset: Any) -> Json:
-    try:
-        array = Hdf5Dataset(dataset)
-    except RefusedError as error:
-        return unsupported(list(dataset.shape), dataset.dtype.name, _dims(dataset), error)
-    return description(array, array.chunking.chunk or array.shape)
+    path, described = local_file(place).path, {}
+    for name, (facts, _) in _datasets(path).items():
+        try:
+            array = Hdf5Dataset(path, name)
+            described[name] = description(array, array.chunking.chunk or array.shape)
+        except RefusedError as error:
+            described[name] = unsupported(**facts, reason=error)
+    return described
 
 
 OPENER = Opener(_accepts, _open, _describe)

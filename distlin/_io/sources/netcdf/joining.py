@@ -1,6 +1,7 @@
 """Finds the dimension along which files continue one another, and their order along it."""
 
 import itertools
+import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -13,9 +14,12 @@ from distlin._io.errors import RefusedError
 from distlin._io.nodes import grid_mappings
 from distlin._io.packing import Packing
 from distlin._io.sources.files import library
+from distlin._io.sources.netcdf.times import converted
 from distlin._io.sources.netcdf.variable import NetcdfVariable
 from distlin._io.sources.sliced import Sliced
-from distlin._io.sources.source import PACKING_ATTRIBUTES
+
+_DURATION = re.compile("(day|hour|minute|(milli|micro|nano)?second)s?|d|hr?|min|s")
+_PRESSURE = re.compile("[hk]?Pa|mb|(m|milli|d|deci)?bars?|atm")
 
 
 class Label(NamedTuple):
@@ -28,6 +32,16 @@ class Label(NamedTuple):
     @property
     def is_time(self) -> bool:
         return " since " in str(self.attributes.get("units"))
+
+    @property
+    def is_duration(self) -> bool:
+        return bool(_DURATION.fullmatch(str(self.attributes.get("units"))))
+
+    @property
+    def is_level(self) -> bool:
+        """CF marks a vertical coordinate by its direction, its axis or units of pressure."""
+        units, axis = (str(self.attributes.get(key)) for key in ("units", "axis"))
+        return "positive" in self.attributes or axis == "Z" or bool(_PRESSURE.fullmatch(units))
 
 
 class Part(NamedTuple):
@@ -75,7 +89,7 @@ def join_parts(parts: list[Part]) -> Joint:
     dims, own = first.variable.dims or (), first.labels[key].dims
     dim = own[0] if own else key
     for name, other in differing.items():
-        if first.labels[name].dims and dim not in first.labels[name].dims:
+        if name != key and not _may_vary(first.labels[name], dim, is_new_axis=not own):
             raise _refusal(
                 first, other, f"have unequal grids: they differ in {name} as well as {key}"
             )
@@ -96,10 +110,19 @@ def join_parts(parts: list[Part]) -> Joint:
             labels[name] = Sliced(joined, name, label.dims, label.attributes)
         elif name not in differing:
             labels[name] = None
-        elif not own:
-            labels[name] = Sliced(np.stack(values), name, (dim,), label.attributes)
+        else:
+            lengths = [part.labels[key].values.size for part in parts]
+            labels[name] = Sliced(np.repeat(values, lengths), name, (dim,), label.attributes)
     dims = dims if own else (dim, *dims)
     return Joint(parts, dims, dims.index(dim), not own, labels)
+
+
+def _may_vary(label: Label, dim: str, is_new_axis: bool) -> bool:
+    """Whether files that differ in this coordinate can still be one series along `dim`."""
+    if label.dims:
+        return dim in label.dims
+    # A forecast has its own start, and a single profile its own position.
+    return label.is_time or label.is_duration or (is_new_axis and not label.is_level)
 
 
 def _key(parts: list[Part], differing: Mapping[str, Part]) -> str:
@@ -120,7 +143,8 @@ def _key(parts: list[Part], differing: Mapping[str, Part]) -> str:
         return label.is_time, label.dims == (name,), bool(label.dims), is_the_time
 
     if not (candidates := list(filter(may_order, differing))):
-        raise _refusal(parts[0], parts[1], "overlap, or have no coordinate that gives their order")
+        problem = f"overlap, or have no coordinate that orders {parts[0].variable.identity[1:]}"
+        raise _refusal(parts[0], parts[1], f"{problem}; open it from one file")
     return max(candidates, key=claim)
 
 
@@ -143,10 +167,10 @@ def _in_order(parts: list[Part], key: str) -> list[Part]:
 
 
 def _unpacked(label: Sliced) -> Label:
-    packing = Packing.of(label)
-    if label.dtype.kind in "iu" and packing.scale is None and packing.offset is None:
+    packing = Packing.of(label).without_range()
+    if label.dtype.kind in "iu" and not packing.is_scaled:
         packing = Packing(packing.stored)  # A marker would turn exact times into floats.
-    attributes = {k: v for k, v in label.attributes.items() if k not in PACKING_ATTRIBUTES}
+    attributes = {k: v for k, v in label.attributes.items() if k not in packing.spent_attributes}
     return Label(label.dims or (), packing.unpack(label.read(grid.whole(label.shape))), attributes)
 
 
@@ -179,9 +203,8 @@ def _like_first(name: str, first: Part, part: Part) -> Label:
             if calendar != other:
                 raise ValueError(f"the calendars are {other} and {calendar}")
             if units != wanted and label.values.size:
-                dates = cftime.num2date(label.values, units, calendar)
-                times = np.ma.filled(cftime.date2num(dates, wanted, calendar), np.nan)
-                label = label._replace(values=np.asarray(times))
+                times = converted(cftime, label.values, units, wanted, calendar)
+                label = label._replace(values=times)
         except (ValueError, OverflowError, TypeError) as error:
             raise _refusal(first, part, f"have times that cannot be compared: {error}") from error
     elif units != wanted:

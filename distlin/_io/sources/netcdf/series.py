@@ -4,7 +4,8 @@ import bisect
 import itertools
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -17,13 +18,14 @@ from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError
 from distlin._io.fingerprint import ChunkStamps, Fingerprint, digest
 from distlin._io.grid import Region, Shape
-from distlin._io.packing import Packing
+from distlin._io.packing import DECODING_ATTRIBUTES, Packing
 from distlin._io.places.folder import Folder
 from distlin._io.places.locate import locate
 from distlin._io.sources.files import FileSource, InputFile, local_file, matching
 from distlin._io.sources.netcdf.joining import Joint, join_parts, parts_of
-from distlin._io.sources.netcdf.variable import data_names, open_variable
-from distlin._io.sources.source import PACKING_ATTRIBUTES, Opener, Source, description
+from distlin._io.sources.netcdf.variable import OPENER as ONE_FILE
+from distlin._io.sources.netcdf.variable import data_variables, open_variable
+from distlin._io.sources.source import Opener, Source, description, unsupported
 
 # Opening a file takes about as long as reading a megabyte. A block takes at least the first number
 # of entries from each file, and `rechunk` the second.
@@ -33,12 +35,14 @@ _FEWEST_ENTRIES, _SLAB_ENTRIES = 2**13, 2**20
 class NetcdfSeries(FileSource):
     """If the files differ in their packing, each is unpacked as it is read."""
 
+    trusts_valid_range = True
+
     def __init__(self, name: str, joint: Joint) -> None:
         self._parts = [part.variable for part in joint.parts]
         self._axis, self._is_new_axis, self._labels = joint.axis, joint.is_new_axis, joint.labels
         first = self._parts[0]
         self.name, self.identity = name + first.identity, first.identity
-        self.files = [part.files[0] for part in self._parts]
+        self.files = list(dict.fromkeys(file for part in self._parts for file in part.files))
         self.dims, self.membership = joint.dims, first.membership
 
         lengths = [1 if self._is_new_axis else part.shape[self._axis] for part in self._parts]
@@ -54,7 +58,7 @@ class NetcdfSeries(FileSource):
         )
         self._packings = [Packing(first.dtype)] * len(packings) if is_uniform else packings
         self.dtype = np.result_type(*{packing.dtype for packing in self._packings})
-        dropped = () if is_uniform else PACKING_ATTRIBUTES
+        dropped = () if is_uniform else DECODING_ATTRIBUTES
         self.attributes = {k: v for k, v in first.attributes.items() if k not in dropped}
         for part in self._parts:  # They would travel with every task.
             part.attributes, part.membership = {}, None
@@ -97,8 +101,8 @@ class NetcdfSeries(FileSource):
         stops = starts + self.shape
         starts[:, self._axis], stops[:, self._axis] = np.transpose(spans)
         looks = (
-            [span, f.stat.size, f.stat.stamp, f.ends]
-            for span, f in zip(spans, self.files, strict=True)
+            [span, *(fact for f in part.files for fact in (f.stat.size, f.stat.stamp, f.ends))]
+            for span, part in zip(spans, self._parts, strict=True)
         )
         numbers = np.array([int(digest(look)[:16], 16) for look in looks], np.uint64)
         return replace(whole, chunks=ChunkStamps(whole.metadata, starts, stops, numbers))
@@ -130,7 +134,8 @@ def _accepts(given: Any) -> bool:
 
 def _open(given: Any, name: str | None = None, allow_incomplete: bool = False) -> Source:
     title, files = _files(given)
-    return _joined(title, tuple(files), name)
+    with _only_netcdf(files):
+        return _joined(title, tuple(files), name)
 
 
 @lru_cache(maxsize=1)  # The command line opens an input more than once. `files` has their times.
@@ -141,10 +146,35 @@ def _joined(title: str, files: tuple[InputFile, ...], name: str | None) -> Sourc
     return NetcdfSeries(title, join_parts(parts)) if len(parts) > 1 else parts[0].variable
 
 
+@contextmanager
+def _only_netcdf(files: Sequence[InputFile]) -> Iterator[None]:
+    """Explains a failure by a file of another format. netCDF4 can join some plain HDF5 files."""
+    try:
+        yield
+    except RefusedError as error:
+        if other := next((f.path for f in files if not ONE_FILE.accepts(Folder(f.path))), None):
+            raise RefusedError(
+                f"only NetCDF files are joined, and {other} has another format; open such files "
+                "one at a time"
+            ) from error
+        raise
+
+
 def _describe(place: Any) -> dict[str, Json]:
-    """The data variables of the first file, each joined over all."""
-    names = data_names(_files(place)[1][0])
-    return {name: description(array := _open(place, name), array.grain) for name in names}
+    """The data variables of the first file, each joined over all if it can be."""
+    with _only_netcdf(files := _files(place)[1]):
+        names = data_variables(files[0])
+    described, errors = {}, []
+    for name in names:
+        try:
+            described[name] = description(array := _open(place, name), array.grain)
+        except RefusedError as error:  # such as a land mask, which has no time
+            one = open_variable(files[0], name)[0]
+            described[name] = unsupported(list(one.shape), one.dtype.name, one.dims, error)
+            errors.append(error)
+    if errors and len(errors) == len(names):
+        raise errors[0]
+    return described
 
 
 OPENER = Opener(_accepts, _open, _describe)

@@ -4,11 +4,11 @@ netCDF4 reads the metadata. It copies values twice and serves one thread at a ti
 from their place in a classic file, or as the HDF5 dataset that a variable of NetCDF 4 is.
 """
 
+import itertools
 import math
 import posixpath
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,9 @@ from distlin._io.codecs import Json
 from distlin._io.errors import DamagedError
 from distlin._io.grid import Region
 from distlin._io.limits import check_fits
-from distlin._io.nodes import label_names
+from distlin._io.places.folder import Folder
 from distlin._io.places.objects import Objects
+from distlin._io.sources.conventions import DEFAULT_FILLS, with_default_fill, without_paths
 from distlin._io.sources.files import (
     FileSource,
     InputFile,
@@ -30,167 +31,168 @@ from distlin._io.sources.files import (
     only_array,
     unusable,
 )
-from distlin._io.sources.hdf5.values import Hdf5Values, filters_of, opened_hdf5, values_of
-from distlin._io.sources.libraries import UNWRITTEN, Chunking, netcdf_alone
+from distlin._io.sources.hdf5.dataset import SUFFIXES as HDF5_SUFFIXES
+from distlin._io.sources.hdf5.opening import found_in, is_hdf5
+from distlin._io.sources.hdf5.stored import StoredDataset, absent_filter, as_numbers
+from distlin._io.sources.hdf5.virtual import VirtualDataset, values_of
+from distlin._io.sources.libraries import Chunking, check_not_being_written, netcdf_alone
+from distlin._io.sources.netcdf import groups
 from distlin._io.sources.netcdf.classic import MAGIC, classic_layouts
 from distlin._io.sources.sliced import Sliced
 from distlin._io.sources.source import Membership, Opener, Source, checked_afterwards, description
-from distlin._io.sources.strided import Strided, native
+from distlin._io.sources.strided import Strided
 
 _ERRORS = (OSError, RuntimeError, UnicodeError)
+_MOST_MEMBERS_ASKED = 100  # whether an HDF5 file without a suffix is NetCDF
 
 
 class NetcdfVariable(FileSource):
-    def __init__(self, file: InputFile, variable: Any, layout: Strided | None) -> None:
-        self.identity = posixpath.join(variable.group().path, variable.name)
+    """A variable may end before an unlimited dimension does.
+
+    The NetCDF library pads it wrongly unless that dimension is its first, so it is padded here.
+    """
+
+    trusts_valid_range = True
+
+    def __init__(self, file: InputFile, variable: Any, layouts: list[Strided] | None) -> None:
+        self.identity = groups.path_of(variable)
         self.name, self.files = file.path + self.identity, [file]
-        self._values: Strided | Hdf5Values | None = layout
         self.shape, self.dims = tuple(variable.shape), tuple(variable.dimensions)
+        self._written = self.shape
+        self._is_unlimited = [dim.isunlimited() for dim in variable.get_dims()]
+        number = list(variable.group().variables).index(variable.name)
+        self._values: Strided | StoredDataset | VirtualDataset | None
+        self._values = layouts[number] if layouts else None
         is_ragged = type(variable.datatype).__name__ == "VLType"
-        self.dtype = np.dtype(object) if is_ragged else native(variable.dtype)
+        self.dtype = as_numbers(np.empty(0, object if is_ragged else variable.dtype)).dtype
         chunk = tuple(stored) if isinstance(stored := variable.chunking(), list) else None
         is_filtered = any((variable.filters() or {}).values())
         self.chunking = Chunking(self.shape, self.dtype.itemsize, chunk, is_filtered)
         self.grain = self.chunking.grain
-        self.attributes = _attributes(variable)
-        self.membership = Membership(variable.name, _attributes(variable.group()))
+        self.attributes = without_paths(groups.attributes_of(variable))
+        default = DEFAULT_FILLS.get(self.dtype, 0 if self.dtype.kind == "c" else "")
+        self._fill = np.ravel(self.attributes.get("_FillValue", default))[0]
+        self.attributes = with_default_fill(self.attributes, self.dtype)
+        self.membership = Membership(variable.name, groups.attributes_of(variable.group()))
 
     def find_in_hdf5(self) -> None:
-        """Leaves it to netCDF4 if that alone has its filter, or has to pad it to its dimensions."""
-        group, name = posixpath.split(self.identity)
-        library("h5py", "netcdf", self.files[0].path)
-        with opened_hdf5(self.files[0].path) as file:
+        """Learns how much of it is written. Only text and unknown filters are left to netCDF4."""
+        path, (group, name) = self.files[0].path, posixpath.split(self.identity)
+        library("h5py", "netcdf", path)
+        with found_in(path, group) as (members, *_):
             # A variable that only shares its name with a dimension is stored under another.
-            dataset = file[group].get(f"_nc4_non_coord_{name}") or file[group][name]
-            if dataset.shape == self.shape and all(filters_of(dataset).values()):
-                self._values = values_of(dataset, self.chunking)
+            name = other if (other := f"_nc4_non_coord_{name}") in members else name
+            with found_in(path, posixpath.join(group, name)) as found:
+                if self.dtype.kind in "iufc" and not absent_filter(found.item):
+                    self._values = values_of(found)
+                    self.files = list(dict.fromkeys([*self.files, *self._values.files]))
+                self._written = found.item.shape
+                has_gaps = self.dtype.kind in "iu" and _lacks_storage(found.item)
+        # netCDF4 finds a dimension by its name, and so may take a group's own for the root's.
+        lengths = zip(self._written, self.shape, self._is_unlimited, strict=True)
+        self.shape = tuple(max(own, dim) if may_grow else own for own, dim, may_grow in lengths)
+        if isinstance(self._values, StoredDataset):
+            self._values.blank = self._fill
+        if has_gaps or self._written != self.shape:
+            self.attributes = with_default_fill(self.attributes, self.dtype, has_gaps=True)
 
     def read(self, region: Region) -> Array:
+        ends = zip(region, self._written, strict=True)
+        inside = tuple(slice(min(axis.start, end), min(axis.stop, end)) for axis, end in ends)
+        if inside == region:
+            return self._read_written(region)
+        out = np.full(grid.extent(region), self._fill, self.dtype)
+        out[grid.whole(grid.extent(inside))] = self._read_written(inside)
+        return out
+
+    def scratch_bytes(self, entries: int) -> int:
+        padded = entries * self.dtype.itemsize if self._written != self.shape else 0
+        reader = self._values or self.chunking
+        return 0 if isinstance(reader, Strided) else padded + reader.scratch_bytes(entries)
+
+    def coordinates(self) -> dict[str, Source]:
+        with checked_afterwards(self):
+            return {**open_variable(self.files[0], self.identity, with_coordinates=True)[1]}
+
+    def _read_written(self, region: Region) -> Array:
+        if isinstance(self._values, FileSource):
+            return self._values.read(region)
         path = self.files[0].path
         with checked_afterwards(self):
             if self._values:
-                return self._values.read(path, region).view(self.dtype)
+                return self._values.read(path, region)
             out = np.empty(grid.extent(region), self.dtype)
             try:
                 with _dataset(path) as dataset:
-                    variable = _undecoded(dataset[self.identity])
+                    variable = dataset[self.identity]
                     for piece, in_out in self.chunking.calls(region):
-                        out[in_out] = variable[piece or ...]
+                        out[in_out] = as_numbers(_undecoded(variable, piece))
             except (*_ERRORS, LookupError, ValueError) as error:
                 raise DamagedError(f"{self.name} is damaged: {error}") from error
             return out
-
-    def scratch_bytes(self, entries: int) -> int:
-        return 0 if isinstance(self._values, Strided) else self.chunking.scratch_bytes(entries)
-
-    def coordinates(self) -> dict[str, Source]:
-        with checked_afterwards(self), _opened(self.files[0].path) as dataset:
-            return {**_coordinates(dataset[self.identity], self.name)}
 
 
 def open_variable(
     file: InputFile, name: str | None, with_coordinates: bool = False
 ) -> tuple[NetcdfVariable, dict[str, Sliced]]:
     """Opening a file is slow, so its coordinates can be had in the same go."""
-    layouts = classic_layouts(file)
-    with _opened(file.path) as dataset:
-        variable = _pick(dataset, name, file.path)
-        source = _source(file, variable, layouts)
-        coordinates = _coordinates(variable, source.name) if with_coordinates else {}
-        is_hdf5 = dataset.disk_format == "HDF5"
-    if is_hdf5 and source.dtype.kind in "iuf":
+    with _opened(file) as (dataset, layouts):
+        variable = groups.variable_at(dataset, name.rstrip("/")) if name else None
+        if variable is None:
+            variables = groups.variables_in(dataset)
+            variable = variables[only_array(file.path, name, variables, groups.data_names(dataset))]
+        source, in_hdf5 = NetcdfVariable(file, variable, layouts), dataset.disk_format == "HDF5"
+        labels = {}
+        for key, label in groups.labels_of(variable).items() if with_coordinates else ():
+            title = f"the coordinate {key} of {source.name}"
+            size = math.prod(label.shape) * np.dtype(label.dtype).itemsize
+            check_fits(size, title, "open it without labels")
+            may_be_padded = any(dim.isunlimited() for dim in label.get_dims()[1:])
+            values = NetcdfVariable(file, label, None) if may_be_padded else _undecoded(label, ())
+            labels[key] = values, title, groups.label_dims(label), groups.attributes_of(label)
+    if in_hdf5:
         source.find_in_hdf5()
-    return source, coordinates
+    return source, {key: _coordinate(*facts) for key, facts in labels.items()}
 
 
-def _source(file: InputFile, variable: Any, layouts: list[Strided] | None) -> NetcdfVariable:
-    layout = layouts[list(variable.group().variables).index(variable.name)] if layouts else None
-    return NetcdfVariable(file, variable, layout)
+def data_variables(file: InputFile) -> list[str]:
+    with _opened(file) as (dataset, _):
+        return groups.data_names(dataset)
 
 
-def _pick(dataset: Any, name: str | None, path: str) -> Any:
-    with suppress(LookupError):
-        if name and hasattr(type(variable := dataset[name.strip("/")]), "dtype"):
-            return variable
-    variables = dict(_variables(dataset))
-    return variables[only_array(path, name, variables, _data_names(dataset))]
+def _coordinate(
+    values: Array | NetcdfVariable, title: str, dims: tuple[str, ...], attributes: Json
+) -> Sliced:
+    if isinstance(values, NetcdfVariable):
+        values.find_in_hdf5()
+        values = values.read(grid.whole(values.shape))
+    if values.dtype.kind == "f":
+        attributes = with_default_fill(attributes, as_numbers(values).dtype)
+    elif values.dtype.kind in "OSU":
+        attributes = {k: v for k, v in attributes.items() if k not in ("_FillValue", "_Encoding")}
+        values = _texts(values) if values.dtype == "S1" else values.astype(str)
+    return Sliced(values, title, dims, attributes)
 
 
-def data_names(file: InputFile) -> list[str]:
-    with _opened(file.path) as dataset:
-        return _data_names(dataset)
-
-
-def _data_names(group: Any) -> list[str]:
-    labels = _labels(group)
-    own = [
-        name for name, variable in group.variables.items() if variable.ndim and name not in labels
-    ]
-    inner = (f"{name}/{key}" for name, one in group.groups.items() for key in _data_names(one))
-    return [*own, *inner]
-
-
-def _variables(group: Any) -> Iterator[tuple[str, Any]]:
-    yield from group.variables.items()
-    for name, inner in group.groups.items():
-        yield from ((f"{name}/{key}", variable) for key, variable in _variables(inner))
-
-
-def _labels(group: Any) -> set[str]:
-    dims = {name: _dims(variable) for name, variable in group.variables.items()}
-    return label_names(dims, map(_attributes, (group, *group.variables.values())))
-
-
-def _coordinates(variable: Any, subject: str) -> dict[str, Sliced]:
-    """From its group and those above it, of which the nearest counts."""
-    found: dict[str, Sliced] = {}
-    lengths = dict(zip(variable.dimensions, variable.shape, strict=True))
-    group = variable.group()
-    while group is not None:
-        named = label_names(dict.fromkeys(group.variables), [_attributes(variable)])
-        for name in sorted((_labels(group) | named) - found.keys()):
-            label = group.variables[name]
-            if tuple(map(lengths.get, dims := _dims(label))) == label.shape[: len(dims)]:
-                size = math.prod(label.shape) * np.dtype(label.dtype).itemsize
-                check_fits(size, f"the coordinate {name} of {subject}", "open it without labels")
-                found[name] = Sliced(
-                    _values(label), f"{name} of {subject}", dims, _attributes(label)
-                )
-        group = group.parent
-    return found
-
-
-def _dims(variable: Any) -> tuple[str, ...]:
-    """The last axis of characters is the length of a text."""
-    return tuple(variable.dimensions[:-1] if variable.dtype == "S1" else variable.dimensions)
-
-
-def _values(label: Any) -> Array:
-    values = np.asarray(_undecoded(label)[...])
-    if label.dtype != "S1":
-        return values.astype(str) if label.dtype is str else values
-    if not label.ndim:  # Such a variable only holds attributes, as a grid mapping does.
+def _texts(characters: Array) -> Array:
+    if not characters.ndim:  # Such a variable only holds attributes, as a grid mapping does.
         return np.zeros((), np.int32)
-    texts = np.ascontiguousarray(values).view(f"S{values.shape[-1]}")[..., 0]
+    texts = np.ascontiguousarray(characters).view(f"S{characters.shape[-1]}")[..., 0]
     return np.asarray(np.char.decode(texts, errors="replace"))
 
 
-def _undecoded(variable: Any) -> Any:
+def _undecoded(variable: Any, region: Region) -> Array:
     variable.set_auto_maskandscale(False)
     variable.set_auto_chartostring(False)
-    return variable
+    return np.asarray(variable[region or ...])
 
 
-def _attributes(holder: Any) -> Json:
-    found = {key: holder.getncattr(key) for key in holder.ncattrs()}
-    dtype = holder.dtype if hasattr(type(holder), "dtype") else None
-    if isinstance(dtype, np.dtype) and dtype.kind == "f":
-        found.setdefault("_FillValue", UNWRITTEN)
-    elif dtype is str or dtype == "S1":
-        found = {
-            key: value for key, value in found.items() if key not in ("_FillValue", "_Encoding")
-        }
-    return found
+def _lacks_storage(dataset: Any) -> bool:
+    """Whether HDF5 has no room for some of its entries, which were therefore never written."""
+    if dataset.chunks:
+        counts = grid.counts(dataset.shape, dataset.chunks)
+        return bool(dataset.id.get_num_chunks() < math.prod(counts))
+    return bool(dataset.size and not dataset.is_virtual and not dataset.id.get_storage_size())
 
 
 @contextmanager
@@ -201,12 +203,31 @@ def _dataset(path: str) -> Iterator[Any]:
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[Any]:
+def _opened(file: InputFile) -> Iterator[tuple[Any, list[Strided] | None]]:
+    """The dataset, and where its variables lie if it is a classic file."""
+    check_not_being_written(file.path)
+    layouts = classic_layouts(file)
     try:
-        with _dataset(path) as dataset:
-            yield dataset
+        with _dataset(file.path) as dataset:
+            yield dataset, layouts
     except _ERRORS as error:
-        raise unusable(path, "NetCDF", error) from error
+        raise unusable(file.path, "NetCDF", error) from error
+
+
+def _has_signature(path: str) -> bool:
+    """NetCDF 4 is HDF5 with a mark on its root or, in older files, on each dimension."""
+    if Folder(path).get("", 0, 4) in MAGIC:
+        return True
+    if path.lower().endswith(HDF5_SUFFIXES) or not is_hdf5(path):
+        return False
+    with found_in(path) as (root, *_):
+        members = map(root.get, itertools.islice(root, _MOST_MEMBERS_ASKED))
+        marks = ("_NCProperties", "_Netcdf4Dimid", "_nc3_strict")
+        return any(mark in one.attrs for one in filter(None, [root, *members]) for mark in marks)
+
+
+def _accepts(given: Any) -> bool:
+    return is_file_of(given, (".nc", ".nc3", ".nc4", ".netcdf"), _has_signature)
 
 
 def _open(place: Objects, name: str | None, allow_incomplete: bool) -> NetcdfVariable:
@@ -214,11 +235,10 @@ def _open(place: Objects, name: str | None, allow_incomplete: bool) -> NetcdfVar
 
 
 def _describe(place: Objects) -> dict[str, Json]:
-    layouts = classic_layouts(file := local_file(place))
-    with _opened(file.path) as dataset:
-        arrays = {name: _source(file, variable, layouts) for name, variable in _variables(dataset)}
+    with _opened(file := local_file(place)) as (dataset, layouts):
+        variables = groups.variables_in(dataset).items()
+        arrays = {name: NetcdfVariable(file, variable, layouts) for name, variable in variables}
     return {name: description(a, a.chunking.chunk or a.shape) for name, a in arrays.items()}
 
 
-_accepts = partial(is_file_of, suffixes=(".nc", ".nc3", ".nc4", ".netcdf"), magic=MAGIC)
 OPENER = Opener(_accepts, _open, _describe)

@@ -1,0 +1,113 @@
+"""Opens HDF5 files, and finds the other files that they name."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from distlin._io.errors import RefusedError
+from distlin._io.places.folder import Folder
+from distlin._io.sources.files import InputFile, library, unusable
+from distlin._io.sources.libraries import LOCK, check_not_being_written
+
+ERRORS = (OSError, RuntimeError, KeyError)
+MOST_LINKS = 16  # in a row, as in HDF5
+
+_MAGIC = b"\x89HDF\r\n\x1a\n"
+# HDF5 refuses a file that this process already has open with other flags.
+_OTHER_FLAGS = re.compile("locking.*don't match|SWMR.*not the same")
+_FLAGS = [
+    {"locking": locking, "swmr": swmr}
+    for swmr in (False, True)
+    for locking in (None, False, True, "best-effort")
+]
+
+
+class AbsentError(RefusedError):
+    """A file or a dataset that another one names is not there."""
+
+
+class Found(NamedTuple):
+    """A dataset or a group of h5py, or None. `files` lead to it, and the last one holds it."""
+
+    item: Any
+    files: list[InputFile]
+    flags: dict[str, Any]
+
+
+def is_hdf5(path: str) -> bool:
+    """The signature may follow a user block of 512 bytes times a power of two, as in MATLAB's."""
+    starts = (0, *(2**n for n in range(9, os.path.getsize(path).bit_length())))
+    return any(Folder(path).get("", at, at + len(_MAGIC)) == _MAGIC for at in starts)
+
+
+def is_dataset(given: Any) -> bool:
+    return type(given).__module__.startswith("h5py.") and type(given).__name__ == "Dataset"
+
+
+def open_file(path: str, flags: dict[str, Any], cache_bytes: int = 0) -> tuple[Any, dict[str, Any]]:
+    """The file, and the flags with which it opened. The caller holds LOCK."""
+    h5py = library("h5py", "hdf5", path)
+    others = iter(_FLAGS)
+    while True:
+        try:
+            return h5py.File(path, "r", rdcc_nbytes=cache_bytes, **flags), flags
+        except OSError as error:
+            if not (_OTHER_FLAGS.search(str(error)) and (flags := next(others, {}))):
+                raise
+
+
+@contextmanager
+def found_in(path: str, name: str = "/") -> Iterator[Found]:
+    """What a name leads to, through any soft and external links."""
+    h5py = library("h5py", "hdf5", path)
+    files: list[InputFile] = []
+
+    def root_of(path: str) -> tuple[Any, dict[str, Any]]:
+        file, flags = open_file(path, {})
+        stack.enter_context(file)
+        if file.mode == "r":
+            check_not_being_written(path)
+        else:  # This process is writing it through h5py, and we read from the disk.
+            for dataset in h5py.h5f.get_obj_ids(file.id, h5py.h5f.OBJ_DATASET):
+                dataset.flush()  # Flushing the file leaves out those of other handles.
+            file.flush()
+        files.append(InputFile.at(path))
+        return file, flags
+
+    try:
+        with LOCK, ExitStack() as stack:
+            (item, flags), parts, links = root_of(path), name.split("/"), 0
+            while parts and item is not None:
+                if (part := parts.pop(0)) in ("", "."):
+                    continue
+                link: Any = item.get(part, getlink=True) if isinstance(item, h5py.Group) else None
+                if not isinstance(link, h5py.SoftLink | h5py.ExternalLink):
+                    item = link and item[part]
+                    continue
+                if (links := links + 1) > MOST_LINKS:
+                    raise RefusedError(f"the links to {name} in {files[0].path} lead in a circle")
+                if isinstance(link, h5py.ExternalLink):
+                    path = named_file(link.filename, path, "HDF5_EXT_PREFIX")
+                    item, flags = root_of(path)
+                elif link.path.startswith("/"):
+                    item = item.file
+                parts[:0] = link.path.split("/")
+            yield Found(item, files, flags)
+    except ERRORS as error:
+        raise unusable(path, "HDF5", error) from error
+
+
+def named_file(name: str, by: str, prefix_variable: str, is_raw: bool = False) -> str:
+    """Where the file is that the file `by` names, sought in the same order as HDF5 seeks it."""
+    origin = os.path.dirname(by)
+    prefixes = os.environ.get(prefix_variable, "").replace("${ORIGIN}", origin).split(os.pathsep)
+    near = ["", origin] if is_raw else [origin, ""]
+    folders = [*filter(None, prefixes), *near, os.path.dirname(os.path.realpath(by))]
+    # Files that were moved together still hold their old absolute names.
+    first, relative = ([name], os.path.basename(name)) if os.path.isabs(name) else ([], name)
+    for path in [*first, *(os.path.join(folder, relative) for folder in folders)]:
+        if os.path.isfile(path):  # After a symbolic link, `abspath` would misread `..`.
+            return os.path.realpath(path) if ".." in name else os.path.abspath(path)
+    raise AbsentError(f"there is no file {os.path.join(origin, name)}, which {by} needs")

@@ -51,8 +51,9 @@ def no_arithmetic(lengths: Lengths) -> float:
     return 0
 
 
-def square_to_square(kernel: KernelSpec, **kernel_options: Any) -> Form:
-    return Form(SQUARE, (OutputSpec("result", "Mm"),), kernel, kernel_options)
+def square_to_square(kernel: KernelSpec, inverts: bool = False, **kernel_options: Any) -> Form:
+    """The rows of an inverse stand for the input's columns, and so take their labels."""
+    return Form(SQUARE, (OutputSpec("result", "mM" if inverts else "Mm"),), kernel, kernel_options)
 
 
 def system(

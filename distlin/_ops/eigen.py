@@ -83,7 +83,7 @@ SQRTM = OperationSpec(
 )
 POWM_HERMITIAN = OperationSpec(
     "powm_hermitian",
-    lambda p, rcond: square_to_square(_POWER, p=p, rcond=rcond_or_default(rcond)),
+    lambda p, rcond: square_to_square(_POWER, inverts=p < 0, p=p, rcond=rcond_or_default(rcond)),
     cubic(22),
     (Option("p", "real", REQUIRED, "the exponent"), RCOND),
     hints={

@@ -43,13 +43,14 @@ SLOGDET = OperationSpec(
     cubic(2 / 3),
 )
 INV = OperationSpec(
-    "inv", lambda adjoint: square_to_square(_INV, adjoint=adjoint), cubic(2), (ADJOINT,)
+    "inv",
+    lambda adjoint: square_to_square(_INV, inverts=not adjoint, adjoint=adjoint),
+    cubic(2),
+    (ADJOINT,),
 )
-LU = OperationSpec(
-    "lu",
-    lambda: Form(SQUARE, (OutputSpec("lu", "Mm"), OutputSpec("perm", "M", "int32")), _LU),
-    cubic(2 / 3),
-)
+# The rows are exchanged, so the labels of the input's rows would be wrong for them.
+_FACTORS = OutputSpec("lu", "Em"), OutputSpec("perm", "E", "int32")
+LU = OperationSpec("lu", lambda: Form(SQUARE, _FACTORS, _LU, new_dims={"E": "pivot"}), cubic(2 / 3))
 SOLVE = OperationSpec(
     "solve",
     lambda adjoint, vector: system(

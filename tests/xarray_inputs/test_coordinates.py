@@ -119,3 +119,20 @@ def test_off_diagonals_are_compared_with_the_rows_only_when_padded():
     assert_allclose(dl.solve_tridiagonal(ones, diag, ones, b), expected)
     with pytest.raises(ValueError, match="'z' of diag differs from 'z' of sub"):
         dl.solve_tridiagonal(ones[::-1], diag, ones, b)
+
+
+def test_xarray_pairs_an_inverse_with_the_right_labels():
+    a = xr.DataArray([[2, 1j], [-1j, 3]], {"i": ["u", "v"], "j": ["p", "q"]})
+    b = xr.DataArray([1.0, 5.0], {"i": a.i})
+    expected = xr.DataArray(np.linalg.solve(a.values, b.values), {"j": a.j})
+    by_signature = dl.vectorize(np.linalg.inv, signature="(i,j)->(j,i)")
+    for inverse in (dl.inv(a), dl.pinv(a), dl.powm_hermitian(a, -1), by_signature(a)):
+        xr.testing.assert_allclose(xr.dot(inverse, b), expected)
+    assert_allclose(xr.dot(dl.inv(a, adjoint=True).conj(), b), expected)
+
+
+def test_the_exchanged_rows_of_lu_lose_their_labels():
+    a = xr.DataArray([[1.0, 2], [4, 4]], {"i": ["u", "v"], "j": ["p", "q"]})
+    lu, perm = dl.lu(a)
+    assert set(lu.coords) == {"j"}
+    assert_array_equal(a.isel(i=perm).isel(pivot=0), lu.isel(pivot=0))

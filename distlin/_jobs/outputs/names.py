@@ -116,7 +116,8 @@ def _dims_of_nodes(graph: JobGraph, inherit: bool) -> dict[Link, Dims]:
     dims: dict[Link, Dims] = {}
     for node in graph.nodes:
         if isinstance(node, CallNode):
-            dims.update((Link(node, i), d) for i, d in enumerate(_dims_of_results(node, dims)))
+            results = _dims_of_results(node, dims, inherit)
+            dims.update((Link(node, i), d) for i, d in enumerate(results))
         elif isinstance(node, SourceNode) and inherit:
             given = node.source.dims or ("",) * len(node.chunks)
             dims[Link(node)] = tuple(None if _NUMBERED.fullmatch(d) else d or None for d in given)
@@ -125,7 +126,7 @@ def _dims_of_nodes(graph: JobGraph, inherit: bool) -> dict[Link, Dims]:
     return dims
 
 
-def _dims_of_results(node: CallNode, known: dict[Link, Dims]) -> list[Dims]:
+def _dims_of_results(node: CallNode, known: dict[Link, Dims], inherit: bool) -> list[Dims]:
     call = node.call
     batch: list[str | None] = [None] * len(node.batch)
     cores = []
@@ -144,7 +145,8 @@ def _dims_of_results(node: CallNode, known: dict[Link, Dims]) -> list[Dims]:
         # The axes of a user's signature are named after it, unless the input has names.
         is_unnamed = not any(dims[rank:]) and any(map(is_from_signature, argument.core))
         cores.append([] if is_unnamed else names)
-    return [
-        (*batch, *map(str, result_dims(call.form, output, cores, batch)))
-        for output in call.policy.results(call.form)
-    ]
+    outputs = call.policy.results(call.form)
+    if not (inherit and any(known.get(node.inputs[0], ())[-2:])):
+        # An inverse exchanges only names that the user gave. Its rows are still called "row".
+        outputs = tuple(replace(o, core="Mm") if o.core == "mM" else o for o in outputs)
+    return [(*batch, *map(str, result_dims(call.form, o, cores, batch))) for o in outputs]

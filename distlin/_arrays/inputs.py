@@ -9,7 +9,9 @@ import dask.array as da
 import numpy as np
 import zarr
 
+from distlin._arrays.located import is_labelled
 from distlin._arrays.open import open as open_store
+from distlin._arrays.packed import unpacked
 from distlin._core.call import WHERE, choose_form
 from distlin._core.devices import is_on_gpu
 from distlin._core.dtypes import DType
@@ -48,6 +50,8 @@ def _with_room_for_nan(op: OperationSpec, dtype: DType) -> DType:
 
 
 def _as_array(op: OperationSpec, name: str, value: Any) -> Any:
+    if is_labelled(value):  # In a list, or where axes count by position.
+        return unpacked(f"{op.name}: {name}", value, value.data)
     if isinstance(value, da.Array) or is_on_gpu(value):
         return value
     if isinstance(value, zarr.Array):
@@ -70,9 +74,9 @@ def _as_array(op: OperationSpec, name: str, value: Any) -> Any:
 
 
 def _filled(op: OperationSpec, name: str, array: Any) -> Array:
-    dtype = _with_room_for_nan(op, array.dtype)
     if not np.ma.is_masked(array):
-        return np.asarray(array, dtype)
+        return np.asarray(array)
+    dtype = _with_room_for_nan(op, array.dtype)
     if dtype.kind not in "fc":
         raise TypeError(
             f"{op.name}: {name} has masked entries and dtype {dtype}, but needs a float dtype to "

@@ -8,10 +8,12 @@ import numpy as np
 import xarray as xr
 
 from distlin._arrays.labels import Labelled, Names, check_coordinates, labelled_result
+from distlin._arrays.located import in_one_place, relocated
 from distlin._arrays.open import moved
-from distlin._arrays.unlabelled import apply_arrays
+from distlin._arrays.packed import unpacked
+from distlin._arrays.unlabelled import apply_by_position
 from distlin._core.call import WHERE, Call, Policy, choose_form
-from distlin._core.dims import axis_names
+from distlin._core.dims import axis_names, default_core
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Form, InputSpec, OperationSpec
 from distlin._core.shapes import spell
@@ -34,6 +36,8 @@ def apply_labelled(
                 f"{op.name}: {argument.name} is a Dataset, but needs to be a DataArray; "
                 f"pick one of its variables: {list(value.data_vars)}"
             )
+    named = zip((argument.name for argument in form.inputs), inputs, strict=False)
+    *inputs, where = in_one_place(op.name, named, where)
     given = _names_given(op, form, inputs, dims)
     if op.takes_vector and given[-1] is not None and len(given[-1]) == 1:
         options, form = choose_form(op, shapes, options | {"vector": True})
@@ -46,22 +50,22 @@ def apply_labelled(
         if isinstance(value, xr.DataArray)
     ]
     if isinstance(where, xr.DataArray):
-        labelled.append(_labelled_mask(op, where, labelled))
+        labelled.append(mask := _labelled_mask(op, where, labelled))
     batch = _batch_sizes(op, labelled)
     check_coordinates(op, labelled)
     arrays = [
-        _laid_out(value, tuple(batch), core)
+        _laid_out(op, Labelled(argument, value, core), tuple(batch))
         if isinstance(value, xr.DataArray)
         else _fitting(op, argument, value, batch)
         for (argument, value, _), core in zip(arguments, cores, strict=True)
     ]
     if isinstance(where, xr.DataArray):
-        where = _laid_out(where, tuple(batch), ())
+        where = _laid_out(op, mask, tuple(batch))
 
-    call, results = apply_arrays(op, arrays, options, policy, where)
+    call, results = apply_by_position(op, arrays, options, policy, where)
     names = axis_names(call.form, cores, tuple(batch))
     return call, [
-        labelled_result(values, output, tuple(batch), names, labelled)
+        relocated(labelled_result(values, output, tuple(batch), names, labelled))
         for values, output in zip(results, policy.results(call.form), strict=True)
     ]
 
@@ -119,16 +123,18 @@ def _core_dims(op: OperationSpec, argument: InputSpec, value: Any, given: Names 
         raise ShapeError(f"{subject}, but needs {spell(argument.core)}")
     if missing := [dim for dim in given or () if dim not in value.dims]:
         raise ShapeError(f"{subject}, but dims names {missing[0]!r}")
-    return given or value.dims[value.ndim - rank :]
+    return default_core(op.name, argument, value.dims, "dims=") if given is None else given
 
 
 def _labelled_mask(op: OperationSpec, where: xr.DataArray, inputs: Sequence[Labelled]) -> Labelled:
     batch = tuple(dict.fromkeys(dim for one in inputs for dim in one.batch))
-    if inputs and not set(where.dims) <= set(batch):
+    extra = [dim for dim in where.dims if inputs and dim not in batch]
+    if any(where.sizes[dim] != 1 for dim in extra):
         raise ShapeError(
             f"{op.name}: where has dimensions {where.dims}, but needs only those of the batch "
             f"{batch}"
         )
+    where = where.squeeze(extra, drop=True)  # such as the one band of a raster
     return Labelled(WHERE, where, _core_dims(op, WHERE, where, None))
 
 
@@ -154,12 +160,14 @@ def _batch_sizes(op: OperationSpec, labelled: Sequence[Labelled]) -> dict[Hashab
     return sizes
 
 
-def _laid_out(array: xr.DataArray, batch: Names, core: Names) -> Any:
-    """The data, in an order that broadcasts. It is untouched if it is in that order already."""
+def _laid_out(op: OperationSpec, one: Labelled, batch: Names) -> Any:
+    """The real values, in an order that broadcasts. Those that are so already are untouched."""
+    array, core = one.array, one.core
     order = [dim for dim in (*batch, *core) if dim in array.dims]
     data = moved(array.data, array.get_axis_num(order), len(core)) if array.chunks else None
     if data is None:
         data = array.variable.transpose(*order).data
+    data = unpacked(f"{op.name}: {one.name}", array, data)
     if not order:
         return data
     spanned = (*batch, *core)[(*batch, *core).index(order[0]) :]

@@ -11,6 +11,8 @@ from dask.array.core import normalize_chunks
 
 from distlin._arrays import settings
 from distlin._arrays.layers import Chunks, SourceLayer, own_layer, read_blocks
+from distlin._arrays.located import is_labelled
+from distlin._arrays.packed import packing_of
 from distlin._io import grid
 from distlin._io.grid import grow
 from distlin._io.limits import check_block_count, check_fits
@@ -58,6 +60,8 @@ def open(
     core = check_core_axes(core_axes, stored)
     axes = (*(axis for axis in range(len(stored.shape)) if axis not in core), *core)
     packing = Packing.of(stored) if decode else Packing(stored.dtype)
+    if decode and is_labelled(source):
+        packing = packing_of("open: source", source)
     opened = OpenedArray(stored, axes, packing, may_move=labelled and chunks is None)
     array = read_blocks(opened, _blocks(opened, len(core), chunks))
     if not labelled:

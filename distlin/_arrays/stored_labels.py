@@ -8,6 +8,7 @@ import dask.array as da
 import xarray as xr
 from zarr.storage import MemoryStore
 
+from distlin._arrays.located import relocated
 from distlin._io.coordinates import Coordinate, plain_attributes, read_coordinates
 from distlin._io.nodes import require_node
 from distlin._io.opened import OpenedArray
@@ -28,7 +29,7 @@ def with_labels(values: da.Array, opened: OpenedArray, decode: bool) -> xr.DataA
         attrs={key: value for key, value in stored.attributes.items() if key not in dropped},
     )
     array.name = stored.membership and stored.membership.name  # The default would be Dask's token.
-    return array
+    return relocated(array)
 
 
 def _decoded(name: str, label: Coordinate) -> xr.Variable:
@@ -44,7 +45,7 @@ def _decoded(name: str, label: Coordinate) -> xr.Variable:
 
 def encode_coordinates(dataset: xr.Dataset) -> dict[str, Coordinate]:
     """Has xarray write the coordinates, since it knows how to encode times and calendars."""
-    given = dataset.coords.to_dataset().compute()
+    given = relocated(dataset).coords.to_dataset().compute()
     labels = given.drop_encoding()
     labels.attrs = {}
     for name, variable in given.variables.items():

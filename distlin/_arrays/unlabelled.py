@@ -12,8 +12,9 @@ from distlin._arrays import settings
 from distlin._arrays.blocks import align
 from distlin._arrays.inputs import as_arrays, as_mask, dtype_of, shape_of
 from distlin._arrays.layers import CallLayer, Operand, ResultLayer
+from distlin._arrays.located import in_one_place
 from distlin._arrays.masked_layer import MaskedCallLayer
-from distlin._core.call import Call, Policy, bind, with_mask
+from distlin._core.call import Call, Policy, bind, choose_form, with_mask, without_extra_axes
 from distlin._core.devices import is_on_gpu, load_cupy, to_host
 from distlin._core.operation import OperationSpec
 from distlin._engines import choose_engine, run
@@ -27,12 +28,29 @@ def apply_arrays(
     where: Any = None,
 ) -> tuple[Call, Sequence[Any]]:
     """The bound call, and one array for each of its `results`."""
+    arrays, mask = as_arrays(op, inputs, options), None if where is None else as_mask(op, where)
+    if any(isinstance(array, da.Array) for array in arrays):
+        names = [
+            argument.name for argument in choose_form(op, [None] * len(arrays), options)[1].inputs
+        ]
+        in_one_place(op.name, zip(names, arrays, strict=False), mask)
+    return apply_by_position(op, arrays, options, policy, mask)
+
+
+def apply_by_position(
+    op: OperationSpec,
+    inputs: Sequence[Any],
+    options: Mapping[str, Any],
+    policy: Policy,
+    where: Any,
+) -> tuple[Call, Sequence[Any]]:
+    """The same, for inputs that are known to belong together."""
     arrays = as_arrays(op, inputs, options)
     shapes = [shape_of(array) for array in arrays]
     call = bind(op, shapes, [dtype_of(op, array) for array in arrays], options, policy)
     batch_rank = max(len(s) - len(core) for s, core in zip(shapes, call.input_cores, strict=True))
     if where is not None:
-        arrays.append(mask := as_mask(op, where))
+        arrays.append(mask := without_extra_axes(as_mask(op, where), batch_rank))
         call = with_mask(call, shapes, shape_of(mask), mask.dtype)
     on_gpu = any(is_on_gpu(getattr(array, "_meta", array)) for array in arrays)
     call = choose_engine(call, settings.engine(), on_gpu)

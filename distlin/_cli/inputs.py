@@ -10,6 +10,8 @@ import dask.array as da
 
 from distlin._arrays.open import open as open_store
 from distlin._cli.errors import UsageError
+from distlin._core.axes import is_from_signature
+from distlin._core.dims import default_core
 from distlin._core.operation import InputSpec, OperationSpec
 from distlin._core.shapes import spell
 from distlin._io.sources.openers import open_source, split_member
@@ -66,11 +68,17 @@ def open_inputs(
     members = [split_member(path, storage_options) for path in paths]
     places = dict(zip(op.form(**options).inputs, members, strict=False))
     numbers: dict[InputSpec, list[int]] = {}
-    if core_axes:
+    if core_axes or any(is_from_signature(axis) for a in places for axis in a.core):
         stored = {a: open_source(*place, storage_options) for a, place in places.items()}
         # A flag that names its input is applied last, so it overrides one that names none.
         for given in sorted(core_axes, key=lambda given: given.owner is not None):
             numbers |= {a: given.numbers(stored[a]) for a in _meant_for(op, given, stored)}
+        for a, source in stored.items():
+            dims: list[Any] = [dim or axis for axis, dim in enumerate(source.dims or ())]
+            if a not in numbers and len(dims) >= len(a.core):
+                core = default_core(op.name, a, dims, "--core-axes")
+                if [*core] != dims[len(dims) - len(core) :]:
+                    numbers[a] = list(map(dims.index, core))
     arrays = [
         open_store(*place, core_axes=numbers.get(argument), storage_options=storage_options)
         for argument, place in places.items()
@@ -85,13 +93,10 @@ def open_mask(
         return None
     if not op.can_fail:
         raise UsageError(f"--where is for operations that can fail, and {op.name} cannot")
-    place = split_member(path, storage_options)
-    mask: da.Array = open_store(*place, storage_options=storage_options)
-    stored = open_source(*place, storage_options).dtype
-    if stored.kind not in "biu":
-        raise UsageError(f"--where {path} has dtype {stored}, but needs booleans or integers")
-    # Integers with a marker for missing values open as floats, and NaN selects nothing.
-    return abs(mask) > 0 if mask.dtype.kind == "f" else mask
+    mask: da.Array = open_store(
+        *split_member(path, storage_options), storage_options=storage_options
+    )
+    return mask
 
 
 def _meant_for(

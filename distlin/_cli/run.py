@@ -114,8 +114,8 @@ def _add_flags(parser: argparse.ArgumentParser, can_fail: bool) -> None:
     group.add_argument(
         "--where",
         metavar="STORE",
-        help="a mask of booleans or integers for the batch; where it is zero, results are NaN and "
-        "the status is SKIPPED"
+        help="a mask for the batch; where it is zero or NaN, results are NaN and the status is "
+        "SKIPPED"
         if can_fail
         else argparse.SUPPRESS,
     )

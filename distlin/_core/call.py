@@ -180,11 +180,15 @@ def selection(mask: Any) -> Any:
     return abs(mask) > 0 if mask.dtype.kind == "f" else mask.astype(bool, copy=False)
 
 
+def without_extra_axes(mask: Any, batch_rank: int) -> Any:
+    """A mask that was saved as a series of one image has a last axis that the batch lacks."""
+    extra = mask.shape[batch_rank:]
+    return mask[(..., *[0] * len(extra))] if set(extra) == {1} else mask
+
+
 def check_mask(op: str, batch: Shape, mask: Shape, dtype: DType) -> None:
-    if dtype.kind not in "biu":
-        raise TypeError(
-            f"{op}: where has dtype {dtype}, but needs booleans or integers, such as `mask > 0`"
-        )
+    if dtype.kind not in "biuf":
+        raise TypeError(f"{op}: where has dtype {dtype}, but needs booleans or real numbers")
     pairs = zip(reversed(mask), reversed(batch), strict=False)
     if len(mask) > len(batch) or any(m not in (1, n, None) and n is not None for m, n in pairs):
         raise ShapeError(

@@ -1,9 +1,10 @@
-"""The names of results' core dimensions, given those of the inputs."""
+"""Which dimensions of an input are its core, and what those of the results are called."""
 
 from collections.abc import Hashable, Sequence
 
-from distlin._core.axes import fixed_length, spell_axis, twin
-from distlin._core.operation import Form, OutputSpec
+from distlin._core.axes import fixed_length, is_from_signature, spell_axis, twin
+from distlin._core.errors import ShapeError
+from distlin._core.operation import Form, InputSpec, OutputSpec
 
 # What an axis is called when no input names it.
 _NEW_NAMES = {
@@ -18,6 +19,28 @@ _NEW_NAMES = {
     "F": "right_mode",
     "T": "packed",
 }
+
+
+def default_core(
+    op: str, argument: InputSpec, dims: Sequence[Hashable], option: str
+) -> tuple[Hashable, ...]:
+    """The dimensions that a signature names, and for its other axes the last of the rest.
+
+    A single letter may be a mere placeholder, and a repeated name stands for two dimensions. If
+    such a name would change the choice, the user has to settle it with `option`.
+    """
+    names = [spell_axis(axis) if is_from_signature(axis) else "" for axis in argument.core]
+    meant = [name for name in names if name in dims and len(name) > 1 and names.count(name) == 1]
+    rest = [dim for dim in dims if dim not in meant][len(dims) - len(names) :]
+    core = tuple(name if name in meant else rest.pop(0) for name in names)
+    for name in filter(None, names):
+        if name in dims and (name, name) not in zip(names, core, strict=True):
+            raise ShapeError(
+                f"{op}: the signature gives {argument.name} the core ({','.join(names)}), and "
+                f"{name!r} is also among its dimensions {tuple(dims)}, where the default would "
+                f"take {core}; name the core dimensions with {option}"
+            )
+    return core
 
 
 def result_dims(

@@ -45,7 +45,7 @@ def output_dtype(output: OutputSpec, common: DType) -> DType:
     if output.dtype == "same":
         return common
     if output.dtype == "sum":
-        return np.empty(0, common).sum(keepdims=True).dtype
+        return np.cumsum(np.empty(0, common)).dtype
     if output.dtype == "complex":
         return np.result_type(common, np.complex64)
     return np.finfo(common).dtype if output.dtype == "real" else np.dtype(output.dtype)

@@ -117,7 +117,8 @@ def _compute_piece(
             continue
         with np.errstate(all="ignore"):
             output[...] = target
-        if output.dtype == np.float16 and call.op.can_fail and position not in spec.may_be_infinite:
+        is_rounded = output.dtype.kind in "fc" and output.itemsize < target.itemsize
+        if is_rounded and call.op.can_fail and position not in spec.may_be_infinite:
             lost = (np.isinf(output) & np.isfinite(target)).reshape(*status.shape, -1).any(axis=-1)
             status[lost & (status == 0)] = Status.OVERFLOW.value
 
@@ -145,6 +146,8 @@ def _input_dtypes(call: Call, inputs: Arrays) -> list[DType]:
 def _output_dtype(call: Call, array: Array) -> DType:
     if call.op.dtypes == "own":
         return array.dtype
+    if call.op.in_double and array.dtype.kind in "fc":
+        return np.promote_types(array.dtype, np.float64)
     is_index = call.op.can_fail and array.dtype.kind == "i"
     return np.dtype(np.int32) if is_index else working_dtype(array.dtype)
 

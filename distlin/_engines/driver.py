@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from distlin._core.call import Call, check_mask
+from distlin._core.call import Call, check_mask, selection
 from distlin._core.devices import is_on_gpu, load_cupy, to_host
 from distlin._core.dtypes import blank
 from distlin._core.errors import CARRY_ON, MatrixError, ShapeError
@@ -38,7 +38,7 @@ def run(
     xp, came_from_gpu = load_cupy() if call.engine == "cuda" else np, any(map(is_on_gpu, arrays))
     if came_from_gpu:  # An array on another GPU is copied to the current one.
         arrays = [(to_host if xp is np else xp.asarray)(a) if is_on_gpu(a) else a for a in arrays]
-    mask = xp.asarray(_without_gaps(arrays[-1]), bool) if call.is_masked else None
+    mask = xp.asarray(selection(_without_gaps(arrays[-1]))) if call.is_masked else None
     given = arrays[: len(arrays) - call.is_masked]
     inputs = [_filled(call, position, array) for position, array in enumerate(given)]
     batch = np.broadcast_shapes(*(_batch_of(call, i, array) for i, array in enumerate(inputs)))

@@ -12,6 +12,7 @@ from distlin._core.operation import Array
 from distlin._io.coordinates import Coordinate, read_coordinate
 from distlin._io.errors import reported
 from distlin._io.fingerprint import Fingerprint
+from distlin._io.geometry import with_voxel_numbers
 from distlin._io.grid import Region, Shape, extent
 from distlin._io.packing import Packing
 from distlin._io.sources.source import Source
@@ -76,7 +77,8 @@ class OpenedArray:
 
     def coordinates(self) -> dict[str, Coordinate]:
         """The coordinates that lie beside the array and label it."""
-        return {name: read_coordinate(array) for name, array in self.stored.coordinates().items()}
+        labels = {name: read_coordinate(array) for name, array in self.stored.coordinates().items()}
+        return with_voxel_numbers(labels, dict(zip(self.dims or (), self.shape, strict=False)))
 
     def read(self, region: Region) -> Array:
         stored_region = tuple(region[self.axes.index(axis)] for axis in range(len(region)))

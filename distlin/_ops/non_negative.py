@@ -92,7 +92,8 @@ _FORM = Form(
         lapack=lambda: lapack.non_negative.nnls,
     ),
 )
-NNLS = OperationSpec("nnls", lambda: _FORM, cubic(4), dtypes="real")
+# A heavily weighted row, as for a sum of one, leaves single precision no digits for the others.
+NNLS = OperationSpec("nnls", lambda: _FORM, cubic(4), dtypes="real", in_double=True)
 
 
 @public(NNLS)
@@ -107,7 +108,8 @@ def nnls(
 ) -> Any:
     """Minimise `‖a x - b‖²` over `x >= 0`. Real only.
 
-    The columns' units do not matter. If they are dependent, x is one of the minimisers.
+    The columns' units do not matter. If they are dependent, x is one of the minimisers. As in
+    SciPy it is computed in double precision, but the results have the inputs' dtype.
 
     Args:
         a: `(..., M, N)`.

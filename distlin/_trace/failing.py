@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distlin._core.call import Call, Policy, bind, check_mask
+from distlin._core.call import Call, Policy, bind, check_mask, selection, without_extra_axes
 from distlin._core.dtypes import blank
 from distlin._core.operation import OperationSpec
 from distlin._core.status import Status
@@ -46,9 +46,10 @@ def catching(function: Callable[[], Sequence[Any]]) -> list[Any]:
 
 def masked(op: str, results: Sequence[Any], where: Any, policy: Policy) -> list[Any]:
     """What a call with `where` gives, from what it gave without it, `WITH_STATUS`."""
-    (*outputs, status), mask = results, traced(where)
+    *outputs, status = results
+    mask = without_extra_axes(traced(where), status.ndim)
     check_mask(op, status.shape, mask.shape, mask.dtype)
-    selected = stretched(mask != 0, status.shape)
+    selected = stretched(selection(mask), status.shape)
     if policy.raises:
         fail_with(np.where(selected, status, constant(Status.OK, np.uint8)))
     kept = []

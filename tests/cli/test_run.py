@@ -184,5 +184,5 @@ def test_where_skips_the_matrices_outside_a_stored_mask(distlin, encoding):
     np.testing.assert_array_equal(found.status, np.where(selected, 0, dl.Status.SKIPPED))
     expected = np.where(selected[:, None, None], np.linalg.inv(positive_definite(40)), np.nan)
     np.testing.assert_allclose(found.result, expected, atol=1e-12)
-    assert "needs booleans or integers" in distlin("run inv a.zarr -o x --where a.zarr", 2).err
+    assert "broadcasts to the batch (40,)" in distlin("run inv a.zarr -o x --where a.zarr", 2).err
     assert "trace cannot" in distlin("run trace a.zarr -o x --where m.zarr", 2).err

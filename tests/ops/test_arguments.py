@@ -51,7 +51,12 @@ def test_masked_integers_become_float64_to_hold_nan():
     assert_same_bits(dl.matrix_diag(d), expected)
     assert_same_bits(dl.matrix_diag([[[1, np.ma.masked]]])[0, 0], expected)
     assert_same_bits(computed(dl.matrix_diag(da.from_array(d, 1))), expected)
-    assert dl.matrix_diag(np.ma.array([1, 2])).dtype == np.float64
+
+
+def test_a_masked_array_with_nothing_masked_keeps_its_dtype():
+    flags = np.ma.masked_equal(np.uint8([[5, 6]]), 0)
+    assert dl.matrix_diag(flags).dtype == np.uint8
+    assert_same_bits(dl.vectorize(np.invert, signature="(n)->(n)")(flags), np.uint8([[250, 249]]))
 
 
 def test_masked_entries_that_cannot_be_nan():

@@ -65,6 +65,9 @@ def test_a_selected_failure_keeps_its_status_and_its_index(engine, share):
 MASKS = {
     "booleans": (HALF, HALF),
     "integers": (np.where(HALF, -256, 0), HALF),
+    "floats": (np.float32(HALF), HALF),
+    "floats with NaN": (np.where(HALF, STACK[..., 0, 1], np.nan), HALF),
+    "a last axis of one": (HALF[..., None], HALF),
     "a row": (HALF[0].tolist(), HALF[0]),
     "a column": (HALF[:, :1], HALF[:, :1]),
     "true": (True, True),
@@ -106,9 +109,9 @@ def test_chunks_of_unknown_size():
 
 
 def test_masks_that_do_not_fit():
-    with pytest.raises(TypeError, match="inv: where has dtype float64, but needs booleans"):
-        dl.inv(STACK, where=np.ones((6, 10)))
-    for shape in [(6,), (6, 10, 1), (2, 6, 10), (6, 10, 3, 3)]:
+    with pytest.raises(TypeError, match="inv: where has dtype complex128, but needs booleans"):
+        dl.inv(STACK, where=np.ones((6, 10), complex))
+    for shape in [(6,), (6, 10, 2), (10, 6, 1), (2, 6, 10), (6, 10, 3, 3)]:
         with pytest.raises(dl.ShapeError, match=r"broadcasts to the batch \(6, 10\)"):
             dl.inv(da.from_array(STACK), where=np.ones(shape, bool))
     with pytest.raises(dl.ShapeError, match=r"where has shape \(6, 10\)"):
@@ -190,6 +193,22 @@ def test_a_traced_mask_inside_a_function(engine, invert):
     assert inner[:2].tolist() == [Status.OK, Status.SKIPPED]
     np.testing.assert_array_equal(inverse[0], np.eye(3) / 2)
     assert_blank(inverse[1:])
+
+
+def test_a_mask_of_floats_with_a_last_axis_of_one_in_other_forms(engine):
+    mask, expected = (
+        np.where(HALF, 1, np.where(STACK[..., 0, 1] > 0, np.nan, 0))[..., None],
+        np.linalg.inv(STACK),
+    )
+    inner = dl.vectorize(
+        lambda a, mask: dl.inv(a, where=mask, return_status=True), signature="(n,n),(1)->(n,n),()"
+    )
+    assert_masked(inner(STACK, mask), HALF, expected)
+    assert_masked(dl.inv(STACK, where=zarr.array(mask), return_status=True), HALF, expected)
+    assert_masked(dl.linalg.matrix_power(STACK, 1, where=mask, return_status=True), HALF, STACK)
+    a = xr.DataArray(STACK, dims=("y", "x", "i", "t"))
+    for where in (mask, xr.DataArray(mask, {"t": [0]}, ("y", "x", "t")).T.chunk()):
+        assert_masked(dl.inv(a, where=where, return_status=True), HALF, expected)
 
 
 def test_skipped_is_no_status_to_fail_with():

@@ -130,3 +130,33 @@ def test_refusals(call, error, message):
 def test_a_repeated_dimension_is_refused():
     with pytest.raises(dl.ShapeError, match="a different name for each"):
         dl.det(xr.DataArray(np.eye(3), dims=("i", "i")))
+
+
+SQUARE_CUBE = xr.DataArray(RNG.normal(size=(3, 3, 3)), dims=("time", "y", "x"))
+
+
+@pytest.mark.parametrize("cube", [SQUARE_CUBE, SQUARE_CUBE.chunk(2)], ids=["eager", "lazy"])
+def test_a_name_in_a_signature_means_that_dimension(cube):
+    running = dl.vectorize(np.cumsum, signature="(time)->(time)")
+    xr.testing.assert_allclose(running(cube), cube.cumsum("time").transpose("y", "x", "time"))
+    xr.testing.assert_allclose(running(cube, dims="x"), cube.cumsum("x"))
+    first = dl.vectorize(lambda a: a[0], signature="(time,n)->(n)")
+    xr.testing.assert_equal(first(cube), cube.isel(time=0))
+    weights = xr.DataArray([1.0, 2, 4], dims="dim_0")
+    found = dl.vectorize(np.dot, signature="(time),(time)->()")(weights, cube)
+    assert_allclose(found, np.tensordot(weights, cube, 1))
+
+
+@pytest.mark.parametrize("core", ["y", "x,y", "time,time"])
+def test_a_name_that_may_or_may_not_mean_a_dimension_asks_for_dims(core):
+    function = dl.vectorize(np.sum, signature=f"({core})->()")
+    with pytest.raises(dl.ShapeError, match=r"the default would take .*'x',?\).* with dims="):
+        function(SQUARE_CUBE)
+    dims = ["time", "y"][: core.count(",") + 1]
+    xr.testing.assert_allclose(function(SQUARE_CUBE, dims=dims), SQUARE_CUBE.sum(dims))
+
+
+@pytest.mark.parametrize("core", ["x", "y,x", "x,x", "n,m"])
+def test_a_letter_that_agrees_with_the_default_is_taken(core):
+    found = dl.vectorize(np.sum, signature=f"({core})->()")(SQUARE_CUBE)
+    assert found.dims == ("time", "y")[: 2 - core.count(",")]

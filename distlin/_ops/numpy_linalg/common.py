@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +11,9 @@ import numpy as np
 
 from distlin._arrays.apply import apply
 from distlin._arrays.inputs import as_arrays, as_mask, shape_of
-from distlin._core.call import Policy, check_mask
+from distlin._arrays.located import in_one_place, is_labelled, relocated
+from distlin._arrays.packed import packing_of
+from distlin._core.call import Policy, check_mask, selection, without_extra_axes
 from distlin._core.dtypes import blank
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Form, Lengths, OperationSpec, OutputSpec
@@ -41,9 +42,9 @@ class Use:
     keywords: dict[str, Any]
     status: Any = None
 
-    def run(self, operation: Function, *inputs: Any, **options: Any) -> Any:
-        """The operation's results without the status. That becomes the call's."""
-        results = operation(*inputs, **options, **self.keywords)
+    def run(self, op: OperationSpec, *inputs: Any, **options: Any) -> Any:
+        """The operation's results without the status, which becomes the call's."""
+        results = apply(as_in_numpy(op, *inputs), inputs, **options, **self.keywords)
         if not self.keywords["return_status"]:
             return results
         *results, self.status = results
@@ -58,14 +59,18 @@ class Use:
         self.status = np.zeros_like(result, np.uint8, shape=batch)
         if where is None:
             return result
-        mask = as_array(self.name, where, is_mask=True)
+        mask = without_extra_axes(as_array(self.name, where, is_mask=True), len(batch))
         check_mask(self.name, shape_of(self.status), shape_of(mask), mask.dtype)
+        mask = selection(mask)
         self.status = np.where(mask, self.status, np.uint8(Status.SKIPPED))
         return np.where(mask[(..., *[None] * core_rank)], result, blank(result.dtype))
 
     def matrices(self, given: Any, is_square: bool = False) -> Any:
-        """A stack, of a dtype that NumPy's LAPACK routines take."""
-        a = check_stack(self.name, as_array(self.name, given), is_square)
+        return check_stack(self.name, self.numbers(given), is_square)
+
+    def numbers(self, given: Any) -> Any:
+        """An array of a dtype that NumPy's LAPACK routines take."""
+        a = as_array(self.name, given)
         if a.dtype.kind in "fc" and a.dtype.char not in "fdFD":
             raise TypeError(f"{self.name}: array type {a.dtype.name} is unsupported in linalg")
         return a
@@ -74,18 +79,22 @@ class Use:
 def can_fail(function: Function) -> Function:
     """Makes NumPy's function of one that takes a `Use` first."""
     name = function.__name__
+    _, *own = inspect.signature(function).parameters.values()
+    names = [parameter.name for parameter in own]
 
     @functools.wraps(function)
     def public(*args: Any, **kwargs: Any) -> Any:
         use = Use(name, {key: kwargs.pop(key, usual) for key, usual in _KEYWORDS.items()})
         policy = Policy.from_keywords(name, use.keywords["on_error"], use.keywords["return_status"])
+        if any(map(is_labelled, (*args, *kwargs.values()))):  # The operations see no labels.
+            inputs = [*zip(names, args, strict=False), *kwargs.items()]
+            in_one_place(name, inputs, use.keywords["where"])
         results = function(use, *args, **kwargs)
         if not policy.returns_status:
             return results
         named = results._asdict() if hasattr(results, "_fields") else {"result": results}
         return named_results(name, (*named, "status"), [*named.values(), use.status])
 
-    _, *own = inspect.signature(function).parameters.values()
     kind = inspect.Parameter.KEYWORD_ONLY
     added = [inspect.Parameter(key, kind, default=usual) for key, usual in _KEYWORDS.items()]
     vars(public)["__signature__"] = inspect.Signature([*own, *added])
@@ -93,15 +102,37 @@ def can_fail(function: Function) -> Function:
     return public
 
 
-def of_squares(function: Function, outputs: Sequence[OutputSpec], *options: Option) -> Function:
+def as_in_numpy(op: OperationSpec, *inputs: Any) -> OperationSpec:
+    """The record for these inputs. NumPy computes in double precision, and rounds the results."""
+    return _in_double(op) if all(a.dtype.char in "fF" for a in inputs) else op
+
+
+@functools.cache
+def _in_double(op: OperationSpec) -> OperationSpec:
+    """Its extra option tells it from `op` in Dask's keys and in a job's record."""
+    options = (*op.options, Option("double", "flag", True, "compute in double precision"))
+    form, cost = functools.partial(_form_of, op), functools.partial(_cost_of, op)
+    return replace(op, form=form, cost=cost, options=options, in_double=True)
+
+
+# Records that are not registered are pickled field by field, so they hold no closures.
+def _form_of(op: OperationSpec, double: bool, **options: Any) -> Form:
+    return op.form(**options)
+
+
+def _cost_of(op: OperationSpec, lengths: Lengths) -> float:
+    return op.cost(lengths)
+
+
+def of_squares(
+    function: Function, outputs: Sequence[OutputSpec], *options: Option
+) -> OperationSpec:
     """An operation that only this namespace has, composed from a function of one square matrix."""
     form = functools.partial(_square_form, function, tuple(outputs))
-    op = OperationSpec(function.__name__.lstrip("_"), form, _cost, options)
-    return lambda a, **keywords: apply(op, [a], **keywords)
+    return OperationSpec(function.__name__.lstrip("_"), form, _square_cost, options)
 
 
-def _cost(lengths: Lengths) -> float:
-    """Unlike a closure it pickles, which a record that is not registered needs."""
+def _square_cost(lengths: Lengths) -> float:
     return 10 * lengths["M"] ** 3
 
 
@@ -121,16 +152,11 @@ def as_array(name: str, given: Any, is_mask: bool = False) -> Any:
         return given
     if holds_traced(given):
         return traced(given)
-    op, given = replace(MATRIX_TRANSPOSE, name=name), given.data if _is_labelled(given) else given
+    op = replace(MATRIX_TRANSPOSE, name=name)
     array = as_mask(op, given) if is_mask else as_arrays(op, [given], {})[0]
     if is_lazy(array) and np.ma.isMaskedArray(array._meta):
         return da.ma.filled(array, 0) if is_mask else da.ma.filled(inexact(array), np.nan)
     return array
-
-
-def _is_labelled(given: Any) -> bool:
-    xarray = sys.modules.get("xarray")
-    return bool(xarray and isinstance(given, xarray.DataArray))
 
 
 def check_stack(name: str, a: Any, is_square: bool) -> Any:
@@ -142,8 +168,11 @@ def check_stack(name: str, a: Any, is_square: bool) -> Any:
 
 def like(given: Any, result: Any) -> Any:
     """As NumPy does, gives the result the class of an input such as `np.matrix`."""
-    if _is_labelled(given):
-        return given.copy(data=result) if given.shape == result.shape else result
+    if is_labelled(given) and given.shape == result.shape:
+        labelled = relocated(given.copy(data=result))
+        for key in packing_of("", given).spent_attributes:
+            labelled.attrs.pop(key, None)
+        return labelled
     keeps_class = isinstance(given, np.ndarray) and not np.ma.isMaskedArray(given)
     return result.view(type(given)) if keeps_class and type(result) is np.ndarray else result
 

@@ -26,45 +26,45 @@ from distlin._trace.refusals import located
 @can_fail
 def cholesky(use: Use, a: Any, /, *, upper: bool = False) -> Any:
     """The Cholesky factor of each matrix."""
-    return like(a, use.run(cholesky_ops.cholesky, use.matrices(a, True), upper=upper))
+    return like(a, use.run(cholesky_ops.CHOLESKY, use.matrices(a, True), upper=upper))
 
 
 @can_fail
 def det(use: Use, a: Any) -> Any:
     """The determinant of each matrix."""
-    return use.run(lu.det, use.matrices(a, True))
+    return use.run(lu.DET, use.matrices(a, True))
 
 
 @can_fail
 def slogdet(use: Use, a: Any) -> Any:
     """The sign and the logarithm of the size of each determinant."""
-    return result_type("slogdet")(*use.run(lu.slogdet, use.matrices(a, True)))
+    return result_type("slogdet")(*use.run(lu.SLOGDET, use.matrices(a, True)))
 
 
 @can_fail
 def eig(use: Use, a: Any) -> Any:
     """The eigenvalues and right eigenvectors of each matrix. Both are always complex."""
-    values, vectors = use.run(general_eigen.eig, use.matrices(a, True))
+    values, vectors = use.run(general_eigen.EIG, use.matrices(a, True))
     return result_type("eig")(values, like(a, vectors))
 
 
 @can_fail
 def eigvals(use: Use, a: Any) -> Any:
     """The eigenvalues of each matrix. They are always complex."""
-    return use.run(general_eigen.eigvals, use.matrices(a, True))
+    return use.run(general_eigen.EIGVALS, use.matrices(a, True))
 
 
 @can_fail
 def eigh(use: Use, a: Any, UPLO: str = "L") -> Any:
     """The eigenvalues and eigenvectors of each Hermitian matrix."""
-    values, vectors = use.run(eigen.eigh, _in_lower_triangle(use.matrices(a, True), UPLO))
+    values, vectors = use.run(eigen.EIGH, _in_lower_triangle(use.matrices(a, True), UPLO))
     return result_type("eigh")(values, like(a, vectors))
 
 
 @can_fail
 def eigvalsh(use: Use, a: Any, UPLO: str = "L") -> Any:
     """The eigenvalues of each Hermitian matrix."""
-    return use.run(eigen.eigvalsh, _in_lower_triangle(use.matrices(a, True), UPLO))
+    return use.run(eigen.EIGVALSH, _in_lower_triangle(use.matrices(a, True), UPLO))
 
 
 def _in_lower_triangle(a: Any, triangle: str) -> Any:
@@ -79,7 +79,7 @@ def qr(use: Use, a: Any, mode: str = "reduced") -> Any:
     stack = use.matrices(a)
     if mode not in ("reduced", "complete", "r"):
         return _numpys_qr(use, stack, mode)
-    q, r = use.run(least_squares.qr, stack, mode="complete" if mode == "complete" else "reduced")
+    q, r = use.run(least_squares.QR, stack, mode="complete" if mode == "complete" else "reduced")
     return like(a, r) if mode == "r" else result_type("qr")(like(a, q), like(a, r))
 
 
@@ -116,14 +116,14 @@ def svdvals(use: Use, x: Any, /) -> Any:
 
 
 def singular_values(use: Use, a: Any, hermitian: bool = False) -> Any:
-    operation = _HERMITIAN_SVDVALS if hermitian else singular.svdvals
+    operation = _HERMITIAN_SVDVALS if hermitian else singular.SVDVALS
     return use.run(operation, use.matrices(a, hermitian))
 
 
 def singular_factors(use: Use, a: Any, full_matrices: bool, hermitian: bool) -> Any:
     if hermitian:
         return use.run(_HERMITIAN_SVD, a)
-    return use.run(singular.svd, a, full_matrices=full_matrices and a.shape[-1] != a.shape[-2])
+    return use.run(singular.SVD, a, full_matrices=full_matrices and a.shape[-1] != a.shape[-2])
 
 
 def _hermitian_svdvals(a: Any) -> Any:

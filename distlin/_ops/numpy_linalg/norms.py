@@ -100,7 +100,7 @@ def cond(use: Use, x: Any, p: Any = None) -> Any:
     if 0 in a.shape[-2:]:
         raise np.linalg.LinAlgError("cond is not defined on empty arrays")
     if p in (None, 2):
-        return use.run(singular.cond, a)
+        return use.run(singular.COND, a)
     if p != -2:
         return use.run(_COND, a, p=p if isinstance(p, str) else f"{p:g}")
     values = singular_values(use, a)

@@ -103,7 +103,7 @@ def matrix_power(use: Use, a: Any, n: int) -> Any:
         return like(
             a, use.cannot_fail(np.where(is_diagonal, np.ones_like(base), np.zeros_like(base)), 2)
         )
-    power = base = use.run(lu.inv, use.matrices(base)) if n < 0 else base
+    power = base = use.run(lu.INV, use.matrices(base)) if n < 0 else base
     for digit in f"{abs(operator.index(n)):b}"[1:]:
         power = matmul(power, power)
         power = matmul(power, base) if digit == "1" else power

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from distlin._arrays.apply import apply
 from distlin._core.results import named_results
 from distlin._ops import least_squares, lu, singular
 from distlin._ops.entries import matmul
@@ -15,6 +16,7 @@ from distlin._ops.numpy_linalg.common import (
     Use,
     adjoint,
     as_array,
+    as_in_numpy,
     can_fail,
     default_tolerance,
     inexact,
@@ -30,13 +32,13 @@ _NO_VALUE: Any = inspect.signature(np.linalg.pinv).parameters["rtol"].default
 @can_fail
 def inv(use: Use, a: Any) -> Any:
     """The inverse of each matrix."""
-    return like(a, use.run(lu.inv, use.matrices(a, True)))
+    return like(a, use.run(lu.INV, use.matrices(a, True)))
 
 
 @can_fail
 def solve(use: Use, a: Any, b: Any) -> Any:
     """Solve `a x = b` for each matrix. `b` is one vector if it is 1-D, and else matrices."""
-    return like(b, use.run(lu.solve, use.matrices(a, True), as_array(use.name, b)))
+    return like(b, use.run(lu.SOLVE, use.matrices(a, True), use.numbers(b)))
 
 
 @can_fail
@@ -50,7 +52,7 @@ def pinv(
     if rcond is None:
         rcond = 1e-15 if rtol is _NO_VALUE else default_tolerance(stack) if rtol is None else rtol
     if isinstance(rcond, numbers.Real) and not hermitian:
-        return like(a, use.run(singular.pinv, stack, rcond=max(float(rcond), 0)))
+        return like(a, use.run(singular.PINV, stack, rcond=max(float(rcond), 0)))
     u, s, vh = singular_factors(use, stack, False, hermitian)
     is_kept = s > as_array(use.name, rcond)[..., None] * s[..., :1]
     gains = is_kept / np.where(is_kept, s, 1)
@@ -64,7 +66,7 @@ def lstsq(use: Use, a: Any, b: Any, rcond: float | None = None) -> Any:
     The residuals are empty unless `a` is tall. For one plain matrix they are also empty if rank
     is lost, which a stack or a lazy shape cannot show.
     """
-    stack, sides = use.matrices(a), as_array(use.name, b)
+    stack, sides = use.matrices(a), use.numbers(b)
     if not sides.ndim or stack.shape[-2] != sides.shape[-min(sides.ndim, 2)]:
         raise np.linalg.LinAlgError(
             f"lstsq: Incompatible dimensions: a has shape {stack.shape}, and b {sides.shape}"
@@ -73,13 +75,14 @@ def lstsq(use: Use, a: Any, b: Any, rcond: float | None = None) -> Any:
     stack, (m, n) = stack.astype(np.result_type(*dtypes), copy=False), stack.shape[-2:]
     if rcond is None or rcond < 0:
         # LAPACK's eps, which a negative rcond stands for, is half of NumPy's.
-        rcond = default_tolerance(stack) if rcond is None else float(np.finfo(stack.dtype).epsneg)
-    x, rss, rank = use.run(least_squares.lstsq, stack, sides, rcond=rcond)
+        rcond = float(np.finfo(np.float64).eps) * (max(m, n) if rcond is None else 0.5)
+    x, rss, rank = use.run(least_squares.LSTSQ, stack, sides, rcond=rcond)
     residuals = rss[..., None] if sides.ndim == 1 else rss
     if m <= n or (isinstance(rank, np.generic) and 0 <= int(rank) < n):
         residuals = residuals[..., :0]
     # These can fail only where the fit did. Unchecked, they are computed only if they are used.
-    values = np.where(rank[..., None] < 0, np.nan, singular.svdvals(stack, on_error="nan"))
+    values = apply(as_in_numpy(singular.SVDVALS, stack), [stack], on_error="nan")
+    values = np.where(rank[..., None] < 0, np.nan, values)
     results = like(b, x), like(b, residuals), rank, values
     return named_results("lstsq", ("x", "residuals", "rank", "s"), results)
 
@@ -92,18 +95,18 @@ def tensorinv(use: Use, a: Any, ind: int = 2) -> Any:
         raise ValueError(f"tensorinv: ind must be positive, not {ind}")
     rows, columns = a.shape[:ind], a.shape[ind:]
     matrix = use.matrices(a.reshape(math.prod(rows), math.prod(columns)), True)
-    return use.run(lu.inv, matrix).reshape(columns + rows)
+    return use.run(lu.INV, matrix).reshape(columns + rows)
 
 
 @can_fail
 def tensorsolve(use: Use, a: Any, b: Any, axes: Any = None) -> Any:
     """The x for which `tensordot(a, x, x.ndim)` is `b`. `axes` of `a` first go to its end."""
-    tensor, side = as_array(use.name, a), as_array(use.name, b)
+    tensor, side = as_array(use.name, a), use.numbers(b)
     last = () if axes is None else normalize_axis_tuple(axes, tensor.ndim)
     tensor = tensor.transpose([*(i for i in range(tensor.ndim) if i not in last), *last])
     rows, columns = tensor.shape[: side.ndim], tensor.shape[side.ndim :]
     matrix = use.matrices(tensor.reshape(math.prod(rows), math.prod(columns)), True)
-    return use.run(lu.solve, matrix, side.ravel()).reshape(columns)
+    return use.run(lu.SOLVE, matrix, side.ravel()).reshape(columns)
 
 
 @rule(np.polyfit)
@@ -114,4 +117,4 @@ def _polyfit(x: Any, y: Any, deg: int, rcond: Any = None, *, w: Any = None) -> A
         design, y = design * traced(w)[:, None], (y.T * w).T
     scale = np.linalg.norm(design, axis=0)
     rcond = len(x) * float(np.finfo(x.dtype).eps) if rcond is None else rcond
-    return (least_squares.lstsq(design / scale, y, rcond=rcond).x.T / scale).T
+    return (lstsq(design / scale, y, rcond).x.T / scale).T

@@ -1,0 +1,67 @@
+"""Compares where inputs lie in the world, and keeps those labels true for slices."""
+
+import itertools
+import sys
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import dask.array as da
+
+from distlin._arrays.layers import SourceLayer, own_layer
+from distlin._io.coordinates import Coordinate
+from distlin._io.geometry import Geometry, Labels, is_geometry, moved_attributes
+from distlin._io.opened import OpenedArray
+
+Xarray = TypeVar("Xarray", bound=Any)
+
+
+def is_labelled(value: Any) -> bool:
+    xarray = sys.modules.get("xarray")  # There is no DataArray unless the caller imported it.
+    return bool(xarray and isinstance(value, xarray.DataArray))
+
+
+def in_one_place(op: str, inputs: Iterable[tuple[str, Any]], where: Any) -> list[Any]:
+    """The named inputs and the mask. Only the one that spans most keeps what locates it.
+
+    Raises:
+        ValueError: Two are in different places. Only DataArrays and opened stores can tell.
+    """
+    names, values = zip(*inputs, ("where", where), strict=True)
+    able = [i for i, value in enumerate(values) if is_labelled(value) or _opened(value)]
+    found = {i: geometry for i in able if len(able) > 1 and (geometry := _geometry(values[i]))}
+    for first, second in itertools.combinations(found, 2):
+        if label := found[first].difference(found[second]):
+            raise ValueError(
+                f"{op}: {names[second]} lies elsewhere than {names[first]}, as its {label} "
+                "differs; crop, flip or resample it to the same grid, or correct a wrong label"
+            )
+    labelled = [i for i in found if is_labelled(values[i])]
+    others = sorted(labelled, key=lambda i: -len(found[i].dims))[1:]
+    return [v.drop_vars(found[i].names) if i in others else v for i, v in enumerate(values)]
+
+
+def relocated(array: Xarray) -> Xarray:
+    """A DataArray or a Dataset, with an affine or a GeoTransform that follows its slices."""
+    for name, attributes in moved_attributes(_labels(array), array.sizes).items():
+        scalar = array.coords.variables[name].copy(deep=False)
+        scalar.attrs = attributes
+        array = array.assign_coords({name: scalar})
+    return array
+
+
+def _labels(array: Any) -> Labels:
+    return {name: Coordinate(v.dims, v, v.attrs) for name, v in array.coords.variables.items()}
+
+
+def _opened(value: Any) -> OpenedArray | None:
+    layer = own_layer(value) if isinstance(value, da.Array) else None
+    return layer.source if isinstance(layer, SourceLayer) and layer.source.dims else None
+
+
+def _geometry(value: Any) -> Geometry | None:
+    if (opened := _opened(value)) is None:
+        return Geometry.of(_labels(value), value.sizes)
+    if not any(itertools.starmap(is_geometry, opened.stored.coordinates().items())):
+        return None
+    sizes = dict(zip(opened.dims or (), opened.shape, strict=True))
+    return Geometry.of(opened.coordinates(), sizes)

@@ -10,9 +10,10 @@ from llvmlite import ir
 from distlin._core.call import Call
 from distlin._core.dtypes import DType, blank
 from distlin._core.kernel import KernelSpec, LanesSpec, is_compiled_in
+from distlin._core.status import Status
 from distlin._engines.lanes.language.control import loop
 from distlin._engines.lanes.language.numbers import Parameter
-from distlin._engines.lanes.language.outcome import Outcome, check_input, require_fits
+from distlin._engines.lanes.language.outcome import Outcome, check_input, fail, require_fits
 from distlin._engines.lanes.language.tile import Tile, as_tiles
 from distlin._engines.lanes.language.writer import current, part_dtype, using
 from distlin._engines.lanes.lowering.entries import Entries, Vector, constant
@@ -34,7 +35,7 @@ class Operation:
         kernel = self._call.form.kernel
         assert isinstance(kernel, KernelSpec)
         assert isinstance(kernel.lanes, LanesSpec)
-        self._spec = kernel.lanes
+        self._spec, self._may_be_infinite = kernel.lanes, kernel.may_be_infinite
         self._inputs, self._outputs = _kernel_arrays(self._call)
         self._first = [i for i in kernel.factored if i < len(self._inputs)]
         self.factored = {self._inputs[i][0] for i in self._first}
@@ -80,6 +81,8 @@ class Operation:
             for position, tile in enumerate(tiles):
                 for key in () if position in self._spec.unchecked else tile.entries():
                     require_fits(tile[key])
+                if position not in self._may_be_infinite:
+                    _check_rounding(tile, self._call.outputs[self._outputs[position][0]].dtype)
             status = Entries.new((), _STATUS)
             status[()] = cast(outcome.status().value, current().dtype, _STATUS)
         results = [Entries.new(output.core, output.dtype) for output in self._call.outputs]
@@ -102,6 +105,14 @@ class Operation:
             if self._blanks
             else entry
         )
+
+
+def _check_rounding(tile: Tile, dtype: DType) -> None:
+    """A finite result that is too large for an output of lower precision is `OVERFLOW`."""
+    if dtype.kind in "fc" and dtype.itemsize < tile.dtype.itemsize:
+        for key in tile.entries():
+            for size in map(abs, tile[key].parts):
+                fail((size > float(np.finfo(dtype).max)) & (size < np.inf), Status.OVERFLOW)
 
 
 def _longest(core: Sequence[int]) -> int:

@@ -194,6 +194,30 @@ def power(x: Lanes, y: Lanes) -> Lanes:
 
 
 @in_double
+def logaddexp(x: Lanes, y: Lanes) -> Lanes:
+    return maximum(x, y) + log1p(exp(-_gap(x, y)))
+
+
+@in_double
+def logaddexp2(x: Lanes, y: Lanes) -> Lanes:
+    return maximum(x, y) + log1p(power(lanes(2), -_gap(x, y))) / float(_LN2)
+
+
+def _gap(x: Lanes, y: Lanes) -> Lanes:
+    """Equal infinities have none."""
+    return where(x == y, 0, abs(x - y))
+
+
+@in_double
+def ldexp(x: Lanes, exponent: Lanes) -> Lanes:
+    """Only the last product can be subnormal, so the result is rounded once."""
+    fraction, own = split(abs(x))
+    last = minimum(maximum(own + exponent, -1000), 1000)
+    size = times_two_to(last)(times_two_to(own + exponent - last)(fraction))
+    return where((abs(x) > 0) & (abs(x) < INF), copysign(size, x), x)
+
+
+@in_double
 def cbrt(x: Lanes) -> Lanes:
     size = abs(x)
     guess = rounded(exp(log(size) * (1 / 3)))

@@ -67,9 +67,9 @@ def _lanes_of(primitive: Operate) -> LanesSpec | str:
 def _obstacle(step: Step) -> str | None:
     primitive, operands = step.primitive, step.operands
     if isinstance(primitive, Elementwise):
-        dtype = operands[0].dtype
-        if not find_rule(primitive.ufunc, dtype) or any(v.dtype != dtype for v in operands):
-            return f"has no {primitive.ufunc.__name__} for {dtype}"
+        dtypes = [value.dtype for value in operands]
+        if not find_rule(primitive.ufunc, *dtypes):
+            return f"has no {primitive.ufunc.__name__} for {dtypes[0]}"
     if isinstance(primitive, Sort) and operands[0].dtype.kind == "c":
         return "sorts no complex numbers"
     if isinstance(primitive, Sort) and operands[0].shape[1] > _LONGEST_SORTED:

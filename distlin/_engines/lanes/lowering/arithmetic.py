@@ -26,8 +26,8 @@ def _new(result: Value) -> Entries:
     return Entries.new(result.shape, result.dtype)
 
 
-def _rule(ufunc: np.ufunc, dtype: DType) -> ufuncs.Rule:
-    rule = ufuncs.find_rule(ufunc, dtype)
+def _rule(ufunc: np.ufunc, *dtypes: DType) -> ufuncs.Rule:
+    rule = ufuncs.find_rule(ufunc, *dtypes)
     assert rule is not None
     return rule
 
@@ -48,7 +48,8 @@ def _entry_by_entry(function: ufuncs.Rule, result: Value, operands: Sequence[Ent
 
 
 def _elementwise(primitive: program.Elementwise, result: Value, *operands: Entries) -> Entries:
-    return _entry_by_entry(_rule(primitive.ufunc, operands[0].dtype), result, operands)
+    rule = _rule(primitive.ufunc, *(operand.dtype for operand in operands))
+    return _entry_by_entry(rule, result, operands)
 
 
 def _cast(primitive: program.Cast, result: Value, x: Entries) -> Entries:
@@ -115,6 +116,11 @@ def _fold(ufunc: np.ufunc, dtype: DType, n: int, term: Callable[[Position], Vect
     return total[0]
 
 
+def _zero(dtype: DType) -> Any:
+    """NumPy's sums start from +0, so that of negative zeros is positive."""
+    return -zero_of(dtype)
+
+
 def _reduce(primitive: program.Reduce, result: Value, x: Entries) -> Entries:
     reduced, (count, n) = _new(result), x.shape
     if primitive.kind == "sum" and x.dtype.kind in "fc":
@@ -124,7 +130,7 @@ def _reduce(primitive: program.Reduce, result: Value, x: Entries) -> Entries:
                     0,
                     n,
                     lambda k: [from_vectors(x[i, k]) for i in rows],
-                    [zero_of(x.dtype)] * len(rows),
+                    [_zero(x.dtype)] * len(rows),
                 )
                 for i, total in zip(rows, totals, strict=True):
                     reduced[i] = vectors_of(total)
@@ -201,7 +207,7 @@ def _dots(
             0,
             n,
             lambda k: [from_vectors(x) * from_vectors(y) for x, y in factors(k)],
-            [zero_of(dtype)] * count,
+            [_zero(dtype)] * count,
         )
     return [vectors_of(total) for total in totals]
 

@@ -12,6 +12,7 @@ from llvmlite import ir
 from distlin._core.dtypes import DType
 from distlin._engines.lanes.language import elementary, trigonometry
 from distlin._engines.lanes.language.complexes import from_vectors, hypot, vectors_of
+from distlin._engines.lanes.language.control import Loop
 from distlin._engines.lanes.language.numbers import (
     Lanes,
     Mask,
@@ -24,7 +25,7 @@ from distlin._engines.lanes.language.numbers import (
 )
 from distlin._engines.lanes.language.writer import I8, current, element_type, part_dtype, using
 from distlin._engines.lanes.lowering.complex_ufuncs import ON_COMPLEX
-from distlin._engines.lanes.lowering.entries import Vector, by_parts
+from distlin._engines.lanes.lowering.entries import Entries, Vector, by_parts
 
 Rule = Callable[..., Vector]
 
@@ -83,8 +84,13 @@ def _truncated(x: Vector, source: DType, target: DType) -> Vector:
     return cast(whole, wide, target)
 
 
-def find_rule(ufunc: np.ufunc, dtype: DType) -> Rule | None:
-    """The ufunc for operands of this dtype, if it has been written."""
+def find_rule(ufunc: np.ufunc, dtype: DType, *others: DType) -> Rule | None:
+    """The ufunc for operands of these dtypes, or all of the first, if it has been written."""
+    if ufunc is np.ldexp:
+        return partial(_ldexp, dtype, *others)
+    if any(other != dtype for other in others):
+        is_comparison = ufunc in _COMPARISONS
+        return partial(_compare_mixed, _COMPARISONS[ufunc], dtype) if is_comparison else None
     if ufunc in _LOGICAL:
         return lambda *operands: _as_bytes(_LOGICAL[ufunc](*map(_truth, operands)).value)
     if dtype.kind == "c":
@@ -119,6 +125,18 @@ def _compare(how: str, dtype: DType, a: Vector, b: Vector) -> Vector:
     return _as_bytes(compare(how, a, b))
 
 
+def _compare_mixed(how: str, dtype: DType, a: Vector, b: Vector) -> Vector:
+    """An int64 with a uint64. `dtype` is that of `a`."""
+    signed, zero = np.dtype(np.int64), a.type(None)
+    is_negative = _compare("<", signed, a if dtype == signed else b, zero)
+    if_negative = _compare(how, signed, *((a, zero) if dtype == signed else (zero, b)))
+    return select(is_negative, if_negative, _compare(how, np.dtype(np.uint64), a, b))
+
+
+def _ldexp(dtype: DType, exponent_dtype: DType, x: Vector, exponent: Vector) -> Vector:
+    return _on_floats(elementary.ldexp, dtype, x, cast(exponent, exponent_dtype, dtype))
+
+
 def _on_floats(function: Callable[..., Lanes | Mask], dtype: DType, *operands: Vector) -> Vector:
     with using(dtype=part_dtype(dtype)):
         result = function(*map(from_vectors, operands))
@@ -147,6 +165,26 @@ def _integer_divmod(dtype: DType, a: Vector, b: Vector) -> tuple[Vector, Vector]
         quotient = builder.add(builder.sdiv(a, divisor), builder.sext(wraps, a.type))
         quotient = builder.select(negates, builder.sub(zero, a), quotient)
     return select(b, quotient, zero), select(b, builder.sub(a, builder.mul(quotient, b)), zero)
+
+
+def _integer_fmod(dtype: DType, a: Vector, b: Vector) -> Vector:
+    """Unlike the remainder, it has the sign of `a`."""
+    builder, left = current().builder, _integer_divmod(dtype, a, b)[1]
+    signs_differ = _compare("<", dtype, builder.xor(a, b), a.type(None))
+    return select(left, select(signs_differ, builder.sub(left, b), left), left)
+
+
+def _integer_power(dtype: DType, base: Vector, exponent: Vector) -> Vector:
+    """By squaring, for each bit of an exponent that is not negative. It wraps, as in NumPy."""
+    builder, one, held = current().builder, base.type(1), Entries.new((3,), dtype)
+    held[0], held[1], held[2] = one, base, exponent
+    steps = Loop(0, 8 * dtype.itemsize)
+    for _ in steps:
+        product, square, bits = held[0], held[1], held[2]
+        steps.continue_while(_truth(bits).any())
+        held[0] = select(builder.and_(bits, one), builder.mul(product, square), product)
+        held[1], held[2] = builder.mul(square, square), builder.lshr(bits, one)
+    return held[0]
 
 
 def _shifted(is_left: bool, dtype: DType, a: Vector, count: Vector) -> Vector:
@@ -239,6 +277,8 @@ SERIES: dict[np.ufunc, Callable[..., Lanes]] = {
     np.log1p: elementary.log1p,
     np.power: elementary.power,
     np.float_power: elementary.power,
+    np.logaddexp: elementary.logaddexp,
+    np.logaddexp2: elementary.logaddexp2,
     np.cbrt: elementary.cbrt,
     np.hypot: hypot,
     np.sinh: elementary.sinh,
@@ -284,6 +324,8 @@ _ON_INTEGERS: dict[np.ufunc, Rule] = {
     np.right_shift: partial(_shifted, False),
     np.negative: _negated,
     np.square: lambda dtype, a: current().builder.mul(a, a),
+    np.power: _integer_power,
+    np.fmod: _integer_fmod,
     np.sign: _integer_sign,
     np.absolute: lambda dtype, a: current().builder.mul(a, _integer_sign(dtype, a)),
     np.floor_divide: lambda dtype, a, b: _integer_divmod(dtype, a, b)[0],

@@ -202,19 +202,34 @@ FAMILIES = {
         dl.raw_ops.MatrixSolveLs(a / 1, b / 1, 0.5); dl.raw_ops.MatrixDiag(v)
     """,
 }
-LINES = {
-    family: [one.strip() for line in text.strip().splitlines() for one in line.split("; ")]
-    for family, text in FAMILIES.items()
-}
+TRANSFORMS = """
+    np.fft.fft(v); np.fft.fft(b, 6, 0, "ortho"); np.fft.fft(b, 2, norm="forward"); np.fft.fft(v, 1)
+    np.fft.ifft(b); np.fft.ifft(b, axis=0, norm="forward"); np.fft.ifft(v, 8, norm="backward")
+    np.fft.rfft(b.real); np.fft.rfft(b.real, axis=0, norm="ortho"); np.fft.rfft(v.real, 2)
+    np.fft.rfft(v.real, 1); np.fft.irfft(b); np.fft.irfft(b, 7, 0); np.fft.irfft(b, 3, norm="ortho")
+    np.fft.irfft(v, 1); np.fft.hfft(b); np.fft.hfft(v, 5, norm="forward"); np.fft.ihfft(b.real)
+    np.fft.ihfft(v.real, norm="ortho"); np.fft.fft2(b); np.fft.ifft2(b, (2, 5), norm="ortho")
+    np.fft.rfft2(b.real); np.fft.rfft2(b.real, (-1, 5), (1, 0)); np.fft.irfft2(b); np.fft.fftn(b)
+    np.fft.irfft2(b, (3, 7)); np.fft.ifftn(b, axes=[0]); np.fft.rfftn(np.stack([b, b**2]).real)
+    np.fft.irfftn(b, (4, 4), (1, 0), "forward"); np.fft.fftn(b, axes=(0, 0)); np.fft.fft(b[:0])
+    np.fft.fft(b[:, :0], 3); np.fft.fft(b, out=np.zeros_like(b, complex)); np.fft.fft(v > 0)
+"""
 
 
-def as_function(*lines):
+def lines_of(text):
+    return [one.strip() for line in text.strip().splitlines() for one in line.split("; ")]
+
+
+LINES = {family: lines_of(text) for family, text in FAMILIES.items()}
+
+
+def as_function(*lines, parameters="a, b, v, g, k"):
     """A function that gives each line's result. Every line starts from the same inputs."""
     source = ""
     for number, line in enumerate(lines):
         *statements, result = line.split(": ")
         body = "".join(f"    {statement}\n" for statement in statements)
-        source += f"def line_{number}(a, b, v, g, k):\n{body}    return {result}\n"
+        source += f"def line_{number}({parameters}):\n{body}    return {result}\n"
     calls = "".join(f"line_{i}(*(x.copy() for x in arrays)), " for i in range(len(lines)))
     names = {"np": np, "dl": dl, "TABLE": np.array([0.5, 1.5, 2.5])}
     exec(f"{source}def function(*arrays):\n    return {calls}", names)

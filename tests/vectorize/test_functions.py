@@ -1,19 +1,14 @@
 """Each function that the tracer takes gives NumPy's values and dtypes."""
 
-import re
-
 import dask
 import numpy as np
 import pytest
 
 import distlin as dl
 from distlin._trace.array import RULES
+from tests.vectorize import edge_expressions
 from tests.vectorize.comparing import check, looped
-from tests.vectorize.expressions import FAMILIES, LINES, as_function, inputs
-
-# NumPy raises for a negative power of an integer, which a kernel cannot, so those are interpreted.
-NOT_LOWERED = re.compile(r"complex|1j|2 \*\* abs\(k\)")
-NOT_LOWERED_FOR_INTEGERS = re.compile(r"a \*\* (7|np.int64)")
+from tests.vectorize.expressions import FAMILIES, LINES, TRANSFORMS, as_function, inputs
 
 
 def numpy_takes(line, arrays):
@@ -46,16 +41,14 @@ def test_the_interpreter_agrees_with_numpy(family, dtype):
 )
 def test_the_kernel_agrees_with_numpy(family, dtype):
     """Many lines share a kernel, because compiling is what takes the time."""
-    lines = [line for line in lines_for(family, dtype) if not NOT_LOWERED.search(line)]
-    if dtype == "int32":
-        lines = [line for line in lines if not NOT_LOWERED_FOR_INTEGERS.search(line)]
+    lines = lines_for(family, dtype)
     for start in range(0, len(lines), 20):
         some = lines[start : start + 20]
         check(as_function(*some), *inputs(dtype, count=11), engines=["simd"], names=some)
 
 
 def test_every_rule_is_tried():
-    text = " ".join(FAMILIES.values())
+    text = " ".join([*FAMILIES.values(), *edge_expressions.FAMILIES.values(), TRANSFORMS])
     names = {getattr(function, "__name__", "") for function in RULES}
     refused = {"nonzero", "flatnonzero", "argwhere", "unique", "extract", "compress", "eig"}
     other = {"ufunc", "getitem", "setitem", "eigvals", "matvec", "vecmat"}

@@ -1,90 +1,15 @@
-"""Ufuncs, and the other functions that work entry by entry."""
+"""Functions that work entry by entry, but are not ufuncs."""
 
-import sys
+import math
 from typing import Any
 
 import numpy as np
 
-from distlin._trace.array import (
-    Traced,
-    as_operand,
-    broadcast,
-    constant,
-    emit,
-    loop_type,
-    promoted,
-    rule,
-    traced,
-)
-from distlin._trace.program import ComplexPart, Elementwise, Select
+from distlin._trace.array import as_operand, broadcast, constant, emit, promoted, rule, traced
+from distlin._trace.program import ComplexPart, Select
 from distlin._trace.refusals import located
-
-_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
-# Up to this whole power, multiplying is within two ulp, and many times as fast.
-_MOST_MULTIPLIED = 4
-
-
-@rule(np.ufunc)
-def _ufunc(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Any:
-    # A program names its ufuncs, in its digest and on its way to a worker.
-    homes = (np, sys.modules.get("scipy.special"))
-    is_named = any(getattr(home, ufunc.__name__, None) is ufunc for home in homes)
-    if ufunc.nout != 1 or ufunc.signature or not is_named:
-        raise TypeError(located(f"the ufunc {ufunc.__name__} cannot be traced; use NumPy's others"))
-    operands = [as_operand(given) for given in inputs]
-    if ufunc in _COMPARISONS:  # An integer need not fit the dtype that it is compared with.
-        operands = [_widened(x, y) for x, y in zip(operands, operands[::-1], strict=True)]
-    fixed = {} if dtype is None else {"signature": (*[None] * ufunc.nin, np.dtype(dtype))}
-    *dtypes, result = ufunc.resolve_dtypes((*map(loop_type, operands), None), **fixed)  # type: ignore[arg-type]
-    if ufunc is np.power and (cheaper := _cheap_power(operands[0], inputs[1], result)) is not None:
-        return cheaper
-    arrays = broadcast(*(traced(x, kind) for x, kind in zip(operands, dtypes, strict=True)))
-    return emit(Elementwise(ufunc), arrays, arrays[0].shape, result)
-
-
-def _widened(operand: Any, other: Any) -> Any:
-    if loop_type(operand) is loop_type(other) is int:  # NumPy would compare these as objects.
-        return traced(operand).astype(np.int64)
-    if type(operand) is not int or other.dtype.kind not in "iu":
-        return operand
-    limits = np.iinfo(other.dtype)
-    return operand if limits.min <= operand <= limits.max else traced(operand)
-
-
-def _cheap_power(base: Any, exponent: Any, dtype: Any) -> Any:
-    if not isinstance(exponent, int | float | np.integer | np.floating):
-        return None
-    base, is_whole = traced(base, dtype), isinstance(exponent, int | np.integer)
-    if dtype.kind in "iu" and exponent < 0:
-        raise ValueError("Integers to negative integer powers are not allowed.")
-    if exponent == 0.5:
-        return np.sqrt(base)
-    if exponent == 0 and is_whole:
-        return np.ones_like(base)
-    is_small = dtype.kind in "iu" or (
-        dtype.kind == "f" and abs(float(exponent)) <= _MOST_MULTIPLIED
-    )
-    if not (exponent in (-1, 2) or (is_whole and is_small)):
-        return None
-    return _multiplied(np.reciprocal(base) if exponent < 0 else base, abs(int(exponent)))
-
-
-def _multiplied(base: Any, count: int) -> Any:
-    if count == 1:
-        return Traced(base.value)
-    even = np.square(_multiplied(base, count // 2))
-    return even * base if count % 2 else even
-
-
-@rule(np.divmod)
-def _divmod(a: Any, b: Any) -> Any:
-    return np.floor_divide(a, b), np.remainder(a, b)
-
-
-@rule(np.ufunc.outer)
-def _outer(ufunc: np.ufunc, a: Any, b: Any) -> Any:
-    a, b = traced(a), traced(b)
-    return ufunc(a.reshape(a.shape + (1,) * b.ndim), b)
+from distlin._trace.rules.axes import as_array, complex_from
+from distlin._trace.rules.ufuncs import call_ufunc
 
 
 @rule(np.where)
@@ -105,14 +30,28 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 
 @rule(np.clip)
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    a = traced(a).copy()
-    low, high = a_min if min is None else min, a_max if max is None else max
+def _clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+    **keywords: Any,
+) -> Any:
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise ValueError(located("np.clip takes a_min and a_max, or min and max, but not both"))
+    a, low, high = as_array(a), a_min if min is None else min, a_max if max is None else max
     if a.dtype.kind in "iu":  # NumPy ignores a Python integer that is beyond the dtype.
         low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high
-    a = a if low is None else np.maximum(a, low)
-    return a if high is None else np.minimum(a, high)
+    if low is None or high is None:
+        ufunc = np.maximum if low is not None else np.minimum
+        bound = low if low is not None else high if high is not None else a
+        return call_ufunc(ufunc, a, bound, out=out, **keywords)
+    a, low, high = promoted(a, low, high)
+    return call_ufunc(np.minimum, np.maximum(a, low), high, out=out, **keywords)
 
 
 def _part(z: Any, is_imaginary: bool) -> Any:
@@ -133,9 +72,19 @@ def _imag(val: Any) -> Any:
     return _part(val, True) if val.dtype.kind == "c" else np.zeros_like(val)
 
 
+@rule(np.isreal)
+def _isreal(x: Any) -> Any:
+    return traced(x).imag == 0
+
+
+@rule(np.iscomplex)
+def _iscomplex(x: Any) -> Any:
+    return traced(x).imag != 0
+
+
 @rule(np.angle)
 def _angle(z: Any, deg: bool = False) -> Any:
-    z = traced(z)
+    z = as_array(z)
     angle = np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real)
     return angle * (180 / np.pi) if deg else angle
 
@@ -144,10 +93,10 @@ def _angle(z: Any, deg: bool = False) -> Any:
 def _nan_to_num(
     x: Any, copy: bool = True, nan: Any = 0, posinf: Any = None, neginf: Any = None
 ) -> Any:
-    x = result = traced(x)
+    x = result = as_array(x)
     if x.dtype.kind == "c":
-        real, imag = (_nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag))
-        result = real + 1j * imag
+        parts = (_nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag))
+        result = complex_from(*parts)
     elif x.dtype.kind == "f":
         largest = np.finfo(x.dtype).max
         for is_hit, new in (
@@ -163,41 +112,44 @@ def _nan_to_num(
 
 
 @rule(np.isposinf)
-def _isposinf(x: Any) -> Any:
-    return traced(x) == np.inf
+def _isposinf(x: Any, out: Any = None) -> Any:
+    return np.isinf(traced(x)) & ~np.signbit(traced(x))
 
 
 @rule(np.isneginf)
-def _isneginf(x: Any) -> Any:
-    return traced(x) == -np.inf
+def _isneginf(x: Any, out: Any = None) -> Any:
+    return np.isinf(traced(x)) & np.signbit(traced(x))
 
 
 @rule(np.round, np.around)
-def _round(a: Any, decimals: int = 0) -> Any:
-    a, scale = traced(a), 10.0 ** abs(decimals)
+def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
+    a = as_array(a)
     if a.dtype.kind in "iu" and decimals >= 0:
         return a.copy()
     if not decimals:
         return np.rint(a)
-    return (np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale).astype(
-        a.dtype
-    )
+    if a.dtype.kind == "c":
+        return complex_from(_round(a.real, decimals), _round(a.imag, decimals))
+    scale = math.prod([10.0] * abs(decimals))
+    rounded = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+    return rounded.astype(a.dtype)
 
 
 @rule(np.fix)
-def _fix(x: Any) -> Any:
+def _fix(x: Any, out: Any = None) -> Any:
     return np.trunc(traced(x))
 
 
 @rule(np.sinc)
 def _sinc(x: Any) -> Any:
-    angle = np.pi * traced(x)
+    angle = np.pi * as_array(x)
     return where(angle == 0, 1, np.sin(angle) / angle)
 
 
 @rule(np.isclose)
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    a, b = as_operand(a), as_operand(b) * 1.0
+    a, b, rtol, atol = map(as_operand, (a, b, rtol, atol))
+    b = b if np.iscomplexobj(b) else b * 1.0  # Integers would wrap when they are subtracted.
     close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
 
@@ -208,15 +160,15 @@ def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: boo
 
 
 @rule(np.array_equal)
-def _array_equal(a1: Any, a2: Any) -> Any:
-    a1, a2 = traced(a1), traced(a2)
-    return a1.shape == a2.shape and (a1 == a2).all()
+def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    a, b = as_array(a1), as_array(a2)
+    if a.shape != b.shape:
+        return False
+    return ((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b).all()
 
 
-@rule(np.polyval)
-def _polyval(p: Any, x: Any) -> Any:
-    x = traced(x)
-    total = np.zeros_like(x)
-    for coefficient in traced(p):
-        total = total * x + coefficient
-    return total
+@rule(np.array_equiv)
+def _array_equiv(a1: Any, a2: Any) -> Any:
+    a, b = as_array(a1), as_array(a2)
+    lengths = zip(a.shape[::-1], b.shape[::-1], strict=False)
+    return all(m == n or 1 in (m, n) for m, n in lengths) and (a == b).all()

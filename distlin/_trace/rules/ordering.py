@@ -1,110 +1,141 @@
-"""Sorting, and the statistics that rest on it."""
+"""Sorting, and searching in what is sorted."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from distlin._trace.array import RULES, emit, rule, traced
+from distlin._trace.array import constant, emit, promoted, rule, stretched
 from distlin._trace.program import Sort
-from distlin._trace.rules.elementwise import where
-from distlin._trace.rules.indexing import take_along_axis
-from distlin._trace.rules.reductions import along, inexact, reduced
+from distlin._trace.refusals import located
+from distlin._trace.rules.axes import (
+    along,
+    as_array,
+    check_values,
+    looped,
+    picked,
+    picked_in_rows,
+    plain_or_traced,
+)
+
+# Up to this many entries, comparing with each is quicker than bisecting.
+MOST_COMPARED = 32
+
+
+def _sorted(rows: Any) -> Any:
+    return emit(Sort(False), [rows], rows.shape, rows.dtype)
+
+
+def _order(rows: Any) -> Any:
+    return emit(Sort(True), [rows], rows.shape, np.int64)
 
 
 @rule(np.sort)
-def _sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    return along(traced(a), axis, lambda rows: emit(Sort(False), [rows], rows.shape, rows.dtype))
+def _sort(
+    a: Any, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+) -> Any:
+    np.sort([], kind=kind, order=order, stable=stable)  # NumPy checks the arguments.
+    a = as_array(a)
+    # Only the signs of zeros show whether a sort of values is stable.
+    if a.dtype.kind in "fc" and (stable or kind in ("stable", "mergesort")):
+        return along(a, axis, lambda rows: picked_in_rows(rows, _order(rows)))
+    return along(a, axis, _sorted)
 
 
 @rule(np.argsort)
-def _argsort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    return along(traced(a), axis, lambda rows: emit(Sort(True), [rows], rows.shape, np.int64))
-
-
-# Sorting is one way to partition.
-RULES[np.partition] = lambda a, kth, axis=-1: _sort(a, axis)
-RULES[np.argpartition] = lambda a, kth, axis=-1: _argsort(a, axis)
-
-
-@rule(np.median)
-def _median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    def of_rows(rows: Any) -> Any:
-        rows, length = _sort(rows), rows.shape[1]
-        return _unless_nan(rows, rows[:, (length - 1) // 2 : length // 2 + 1].mean(axis=1))
-
-    return reduced(traced(a), axis, keepdims, of_rows)
-
-
-def _unless_nan(ordered: Any, result: Any) -> Any:
-    if ordered.dtype.kind not in "fc" or not ordered.size:
-        return result
-    return where(np.isnan(ordered[:, -1]), ordered[:, -1], result)
-
-
-@rule(np.nanmedian)
-def _nanmedian(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    def of_rows(rows: Any) -> Any:
-        count = (~np.isnan(rows)).sum(axis=1)
-        middle = np.stack([np.maximum(count - 1, 0), count], axis=1) // 2
-        low, high = take_along_axis(_sort(rows), middle).T
-        return where(low == high, low, (low + high) / 2)
-
-    a = traced(a)
-    if a.dtype.kind not in "fc" or not a.size:
-        return _median(a, axis, keepdims=keepdims)
-    return reduced(a, axis, keepdims, of_rows)
-
-
-def _quantile(
-    whole: int, skips_nan: bool, a: Any, q: Any, axis: Any = None, *, keepdims: bool = False
+def _argsort(
+    a: Any, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> Any:
-    """By NumPy's default method, which is linear."""
-    a, fractions = traced(a), np.asarray(q) / whole
-    picks_ends = whole == 1 and np.asarray(q).dtype.kind in "iu"
-    given_dtype, a = a.dtype, inexact(a)
-    if not ((fractions >= 0) & (fractions <= 1)).all():
-        raise ValueError(f"q must be in the range [0, {whole}]")
-    dtype = a.dtype if type(q) in (int, float) else np.result_type(a.dtype, fractions)
-
-    def of_rows(fraction: float, rows: Any) -> Any:
-        rows = _sort(rows)
-        count = (
-            (~np.isnan(rows)).sum(1, keepdims=True) if skips_nan else np.array([[rows.shape[1]]])
-        )
-        last = np.maximum(count - 1, 0)
-        below = np.floor(last * fraction).astype(int)
-        low, high = (take_along_axis(rows, i)[:, 0] for i in (below, np.minimum(below + 1, last)))
-        result = low + (high - low) * traced(last * fraction - below, dtype)[:, 0]
-        return result if skips_nan else _unless_nan(rows, result)
-
-    results = [reduced(a, axis, keepdims, partial(of_rows, one)) for one in fractions.flat]
-    result = np.stack(results).reshape(fractions.shape + results[0].shape)
-    return result.astype(given_dtype if picks_ends else result.dtype)
+    np.sort([], kind=kind, order=order, stable=stable)
+    return along(as_array(a), axis, _order)
 
 
-RULES[np.quantile] = partial(_quantile, 1, False)
-RULES[np.percentile] = partial(_quantile, 100, False)
-RULES[np.nanquantile] = partial(_quantile, 1, True)
-RULES[np.nanpercentile] = partial(_quantile, 100, True)
+@rule(np.sort_complex)
+def _sort_complex(a: Any) -> Any:
+    a = as_array(a)
+    return _sort(a).astype(np.sort_complex(np.empty(0, a.dtype)).dtype)
+
+
+@rule(np.partition)
+def _partition(a: Any, kth: Any, axis: int | None = -1, kind: Any = "introselect") -> Any:
+    """Sorting partitions at every `kth`."""
+    return along(as_array(a), axis, lambda rows: _sorted(_holding(rows, kth)))
+
+
+@rule(np.argpartition)
+def _argpartition(a: Any, kth: Any, axis: int | None = -1, kind: Any = "introselect") -> Any:
+    return along(as_array(a), axis, lambda rows: _order(_holding(rows, kth)))
+
+
+def _holding(rows: Any, kth: Any) -> Any:
+    kth, n = plain_or_traced(kth), rows.shape[1]
+    check_values(not rows.size or (kth >= -n) & (kth < n), "kth is out of bounds")
+    return rows
+
+
+@rule(np.lexsort)
+def _lexsort(keys: Any, axis: int = -1) -> Any:
+    """Stable sorts, from the key that matters least."""
+    first, *rest = map(as_array, keys)
+    order = _argsort(first, axis)
+    for key in rest:
+        then = _argsort(np.take_along_axis(key, order, axis), axis)
+        order = np.take_along_axis(order, then, axis)
+    return order if first.ndim else order[0]
 
 
 @rule(np.searchsorted)
-def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
-    a, v = traced(a), traced(v)[..., None]
-    is_before = (a < v) | (np.isnan(v) & ~np.isnan(a)) if side == "left" else (a <= v) | np.isnan(v)
-    return is_before.sum(axis=-1)
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+    np.searchsorted([], [], side)
+    a, v = promoted(as_array(a), as_array(v))
+    if a.ndim != 1:
+        raise ValueError(located(f"only a vector can be searched, not shape {a.shape}"))
+    if a.dtype.kind == "c":
+        raise TypeError(located("complex numbers cannot be searched; search their real parts"))
+    a = a if sorter is None else a[sorter]
+
+    def is_before(entry: Any, value: Any) -> Any:
+        """NaN comes last."""
+        if a.dtype.kind != "f":
+            return entry < value if side == "left" else entry <= value
+        if side == "left":
+            return ~((entry >= value) | np.isnan(entry))
+        return (entry <= value) | np.isnan(value)
+
+    if len(a) <= MOST_COMPARED:
+        return is_before(a, v[..., None]).sum(axis=-1)
+
+    def halve(count: Any, stride: Any) -> Any:
+        further = np.minimum(count + stride, len(a))
+        return np.where(is_before(picked(a, further - 1), v), further, count), None
+
+    strides = constant(2 ** np.arange(len(a).bit_length())[::-1])
+    return looped(halve, stretched(constant(0), v.shape), strides)[0]
 
 
-@rule(np.interp)
-def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    x, xp, fp = traced(x, np.float64), traced(xp, np.float64), traced(fp)
-    fp = traced(fp, np.result_type(fp.dtype, np.float64))
-    low = np.clip(_searchsorted(xp, x, "right") - 1, 0, max(len(xp) - 2, 0))
-    high = np.minimum(low + 1, len(xp) - 1)
-    inside = (fp[high] - fp[low]) / (xp[high] - xp[low]) * (x - xp[low]) + fp[low]
-    return np.select(
-        [x < xp[0], x > xp[-1], x == xp[high], x == xp[low]],
-        [fp[0] if left is None else left, fp[-1] if right is None else right, fp[high], fp[low]],
-        inside,
-    )
+@rule(np.digitize)
+def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    bins, side = plain_or_traced(bins), "left" if right else "right"
+    rises, falls = (bins[1:] > bins[:-1]).any(), (bins[1:] < bins[:-1]).any()
+    check_values(~(rises & falls), "bins must be monotonically increasing or decreasing")
+    count = searchsorted(np.where(falls, bins[::-1], bins), x, side)
+    return np.where(falls, len(bins) - count, count)
+
+
+@rule(np.isin)
+def _isin(
+    element: Any,
+    test_elements: Any,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    kind: Any = None,
+) -> Any:
+    """`assume_unique` and `kind` only choose NumPy's algorithm."""
+    x, known = as_array(element), as_array(test_elements).ravel()
+    is_exact = np.result_type(x.dtype, known.dtype).kind in {x.dtype.kind, known.dtype.kind}
+    if len(known) <= MOST_COMPARED or "c" in (x.dtype.kind, known.dtype.kind) or not is_exact:
+        is_known = (x[..., None] == known).any(axis=-1)
+    else:
+        known = np.sort(known)
+        is_known = picked(known, searchsorted(known[:-1], x)) == x
+    return ~is_known if invert else is_known

@@ -1,28 +1,26 @@
 """Products of vectors, matrices and tensors. Every sum of products becomes a `MatMul`."""
 
 import math
-from collections import Counter
-from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from distlin._trace.array import broadcast, emit, promoted, rule, stretched, traced
+from distlin._trace.array import emit, promoted, rule, traced
 from distlin._trace.program import MatMul
 from distlin._trace.refusals import located
-
-Labels = list[Hashable]
+from distlin._trace.rules.axes import as_array
+from distlin._trace.rules.reductions import reduce
 
 
 def _arrays(*given: Any) -> list[Any]:
-    """In a product, a Python number is as good as an array."""
-    return promoted(*(np.asarray(array, like=array) for array in map(traced, given)))
+    """In their common dtype. In a product, a Python number counts as much as an array."""
+    return promoted(*map(as_array, given))
 
 
 @rule(np.matmul, np.linalg.matmul)
-def _matmul(x1: Any, x2: Any) -> Any:
-    a, b = _arrays(x1, x2)
+def _matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Any:
+    a, b = _arrays(traced(x1, dtype), traced(x2, dtype))
     if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(located(f"shapes {a.shape} and {b.shape} do not fit a matrix product"))
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
@@ -56,7 +54,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 
 @rule(np.dot)
-def _dot(a: Any, b: Any) -> Any:
+def _dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = _arrays(a, b)
     if not (a.ndim and b.ndim):
         return a * b
@@ -75,9 +73,10 @@ def _vdot(a: Any, b: Any) -> Any:
 
 
 @rule(np.vecdot, np.linalg.vecdot)
-def _vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
-    a, b = (np.moveaxis(traced(x), axis, -1) for x in (x1, x2))
-    return (a.conj()[..., None, :] @ b[..., None])[..., 0, 0].copy()
+def _vecdot(x1: Any, x2: Any, *, axis: int = -1, keepdims: bool = False, dtype: Any = None) -> Any:
+    a, b = (np.moveaxis(traced(x, dtype), axis, -1) for x in (x1, x2))
+    dots = (a.conj()[..., None, :] @ b[..., None])[..., 0]
+    return (np.moveaxis(dots, -1, axis) if keepdims else dots[..., 0]).copy()
 
 
 if hasattr(np, "matvec"):  # From NumPy 2.2.
@@ -86,7 +85,7 @@ if hasattr(np, "matvec"):  # From NumPy 2.2.
 
 
 @rule(np.outer, np.linalg.outer)
-def _outer(a: Any, b: Any) -> Any:
+def _outer(a: Any, b: Any, out: Any = None) -> Any:
     return traced(a).reshape(-1, 1) * traced(b).reshape(1, -1)
 
 
@@ -106,14 +105,17 @@ def _cross(
     if a.shape[-1] == b.shape[-1] == 2:
         return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
     if not a.shape[-1] == b.shape[-1] == 3:
-        raise ValueError(located(f"cross needs vectors of 3, not shapes {a.shape} and {b.shape}"))
+        problem = f"np.cross needs vectors of 3, not shapes {a.shape} and {b.shape}; use np.pad"
+        raise TypeError(located(problem))
     after, before = [1, 2, 0], [2, 0, 1]
     return np.moveaxis(a[..., after] * b[..., before] - a[..., before] * b[..., after], -1, axisc)
 
 
 @rule(np.trace)
-def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
-    return np.diagonal(traced(a), offset, axis1, axis2).sum(-1, dtype)
+def _trace(
+    a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+) -> Any:
+    return reduce(np.add, np.diagonal(traced(a), offset, axis1, axis2), -1, dtype, out)
 
 
 @rule(np.linalg.trace)
@@ -122,91 +124,29 @@ def _trace_of_last_axes(x: Any, *, offset: int = 0, dtype: Any = None) -> Any:
 
 
 @rule(np.convolve)
-def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
+def _convolve(a: Any, v: Any, mode: Any = "full") -> Any:
     a, v = sorted((np.atleast_1d(x) for x in _arrays(a, v)), key=len, reverse=True)
-    edge = len(v) - 1
-    pads: Any = {"full": edge, "same": (len(v) // 2, edge // 2), "valid": 0}[mode]
-    return np.lib.stride_tricks.sliding_window_view(np.pad(a, pads), len(v)) @ v[::-1]
+    if a.ndim > 1 or v.ndim > 1 or not v.size:
+        raise ValueError(located(f"shapes {a.shape} and {v.shape} are not two vectors of entries"))
+    n, m = len(a), len(v)
+    # NumPy's output for two rows of ones shows how far a window overhangs at each end.
+    overhang = len(np.convolve(np.ones(m), np.ones(m), mode)) - 1
+    before, after = (overhang + 1) // 2, overhang // 2
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(a, (before, after)), m)
+
+    def at_end(outputs: Any) -> Any:
+        """Where a window overhangs, `v` is zero too, since zero times NaN or inf is NaN."""
+        places = outputs[:, None] + np.arange(m) - before
+        taps = np.pad(v[::-1], (0, 1))[np.where((places >= 0) & (places < n), np.arange(m), m)]
+        return (windows[outputs, None] @ taps[..., None]).ravel()
+
+    first, inner, last = np.split(np.arange(len(windows)), [before, len(windows) - after])
+    return np.concatenate([at_end(first), windows[inner] @ v[::-1], at_end(last)])
 
 
 @rule(np.correlate)
-def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+def _correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     a, v = _arrays(a, v)
     if len(a) < len(v):
-        return _correlate(v, a, mode).conj()[::-1]
+        return _convolve(v.conj(), a[::-1], mode)[::-1].copy()
     return _convolve(a, v[::-1].conj(), mode)
-
-
-@rule(np.einsum)
-def _einsum(subscripts: Any, *operands: Any, optimize: Any = False, dtype: Any = None) -> Any:
-    if not isinstance(subscripts, str):
-        raise TypeError(located("einsum needs its subscripts as a string, such as 'ij,j->i'"))
-    arrays = _arrays(*(traced(operand, dtype) for operand in operands))
-    # NumPy checks the subscripts.
-    np.einsum(subscripts, *(np.zeros((1,) * array.ndim) for array in arrays))
-    given, arrow, wanted = subscripts.replace(" ", "").partition("->")
-    labels = [_labels(text, a.ndim) for text, a in zip(given.split(","), arrays, strict=True)]
-    counts = Counter(label for own in labels for label in own)
-    if not arrow:
-        wanted = "..." + "".join(sorted(c for c in given if c.isalpha() and counts[c] == 1))
-    spread = sum(isinstance(label, int) for label in counts)
-    output = _labels(wanted, len(wanted.replace("...", "")) + spread)
-
-    terms = [_without_repeats(*term) for term in zip(arrays, labels, strict=True)]
-    while len(terms) > 1:
-        # Taking a partner that shares an axis keeps the intermediate results small.
-        first = terms.pop(0)
-        second = terms.pop(max(range(len(terms)), key=lambda i: len({*first[1]} & {*terms[i][1]})))
-        needed = {*output, *(label for _, own in terms for label in own)}
-        terms.insert(0, _contracted(first, second, needed))
-    result, own = _summed(*terms[0], output)
-    result = result.transpose([own.index(label) for label in output])
-    return result if len(arrays) == 1 and result.ndim else result.copy()
-
-
-def _labels(text: str, rank: int) -> Labels:
-    """The axes of an ellipsis are numbered from its right."""
-    before, dots, after = text.partition("...")
-    return [*before, *range(len(before) + len(after) - rank if dots else 0, 0), *after]
-
-
-def _without_repeats(array: Any, labels: Labels) -> tuple[Any, Labels]:
-    distinct = list(dict.fromkeys(labels))
-    if len(distinct) == len(labels):
-        return array, labels
-    numbers = [distinct.index(label) for label in labels]
-    return array.moved(lambda p: np.einsum(p, numbers, list(range(len(distinct))))), distinct
-
-
-def _summed(array: Any, labels: Labels, needed: Any) -> tuple[Any, Labels]:
-    axes = tuple(i for i, label in enumerate(labels) if label not in needed)
-    kept = [label for label in labels if label in needed]
-    return array.sum(axes, array.dtype) if axes else array, kept
-
-
-def _contracted(
-    first: tuple[Any, Labels], second: tuple[Any, Labels], needed: set[Hashable]
-) -> tuple[Any, Labels]:
-    (a, left), (b, right) = _summed(*first, {*needed, *second[1]}), second
-    b, right = _summed(b, right, {*needed, *left})
-    batch = [label for label in left if label in right and label in needed]
-    inner = [label for label in left if label not in needed]
-    rows, columns = [x for x in left if x not in right], [x for x in right if x not in left]
-    order = [*batch, *rows, *columns, *inner]
-    a, b = _aligned(a, left, order), _aligned(b, right, order)
-    if not inner:
-        return a * b, order
-    lengths = dict(zip(order, broadcast(a, b)[0].shape, strict=True))
-
-    def grouped(array: Any, own: Labels, *groups: Labels) -> Any:
-        array = stretched(array, tuple(lengths[x] if x in own else 1 for x in order))
-        return array.reshape([math.prod(lengths[x] for x in group) for group in groups])
-
-    product = grouped(a, left, batch, rows, inner) @ grouped(b, right, batch, columns, inner).mT
-    kept = order[: -len(inner)]
-    return product.reshape([lengths[label] for label in kept]), kept
-
-
-def _aligned(array: Any, labels: Labels, order: Sequence[Hashable]) -> Any:
-    moved = array.transpose([labels.index(label) for label in order if label in labels])
-    return moved.reshape([array.shape[labels.index(x)] if x in labels else 1 for x in order])

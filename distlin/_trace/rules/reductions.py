@@ -1,147 +1,174 @@
-"""Sums, extremes and moments along axes."""
+"""Sums, products, extremes and other ufuncs along axes, in total or running."""
 
-import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from distlin._trace.array import RULES, constant, emit, rule, stretched, traced
+from distlin._trace.array import constant, emit, holds_traced, rule, stretched, traced
 from distlin._trace.program import CumulativeSum, Reduce
-from distlin._trace.refusals import located
-from distlin._trace.rules.elementwise import where as select
+from distlin._trace.refusals import INTEGER, located
+from distlin._trace.rules.axes import along, as_array, as_rows, check_values, looped, reduced
 
-_COMBINES = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
-
-
-def reduced(a: Any, axis: Any, keepdims: bool, of_rows: Callable[[Any], Any]) -> Any:
-    """Applies `of_rows` to a matrix that has a row for each entry of the result."""
-    axes = range(a.ndim) if axis is None else sorted(normalize_axis_tuple(axis, a.ndim))
-    kept = [i for i in range(a.ndim) if i not in axes]
-    lengths = [math.prod(a.shape[i] for i in group) for group in (kept, axes)]
-    rows = a.moved(lambda places: places.transpose(*kept, *axes).reshape(lengths))
-    shape = [1 if i in axes else n for i, n in enumerate(a.shape) if keepdims or i in kept]
-    return of_rows(rows).reshape(shape).copy()
+# The ufuncs that one `Reduce` step does. The logical ones work on booleans.
+_KINDS: dict[np.ufunc, Any] = {
+    **{np.add: "sum", np.multiply: "prod", np.minimum: "min", np.maximum: "max"},
+    **{np.fmin: "min", np.fmax: "max", np.logical_and: "min", np.logical_or: "max"},
+}
 
 
-def along(a: Any, axis: int | None, of_rows: Callable[[Any], Any]) -> Any:
-    """Applies `of_rows`, which keeps the shape, to the rows along one axis."""
-    a, axis = (a.ravel(), 0) if axis is None else (a, axis)
-    last = np.moveaxis(a, axis, -1)
-    rows = last.reshape(math.prod(last.shape[:-1]), last.shape[-1])
-    return np.moveaxis(of_rows(rows).reshape(last.shape), -1, axis).copy()
+def inexact(a: Any) -> Any:
+    a = as_array(a)
+    return a if a.dtype.kind in "fc" else a.astype(np.float64)
 
 
-def _fold(kind: Any, rows: Any) -> Any:
-    (count, length), dtype = rows.shape, np.int64 if kind.startswith("arg") else rows.dtype
-    if not length:  # NumPy gives the identity, or raises.
-        return constant(getattr(np, kind)(np.empty(rows.shape, rows.dtype), axis=1), dtype)
-    if length == 1 and kind in _COMBINES:
-        return rows
-    return emit(Reduce(kind), [rows], (count,), dtype)
+def squared_size(a: Any) -> Any:
+    return a.real * a.real + a.imag * a.imag if a.dtype.kind == "c" else a * a
 
 
-def _accumulating(a: Any, dtype: Any) -> Any:
-    a = traced(a)
-    return traced(a, np.empty(0, a.dtype).sum().dtype if dtype is None else dtype)
+def _nan_as(number: Any, a: Any) -> Any:
+    a = as_array(a)
+    return np.where(np.isnan(a), number, a) if a.dtype.kind in "fc" else a
 
 
-def _total(
-    kind: str,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Any:
-    a, combine = _accumulating(a, dtype), _COMBINES[kind]
-    if where is not True:
-        a = select(where, a, traced(combine.identity, a.dtype))
-    total = reduced(a, axis, keepdims, partial(_fold, kind))
-    return total if initial is None else combine(total, traced(initial, a.dtype))
+def _in_working_dtype(ufunc: np.ufunc, a: Any, dtype: Any, out: Any) -> Any:
+    """NumPy widens small integers to sum them, and takes the dtype of `out` into account."""
+    a = as_array(a)
+    types = getattr(_target(out), "dtype", None), a.dtype, None
+    signature = dtype, None, None
+    dtypes = ufunc.resolve_dtypes(types, signature=signature, casting="unsafe", reduction=True)
+    return traced(a, dtypes[0])
 
 
-def _extreme(
-    kind: str,
-    a: Any,
-    axis: Any = None,
-    *,
-    keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Any:
-    a = traced(a)
-    if initial is None:
-        if where is not True:
-            raise ValueError(f"{kind} needs `initial` to use a `where` mask")
-        return reduced(a, axis, keepdims, partial(_fold, kind))
-    start = traced(initial, a.dtype)
-
-    def of_rows(rows: Any) -> Any:
-        return _fold(kind, np.hstack([rows, stretched(start, (len(rows), 1))]))
-
-    return reduced(a if where is True else select(where, a, start), axis, keepdims, of_rows)
+def _target(out: Any) -> Any:
+    return out[0] if isinstance(out, tuple) else out
 
 
-def _place(kind: str, a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
-    return reduced(traced(a), axis, keepdims, partial(_fold, kind))
-
-
-def _truth(
-    kind: str, a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True
-) -> Any:
-    a, if_none = traced(a, bool), kind == "min"
-    initial = if_none if where is not True or not a.size else None
-    return _extreme(kind, a, axis, keepdims=keepdims, initial=initial, where=where)
-
-
-RULES.update({getattr(np, kind): partial(_total, kind) for kind in ("sum", "prod")})
-RULES.update({getattr(np, kind): partial(_place, kind) for kind in ("argmin", "argmax")})
-RULES[np.min] = RULES[np.amin] = partial(_extreme, "min")
-RULES[np.max] = RULES[np.amax] = partial(_extreme, "max")
-RULES[np.all], RULES[np.any] = partial(_truth, "min"), partial(_truth, "max")
+def _in_dtype_of(out: Any, result: Any) -> Any:
+    return result if _target(out) is None else traced(result, _target(out).dtype)
 
 
 @rule(np.ufunc.reduce)
-def _reduce(ufunc: np.ufunc, a: Any, axis: Any = 0, dtype: Any = None, **keywords: Any) -> Any:
-    names: dict[Any, str] = {combine: kind for kind, combine in _COMBINES.items()}
-    if name := (names | {np.logical_and: "all", np.logical_or: "any"}).get(ufunc):
-        keywords |= {} if dtype is None else {"dtype": dtype}
-        return getattr(np, name)(traced(a), axis, **keywords)
-    keepdims = keywords.pop("keepdims", False)
-    if keywords or dtype is not None:
-        raise TypeError(located(f"{ufunc.__name__}.reduce takes only axis and keepdims here"))
-    return reduced(traced(a), axis, keepdims, lambda rows: _running(ufunc, rows)[:, -1])
+def reduce(
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    a = _in_working_dtype(ufunc, array, dtype, out)
+    kind, start = _KINDS.get(ufunc), None if initial is None else traced(initial, a.dtype)
+    if kind == "prod" and a.dtype.kind == "c":  # With an infinite part, even a factor of 1 shows.
+        kind = None
+    identity = None if ufunc.identity is None else np.array(ufunc.identity).astype(a.dtype)
+    if where is not True and start is None and identity is None:
+        raise ValueError(located(f"{ufunc.__name__} needs `initial` to use a `where` mask"))
+    if kind is None:  # NumPy refuses several axes if the order matters.
+        ufunc.reduce(np.ones((1,) * a.ndim, a.dtype), axis)
+    mask = None if where is True else as_rows(stretched(traced(where, bool), a.shape), axis)
+
+    def of_rows(rows: Any) -> Any:
+        first, (count, length) = start, rows.shape
+        if first is None and identity is not None and not (kind and length):
+            first = constant(identity)
+        if first is None and not length:
+            raise ValueError(located(f"{ufunc.__name__} of an empty axis needs `initial`"))
+        if kind is None:
+            return _one_by_one(ufunc, rows, first, mask)
+        if mask is not None:
+            rows = np.where(mask, rows, first if identity is None else constant(identity))
+        if first is not None:
+            rows = np.hstack([stretched(first, (count, 1)), rows])
+        return _skipping_nan(kind, rows) if ufunc in (np.fmin, np.fmax) else _fold(kind, rows)
+
+    return _in_dtype_of(out, reduced(a, axis, keepdims, of_rows))
 
 
-@rule(np.ufunc.accumulate)
-def _accumulate(ufunc: np.ufunc, a: Any, axis: int = 0, dtype: Any = None) -> Any:
-    if ufunc is np.add:
-        return _cumsum(a, axis, dtype)
-    a = _accumulating(a, dtype) if ufunc is np.multiply else traced(a, dtype)
-    return along(a, axis, partial(_running, ufunc))
+def _fold(kind: Any, rows: Any) -> Any:
+    dtype = np.int64 if kind.startswith("arg") else rows.dtype
+    return emit(Reduce(kind), [rows], rows.shape[:1], dtype)
 
 
-def _running(ufunc: np.ufunc, rows: Any) -> Any:
-    results: list[Any] = []
-    for column in rows.T:
-        results.append(ufunc(results[-1], column) if results else column)
-    return np.stack(results, axis=1) if results else rows
+def _skipping_nan(kind: str, rows: Any) -> Any:
+    if rows.dtype.kind not in "fc":
+        return _fold(kind, rows)
+    worst = np.inf if kind == "min" else -np.inf
+    best = _fold(kind, _nan_as(complex(worst, worst) if rows.dtype.kind == "c" else worst, rows))
+    return np.where(np.isnan(rows).all(axis=1), rows[:, 0], best)
 
 
-@rule(np.cumsum)
-def _cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
-    a = _accumulating(a, dtype)
-    return along(a, axis, lambda rows: emit(CumulativeSum(), [rows], rows.shape, rows.dtype))
+def _one_by_one(ufunc: np.ufunc, rows: Any, first: Any, mask: Any) -> Any:
+    first, rows = (rows[:, 0], rows[:, 1:]) if first is None else (first, rows)
+    first = stretched(first, rows.shape[:1])
+    if mask is None:
+        return looped(lambda total, x: (ufunc(total, x), None), first, rows.T)[0]
+
+    def step(total: Any, pair: Any) -> Any:
+        return ufunc(total, pair[0], out=total.copy(), where=pair[1]), None
+
+    return looped(step, first, (rows.T, mask.T))[0]
 
 
-@rule(np.cumprod)
-def _cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
-    return along(_accumulating(a, dtype), axis, partial(_running, np.multiply))
+def _total(
+    ufunc: np.ufunc,
+    nan: int | None,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    a = a if nan is None else _nan_as(nan, a)
+    return reduce(ufunc, a, axis, dtype, out, keepdims, initial, where)
+
+
+def _extreme(
+    ufunc: np.ufunc,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
+
+
+def _truth(
+    ufunc: np.ufunc,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+) -> Any:
+    return reduce(ufunc, a, axis, bool, out, keepdims, None, where)
+
+
+def _place_of(
+    kind: str,
+    nan: float | None,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    *,
+    keepdims: bool = False,
+) -> Any:
+    def of_rows(rows: Any) -> Any:
+        if not rows.shape[1]:
+            raise ValueError(located(f"an empty axis has no {kind}"))
+        if nan is not None and rows.dtype.kind in "fc":
+            check_values(~np.isnan(rows).all(axis=1), "a slice holds only NaN")
+            rows = _nan_as(nan, rows)
+        return _fold(kind, rows)
+
+    return _in_dtype_of(out, reduced(as_array(a), axis, keepdims, of_rows))
 
 
 @rule(np.count_nonzero)
@@ -150,166 +177,89 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 
 @rule(np.ptp)
-def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    a = traced(a)
-    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+def _ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    return _extreme(np.maximum, a, axis, out, keepdims) - traced(a).min(axis, keepdims=keepdims)
 
 
-def inexact(a: Any) -> Any:
-    a = traced(a)
-    return a if a.dtype.kind in "fc" else a.astype(np.float64)
-
-
-def _count(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
-    if where is True:
-        axes = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim)
-        return math.prod(a.shape[i] for i in axes)
-    return stretched(traced(where), a.shape).sum(axis, np.finfo(a.dtype).dtype, keepdims=keepdims)
-
-
-@rule(np.mean)
-def _mean(
-    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+@rule(np.ufunc.reduceat)
+def _reduceat(
+    ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None
 ) -> Any:
-    a = inexact(traced(a, dtype))
-    wide = traced(a, np.promote_types(a.dtype, np.float32))
-    mean = wide.sum(axis, keepdims=keepdims, where=where) / _count(wide, axis, keepdims, where)
-    return traced(mean, a.dtype if dtype is None else dtype)
+    if holds_traced(indices):
+        raise TypeError(located(INTEGER))
+    a = _in_working_dtype(ufunc, array, dtype, out)
+    starts = np.asarray(indices, np.intp)
+    lengths = np.add.reduceat(np.ones(a.shape[axis], int), starts)
+    steps = np.arange(lengths.max(initial=1))
+
+    def of_rows(rows: Any) -> Any:
+        """Each run is padded to the longest, with copies of its last entry that are masked."""
+        runs = rows[:, starts[:, None] + np.minimum(steps, lengths[:, None] - 1)]
+        if _KINDS.get(ufunc) in ("min", "max"):
+            return reduce(ufunc, runs, -1)
+        mask = stretched(constant(steps < lengths[:, None]), runs.shape)
+        if ufunc in _KINDS:
+            return reduce(ufunc, runs, -1, runs.dtype, where=mask)
+        totals = _one_by_one(ufunc, as_rows(runs, -1), None, as_rows(mask, -1)[:, 1:])
+        return totals.reshape(runs.shape[:2])
+
+    return _in_dtype_of(out, along(a, axis, of_rows))
 
 
-def squared_size(a: Any) -> Any:
-    return a.real * a.real + a.imag * a.imag if a.dtype.kind == "c" else a * a
+@rule(np.ufunc.accumulate)
+def _accumulate(
+    ufunc: np.ufunc, array: Any, axis: int | None = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    def of_rows(rows: Any) -> Any:
+        if rows.shape[1] < 2 or not rows.size:
+            return rows
+        if ufunc is np.add:
+            return emit(CumulativeSum(), [rows], rows.shape, rows.dtype)
+        _, rest = looped(lambda total, x: (ufunc(total, x),) * 2, rows[:, 0], rows.T[1:])
+        return np.hstack([rows[:, :1], rest.T])
+
+    return _in_dtype_of(out, along(_in_working_dtype(ufunc, array, dtype, out), axis, of_rows))
 
 
-@rule(np.var)
-def _var(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
+def _running(
+    ufunc: np.ufunc, nan: int | None, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
+) -> Any:
+    return _accumulate(ufunc, a if nan is None else _nan_as(nan, a), axis, dtype, out)
+
+
+def _cumulative(
+    ufunc: np.ufunc,
+    x: Any,
+    /,
     *,
-    ddof: Any = 0,
-    keepdims: bool = False,
-    where: Any = True,
-    correction: Any = None,
-    if_no_freedom: Any = 0,
+    axis: int | None = None,
+    dtype: Any = None,
+    out: Any = None,
+    include_initial: bool = False,
 ) -> Any:
-    a = inexact(traced(a, dtype))
-    squares = squared_size(a - _mean(a, axis, keepdims=True, where=where))
-    freedom = _count(a, axis, keepdims, where) - (ddof if correction is None else correction)
-    if isinstance(freedom, int | float):
-        freedom = freedom if freedom > 0 else if_no_freedom
-    else:
-        freedom = select(freedom > 0, freedom, if_no_freedom)
-    return squares.sum(axis, keepdims=keepdims, where=where) / traced(freedom, squares.dtype)
+    if axis is None and np.ndim(x) > 1:
+        raise ValueError(located("an array of several dimensions needs `axis` here"))
+    totals = _accumulate(ufunc, x, axis, dtype, out)
+    return np.insert(totals, 0, ufunc.identity, axis) if include_initial else totals
 
 
-@rule(np.std)
-def _std(a: Any, *args: Any, **kwargs: Any) -> Any:
-    return np.sqrt(np.var(traced(a), *args, **kwargs))
-
-
-@rule(np.average)
-def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
-    if weights is None:
-        return _mean(a, axis, keepdims=keepdims)
-    a, weights = inexact(a), traced(weights)
-    weights = traced(weights, np.result_type(a.dtype, weights.dtype))
-    if weights.shape != a.shape:
-        if axis is None or weights.shape != (a.shape[axis],):
-            raise ValueError(
-                f"weights of shape {weights.shape} do not fit {a.shape} on axis {axis}"
-            )
-        weights = np.moveaxis(weights[(..., *[None] * (a.ndim - 1))], 0, axis)
-    return (a * weights).sum(axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
-
-
-@rule(np.cov)
-def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
-    parts = [traced(part) for part in (m, y) if part is not None]
-    rows = np.vstack([part if rowvar else part.T for part in parts])
-    rows = traced(rows, np.result_type(rows.dtype, np.float64))
-    centred = rows - rows.mean(axis=1, keepdims=True)
-    freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
-    return (centred @ centred.T.conj() / max(freedom, 0)).squeeze()
-
-
-@rule(np.corrcoef)
-def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
-    covariance = _cov(x, y, rowvar)
-    if not covariance.ndim:
-        return covariance / covariance
-    spread = np.sqrt(np.diag(covariance).real)
-    correlation = covariance / spread[:, None] / spread
-    return correlation if correlation.dtype.kind == "c" else np.clip(correlation, -1, 1)
-
-
-def _nan_as(number: Any, function: Callable[..., Any], a: Any, *args: Any, **kwargs: Any) -> Any:
-    a = traced(a)
-    return function(select(np.isnan(a), number, a) if a.dtype.kind in "fc" else a, *args, **kwargs)
-
-
-def _without_nan(function: Callable[..., Any], a: Any, *args: Any, **kwargs: Any) -> Any:
-    a = traced(a)
-    return function(a, *args, **kwargs | {"where": ~np.isnan(a) & kwargs.get("where", True)})
-
-
-def _nan_extreme(kind: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    a = traced(a)
-    worst = np.inf if kind == "min" else -np.inf
-    best = _nan_as(worst, getattr(np, kind), a, axis, keepdims=keepdims)
-    is_empty = np.isnan(a).all(axis, keepdims=keepdims)
-    return select(is_empty, np.nan, best) if a.dtype.kind in "fc" else best
-
-
-RULES.update(
-    {
-        np.nansum: partial(_nan_as, 0, np.sum),
-        np.nanprod: partial(_nan_as, 1, np.prod),
-        np.nancumsum: partial(_nan_as, 0, np.cumsum),
-        np.nanargmin: partial(_nan_as, np.inf, np.argmin),
-        np.nanargmax: partial(_nan_as, -np.inf, np.argmax),
-        np.nanmin: partial(_nan_extreme, "min"),
-        np.nanmax: partial(_nan_extreme, "max"),
-        np.nanmean: partial(_without_nan, _mean),
-        np.nanvar: partial(_without_nan, partial(_var, if_no_freedom=np.nan)),
-        np.nanstd: lambda a, *args, **kwargs: np.sqrt(np.nanvar(traced(a), *args, **kwargs)),
-    }
-)
-
-
-@rule(np.diff)
-def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
-    a = traced(a)
-    if n < 0:
-        raise ValueError(f"order must be non-negative but got {n}")
-    if not n:
-        return a
-    axis = normalize_axis_index(axis, a.ndim)
-    edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
-    parts = [traced(part) for part in (prepend, a, append) if part is not None]
-    a = np.concatenate([part if part.ndim else stretched(part, edge) for part in parts], axis)
-    a = np.moveaxis(a, axis, 0)
-    for _ in range(n):
-        a = a[1:] != a[:-1] if a.dtype == bool else a[1:] - a[:-1]
-    return np.moveaxis(a, 0, axis)
-
-
-@rule(np.gradient)
-def _gradient(f: Any, spacing: Any = 1, *, axis: Any = None) -> Any:
-    f, slopes = inexact(f), []
-    if np.ndim(spacing):
-        raise TypeError(located("np.gradient can be traced only with one number as its spacing"))
-    for one in range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim):
-        y = np.moveaxis(f, one, 0)
-        rises = np.concatenate([[y[1] - y[0]], (y[2:] - y[:-2]) / 2, [y[-1] - y[-2]]])
-        slopes.append(np.moveaxis(traced(rises / spacing, f.dtype), 0, one))
-    return tuple(slopes) if len(slopes) > 1 else slopes[0]
-
-
-@rule(np.trapezoid)
-def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    y = np.moveaxis(traced(y), axis, -1)
-    if x is not None:
-        x = traced(x)
-        dx = _diff(np.moveaxis(x, axis, -1) if x.ndim > 1 else x)
-    return (dx * (y[..., 1:] + y[..., :-1]) / 2.0).sum(axis=-1)
+rule(np.sum)(partial(_total, np.add, None))
+rule(np.prod)(partial(_total, np.multiply, None))
+rule(np.nansum)(partial(_total, np.add, 0))
+rule(np.nanprod)(partial(_total, np.multiply, 1))
+rule(np.min, np.amin)(partial(_extreme, np.minimum))
+rule(np.max, np.amax)(partial(_extreme, np.maximum))
+rule(np.nanmin)(partial(_extreme, np.fmin))
+rule(np.nanmax)(partial(_extreme, np.fmax))
+rule(np.all)(partial(_truth, np.logical_and))
+rule(np.any)(partial(_truth, np.logical_or))
+rule(np.argmin)(partial(_place_of, "argmin", None))
+rule(np.argmax)(partial(_place_of, "argmax", None))
+rule(np.nanargmin)(partial(_place_of, "argmin", np.inf))
+rule(np.nanargmax)(partial(_place_of, "argmax", -np.inf))
+rule(np.cumsum)(partial(_running, np.add, None))
+rule(np.cumprod)(partial(_running, np.multiply, None))
+rule(np.nancumsum)(partial(_running, np.add, 0))
+rule(np.nancumprod)(partial(_running, np.multiply, 1))
+rule(np.cumulative_sum)(partial(_cumulative, np.add))
+rule(np.cumulative_prod)(partial(_cumulative, np.multiply))

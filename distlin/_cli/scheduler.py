@@ -5,10 +5,12 @@ import ipaddress
 import logging
 import os
 import signal
+import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+import dask
 from distributed import Client, LocalCluster, Worker, WorkerPlugin
 from distributed.comm import get_address_host
 from distributed.utils import silence_logging_cmgr
@@ -25,6 +27,15 @@ from distlin._core.devices import load_cupy
 from distlin._core.errors import ClusterError
 
 _DASHBOARD = "127.0.0.1:8787"
+# The web servers ask for no key. So they get only what the dashboard needs, and none of the routes
+# that act, such as Dask's API and its proxy.
+_HTTP_ROUTES = {
+    "distributed.scheduler.http.routes": [
+        "distributed.http.scheduler.info",
+        "distributed.http.statics",
+    ],
+    "distributed.worker.http.routes": [],
+}
 
 
 class OwnGpu(WorkerPlugin):
@@ -61,21 +72,36 @@ def chosen_scheduler(arguments: argparse.Namespace) -> Iterator[None]:
 
 @contextmanager
 def _local_cluster(workers: int, own_gpu: OwnGpu | None) -> Iterator[None]:
-    with warnings.catch_warnings():
-        # Dask then takes a free port, and the address is printed anyway.
-        warnings.filterwarnings("ignore", "Port 8787 is already in use")
-        cluster = LocalCluster(
-            n_workers=workers,
-            threads_per_worker=threads_per_worker(workers),
-            host="127.0.0.1",
-            dashboard_address=_DASHBOARD,
-            scheduler_kwargs={"preload": ["distlin.dashboard"]},
-            silence_logs=logging.CRITICAL,  # A worker would log each error with its traceback.
-        )
-    with cluster, Client(cluster) as client:
-        client.run(_ignore_ctrl_c)
-        if own_gpu:
-            client.register_plugin(own_gpu)
+    """Other users of this machine can reach its ports, so it obeys only a key made for this run."""
+    with _private_settings():
+        with warnings.catch_warnings():
+            # Dask then takes a free port, and the address is printed anyway.
+            warnings.filterwarnings("ignore", "Port 8787 is already in use")
+            cluster = LocalCluster(
+                n_workers=workers,
+                threads_per_worker=threads_per_worker(workers),
+                host="127.0.0.1",
+                security=True,
+                dashboard_address=_DASHBOARD,
+                scheduler_kwargs={"preload": ["distlin.dashboard"]},
+                silence_logs=logging.CRITICAL,  # A worker would log each error with its traceback.
+            )
+        with cluster, Client(cluster) as client:
+            client.run(_ignore_ctrl_c)
+            if own_gpu:
+                client.register_plugin(own_gpu)
+            yield
+
+
+@contextmanager
+def _private_settings() -> Iterator[None]:
+    # Dask imports from its scratch folder, which by default belongs to whoever made it first.
+    parent = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
+    os.makedirs(parent, exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory(prefix="distlin-", dir=parent) as scratch,
+        dask.config.set({"temporary-directory": scratch, **_HTTP_ROUTES}),
+    ):
         yield
 
 

@@ -36,6 +36,11 @@ def is_infinite(z: Lanes) -> Mask:
     return (abs(z.real) == INF) | (abs(z.imag) == INF)
 
 
+def _is_huge(z: Lanes) -> Mask:
+    """Whether 1 is lost beside it."""
+    return is_infinite(z) | (z.peak() > 1 / float(limits().eps))
+
+
 def _unless(is_rare: Mask, rare: Callable[[], Lanes], usual: Lanes) -> Lanes:
     """`where(is_rare, rare(), usual)`, which costs little while no lane is rare."""
     result = variable(usual)
@@ -51,7 +56,7 @@ def multiply(a: Lanes, b: Lanes) -> Lanes:
 
 
 def _smith(b: Lanes) -> tuple[Mask, Lanes, Lanes]:
-    """Whether b's real part is the longer, the shorter part over the longer, and |b|² over it."""
+    """Whether b's real part is the longer; short / long; and |b|² / long."""
     is_flat = abs(b.real) >= abs(b.imag)
     long, short = where(is_flat, b.real, b.imag), where(is_flat, b.imag, b.real)
     ratio = short / long
@@ -98,7 +103,7 @@ def _times(size: Lanes, factor: Lanes) -> Lanes:
 
 
 def _turned_by(angle: Lanes, along: Lanes, across: Lanes, more: Lanes) -> Lanes:
-    """(along cos(angle), across sin(angle)) times `more`, a factor that may overflow with them."""
+    """(along cos(angle), across sin(angle)) times `more`, which is last to delay any overflow."""
     parts = _times(along, trigonometry.cos(angle)), _times(across, trigonometry.sin(angle))
     return Complex(*(_times(part, more) for part in parts))
 
@@ -147,7 +152,7 @@ def power(z: Lanes, w: Lanes) -> Lanes:
 
 
 def _product(a: Lanes, b: Lanes) -> Lanes:
-    """C's product, which is infinite if one factor is and the other has any direction."""
+    """C's product. Where the plain formula gives only NaN, an infinite factor still counts."""
 
     def direction(z: Lanes) -> Lanes:
         units = Complex(*(copysign(where(abs(x) == INF, 1, 0), x) for x in z.parts))
@@ -171,7 +176,7 @@ def _whole_power(z: Lanes, n: Lanes) -> Lanes:
 
 
 def _hyperbolic(z: Lanes, is_odd: bool) -> Lanes:
-    """Past 40, sinh and cosh are half the exponential, whose root is further from overflow."""
+    """sinh or cosh. Far from 0 both are exp(|x|) / 2, which is split so as not to overflow."""
     is_far, root = abs(z.real) > 40, elementary.exp(0.5 * abs(z.real))
     odd = where(is_far, copysign(0.5 * root, z.real), elementary.sinh(z.real))
     even = where(is_far, 0.5 * root, elementary.cosh(z.real))
@@ -208,7 +213,7 @@ def arctanh(z: Lanes) -> Lanes:
     near = 0.5 * (elementary.log(hypot(1 + x, y)) - elementary.log(size))
     real = where(size < 0.5, near, 0.25 * elementary.log1p(4 * (x / size) / size))
     imag = 0.5 * trigonometry.arctan2(2 * y, (1 - x) * (1 + x) - y * y)
-    is_huge = is_infinite(z) | (z.peak() > 1 / float(limits().eps))
+    is_huge = _is_huge(z)
     real = where(is_infinite(z) | (x == 0), 0, real)
     imag = where(is_huge & ~y.is_nan() & (~x.is_nan() | (y == INF)), math.pi / 2, imag)
     return Complex(copysign(real, z.real), copysign(imag, z.imag))
@@ -220,7 +225,7 @@ def _inverse_parts(z: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     These are Kahan's forms, and for huge arguments their limits.
     """
     a, b = sqrt(Complex(1 - z.real, -z.imag)), sqrt(1 + z)
-    is_huge = is_infinite(z) | (z.peak() > 1 / float(limits().eps))
+    is_huge = _is_huge(z)
     sine = trigonometry.arctan2(z.real, where(is_huge, abs(z.imag), (a * b).real))
     cosine = trigonometry.arctan2(
         where(is_huge, abs(z.imag), a.real), where(is_huge, z.real, b.real)

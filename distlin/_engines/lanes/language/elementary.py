@@ -66,12 +66,15 @@ def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
 
 
 def nearest_integer(x: Lanes) -> Lanes:
-    """For sizes below 2**51. Adding this number leaves no room for a fraction."""
+    """For sizes below 2**51. A sum this large has no bits left for a fraction, so it rounds."""
     return rounded(x + 1.5 * 2.0**52) - 1.5 * 2.0**52
 
 
 def pieces(constant: Fraction, count: int, bits: int = 33) -> list[float]:
-    """Floats that add up to the constant. All but the last are short, so multiples are exact."""
+    """Floats that add up to the constant. All but the last have only `bits` digits.
+
+    So their products with small integers are exact.
+    """
     found = []
     for _ in range(count - 1):
         unit = Fraction(2) ** (math.frexp(constant)[1] - bits)
@@ -98,7 +101,7 @@ def exp(x: Lanes) -> Lanes:
 @in_double
 def expm1(x: Lanes) -> Lanes:
     p, scale = _reduced_exp(x)
-    # 2**k alone may overflow where the result does not.
+    # For a large x, 2**k alone may overflow where the result does not.
     return copysign(where(x > 40, scale(1 + p), scale(p) + (scale(lanes(1)) - 1)), x)
 
 
@@ -204,7 +207,7 @@ def logaddexp2(x: Lanes, y: Lanes) -> Lanes:
 
 
 def _gap(x: Lanes, y: Lanes) -> Lanes:
-    """Equal infinities have none."""
+    """The distance between them, which is 0 and not NaN for equal infinities."""
     return where(x == y, 0, abs(x - y))
 
 
@@ -226,7 +229,7 @@ def cbrt(x: Lanes) -> Lanes:
 
 
 def fmod(a: Lanes, b: Lanes) -> Lanes:
-    """C's remainder, which is exact. Each step of this long division yields a float of digits."""
+    """C's remainder, which is exact, by long division. Each step takes as many bits as fit."""
     left, divisor, digits = Variable(abs(a)), abs(b), limits().nmant - 2
     is_defined = (left < INF) & (divisor > 0)
     steps = Loop(0, limits().maxexp)

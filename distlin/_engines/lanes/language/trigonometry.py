@@ -40,12 +40,12 @@ def _pi(bits: int) -> Fraction:
 
 
 _PI = _pi(1280)
-# The binary digits of 2/π, in groups. The largest float needs 1,024, and its remainder 120 more.
+# The bits of 2/π, in groups. The largest float needs 1,024, and an exact remainder 120 more.
 _DIGITS = 52
 _TWO_OVER_PI = np.array(
     [int(2 / _PI * 2 ** (_DIGITS * k)) % 2**_DIGITS / 2**_DIGITS for k in range(1, 24)]
 )
-# Up to here, a count of quarter turns times a short piece of π/2 is exact.
+# Up to here, the number of quarter turns times each of the first pieces of π/2 is exact.
 _LARGEST_REDUCED = 2.0**20
 _SINE_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 9)]
 _COSINE_SERIES = [(-1) ** k / math.factorial(2 * k) for k in range(1, 9)]
@@ -66,7 +66,7 @@ def _reduced(x: Lanes) -> tuple[Lanes, Lanes]:
 
 
 def _reduced_from_any_size(x: Lanes) -> tuple[Lanes, Lanes]:
-    """Multiplies x by 2/π, a float of digits at a time, and drops whole turns from each product.
+    """Multiplies x by 2/π, 52 bits at a time, and drops whole turns from each product.
 
     The sum is kept in three parts with 40 bits between them, so that the first two are exact.
     """

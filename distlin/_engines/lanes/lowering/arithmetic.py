@@ -11,9 +11,10 @@ from distlin._engines.lanes.language.complexes import from_vectors, vectors_of, 
 from distlin._engines.lanes.language.control import BLOCK, Index, Position, blocks, integer, loop
 from distlin._engines.lanes.language.tile import sums
 from distlin._engines.lanes.language.writer import I32, current, part_dtype, using
-from distlin._engines.lanes.lowering import ufuncs
 from distlin._engines.lanes.lowering.entries import Entries, Vector, by_parts, constant
 from distlin._engines.lanes.lowering.sorting import sort_row
+from distlin._engines.lanes.lowering.ufuncs import find_rule
+from distlin._engines.lanes.lowering.vectors import Rule, cast, select, select_by_bits
 from distlin._trace import program
 from distlin._trace.program import Value
 
@@ -26,8 +27,8 @@ def _new(result: Value) -> Entries:
     return Entries.new(result.shape, result.dtype)
 
 
-def _rule(ufunc: np.ufunc, *dtypes: DType) -> ufuncs.Rule:
-    rule = ufuncs.find_rule(ufunc, *dtypes)
+def _rule(ufunc: np.ufunc, *dtypes: DType) -> Rule:
+    rule = find_rule(ufunc, *dtypes)
     assert rule is not None
     return rule
 
@@ -36,8 +37,8 @@ def _constant(primitive: program.Constant, result: Value) -> Entries:
     return constant(np.array(primitive.array, result.dtype, order="C"))
 
 
-def _entry_by_entry(function: ufuncs.Rule, result: Value, operands: Sequence[Entries]) -> Entries:
-    """Where broadcasting repeats all the operands, the result is computed once."""
+def _entry_by_entry(function: Rule, result: Value, operands: Sequence[Entries]) -> Entries:
+    """Where broadcasting repeats an entry in all the operands, its result is computed once."""
     places = np.stack([operand.places.reshape(-1) for operand in operands])
     distinct, repeats = np.unique(places, axis=1, return_inverse=True)
     if 2 * distinct.size > places.size:
@@ -53,7 +54,7 @@ def _elementwise(primitive: program.Elementwise, result: Value, *operands: Entri
 
 
 def _cast(primitive: program.Cast, result: Value, x: Entries) -> Entries:
-    return _entry_by_entry(partial(ufuncs.cast, source=x.dtype, target=result.dtype), result, [x])
+    return _entry_by_entry(partial(cast, source=x.dtype, target=result.dtype), result, [x])
 
 
 def _complex_part(primitive: program.ComplexPart, result: Value, z: Entries) -> Entries:
@@ -61,7 +62,7 @@ def _complex_part(primitive: program.ComplexPart, result: Value, z: Entries) -> 
 
 
 def _select(primitive: program.Select, result: Value, *operands: Entries) -> Entries:
-    return _entry_by_entry(ufuncs.select, result, operands)
+    return _entry_by_entry(select, result, operands)
 
 
 def _rearrange(primitive: program.Rearrange, result: Value, *operands: Entries) -> Entries:
@@ -92,7 +93,7 @@ def _by_selecting(rows: Entries, chosen: Vector, column: Position) -> Vector:
     builder, picked = current().builder, rows[0, column]
     for row in range(1, rows.shape[0]):
         is_chosen = builder.icmp_signed("==", chosen, chosen.type(row))
-        picked = ufuncs.select_by_bits(is_chosen, rows[row, column], picked)
+        picked = select_by_bits(is_chosen, rows[row, column], picked)
     return picked
 
 
@@ -147,15 +148,15 @@ def _reduce(primitive: program.Reduce, result: Value, x: Entries) -> Entries:
 def _place_of_best(
     beats: np.ufunc, dtype: DType, n: int, term: Callable[[Position], Vector]
 ) -> Vector:
-    """The first that nothing beats. As in NumPy, NaN beats every number."""
+    """The position of the first largest, or smallest. As in NumPy, NaN beats every number."""
     writer, is_better, is_nan = current(), _rule(beats, dtype), _rule(np.isnan, dtype)
     best, place = Entries.new((1,), dtype), Entries.new((1,), np.dtype(np.int64))
     best[0], place[0] = term(0), writer.splat(integer(0))
     for k in loop(1, n):
         first_nan = writer.builder.and_(is_nan(term(k)), writer.builder.not_(is_nan(best[0])))
         wins = writer.builder.or_(is_better(term(k), best[0]), first_nan)
-        best[0] = ufuncs.select(wins, term(k), best[0])
-        place[0] = ufuncs.select(wins, writer.splat(integer(k)), place[0])
+        best[0] = select(wins, term(k), best[0])
+        place[0] = select(wins, writer.splat(integer(k)), place[0])
     return place[0]
 
 

@@ -10,9 +10,9 @@ from distlin._core.operation import Array
 from distlin._engines.lanes.language.control import Position, loop
 from distlin._engines.lanes.language.writer import current
 from distlin._engines.lanes.lowering.entries import Entries, Vector, constant, look_up
-from distlin._engines.lanes.lowering.ufuncs import vector_type
+from distlin._engines.lanes.lowering.vectors import vector_type
 
-# Entries go in runs of four, since two such runs can be merged in registers.
+# Entries are sorted in runs of four, since two such runs can be merged in registers.
 _RUN = 4
 _MERGE = [(0, 4), (1, 5), (2, 6), (3, 7), (2, 4), (3, 5), (1, 2), (3, 4), (5, 6)]
 
@@ -46,7 +46,7 @@ def _sorted_floats(row: Entries) -> Entries:
 def _sorted(
     rows: Sequence[Entries], key: Callable[[Vector], Vector] = lambda x: x
 ) -> list[Entries]:
-    """Copies in the order of the first row's keys. A second row settles ties."""
+    """Copies of the rows, sorted by `key` of the first. A second row breaks ties."""
     (n,), copies = rows[0].shape, []
     run = max(min(n, _RUN), 1)
     runs = -(-n // run)

@@ -16,7 +16,8 @@ from distlin._engines.lanes.language.writer import current, using
 from distlin._engines.lanes.lowering import arithmetic
 from distlin._engines.lanes.lowering.entries import Entries
 from distlin._engines.lanes.lowering.operations import Operation
-from distlin._engines.lanes.lowering.ufuncs import SERIES, cast, is_nonzero, select_by_bits
+from distlin._engines.lanes.lowering.ufuncs import SERIES
+from distlin._engines.lanes.lowering.vectors import cast, is_nonzero, select_by_bits
 from distlin._trace.program import Check, Elementwise, Iterate, Operate, Program, Scan, Step, Value
 
 Values = dict[int, Entries]  # by number

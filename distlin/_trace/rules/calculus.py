@@ -81,7 +81,7 @@ def _slopes(y: Any, spacing: Any, edge_order: int) -> Any:
     if np.ndim(spacing):
         steps = _diff(inexact(spacing))
     else:
-        steps = stretched(promoted(y, spacing)[1].real, (y.shape[-1] - 1,))
+        steps = stretched(promoted(y, spacing)[1], (y.shape[-1] - 1,))
     inner = (y[..., 2:] - y[..., :-2]) / (2 * steps[0])
     if np.ndim(spacing):
         before, after = steps[:-1], steps[1:]
@@ -121,9 +121,8 @@ def _interp(
     x, xp, fp = traced(x, np.float64), traced(xp, np.float64), as_array(fp)
     check_values(xp.ndim == 1 and xp.shape == fp.shape != (0,), "xp and fp need one length, over 0")
     if fp.dtype.kind == "c":
-        sides = [fp, *(end if end is None else as_array(end) for end in (left, right))]
         real, imag = (
-            np.interp(x, xp, *(getattr(side, part, None) for side in sides), period=period)
+            _interp(x, xp, getattr(fp, part), _part(left, part), _part(right, part), period)
             for part in ("real", "imag")
         )
         return complex_from(real, np.where(np.isnan(x) & (len(xp) > 1), 0, imag))
@@ -147,3 +146,7 @@ def _interp(
         inside = np.where(x == xp[-1], fp[-1], np.where((x == x0) | is_level, y0, inside))
     inside = np.where(x < xp[0], fp[0] if left is None else left, inside)
     return np.where(x > xp[-1], fp[-1] if right is None else right, inside)
+
+
+def _part(number: Any, name: str) -> Any:
+    return None if number is None else getattr(as_array(number), name)

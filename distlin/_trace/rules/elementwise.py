@@ -5,10 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from distlin._trace.array import as_operand, broadcast, constant, emit, promoted, rule, traced
+from distlin._trace.array import (
+    as_operand,
+    broadcast,
+    constant,
+    emit,
+    is_weak,
+    loop_type,
+    promoted,
+    rule,
+    traced,
+)
 from distlin._trace.program import ComplexPart, Select
 from distlin._trace.refusals import located
-from distlin._trace.rules.axes import as_array, complex_from
+from distlin._trace.rules.axes import as_array, check_values, complex_from
 from distlin._trace.rules.ufuncs import call_ufunc
 
 
@@ -43,15 +53,27 @@ def _clip(
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
         raise ValueError(located("np.clip takes a_min and a_max, or min and max, but not both"))
     a, low, high = as_array(a), a_min if min is None else min, a_max if max is None else max
-    if a.dtype.kind in "iu":  # NumPy ignores a Python integer that is beyond the dtype.
-        low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
-        high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high
+    if a.dtype.kind in "iu":
+        low, high = _within(a.dtype, low, is_low=True), _within(a.dtype, high, is_low=False)
     if low is None or high is None:
         ufunc = np.maximum if low is not None else np.minimum
         bound = low if low is not None else high if high is not None else a
         return call_ufunc(ufunc, a, bound, out=out, **keywords)
     a, low, high = promoted(a, low, high)
     return call_ufunc(np.minimum, np.maximum(a, low), high, out=out, **keywords)
+
+
+def _within(dtype: Any, bound: Any, is_low: bool) -> Any:
+    """NumPy ignores a Python integer that is beyond the dtype on its own side."""
+    if not is_weak(bound) or loop_type(bound) is not int:
+        return bound
+    limit = np.iinfo(dtype).min if is_low else np.iinfo(dtype).max
+    is_beyond = bound <= limit if is_low else bound >= limit
+    if type(bound) is int:
+        return None if is_beyond else bound
+    fitted = where(is_beyond, constant(limit, dtype), bound.astype(dtype))
+    check_values(is_beyond | (fitted == bound), "a bound does not fit the dtype")
+    return fitted
 
 
 def _part(z: Any, is_imaginary: bool) -> Any:

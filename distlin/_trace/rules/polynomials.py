@@ -53,10 +53,10 @@ def _polysub(a1: Any, a2: Any) -> Any:
 @rule(np.polymul)
 def _polymul(a1: Any, a2: Any) -> Any:
     """NumPy drops leading zeros, so a matrix that has one would get another length, and fails."""
-    factors = [np.atleast_1d(plain_or_traced(p)) for p in (a1, a2)]
-    for p in factors:
+    first, second = (np.atleast_1d(plain_or_traced(p)) for p in (a1, a2))
+    for p in (first, second):
         check_values(len(p) == 1 or p[0] != 0, "np.polymul needs no leading zeros; use np.convolve")
-    return np.convolve(*factors)
+    return np.convolve(first, second)
 
 
 @rule(np.poly)

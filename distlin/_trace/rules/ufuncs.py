@@ -110,7 +110,7 @@ def _power(base: Any, exponent: Any, given: Any, where: Any) -> Any:
             exponent = np.maximum(exponent, 0)
         return _emitted(np.power, [base, exponent], base.dtype)
 
-    given = int(given) if kind in "iu" else given
+    given = int(np.asarray(given).astype(base.dtype)) if kind in "iu" else given
     check_values(kind != "i" or given >= 0, _NEGATIVE_POWER)
     is_whole = isinstance(given, int | np.integer)
     if given == 0.5 and (base.ndim or kind == "f"):

@@ -5,8 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
+from distlin._engines.lanes.language.complexes import Complex
 from distlin._engines.lanes.language.control import Loop, loop, when
-from distlin._engines.lanes.language.tile import filled
+from distlin._engines.lanes.language.tile import Tile, filled
 from distlin._engines.lanes.language.writer import current
 from distlin._engines.lanes.lowering.sorting import network
 from tests.simd.kernels import run_on_lanes
@@ -50,20 +51,30 @@ def test_scratch_does_not_grow_with_the_number_of_steps():
     def algorithm(x):
         for _ in range(10):
             x = plus(x, 1)
-            sizes.append(current().scratch.size)
+            sizes.append(current().scratch.finish())
         return x
 
     np.testing.assert_allclose(run_on_lanes(algorithm, [ROWS], (200,)), ROWS + 10)
     assert sizes[1] == sizes[-1] > 0
 
 
+def test_a_view_keeps_its_memory_while_it_is_used():
+    def algorithm(x):
+        pairs = filled(100, 1, lambda i, j: Complex(x[2 * i], x[2 * i + 1]), np.dtype(complex))
+        view = Tile.over(pairs.buffer.parts(), 200, 1)
+        del pairs
+        twice = plus(plus(x, 1), 1)
+        return filled(200, 1, lambda i, j: view[i] * twice[i])
+
+    np.testing.assert_allclose(run_on_lanes(algorithm, [ROWS], (200,)), ROWS * (ROWS + 2))
+
+
 def test_what_a_loop_reads_lasts_until_the_loop_ends():
     def algorithm(x):
-        ones = [filled(x.rows, 1, lambda i, j: 1)]
+        ones = filled(x.rows, 1, lambda i, j: 1)
         for _ in Loop(0, 3):
             for i in loop(0, x.rows):
-                x[i] += ones[0][i]
-            ones.clear()
+                x[i] += ones[i]
             doubled = filled(x.rows, 1, lambda i, j: 2 * x[i])
             for i in loop(0, x.rows):
                 x[i] = doubled[i]

@@ -35,7 +35,7 @@ def write_kernel(variant: Variant, lanes: int) -> str:
     with writing(writer):
         run_on_batch(variant, _Batch(table, variant), [builder.load(place) for place in places])
     builder.ret_void()
-    ir.GlobalVariable(module, I64, "scratch_bytes").initializer = I64(writer.scratch.size)
+    ir.GlobalVariable(module, I64, "scratch_bytes").initializer = I64(writer.scratch.finish())
     return str(module)
 
 

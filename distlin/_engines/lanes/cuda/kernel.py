@@ -63,8 +63,8 @@ def write_kernel(variant: Variant, batch_rank: int) -> str:
         run_on_batch(variant, _Batch(arrays), parameters)
     builder.ret_void()
 
-    scratch.operands = (I64(writer.scratch.size),)
-    if (needed := writer.scratch.size + writer.scratch.stack_bytes) > CUDA_MOST_LOCAL_BYTES:
+    scratch.operands = (I64(size := writer.scratch.finish()),)
+    if (needed := size + writer.scratch.stack_bytes) > CUDA_MOST_LOCAL_BYTES:
         raise ValueError(
             f"engine 'cuda' gives a thread at most {CUDA_MOST_LOCAL_BYTES} bytes for intermediate "
             f"values, but this function needs {needed}; use another engine"

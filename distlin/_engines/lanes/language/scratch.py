@@ -1,50 +1,73 @@
-"""Shares out a kernel's scratch memory while the kernel is written, and reuses what is dead."""
+"""Owns a kernel's scratch memory, and lets buffers share it if they are never needed together."""
 
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from llvmlite import ir
 
 SCRATCH_ALIGNMENT = 128
 
 
-class Scratch:
-    """A stretch is in use until its owner is collected, since no later instruction can name it.
+@dataclass
+class Reservation:
+    """One buffer's bytes. Time is counted in reservations, as the kernel is written.
 
     Attributes:
-        size: The bytes that the kernel needs.
+        end: The first reservation that comes after its last use, and so can take its place.
+        offset: An LLVM constant, whose value `Scratch.finish` fills in.
+    """
+
+    size: int
+    begin: int
+    end: int
+    offset: Any
+
+
+class Scratch:
+    """A reservation lasts until the last instruction that uses it, through any view.
+
+    Attributes:
         stack_bytes: What large buffers have taken of the stack instead.
     """
 
     def __init__(self) -> None:
-        self.size = self.stack_bytes = 0
-        self._in_use: set[range] = set()
-        # For each loop that is being written, the stretches to free once it ends.
-        self._loops: list[list[range]] = []
+        self.stack_bytes = 0
+        self._all: list[Reservation] = []
+        # For each loop that is being written: when it began, and the older reservations it uses.
+        self._loops: list[tuple[int, list[Reservation]]] = []
 
-    def reserve(self, size: int, owner: object) -> int:
-        """The offset of the first gap that holds this many bytes."""
-        size += -size % SCRATCH_ALIGNMENT
-        start = 0
-        for taken in sorted(self._in_use.copy(), key=lambda taken: taken.start):
-            if start + size <= taken.start:
-                break
-            start = taken.stop
-        stretch = range(start, start + size)
-        self._in_use.add(stretch)
-        self.size = max(self.size, stretch.stop)
-        weakref.finalize(owner, self._free, stretch, tuple(self._loops))
-        return start
+    def reserve(self, size: int) -> Reservation:
+        now = len(self._all)
+        self._all.append(
+            Reservation(size + -size % SCRATCH_ALIGNMENT, now, now + 1, ir.IntType(64)(0))
+        )
+        return self._all[-1]
+
+    def use(self, reservation: Reservation) -> None:
+        reservation.end = len(self._all)
+        for begin, used in self._loops:
+            if reservation.begin < begin:
+                used.append(reservation)
 
     @contextmanager
     def loop(self) -> Iterator[None]:
-        self._loops.append([])
+        """What is older than a loop is used again on its next step, so it lasts to its end."""
+        self._loops.append((len(self._all), []))
         yield
-        self._in_use.difference_update(self._loops.pop())
+        for reservation in self._loops.pop()[1]:
+            reservation.end = len(self._all)
 
-    def _free(self, stretch: range, born_in: tuple[list[range], ...]) -> None:
-        # What is older than a loop is read again on its next step, so it lasts to that loop's end.
-        younger = [loop for loop in self._loops if not any(loop is old for old in born_in)]
-        if younger:
-            younger[0].append(stretch)
-        else:
-            self._in_use.discard(stretch)
+    def finish(self) -> int:
+        """Puts each reservation in the first gap that holds it, and returns the bytes in all."""
+        live: list[Reservation] = []
+        for new in self._all:
+            live, start = [old for old in live if old.end > new.begin], 0
+            for old in sorted(live, key=lambda old: old.offset.constant):
+                if start + new.size <= old.offset.constant:
+                    break
+                start = old.offset.constant + old.size
+            new.offset.constant = start
+            live.append(new)
+        return max((one.offset.constant + one.size for one in self._all), default=0)

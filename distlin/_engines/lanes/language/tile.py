@@ -18,7 +18,8 @@ from distlin._engines.lanes.language.complexes import (
 )
 from distlin._engines.lanes.language.control import Loop, Position, blocks, integer, loop, smaller
 from distlin._engines.lanes.language.numbers import Lanes, Number, Variable, lanes, maximum
-from distlin._engines.lanes.language.writer import I64, current, element_type, part_dtype
+from distlin._engines.lanes.language.scratch import Reservation
+from distlin._engines.lanes.language.writer import current, element_type, part_dtype
 
 Key: TypeAlias = "Position | tuple[Position, Position]"
 
@@ -32,10 +33,9 @@ _STACK_BYTES = 1 << 17
 
 
 class Buffer:
-    """Room for `count` entries: vectors, or pairs of them if the dtype is complex.
+    """Room for `count` entries: vectors, or pairs of them if the dtype is complex."""
 
-    Its scratch memory is reused once it is collected.
-    """
+    _reserved: Reservation | None = None  # if it is not on the stack
 
     def __init__(self, count: int, dtype: DType) -> None:
         writer = current()
@@ -47,7 +47,8 @@ class Buffer:
             scratch.stack_bytes += size * (count > FITS_REGISTERS)
             start = writer.on_stack(ir.ArrayType(self.vector, count))
         else:
-            start = writer.builder.gep(writer.scratch_start, [I64(scratch.reserve(size, self))])
+            self._reserved = scratch.reserve(size)
+            start = writer.builder.gep(writer.scratch_start, [self._reserved.offset])
         self._start = writer.builder.bitcast(start, self.vector.as_pointer())
 
     def load(self, offset: Position) -> Any:
@@ -69,6 +70,8 @@ class Buffer:
         return view
 
     def _slot(self, offset: Position) -> Any:
+        if self._reserved:
+            current().scratch.use(self._reserved)
         return current().builder.gep(self._start, [integer(offset)], inbounds=True)
 
 

@@ -72,14 +72,8 @@ def _shared_factors(steps: Sequence[Step], shared: Values) -> dict[Step, Any]:
 def _run(
     steps: Sequence[Step], values: Values, outputs: Sequence[Value], factored: dict[Step, Any]
 ) -> list[Entries]:
-    last_use = {value.number: step for step in steps for value in (*step.results, *step.operands)}
-    kept = {value.number for value in outputs}
     for step in steps:
         _run_step(step, values, factored)
-        # Dropping a value frees its scratch memory for the steps that follow.
-        for number in {value.number for value in (*step.results, *step.operands)} - kept:
-            if last_use[number] is step:
-                del values[number]
     return [values[value.number] for value in outputs]
 
 

@@ -39,7 +39,7 @@ def bytes_per_matrix(call: Call, batches: Sequence[Sequence[float]]) -> int:
 def _flops_per_matrix(call: Call, batches: Sequence[Sequence[float]]) -> float:
     """A shared matrix is factored once for each block, so small blocks would only repeat that."""
     shares = _shares(batches)
-    factored = [shares[i] for i in call.form.kernel.factored if i < len(shares)]
+    factored = [shares[i] for i in call.kernel.factored if i < len(shares)]
     return call.cost - call.factoring_cost * (1 - max(factored, default=1))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from distlin._core.dtypes import DType, common_dtype, native, output_dtype, working_dtype
 from distlin._core.errors import ShapeError
-from distlin._core.kernel import KernelSpec
+from distlin._core.kernel import KernelSpec, PlainKernel
 from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.shapes import Shape, infer_shapes, spell
 
@@ -83,11 +83,14 @@ class Call:
 
     @cached_property
     def form(self) -> Form:
-        form = self.op.form(**self.options)
-        if isinstance(form.kernel, KernelSpec) and form.kernel.for_inputs:
-            cores = self.input_cores[: len(self.input_cores) - self.is_masked]
-            return replace(form, kernel=form.kernel.for_inputs(cores, working_dtype(self.dtype)))
-        return form
+        return self.op.form(**self.options)
+
+    @cached_property
+    def kernel(self) -> KernelSpec | PlainKernel:
+        kernel = self.form.kernel
+        assert kernel is not None
+        cores = self.input_cores[: len(self.input_cores) - self.is_masked]
+        return kernel(cores, working_dtype(self.dtype)) if callable(kernel) else kernel
 
     @property
     def inputs(self) -> tuple[InputSpec, ...]:
@@ -96,8 +99,8 @@ class Call:
         return self.form.inputs[:given] + (WHERE,) * self.is_masked
 
     def __getstate__(self) -> dict[str, Any]:
-        """The form holds functions that do not pickle, and is quickly made again."""
-        return {name: value for name, value in vars(self).items() if name != "form"}
+        """The form and the kernel do not pickle, and are quickly made again."""
+        return {name: value for name, value in vars(self).items() if name not in ("form", "kernel")}
 
     @cached_property
     def output_bytes(self) -> int:
@@ -159,7 +162,7 @@ def bind(
         },
         policy=policy,
         dtype=dtype,
-        input_dtypes=own_dtypes if op.dtypes == "own" else (dtype,) * len(cores),
+        input_dtypes=own_dtypes if op.keeps_dtypes else (dtype,) * len(cores),
         input_cores=tuple(cores),
         outputs=sized(form.outputs),
         results=sized(policy.results(form)),

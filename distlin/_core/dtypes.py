@@ -15,7 +15,7 @@ _FLOATS = ("float16", "float32", "float64", "complex64", "complex128")
 def common_dtype(op: OperationSpec, form: Form, dtypes: Sequence[DType]) -> DType:
     """The dtype that the inputs promote to, which is that of the main result."""
     promoted: list[DType] = []
-    needs_floats = op.can_fail and op.dtypes != "own"
+    needs_floats = op.dtypes in ("float", "real")
     for argument, dtype in zip(form.inputs, dtypes, strict=False):
         dtype = native(dtype)
         if needed := _needed_instead(op, dtype, promoted):
@@ -35,7 +35,7 @@ def _needed_instead(op: OperationSpec, dtype: DType, earlier: Sequence[DType]) -
         return None if dtype.name in op.dtypes else " or ".join(op.dtypes)
     if op.dtypes == "any" or dtype.kind in "biu":
         return None
-    if op.dtypes in ("number", "own"):
+    if op.dtypes == "number":
         return None if dtype.kind in "fc" else "a numeric dtype"
     accepted = _FLOATS[:3] if op.dtypes == "real" else _FLOATS
     return None if dtype.name in accepted else f"{', '.join(accepted)}, an integer or bool"

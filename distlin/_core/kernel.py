@@ -107,15 +107,16 @@ class KernelSpec:
         lanes: What the `simd` engine runs, or the reason why it cannot.
         factored: The inputs that make up the matrix, in a kernel that has right-hand sides.
         may_be_infinite: Outputs in which inf is no `OVERFLOW`.
-        for_inputs: Gives the kernels for inputs of these core shapes and this working dtype. An
-            operation that is composed of others has them only then.
     """
 
     lapack: Callable[[], Kernel]
     lanes: LanesSpec | str
     factored: tuple[int, ...] = ()
     may_be_infinite: tuple[int, ...] = ()
-    for_inputs: Callable[..., "KernelSpec"] | None = None
+
+
+# An operation that is composed of others has kernels once the core shapes and dtype are known.
+KernelMaker = Callable[[tuple[tuple[int, ...], ...], Any], KernelSpec]
 
 
 @dataclass(frozen=True)

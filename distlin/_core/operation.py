@@ -7,7 +7,7 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from distlin._core.axes import Core
-from distlin._core.kernel import KernelSpec, PlainKernel
+from distlin._core.kernel import KernelMaker, KernelSpec, PlainKernel
 from distlin._core.options import VECTOR, Option
 from distlin._core.status import Status
 
@@ -44,6 +44,7 @@ class Form:
     """An operation once its options are known: its core shapes, and the kernel that runs it.
 
     Attributes:
+        kernel: None in a record that has yet to be specialised.
         kernel_options: The kernel's keywords. A value that depends on the inputs is a function of
             their dtype and of the first one's core shape.
         arrange: Turns the operation's arrays into the kernel's, by views of their core axes.
@@ -56,7 +57,7 @@ class Form:
 
     inputs: tuple[InputSpec, ...]
     outputs: tuple[OutputSpec, ...]
-    kernel: KernelSpec | PlainKernel
+    kernel: KernelSpec | KernelMaker | PlainKernel | None
     kernel_options: Mapping[str, Any] = field(default_factory=dict)
     arrange: Callable[[Arrays, Arrays], tuple[Arrays, Arrays]] = as_given
     new_dims: Mapping[str, str] = field(default_factory=dict)
@@ -76,9 +77,10 @@ class OperationSpec:
     Attributes:
         form: The shape rule. It takes the options as keywords, and never sees a batch axis.
         cost: Roughly the floating-point operations for one matrix, from its lengths.
-        dtypes: "float" computes on real or complex floats, "real" on real ones, "number" keeps
-            any numeric dtype and "any" any dtype. A tuple lists the only dtypes accepted. With
-            "own", each input keeps its numeric dtype, and the kernels take it as it is.
+        dtypes: What it accepts. "float" is real or complex floats, "real" is real ones, and both
+            take integers as float64. "number" is any numeric dtype. A tuple lists them by name.
+        keeps_dtypes: Whether the kernels take each array in its own dtype, without promotion.
+        can_fail: Whether each matrix gets a status.
         in_double: Whether its kernels work in double precision, whatever the results' dtype.
         optional_inputs: How many of the last inputs may be left out.
         result_fields: The result's fields, where options can leave some of them None.
@@ -95,7 +97,7 @@ class OperationSpec:
     form: Callable[..., Form]
     cost: Callable[[Lengths], float]
     options: tuple[Option, ...] = ()
-    dtypes: Literal["float", "real", "number", "any", "own"] | tuple[str, ...] = "float"
+    dtypes: Literal["float", "real", "number", "any"] | tuple[str, ...] = "float"
     optional_inputs: int = 0
     min_batch_rank: int = 0
     result_fields: tuple[str, ...] = ()
@@ -105,10 +107,8 @@ class OperationSpec:
     in_numpy: Callable[..., Any] | None = None
     specialise: Callable[..., "OperationSpec"] | None = None
     in_double: bool = False
-
-    @property
-    def can_fail(self) -> bool:
-        return self.dtypes not in ("number", "any")
+    keeps_dtypes: bool = False
+    can_fail: bool = True
 
     @property
     def always_raises(self) -> bool:

@@ -32,7 +32,7 @@ def choose_engine(call: Call, engine: str, on_gpu: bool = False) -> Call:
 
 
 def engine_and_reason(call: Call, engine: str) -> tuple[str, str]:
-    kernel = call.form.kernel
+    kernel = call.kernel
     if isinstance(kernel, PlainKernel):
         return "lapack", "this only moves or adds entries, which NumPy does under every engine"
     if engine == "lapack":
@@ -68,7 +68,7 @@ def _cores_that_hold_data(call: Call) -> list[tuple[int, ...]]:
 
 
 def _obstacle_to_simd(call: Call, kernel: KernelSpec) -> str | None:
-    if call.op.dtypes != "own" and working_dtype(call.dtype).char not in "fdFD":
+    if not call.op.keeps_dtypes and working_dtype(call.dtype).char not in "fdFD":
         return f"needs floats of single or double precision, not {call.dtype}"
     if isinstance(kernel.lanes, str):
         return kernel.lanes
@@ -92,14 +92,13 @@ def _objection_to_simd(call: Call, lanes: LanesSpec) -> str | None:
         return lanes.auto_objection
     if lanes.slower_above is not None and min(call.input_cores[0]) > lanes.slower_above:
         return f"simd is slower above {lanes.slower_above} rows and columns"
-    # A vectorized function's cores can be long series, so its steps are judged instead.
-    if call.op.dtypes != "own" and (entries := _most_entries(call)) > lanes.auto_most_entries:
+    if (entries := _most_entries(call)) > lanes.auto_most_entries:
         return f"a matrix has {entries} entries, over {lanes.auto_most_entries}"
     return None
 
 
 def find_kernel(call: Call) -> Kernel:
-    kernel = call.form.kernel
+    kernel = call.kernel
     assert isinstance(kernel, KernelSpec)
     if call.engine == "lapack":
         return kernel.lapack()

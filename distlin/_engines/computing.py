@@ -60,7 +60,7 @@ def compute(
 
 def move_entries(call: Call, array: Array) -> Array:
     """The result of a `PlainKernel`, which may copy the whole of what it is given."""
-    kernel, (output,) = call.form.kernel, call.outputs
+    kernel, (output,) = call.kernel, call.outputs
     assert isinstance(kernel, PlainKernel)
     batch = array.shape[: array.ndim - len(call.input_cores[0])]
     if not array.size:
@@ -80,7 +80,7 @@ def generated_code(call: Call) -> str:
     from distlin._engines.lanes.cpu import launch
     from distlin._engines.lanes.cuda import ptx
 
-    spec, status = call.form.kernel, np.zeros((1, 2), np.uint8)
+    spec, status = call.kernel, np.zeros((1, 2), np.uint8)
     assert isinstance(spec, KernelSpec)
     assert isinstance(spec.lanes, LanesSpec)
     given = zip(call.input_cores, call.input_dtypes, strict=True)
@@ -110,7 +110,7 @@ def _compute_piece(
     ready, targets = _for_kernel(call, inputs, outputs, status.ndim)
     kernel(ready, targets, status, **call.kernel_options)
 
-    spec = call.form.kernel
+    spec = call.kernel
     assert isinstance(spec, KernelSpec)
     for position, (target, output) in enumerate(zip(targets, outputs, strict=True)):
         if target is output:
@@ -137,14 +137,14 @@ def _for_kernel(call: Call, inputs: Arrays, outputs: Arrays, rank: int) -> tuple
 
 
 def _input_dtypes(call: Call, inputs: Arrays) -> list[DType]:
-    if call.op.dtypes != "own":
+    if not call.op.keeps_dtypes:
         return [working_dtype(call.dtype)] * len(inputs)
     own = call.input_dtypes[: len(call.form.inputs)]
     return [*own, *(array.dtype for array in call.form.captured)]
 
 
 def _output_dtype(call: Call, array: Array) -> DType:
-    if call.op.dtypes == "own":
+    if call.op.keeps_dtypes:
         return array.dtype
     if call.op.in_double and array.dtype.kind in "fc":
         return np.promote_types(array.dtype, np.float64)

@@ -44,7 +44,7 @@ def run(
     batch = np.broadcast_shapes(*(_batch_of(call, i, array) for i, array in enumerate(inputs)))
 
     results: tuple[Array, ...]
-    if isinstance(call.form.kernel, PlainKernel):
+    if isinstance(call.kernel, PlainKernel):
         results = (move_entries(call, inputs[0]),)
     else:
         inputs = [spread(a, batch, len(c)) for a, c in zip(inputs, call.input_cores, strict=False)]

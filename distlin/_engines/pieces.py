@@ -35,9 +35,8 @@ _FEWEST_PIECES_FOR_LAPACK = 8
 
 def factored_inputs(call: Call) -> tuple[int, ...]:
     """The kernel's `factored`, without optional inputs that were left out."""
-    form = call.form
-    absent = range(len(call.inputs) - call.is_masked, len(form.inputs))
-    return tuple(position for position in form.kernel.factored if position not in absent)
+    absent = range(len(call.inputs) - call.is_masked, len(call.form.inputs))
+    return tuple(position for position in call.kernel.factored if position not in absent)
 
 
 class Workload:

@@ -25,7 +25,7 @@ _MOST_BYTES = 1 << 23
 
 def prepare(call: Call, like: Arrays, count_threads: CountThreads) -> Prepared:
     """`run`, for NumPy arrays with the shapes, strides and dtypes of these, and without a mask."""
-    if isinstance(call.form.kernel, PlainKernel):
+    if isinstance(call.kernel, PlainKernel):
         return lambda arrays: (move_entries(call, arrays[0]),)
     cores = zip(like, call.input_cores, strict=True)
     batch = np.broadcast_shapes(*(array.shape[: array.ndim - len(core)] for array, core in cores))
@@ -71,7 +71,7 @@ def _one_launch(call: Call, like: Arrays, batch: tuple[int, ...]) -> Start | Non
     if call.engine == "simd":
         from distlin._engines.lanes.cpu.launch import Launch
 
-        spec: Any = call.form.kernel
+        spec: Any = call.kernel
         launch = Launch(spec.lanes, factored, plane, count, call.kernel_options)
         return lambda owners: launch([address_of(owners[i]) + offset for i, offset in places])
 

@@ -10,7 +10,7 @@ import zarr
 from numpy.typing import ArrayLike
 
 from distlin._core.dtypes import DType
-from distlin._core.kernel import KernelSpec
+from distlin._core.kernel import KernelMaker, KernelSpec
 from distlin._core.operation import Arrays, Form, InputSpec, Lengths, OutputSpec, as_given
 from distlin._core.options import Option
 
@@ -51,7 +51,9 @@ def no_arithmetic(lengths: Lengths) -> float:
     return 0
 
 
-def square_to_square(kernel: KernelSpec, inverts: bool = False, **kernel_options: Any) -> Form:
+def square_to_square(
+    kernel: KernelSpec | KernelMaker, inverts: bool = False, **kernel_options: Any
+) -> Form:
     """The rows of an inverse stand for the input's columns, and so take their labels."""
     return Form(SQUARE, (OutputSpec("result", "mM" if inverts else "Mm"),), kernel, kernel_options)
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from distlin._core.dtypes import DType
-from distlin._core.kernel import SIMD_MOST_ENTRIES, Kernel, KernelSpec
+from distlin._core.kernel import SIMD_MOST_ENTRIES, Kernel, KernelMaker, KernelSpec
 from distlin._core.operation import Array, Arrays
 from distlin._core.status import Status
 from distlin._engines.interpreter import Interpreter
@@ -32,7 +32,7 @@ def composed(
     checks_itself: bool = False,
     slower_above: int | None = None,
     lapack: Callable[[], Kernel] | None = None,
-) -> KernelSpec:
+) -> KernelMaker:
     """The kernels of `function(*inputs, **options)`, which returns a sequence of outputs.
 
     Args:
@@ -42,12 +42,7 @@ def composed(
     """
     frozen = tuple((options or {}).items())
     recipe = _Recipe(function, frozen, factored, may_be_infinite, checks_itself, slower_above)
-    return KernelSpec(
-        NotImplementedError,  # type: ignore[arg-type]
-        "has not traced the function",
-        factored,
-        for_inputs=partial(_kernels, recipe, lapack),
-    )
+    return partial(_kernels, recipe, lapack)
 
 
 def binade(size: Any) -> Any:

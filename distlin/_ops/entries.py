@@ -38,7 +38,9 @@ def _moving(
         kernel = PlainKernel(function, copies_views="T" in (source.core, core))
         return Form((source,), outputs, kernel, values, new_dims=new_dims)
 
-    return OperationSpec(function.__name__, form, no_arithmetic, options, dtypes="any")
+    return OperationSpec(
+        function.__name__, form, no_arithmetic, options, dtypes="any", can_fail=False
+    )
 
 
 _MATMUL = KernelSpec(
@@ -64,6 +66,7 @@ MATMUL = OperationSpec(
     ),
     cubic(0),
     dtypes="number",
+    can_fail=False,
     in_numpy=np.matmul,
 )
 

@@ -30,6 +30,7 @@ def _operator(
         )
 
     differences.setdefault("dtypes", ("float32", "float64") if base.can_fail else base.dtypes)
+    differences["can_fail"] = base.can_fail
     return OperationSpec(
         name, renamed, base.cost, options, hints=base.hints, is_operator=True, **differences
     )

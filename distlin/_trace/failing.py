@@ -95,7 +95,7 @@ def _in_numpy(call: Call, arrays: Sequence[Any]) -> Any:
     if call.op.in_numpy:
         return call.op.in_numpy(*arrays)
     # The kernel only moves entries, so it can show where they go. It leaves 0 where it adds zeros.
-    (array,), kernel = arrays, call.form.kernel
+    (array,), kernel = arrays, call.kernel
     numbers = np.arange(1, array.size + 1).reshape(array.shape)
     places = kernel.function(numbers, numbers.dtype, **call.kernel_options)  # type: ignore[union-attr]
     return Traced(recorder().rearrange([traced(0, array.dtype).value, array.value], places))

@@ -14,7 +14,6 @@ from distlin._core.axes import Core, fixed_length, length_name, parse_signature,
 from distlin._core.call import STATUS, Policy, choose_form
 from distlin._core.dtypes import DType
 from distlin._core.errors import ShapeError
-from distlin._core.kernel import KernelSpec
 from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.results import named_results
 from distlin._core.shapes import Shape, infer_shapes
@@ -26,8 +25,6 @@ from distlin._trace.failing import WITH_STATUS, catching, masked
 from distlin._trace.loops import scan
 from distlin._trace.recorder import is_tracing
 from distlin._trace.tracing import call_traced, trace
-
-_NO_KERNEL = KernelSpec(NotImplementedError, "has not traced the function")  # type: ignore[arg-type]
 
 
 @overload
@@ -111,9 +108,9 @@ class Use:
 
     def record(self) -> OperationSpec:
         """The operation as its signature declares it. Binding it traces the function."""
-        form = Form(self._function.inputs, (), _NO_KERNEL)
+        form = Form(self._function.inputs, (), None)
         return OperationSpec(
-            self._name, lambda: form, no_arithmetic, dtypes="own", specialise=self._specialise
+            self._name, lambda: form, no_arithmetic, dtypes="number", specialise=self._specialise
         )
 
     def _specialise(self, shapes: Sequence[Shape], dtypes: Sequence[DType]) -> OperationSpec:

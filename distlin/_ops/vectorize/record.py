@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
 from typing import Any
 
-from distlin._core.kernel import KernelSpec
+from distlin._core.kernel import SIMD_MOST_ENTRIES, KernelSpec
 from distlin._core.operation import (
     Array,
     Form,
@@ -64,13 +64,17 @@ def traced_record(name: str, form: TracedForm) -> OperationSpec:
     cores = [(array.name, array.core) for array in form.outputs], [a.core for a in form.inputs]
     digest = hashlib.sha256(repr((contents, cores)).encode()).hexdigest()[:32]
     option = Option("digest", "choice", digest, "of the program and its captured values", (digest,))
-    return OperationSpec(name, form, partial(_cost, *_flops(form.runnable)), (option,), "own")
+    cost = partial(_cost, *_flops(form.runnable))
+    return OperationSpec(name, form, cost, (option,), "number", keeps_dtypes=True)
 
 
 @lru_cache(maxsize=128)
 def _kernel(runnable: Runnable) -> KernelSpec:
     interpreter = cache(lambda: Interpreter(runnable.program, runnable.inner_engine))
-    return KernelSpec(interpreter, lower(runnable.program), factored=runnable.shared)
+    if not isinstance(lanes := lower(runnable.program), str):
+        # Its cores can be long series, so `auto` judges the sizes in its steps instead.
+        lanes = replace(lanes, auto_most_entries=SIMD_MOST_ENTRIES)
+    return KernelSpec(interpreter, lanes, factored=runnable.shared)
 
 
 def _cost(once: float, for_each: float, lengths: Any) -> float:

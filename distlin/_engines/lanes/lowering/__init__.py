@@ -59,7 +59,7 @@ def lower(program: Program) -> LanesSpec | str:
 
 
 def _lanes_of(primitive: Operate) -> LanesSpec | str:
-    kernel = primitive.call.form.kernel
+    kernel = primitive.call.kernel
     assert isinstance(kernel, KernelSpec)
     return kernel.lanes
 

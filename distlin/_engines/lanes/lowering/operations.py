@@ -32,7 +32,7 @@ class Operation:
 
     def __init__(self, primitive: Operate) -> None:
         self._call, self._blanks = primitive.call, not primitive.is_checked
-        kernel = self._call.form.kernel
+        kernel = self._call.kernel
         assert isinstance(kernel, KernelSpec)
         assert isinstance(kernel.lanes, LanesSpec)
         self._spec, self._may_be_infinite = kernel.lanes, kernel.may_be_infinite

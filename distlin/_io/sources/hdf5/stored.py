@@ -16,6 +16,7 @@ from distlin._io.sources.libraries import LOCK, Chunking
 from distlin._io.sources.source import checked_afterwards
 from distlin._io.sources.strided import Strided, native, to_native
 
+_FILL_TIME_NEVER = 1
 _COMPLEX_FIELDS = (("r", "i"), ("re", "im"), ("real", "imag"), ("real", "imaginary"))
 
 
@@ -43,7 +44,9 @@ class StoredDataset(FileSource):
                 f"{self.name} needs the HDF5 filter {absent}, which is not installed; point "
                 "HDF5_PLUGIN_PATH to its plugin"
             )
-        is_filtered = bool(dataset.id.get_create_plist().get_nfilters())
+        settings = dataset.id.get_create_plist()
+        is_filtered = bool(settings.get_nfilters())
+        self._is_never_filled = settings.get_fill_time() == _FILL_TIME_NEVER
         self.chunking = Chunking(self.shape, self.dtype.itemsize, chunk, is_filtered)
         self.grain = self.chunking.grain
 
@@ -74,7 +77,7 @@ class StoredDataset(FileSource):
     def _read_with_h5py(self, region: Region) -> Array:
         out = np.zeros(grid.extent(region), self.dtype)
         raw, cache_bytes = out.view(self._stored), self.chunking.cache_bytes(region)
-        if self.blank:
+        if self._is_never_filled:
             raw[...] = self.blank
         try:
             with LOCK, open_file(self._path, self._flags, cache_bytes)[0] as file:

@@ -1,20 +1,19 @@
 import dask
 import pytest
 
-from tests.linalg.numpys_tests import DELIBERATE, NOT_ABOUT_THE_NAMESPACE
+from tests.linalg.numpys_tests import LEFT_OUT, expected_failure
 
 
-@pytest.fixture(autouse=True)
-def one_kernel_for_every_shape():
-    """simd would compile for each of hundreds of shapes, dtypes and strides."""
-    with dask.config.set({"distlin.engine": "lapack"}):
+@pytest.fixture(params=["lapack", "simd"])
+def engine(request):
+    with dask.config.set({"distlin.engine": request.param}):
         yield
 
 
 def pytest_collection_modifyitems(items):
-    for item in list(items):
-        _, is_numpys, name = item.nodeid.partition("test_numpys_own.py::")
-        if is_numpys and item.name.startswith(NOT_ABOUT_THE_NAMESPACE):
+    for item in [item for item in items if item.path.name.startswith("test_numpys_own")]:
+        if item.name.startswith(LEFT_OUT):
             items.remove(item)
-        elif is_numpys and name.startswith(DELIBERATE) and "[complex" not in name:
-            item.add_marker(pytest.mark.xfail(reason="differs on purpose"))
+        elif error := expected_failure(item):
+            reason = "differs on purpose"
+            item.add_marker(pytest.mark.xfail(reason=reason, raises=error, strict=True))

@@ -4,36 +4,45 @@ import importlib.util
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 from distlin import linalg
 
 MODULES = "test_linalg", "test_regression", "test_deprecations"
-# These try NumPy's build of BLAS and LAPACK, or a private function, and call no public name.
-NOT_ABOUT_THE_NAMESPACE = (
+LEFT_OUT = (
+    "test_rcond",  # It passes or fails by the size of a singular value that is only rounding noise.
+    # These try NumPy's build of BLAS and LAPACK, or a private function, and call no public name.
     "test_xerbla_override",
     "test_sdot_bug_8577",
     "test_blas64_",
     "test_openblas_threading",
     "test_dynamic_programming_logic",
 )
-# docs/conventions.md gives the reason for each.
-DELIBERATE = (
+_EXPECTING_REAL_EIGENVALUES = (
     "TestEig::test_types",
     "TestEig::test_0_size",
     "TestEigvals::test_types",
     "TestEigvals::test_0_size",
-    "TestEighCases::test_generalized_herm_cases",
-    "TestQR::test_mode_all_but_economic",
-    "TestLstsq::test_rcond",
 )
 # NumPy repeats each case with thousands of mixes of strides. tests/ops tries layouts already.
 _EVERY = 37
 
 
-def load():
+def expected_failure(item):
+    """The error with which a test must fail, if any. docs/conventions.md gives the reasons."""
+    name, parameters = item.nodeid.partition("::")[2], item.callspec.params
+    if name.startswith(_EXPECTING_REAL_EIGENVALUES) and "complex" not in name:
+        return AssertionError
+    is_other_dtype = "test_power_is_two" in name and parameters["dt"].char not in "efdFDO"
+    is_refused = is_other_dtype or "test_large_svd_32bit" in name
+    return ValueError if is_refused and parameters["engine"] == "simd" else None
+
+
+def load(engine):
     """The test classes and functions, by name. They come from private copies of the modules."""
     numpy = SimpleNamespace(**vars(np) | {"linalg": linalg})
-    tests = {}
+    only_engine = pytest.mark.parametrize("engine", [engine], indirect=True)
+    tests = {"pytestmark": [only_engine, pytest.mark.usefixtures("engine")]}
     for name in MODULES:
         spec = importlib.util.find_spec(f"numpy.linalg.tests.{name}")
         module = importlib.util.module_from_spec(spec)

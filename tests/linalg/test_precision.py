@@ -14,6 +14,7 @@ import distlin as dl
 from distlin import Status, linalg
 from tests.ops.checks import as_tuple, computed
 
+pytestmark = pytest.mark.usefixtures("engine")
 EPS = np.finfo("float32").eps
 # Its condition number is 5e5, so single precision would leave two digits of a result.
 HILBERT = np.float32([scipy.linalg.hilbert(5), 3 * scipy.linalg.hilbert(5)])
@@ -23,12 +24,6 @@ CALLS = """
     la.svd(a).S; la.svd(a, hermitian=True).S; la.pinv(a); la.cond(a); la.cond(a, 1)
     la.matrix_norm(a, ord=-2); la.matrix_power(a, -1); la.inv(a * (1 + 1j))
 """
-
-
-@pytest.fixture(autouse=True, params=["lapack", "simd"])
-def engine(request):
-    with dask.config.set({"distlin.engine": request.param}):
-        yield
 
 
 @pytest.mark.parametrize("call", CALLS.strip().replace("\n", ";").split(";"))

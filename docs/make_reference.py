@@ -1,13 +1,16 @@
-"""Writes reference.md from the records and docstrings: `python docs/make_reference.py`.
+"""Writes reference.md, and the list of NumPy's functions in vectorize.md, from the code.
 
 The tables can be read as they are. On the site, each `:::` line becomes a whole docstring.
 """
 
 import inspect
+import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import dask
+import numpy as np
 
 import distlin as dl
 from distlin._cli.operations import default_form
@@ -16,7 +19,9 @@ from distlin._core.operation import InputSpec, OperationSpec, OutputSpec
 from distlin._core.shapes import spell
 from distlin._jobs import StoreReport
 from distlin._ops.registry import FUNCTIONS, OPERATIONS
+from distlin._trace.array import RULES
 
+GUIDE = Path(__file__).with_name("vectorize.md")
 PAGE = Path(__file__).with_name("reference.md")
 SHARED_KEYWORDS = ("on_error", "return_status", "where", "dims")
 SETTINGS = {
@@ -210,5 +215,18 @@ def render() -> str:
     )
 
 
+def render_guide() -> str:
+    ruled = {id(function) for function in RULES}
+    items = []
+    for module in (np, np.fft, np.linalg):
+        names = [name for name in sorted(module.__all__) if id(vars(module).get(name)) in ruled]
+        names = [name for name in names if name != "ufunc"]
+        item = f"`{module.__name__}`: `{' '.join(names)}`"
+        items.append(textwrap.fill(item, 100, break_long_words=False))
+    marked = r"(?s)(<!-- This list is made .*?-->\n).*?(<!-- end -->)"
+    return re.sub(marked, r"\1" + "\n\n".join(items) + r"\n\2", GUIDE.read_text(encoding="utf-8"))
+
+
 if __name__ == "__main__":
+    GUIDE.write_text(render_guide(), encoding="utf-8")
     PAGE.write_text(render(), encoding="utf-8")

@@ -21,6 +21,12 @@ def test_the_page_is_up_to_date(page):
     assert page == render(), "run `python docs/make_reference.py`"
 
 
+def test_the_guide_lists_what_can_be_traced():
+    guide = (DOCS / "vectorize.md").read_text(encoding="utf-8")
+    assert guide == runpy.run_path(str(DOCS / "make_reference.py"))["render_guide"]()
+    assert {"interp", "pad", "percentile", "rfft2", "slogdet"} <= set(guide.split())
+
+
 def test_nothing_public_is_missing(page):
     functions = [
         name for name in dl.__all__ if name.islower() and name not in ("linalg", "raw_ops")

@@ -11,7 +11,7 @@ from distlin._core.operation import OperationSpec
 from distlin._core.results import package
 from distlin._trace.array import holds_traced
 from distlin._trace.failing import operate
-from distlin._trace.recorder import is_tracing
+from distlin._trace.recorder import is_tracing, own_code
 
 
 def apply(
@@ -49,6 +49,7 @@ def apply_any(
     if dims is not None:
         raise TypeError(f"{op.name}: dims names dimensions, but no input is an xarray.DataArray")
     if is_tracing() and holds_traced(given):
-        return operate(op, inputs, options, policy, where)
+        with own_code():
+            return operate(op, inputs, options, policy, where)
     call, results = apply_arrays(op, inputs, options, policy, where)
     return call, as_scalars(results)

@@ -1,10 +1,8 @@
-"""The stand-in for an array of one matrix. NumPy hands its functions on it to `RULES`."""
+"""The stand-in for an array of one matrix. `dispatch` gives it NumPy's functions and operators."""
 
-import inspect
 import math
-import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -12,16 +10,20 @@ import numpy as np
 from distlin._core.dtypes import DType, native
 from distlin._core.operation import Array
 from distlin._trace import refusals
+from distlin._trace.layouts import filled_like, numbered, numbered_like
+from distlin._trace.memory import LinkedMemory, Memory
 from distlin._trace.program import Cast, Primitive, Value
-from distlin._trace.recorder import Scope, recorder
-from distlin._trace.refusals import located, needs_plain_value
+from distlin._trace.recorder import recorder
+from distlin._trace.refusals import needs_plain_value, refusal
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 # By NumPy function. `np.ufunc` stands for the ufuncs that have no rule of their own.
 RULES: dict[Any, Callable[..., Any]] = {}
+# The floats that are written in the user's code, by their ids. They are compiled in.
+LITERALS: dict[int, float | complex] = {}
 
-_PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
+_PYTHON_TYPES = {"i": int, "f": float, "c": complex}
 
 
 def rule(*functions: Any) -> Callable[[Rule], Rule]:
@@ -32,88 +34,103 @@ def rule(*functions: Any) -> Callable[[Rule], Rule]:
     return register
 
 
-@dataclass(eq=False)
-class _Memory:
-    """What an array and its views share. Assigning to any of them gives it a new value."""
-
-    value: Value
-    scope: Scope
+class MissingAttribute(TypeError, AttributeError):
+    """NumPy's arrays have it, and a traced one does not."""
 
 
 class Traced:
     """An array, as a view of some memory.
 
+    Its places say where each entry is in the memory's value. They are a NumPy array with the
+    strides that the real array would have, so NumPy itself decides what is a view of it.
+
     Attributes:
+        is_scalar: Whether it stands for a NumPy scalar, and not for an array without axes.
         is_weak: Whether it stands for a Python number, which takes the dtype of what it meets.
     """
 
-    __slots__ = ("_memory", "_places", "is_weak")
-    __hash__ = None  # type: ignore[assignment]
+    __slots__ = ("_places", "is_scalar", "is_weak", "memory")
 
     def __init__(self, value: Value, is_weak: bool = False) -> None:
-        self._memory = _Memory(value, recorder().scopes[-1])
-        self._places: Array | None = None  # None for all of the memory, in its order
-        self.is_weak = is_weak
+        self.memory = Memory(value)
+        self._places: Array | None = None  # None for all of the memory, in C order
+        self.is_scalar, self.is_weak = not value.shape, is_weak
+
+    @classmethod
+    def view_of(cls, memory: Memory, places: Array) -> "Traced":
+        view = cls.__new__(cls)
+        view.memory, view._places, view.is_scalar, view.is_weak = memory, places, False, False
+        return view
 
     @property
     def value(self) -> Value:
         """What it holds now."""
-        whole = self._whole()
+        whole = self.memory.read()
         return whole if self._places is None else recorder().rearrange([whole], self._places)
+
+    @property
+    def places(self) -> Array:
+        return numbered(self.shape) if self._places is None else self._places
+
+    @property
+    def is_in_c_order(self) -> bool:
+        return self._places is None or self._places.flags.c_contiguous
 
     def moved(self, move: Callable[[Array], Any]) -> Any:
         """What `move` makes of its entries: a view wherever NumPy gives one."""
-        places = self._places
-        if places is None:
-            places = np.arange(self.size).reshape(self.shape)
-        moved = move(places)
+        places = self.places
+        moved = move(places[()] if self.is_scalar else places)
         if isinstance(moved, list | tuple):
             return type(moved)(self._at(part, places) for part in moved)
         return self._at(moved, places)
 
     def _at(self, places: Array, own: Array) -> "Traced":
-        if not np.may_share_memory(places, own):
-            return Traced(recorder().rearrange([self._whole()], np.asarray(places)))
-        view = Traced(self._whole())
-        view._memory, view._places = self._memory, places
-        return view
+        if np.may_share_memory(places, own):
+            return Traced.view_of(self.memory, places)
+        return laid_out(recorder().rearrange([self.memory.read()], np.asarray(places)), places)
+
+    def linked(
+        self, template: Array, read: Callable[[], "Traced"], write: Callable[["Traced"], None]
+    ) -> "Traced":
+        """A view that takes steps to read and to write. It has the template's strides."""
+        memory = LinkedMemory(self.memory, lambda: read().value, lambda new: write(Traced(new)))
+        return Traced.view_of(memory, numbered_like(template))
 
     def assign(self, key: Any, new: "Traced") -> None:
         """`self[key] = new`, for a constant key and the same dtype."""
-        whole = self._whole()
-        if self._memory.scope is not recorder().scopes[-1]:
-            raise TypeError(
-                located(
-                    "a step of dl.scan or dl.iterate cannot change an array from outside it. Put "
-                    "the array in the carried state, or change a .copy()"
-                )
-            )
-        if self._places is not None and not self._places.flags.writeable:
+        whole, own = self.memory.read(), self.places
+        if not own.flags.writeable:
             raise ValueError("assignment destination is read-only")
-        sources = np.arange(whole.size)
-        own = sources.reshape(whole.shape) if self._places is None else self._places
-        changed = own.copy()
-        changed[key] = whole.size + np.arange(new.size).reshape(new.shape)
+        sources, changed = np.arange(whole.size), own.copy()
+        changed[key] = whole.size + numbered(new.shape)
         sources[own.copy()] = changed
-        self._memory.value = recorder().rearrange([whole, new.value], sources.reshape(whole.shape))
+        self.memory.write(recorder().rearrange([whole, new.value], sources.reshape(whole.shape)))
 
-    def _whole(self) -> Value:
-        if self._memory.scope not in recorder().scopes:
-            raise TypeError(
-                located(
-                    "this traced value was kept from a function or a loop's step that has "
-                    "returned. Return it from there instead"
-                )
-            )
-        return self._memory.value
+    def example(self) -> Any:
+        """A real array or number that is like it in all but its values."""
+        one = self.dtype.type(self.dtype.kind not in "iu")  # Zero is an index that always fits.
+        if self.is_scalar:
+            return one.item() if self.is_weak else one
+        if self._places is None:
+            return np.full(self.shape, one)
+        return filled_like(self._places, one, self.dtype)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """To `isinstance` outside distlin, it is what it stands for."""
+        asker = sys._getframe(1)
+        asker = asker.f_back or asker if asker.f_code.co_name == "__instancecheck__" else asker
+        if asker.f_code.co_filename.startswith(refusals.OWN_FOLDER):
+            return Traced
+        return type(self.example()) if self.is_scalar else np.ndarray
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (self._memory.value if self._places is None else self._places).shape
+        return (self.memory if self._places is None else self._places).shape
 
     @property
     def dtype(self) -> DType:
-        return self._memory.value.dtype
+        return self.memory.dtype
 
     @property
     def ndim(self) -> int:
@@ -125,8 +142,8 @@ class Traced:
 
     T = property(np.transpose)
     mT = property(np.matrix_transpose)
-    real = property(np.real)
-    imag = property(np.imag)
+    real = property(np.real, lambda self, new: self.real.__setitem__(..., new))
+    imag = property(np.imag, lambda self, new: self.imag.__setitem__(..., new))
 
     def reshape(self, *shape: Any, **keywords: Any) -> Any:
         return self.moved(lambda places: places.reshape(*shape, **keywords))
@@ -138,14 +155,30 @@ class Traced:
         return self.moved(lambda places: places.flatten(order))
 
     def copy(self, order: Any = "C") -> "Traced":
-        return Traced(self.value, self.is_weak)
+        if self.is_scalar or (self.ndim and order == "C"):
+            return Traced(self.value, self.is_weak)
+        return laid_out(self.value, np.empty_like(self.places, order=order))
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> "Traced":
+    def astype(
+        self,
+        dtype: Any,
+        order: Any = "K",
+        casting: Any = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> "Traced":
         dtype = checked_dtype(np.dtype(dtype))
-        if dtype == self.dtype:
-            return Traced(self.value) if copy or self.is_weak else self
+        if casting != "unsafe":
+            np.empty(0, self.dtype).astype(dtype, casting=casting)
+        if dtype == self.dtype and order == "K" and not (copy or self.is_weak):
+            return self
         source = self.real if self.dtype.kind == "c" and dtype.kind not in "bc" else self
-        return source if source.dtype == dtype else emit(Cast(), [source], self.shape, dtype)
+        new = source if source.dtype == dtype else emit(Cast(), [source], self.shape, dtype)
+        if self.is_scalar or (self.ndim and self._places is None and order == "K"):
+            return Traced(new.value)
+        own = self.places
+        layout = own.astype(own.dtype, order, copy=copy or dtype != self.dtype)
+        return self if layout is own else laid_out(new.value, layout)
 
     def conj(self) -> Any:
         return np.conj(self) if self.dtype.kind == "c" else self
@@ -153,25 +186,29 @@ class Traced:
     conjugate = conj
 
     def fill(self, value: Any) -> None:
-        self[...] = value
+        if not self.is_scalar:  # NumPy fills a copy of a scalar.
+            self[...] = value
 
     def sort(self, *args: Any, **kwargs: Any) -> None:
-        self[...] = RULES[np.sort](self, *args, **kwargs)
+        self[...] = np.sort(self, *args, **kwargs)
+
+    def partition(self, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.partition(self, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        if name in _AS_FUNCTIONS:
+        if name in AS_FUNCTIONS:
             return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
         if name in ("item", "tolist"):
             raise needs_plain_value(refusals.NUMBER)
-        if name.startswith("_"):
-            raise AttributeError(name)
-        raise AttributeError(located(f"a traced array has no attribute {name!r}"))
+        if name in ("itemsize", "nbytes", "strides", "flags", "device"):
+            return getattr(self.example(), name)
+        if name.startswith("_") or not hasattr(self.example(), name):
+            raise AttributeError(f"{type(self.example()).__name__!r} has no attribute {name!r}")
+        problem = f"a traced array has no attribute {name!r}. Write this with NumPy's functions"
+        raise needs_plain_value(problem, MissingAttribute)
 
-    def __getitem__(self, key: Any) -> Any:
-        return RULES[operator.getitem](self, key)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        RULES[operator.setitem](self, key, value)
+    __getitem__: Callable[..., Any]
+    __setitem__: Callable[..., None]
 
     def __len__(self) -> int:
         if not self.shape:
@@ -182,7 +219,7 @@ class Traced:
         return (self[i] for i in range(len(self)))
 
     def __copy__(self, memo: object = None) -> "Traced":
-        return self.copy()
+        return self.copy("K")
 
     __deepcopy__ = __copy__
 
@@ -193,10 +230,12 @@ class Traced:
         return repr(self)
 
     def __bool__(self) -> NoReturn:
-        raise refusals.CannotBranch(located(refusals.BRANCH))
+        raise needs_plain_value(refusals.BRANCH)
 
     def __index__(self) -> NoReturn:
         raise needs_plain_value(refusals.INTEGER)
+
+    __hash__ = __index__
 
     def __float__(self) -> NoReturn:
         raise needs_plain_value(refusals.NUMBER)
@@ -207,100 +246,53 @@ class Traced:
         raise needs_plain_value(refusals.ARRAY)
 
     def __round__(self, digits: int | None = None) -> Any:
-        rounded = RULES[np.round](self, digits or 0)
-        return rounded.astype(int) if digits is None else rounded
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return call_rule(function, *args, **kwargs)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if method != "__call__":
-            return call_rule(getattr(np.ufunc, method), ufunc, *args, **kwargs)
-        if ufunc in RULES:
-            return call_rule(ufunc, *args, **kwargs)
-        return call_rule(np.ufunc, ufunc, *args, **kwargs)
+        return RULES[round](self, digits)
 
 
-_AS_FUNCTIONS = {
+# The methods that are NumPy's functions of the same names.
+AS_FUNCTIONS = {
     *("sum", "prod", "mean", "var", "std", "min", "max", "any", "all", "argmin", "argmax"),
-    *("argsort", "cumsum", "cumprod", "clip", "round", "dot", "trace"),
+    *("argsort", "argpartition", "cumsum", "cumprod", "clip", "round", "dot", "trace", "choose"),
     *("ravel", "squeeze", "swapaxes", "diagonal", "repeat", "take", "nonzero", "searchsorted"),
 }
 
 
-def call_rule(function: Any, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-    if function not in RULES:
-        raise TypeError(
-            located(
-                f"{_spelled(function, args)} cannot be traced. Write it with the functions that "
-                "the guide to dl.vectorize lists, or apply it outside the vectorized function"
-            )
-        )
-    (target,) = out if isinstance(out, tuple) else (out,)
-    if target is not None and not isinstance(target, Traced):
-        raise needs_plain_value(refusals.IN_PLACE)
-    where = kwargs.pop("where", True) if function is np.ufunc and target is not None else True
-    try:
-        result = RULES[function](*args, **kwargs)
-    except TypeError:
-        _check_arguments(function, args, kwargs)
-        raise
-    if target is None:
-        return result
-    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
-        raise TypeError(located(f"a {result.dtype} result cannot go into a {target.dtype} array"))
-    target[...] = result if where is True else np.where(where, result, target)
-    return target
+class Holder:
+    """Stands for something else while a function is traced: a plain array, or a traced one."""
+
+    __slots__ = ()
+
+    def _held(self) -> Any:
+        raise NotImplementedError
+
+    def _is_traced(self) -> bool:
+        raise NotImplementedError
+
+    def _writable(self) -> Traced:
+        """What it holds, as an array that takes traced values."""
+        raise NotImplementedError
 
 
-def _check_arguments(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-    try:
-        inspect.signature(RULES[function]).bind(*args, **kwargs)
-    except TypeError as error:
-        problem = f"{_spelled(function, args)} cannot be traced with these arguments: {error}"
-        raise TypeError(located(problem)) from None
+def settled(given: Any) -> Any:
+    """The same with what each holder holds in its place, within lists and tuples too."""
+    if type(given) in (list, tuple):
+        return type(given)(map(settled, given))
+    return given._held() if isinstance(given, Holder) else given
 
 
-def _spelled(function: Any, args: Sequence[Any]) -> str:
-    if args and isinstance(args[0], np.ufunc):
-        return args[0].__name__ + ("" if function is np.ufunc else f".{function.__name__}")
-    return f"{getattr(function, '__module__', 'numpy')}.{function.__name__}"
+def writable(given: Any) -> Traced:
+    if isinstance(given, Holder):
+        return given._writable()
+    if not isinstance(given, Traced):
+        raise refusal(refusals.IN_PLACE)
+    return given
 
 
-def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[..., Any]:
-    def method(*operands: Any) -> Any:
-        result = ufunc(*(operands[::-1] if is_reflected else operands))
-        if all(map(is_weak, operands)) and isinstance(result, Traced):
-            result.is_weak = result.dtype.kind != "b"
-        return result
-
-    return method
-
-
-def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
-    def method(self: Traced, other: Any) -> Any:
-        is_number = not self.shape and self._places is None  # Like a NumPy scalar, it is replaced.
-        return _operator(ufunc)(self, other) if is_number else ufunc(self, other, out=self)
-
-    return method
-
-
-_BINARY = {
-    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide},
-    **{"floordiv": np.floor_divide, "mod": np.remainder, "divmod": np.divmod, "pow": np.power},
-    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "matmul": np.matmul},
-    **{"lshift": np.left_shift, "rshift": np.right_shift},
-}
-_OTHERS = {
-    **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
-    **{"eq": np.equal, "ne": np.not_equal},
-    **{"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert},
-}
-for _name, _ufunc in (_BINARY | _OTHERS).items():
-    setattr(Traced, f"__{_name}__", _operator(_ufunc))
-for _name, _ufunc in _BINARY.items():
-    setattr(Traced, f"__r{_name}__", _operator(_ufunc, is_reflected=True))
-    setattr(Traced, f"__i{_name}__", _in_place(_ufunc))
+def laid_out(value: Value, template: Any) -> Traced:
+    """A new array that is a scalar if the template is one, and otherwise has its strides."""
+    if not isinstance(template, np.ndarray) or (template.ndim and template.flags.carray):
+        return Traced(value)
+    return Traced.view_of(Memory(value), numbered_like(template))
 
 
 def emit(primitive: Primitive, operands: Sequence[Traced], shape: Sequence[int], dtype: Any) -> Any:
@@ -317,8 +309,8 @@ def constant(values: Any, dtype: Any = None) -> Any:
 
 
 def traced(given: Any, dtype: Any = None) -> Any:
-    """Anything that NumPy takes for an array. A single integer is compiled in."""
-    if isinstance(given, Traced):
+    """Anything that NumPy takes for an array. A single integer or a literal is compiled in."""
+    if isinstance(given := settled(given), Traced):
         return given if dtype is None else given.astype(dtype, copy=False)
     if holds_traced(given):
         return traced(RULES[np.stack]([traced(item) for item in given]), dtype)
@@ -328,21 +320,25 @@ def traced(given: Any, dtype: Any = None) -> Any:
         given = given.astype(np.result_type(given, 0.0)).filled(np.nan)
     array = np.asarray(given, dtype)
     array = array.astype(checked_dtype(array.dtype, given), copy=False)
-    if type(given) is int or (not array.ndim and array.dtype.kind in "biu"):
-        return constant(array)
-    return Traced(recorder().capture(array))
+    is_integer = type(given) is int or (not array.ndim and array.dtype.kind in "biu")
+    value = (recorder().constant if is_integer or id(given) in LITERALS else recorder().capture)(
+        array
+    )
+    return Traced(value) if array.flags.c_contiguous else laid_out(value, np.empty_like(array))
 
 
 def holds_traced(given: Any) -> bool:
     if isinstance(given, list | tuple):
         return any(map(holds_traced, given))
-    return isinstance(given, Traced)
+    if isinstance(given, slice):
+        return holds_traced((given.start, given.stop, given.step))
+    return isinstance(given, Traced) or (isinstance(given, Holder) and given._is_traced())
 
 
 def checked_dtype(dtype: DType, given: Any = None) -> DType:
     if dtype.kind not in "biufc":
         what = f"dtype {dtype}" if given is None and dtype.kind != "O" else type(given).__name__
-        raise TypeError(located(f"only numbers and booleans can be traced, not {what}"))
+        raise refusal(f"only numbers and booleans can be traced, not {what}")
     return native(dtype)
 
 
@@ -358,7 +354,7 @@ def as_operand(given: Any) -> Any:
 def loop_type(operand: Any) -> Any:
     """A dtype, or the Python type by which NumPy knows a weak number."""
     if isinstance(operand, Traced):
-        return _PYTHON_TYPES[operand.dtype.kind] if operand.is_weak else operand.dtype
+        return _PYTHON_TYPES.get(operand.dtype.kind if operand.is_weak else "", operand.dtype)
     return type(operand)
 
 

@@ -33,7 +33,7 @@ def fail_unless(condition: Any, status: Status) -> None:
     fail_with(np.where(holds, constant(Status.OK, np.uint8), constant(status, np.uint8)))
 
 
-def catching(function: Callable[[], Sequence[Any]]) -> list[Any]:
+def catching(function: Callable[[], Sequence[Any]], blanks: bool = True) -> list[Any]:
     """The function's results, blank if it failed, and its status. The matrix does not fail."""
     active = recorder()
     outer, active.caught = active.caught, constant(Status.OK, np.uint8)
@@ -41,7 +41,9 @@ def catching(function: Callable[[], Sequence[Any]]) -> list[Any]:
         results, status = function(), active.caught
     finally:
         active.caught = outer
-    return [*(np.where(status == 0, r, constant(blank(r.dtype))) for r in results), status]
+    if blanks:
+        results = [np.where(status == 0, r, constant(blank(r.dtype))) for r in results]
+    return [*results, status]
 
 
 def masked(op: str, results: Sequence[Any], where: Any, policy: Policy) -> list[Any]:

@@ -60,6 +60,11 @@ class ComplexPart:
 
 
 @dataclass(frozen=True)
+class Complex:
+    """The complex numbers that have these real and imaginary parts."""
+
+
+@dataclass(frozen=True)
 class Select:
     """`np.where(condition, yes, no)`, all of one shape."""
 
@@ -180,6 +185,7 @@ Primitive = (
     | Elementwise
     | Cast
     | ComplexPart
+    | Complex
     | Select
     | Rearrange
     | View

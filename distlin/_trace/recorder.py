@@ -24,7 +24,8 @@ from distlin._trace.program import (
     View,
     needed_steps,
 )
-from distlin._trace.refusals import located
+from distlin._trace.refusals import located, standing
+from distlin._trace.text import identity
 
 # Tracing this many takes a few seconds.
 MOST_STEPS = 50_000
@@ -50,13 +51,16 @@ class Recorder:
         scopes: Those that are open, from the outermost.
         captured: The plain arrays that the steps use. They become inputs that the batch shares.
         caught: Within a call that must fail nothing, the traced status that it has so far.
+        is_in_users_code: Whether the code that runs now is the user's, and not a rule's.
+        user: What `user_code` keeps for this tracing, once the user's function has been called.
     """
 
-    def __init__(self, traces_new_arrays: bool, captures: bool) -> None:
+    def __init__(self, captures: bool) -> None:
         self.scopes = [Scope()]
-        self.traces_new_arrays = traces_new_arrays
         self.captured: dict[Value, Array] = {}
         self.caught: Any = None
+        self.is_in_users_code = False
+        self.user: Any = None
         self._captures = captures
         self._count, self._weight = 0, 0.0
         self._made_by: dict[Value, Step] = {}
@@ -78,6 +82,14 @@ class Recorder:
         finally:
             self.scopes.pop()
 
+    @contextmanager
+    def running(self, is_users_code: bool) -> Iterator[None]:
+        before, self.is_in_users_code = self.is_in_users_code, is_users_code
+        try:
+            yield
+        finally:
+            self.is_in_users_code = before
+
     def new_value(self, shape: tuple[int, ...], dtype: DType) -> Value:
         self._count += 1
         return Value(self._count, shape, dtype)
@@ -87,12 +99,11 @@ class Recorder:
     ) -> tuple[Value, ...]:
         self._weight += _LIGHT_STEP if isinstance(primitive, Constant | Rearrange) else 1
         if self._weight > MOST_STEPS:
-            raise ValueError(
-                located(
-                    f"the function has more than {MOST_STEPS:,} steps. A Python loop is traced "
-                    "once for each pass, so write a long one with dl.scan or dl.iterate"
-                )
+            problem = (
+                f"the function has more than {MOST_STEPS:,} steps. A Python loop is traced once "
+                "for each pass, so write a long one with dl.scan or dl.iterate"
             )
+            raise standing(ValueError(located(problem)))
         step = Step(primitive, tuple(operands), tuple(self.new_value(*kind) for kind in types))
         self.scopes[-1].steps.append(step)
         self._made_by.update(dict.fromkeys(step.results, step))
@@ -100,6 +111,28 @@ class Recorder:
 
     def made_by(self, value: Value) -> Step | None:
         return self._made_by.get(value)
+
+    def are_equal(self, first: Value, second: Value) -> bool:
+        """Whether the same steps made them from the same values."""
+        pairs, seen = [(first, second)], set()
+        while pairs:
+            a, b = pair = pairs.pop()
+            if a == b or pair in seen:
+                continue
+            seen.add(pair)
+            if (a.shape, a.dtype) != (b.shape, b.dtype):
+                return False
+            if a in self.captured and b in self.captured:
+                if self.captured[a].tobytes() == self.captured[b].tobytes():
+                    continue
+                return False
+            one, other = self.made_by(a), self.made_by(b)
+            if not (one and other) or identity(one.primitive) != identity(other.primitive):
+                return False
+            if one.results.index(a) != other.results.index(b):
+                return False
+            pairs += zip(one.operands, other.operands, strict=False)
+        return True
 
     def constant(self, array: Array) -> Value:
         return self.emit(Constant(array.copy()), (), (array.shape, array.dtype))[0]
@@ -144,6 +177,16 @@ class Recorder:
                 start += value.size
         program = Program((*inputs, *packs), (*unpacking, *steps), tuple(outputs))
         return program, tuple(packs.values())
+
+
+@contextmanager
+def own_code() -> Iterator[None]:
+    """For a call from the user's code into distlin's. What this refuses stands."""
+    try:
+        with recorder().running(is_users_code=False):
+            yield
+    except TypeError as error:
+        raise standing(error) from None
 
 
 def is_tracing() -> bool:

@@ -57,8 +57,8 @@ def check(function, *stacks, engines=ENGINES, ulps=200, names=None):
                 np.testing.assert_array_equal(output, expected, err_msg=label)
                 continue
             coarsest = [expected.dtype, *(kind for kind in floats if kind != np.float16)]
-            tolerance = ulps * max(np.finfo(kind).eps for kind in coarsest)
-            scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+            tolerance = ulps * max(float(np.finfo(kind).eps) for kind in coarsest)
+            scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=1))
             np.testing.assert_allclose(output, expected, 0, tolerance * scale, err_msg=label)
     for stack, copy in zip(stacks, before, strict=True):
         np.testing.assert_array_equal(stack, copy)

@@ -83,6 +83,9 @@ FAMILIES = {
         np.take(v, 2 * k, mode="wrap"); np.take_along_axis(b, np.argsort(b.real, 0, "stable"), 0)
         np.take_along_axis(b, k[:, None], 1); np.take_along_axis(v, np.array([2, 2]), 0)
         np.choose(k % 2, [v, 1.5]); b[np.unravel_index(np.argmax(abs(b)), b.shape)]
+        np.choose(k, [v, 1.5], mode="wrap"); np.choose(k, a, mode="clip"); b[np.ix_(k, k[:2])]
+        np.ravel_multi_index((k % 3, k % 2), (3, 2)); np.compress([True, False, True], b, 0)
+        np.put_along_axis(b, k[:, None], 7, 1): b; np.take(v, v > 0); np.copyto(v, 2): v
         np.asarray([5.0, 6, 7], like=k)[k]; np.tile(b, 4).ravel()[9 * k]
     """,
     "assignment": """
@@ -125,6 +128,9 @@ FAMILIES = {
         np.zeros_like(b); np.ones_like(v, float); np.full_like(b, v[0]); np.copy(b)
         c = np.empty_like(v, shape=(2, 3)): c[:] = v: c; np.astype(b, complex); np.vander(v, 4)
         np.zeros(3, like=v); np.array([[v[0], 1], [2, v[1]]], like=v); np.eye(3, like=v) * v
+        np.linspace(*k.astype(np.uint8)[:2], 4); np.linspace(v, 1, 3, False, axis=1)
+        np.linspace(0, v[0], retstep=True)[1]; np.linspace(k[0], 9, 4, dtype=int); np.resize(v, 5)
+        np.logspace(0, v[0], 3); np.dsplit(b[None], 2)[0]; v * np.can_cast(v.dtype, k.dtype)
         np.linspace(v[0], v[1], 4); np.vander(v, increasing=True)
         v * np.shape(b)[1] * np.ndim(b) * np.size(b); v.astype(np.result_type(v, 1j))
         v * np.iscomplexobj(v) * np.isrealobj(k)
@@ -138,6 +144,7 @@ FAMILIES = {
         np.full(2, v[0]); c = np.zeros(2, int): c[1] = k[0]: c; np.stack([[v[0], 1], [2, v[1]]])
         np.max([v[0], v[1]]); np.linalg.norm([v[0], 1]); np.array([4, 5, 6])[k]; TABLE[k]
         np.take(TABLE, k); c = TABLE.copy(): c[0] = k[0]: c; np.r_[v, 1.5]; np.c_[a, v]
+        np.r_[a, a]; np.r_["1", a, b]; np.r_["0,2", v, k]; np.r_[1:3, v, 0]; np.c_[a[None], a[None]]
         np.array([v[0]]) + a[~np.eye(3, dtype=bool)]; np.tri(3, like=v)
     """,
     "products": """

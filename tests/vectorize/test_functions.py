@@ -6,9 +6,11 @@ import pytest
 
 import distlin as dl
 from distlin._trace.array import RULES
+from distlin._trace.rules.picking import of_varying_length
 from tests.vectorize import edge_expressions
 from tests.vectorize.comparing import check, looped
 from tests.vectorize.expressions import FAMILIES, LINES, TRANSFORMS, as_function, inputs
+from tests.vectorize.test_views import REAL
 
 
 def numpy_takes(line, arrays):
@@ -48,11 +50,19 @@ def test_the_kernel_agrees_with_numpy(family, dtype):
 
 
 def test_every_rule_is_tried():
-    text = " ".join([*FAMILIES.values(), *edge_expressions.FAMILIES.values(), TRANSFORMS])
-    names = {getattr(function, "__name__", "") for function in RULES}
-    refused = {"nonzero", "flatnonzero", "argwhere", "unique", "extract", "compress", "eig"}
-    other = {"ufunc", "getitem", "setitem", "eigvals", "matvec", "vecmat"}
-    assert {name for name in names if f".{name}(" not in text} <= refused | other
+    text = " ".join([*FAMILIES.values(), *edge_expressions.FAMILIES.values(), TRANSFORMS, *REAL])
+    names = {function.__name__ for function in RULES if RULES[function] is not of_varying_length}
+    other = {
+        "ufunc",
+        "getitem",
+        "setitem",
+        "AxisConcatenator",
+        "eig",
+        "eigvals",
+        "matvec",
+        "vecmat",
+    }
+    assert {name for name in names if f".{name}(" not in text} <= other
 
 
 @pytest.mark.parametrize(("n", "dtype"), [(7, "float64"), (61, "float32"), (13, "uint8")])

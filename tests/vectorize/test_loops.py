@@ -158,3 +158,60 @@ def test_vectorized_functions_call_each_other():
     a = positive_definite(4, 2)
     a[1] = [[1, 1], [1, 2]]
     assert list(check(function, a, x)) == [0, 0, Status.NO_CONVERGENCE, 0]
+
+
+@pytest.mark.parametrize("first", [np.nan, 0.5, 1j, 300, -1, True, np.float32(0.25)])
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+def test_the_first_carry_loses_nothing(first, dtype):
+    def differences(z):
+        last, steps = dl.scan(lambda before, x: (x, x - before), first, z)
+        return last, steps, dl.scan(lambda before, x: (x, before), first, z[:1])[1]
+
+    z = (9 * SERIES).astype(dtype)
+    check(differences, z)
+    steps = dl.vectorize(lambda z: differences(z)[1], signature="(t)->(t)")(z)
+    np.testing.assert_array_equal(steps, np.hstack([z[:, :1] - first, np.diff(z)]))
+
+
+def test_the_first_state_loses_nothing_and_may_be_the_last():
+    def function(k):
+        def step(state):
+            before, _, count = state
+            dl.require((count == 0) | (k[1] > 0), Status.SINGULAR)
+            return (k[0], before * 2, count + 1), count >= k[1]
+
+        return dl.iterate(step, (0.75, 0, 0), max_steps=3)[1] * 1.0
+
+    k = np.array([[5, 0], [5, 1], [7, 2], [7, 3]])
+    assert list(check(function, k)) == [0, 0, 0, Status.NO_CONVERGENCE]
+
+
+def test_a_counter_is_a_python_integer():
+    def function(z):
+        def step(i, v):
+            return i + 1, (v < i, v == i, (i > 2) + (i > 1))
+
+        return dl.scan(step, -2, z)[1]
+
+    check(function, np.random.default_rng(1).integers(0, 256, (3, 300), np.uint8))
+    doubled = dl.vectorize(
+        lambda z: dl.scan(lambda n, _: (2 * n, None), 1, z)[0], signature="(t)->()"
+    )
+    assert doubled(np.zeros(62)) == 2**62
+    assert doubled(np.zeros(63), return_status=True).status == Status.OVERFLOW
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_where_numpy_raises_or_a_slice_is_cut_short_the_matrix_fails(engine):
+    def function(v, i, x):
+        count = np.zeros(1, np.int8)
+        count[0] = x
+        return np.choose(i[0], v), v[i[1] : i[1] + 2], np.unravel_index(i[2], (2, 2))[0], count
+
+    i = [[0, 1, 3], [-1, 0, 0], [0, 2, 0], [0, -2, 0], [0, 0, -1], [2, -3, 0], [0, 0, 0], [0, 0, 0]]
+    with on(engine):
+        _, pair, *_, status = dl.vectorize(function, signature="(n),(3),()->(),(2),(),(1)")(
+            [4.0, 5, 6], i, [1] * 6 + [np.nan, 128], return_status=True
+        )
+    assert np.flatnonzero(status != Status.NO_SOLUTION).tolist() == [0, 5]
+    assert pair[[0, 5]].tolist() == [[5, 6], [4, 5]]

@@ -4,15 +4,21 @@ import math
 import re
 
 import numpy as np
+import pandas
 import pytest
 import scipy.linalg
 import scipy.special
+import scipy.stats
 
 import distlin as dl
 from tests.vectorize.comparing import check, on
 
 STACK = np.random.default_rng(0).normal(size=(4, 3, 3))
 TABLE = np.arange(3.0)
+MATRIX = np.eye(3).view(np.matrix)
+pytestmark = pytest.mark.filterwarnings("ignore:the matrix subclass")
+MASKED = np.ma.masked_equal(TABLE, 0)
+SERIES = pandas.Series(TABLE)
 
 
 def branch(a):
@@ -34,15 +40,6 @@ def into_a_global(a):
     TABLE[0] = a[0, 0]
 
 
-def into_a_range(a):
-    steps = np.arange(3.0)
-    steps += a[0]
-
-
-def by_mask(a):
-    a[a < 0] *= -1
-
-
 def changes_the_outside(a):
     def step(carry, x):
         a[0] = x
@@ -55,6 +52,18 @@ def appends_in_a_step(a):
     rows = []
     dl.scan(lambda carry, x: (rows.append(x), None), None, a)
     return rows[0] + 1
+
+
+def keeps_from_a_step(a):
+    last = None
+
+    def step(carry, x):
+        nonlocal last
+        last = x
+        return carry, None
+
+    dl.scan(step, None, a)
+    return last + 1
 
 
 MISTAKES = [
@@ -71,15 +80,12 @@ MISTAKES = [
     (lambda a: scipy.linalg.expm(a), "scipy needs plain arrays", "scipy.linalg.expm"),
     (lambda a: a[a > 0], "where=mask", "a[a > 0]"),
     (lambda a: TABLE[a[0] > 0], "where=mask", "TABLE["),
-    (by_mask, "np.where(mask, new, x)", "a[a < 0]"),
     (lambda a: np.where(a > 0), "differ from matrix to matrix", "np.where("),
     (lambda a: np.unique(a), "differ from matrix to matrix", "np.unique("),
     (lambda a: a[: np.argmax(a[0])], "np.arange(n) < k", "np.argmax"),
     (lambda a: [1, 2, 3][np.argmax(a[0])], "np.stack(items)[k]", "np.argmax"),
     (lambda a: list(range(np.argmax(a))), "dl.iterate", "range("),
-    (lambda a: np.arange(3)[np.argmax(a[0])], "np.asarray(table, like=k)[k]", "np.arange"),
     (into_a_global, "np.zeros_like(x, shape=...)", "TABLE[0] ="),
-    (into_a_range, "a = a + x", "steps +="),
     (lambda a: np.einsum_path("ij", a), "einsum_path cannot be traced", "np.einsum_path"),
     (lambda a: np.matmul(a, a, axes=[(0, 1)] * 3), "'axes'", "np.matmul"),
     (lambda a: scipy.special.sici(a), "sici cannot be traced", "special.sici"),
@@ -88,10 +94,28 @@ MISTAKES = [
     (lambda a: np.histogram(a, "auto"), "or the edges", "np.histogram"),
     (lambda a: np.searchsorted(a[0], 1j), "real parts", "np.searchsorted"),
     (lambda a: np.poly(a), "np.convolve", "np.poly"),
-    (lambda a: np.add.at(a, 0, 1), "add.at cannot be traced", "np.add.at"),
     (lambda a: a + None, "not NoneType", "a + None"),
     (changes_the_outside, "carried state", "a[0] = x"),
-    (appends_in_a_step, "Return it from there", "rows[0] + 1"),
+    (appends_in_a_step, "carried state", "rows.append"),
+    (keeps_from_a_step, "Return it from there", "last + 1"),
+    (lambda a: a.flat, "no attribute 'flat'", "a.flat"),
+    (lambda a: {1: 2}[np.argmax(a)], "index, key", "{1: 2}"),
+    (lambda a: a[np.argmax(a) : 2 * np.argmax(a)], "x[k : k + 3]", "2 * np"),
+    (lambda a: a[a > 0].mean(), "where=mask", "a[a > 0]"),
+    (lambda a: a[a > 0] + a[a < 0], "where=mask", "a[a > 0]"),
+    (lambda a: a[0][a[0] > 0] * TABLE, "where=mask", "a[0]["),
+    (lambda a: a * MATRIX, "np.asarray", "MATRIX"),
+    (lambda a: MATRIX * a, "np.asarray", "MATRIX"),
+    (lambda a: a @ MATRIX, "np.asarray", "MATRIX"),
+    (lambda a: (a[0] * SERIES).std(), "would give a Series", "SERIES"),
+    (lambda a: (a * MASKED).sum(), ".filled(np.nan)", "MASKED"),
+    (lambda a: scipy.special.logsumexp(a), "np.log(np.exp(x - m).sum())", "logsumexp"),
+    (lambda a: scipy.special.softmax(a), "e / e.sum()", "softmax"),
+    (lambda a: scipy.linalg.solve(a, a), "dl.solve_triangular", "linalg.solve"),
+    (lambda a: scipy.stats.norm.cdf(a), "ndtr for norm.cdf", "norm.cdf"),
+    (lambda a: scipy.stats.skew(a), "the formula", "skew"),
+    (lambda a: np.piecewise(a, [a > 0], [1]), "np.select", "piecewise"),
+    (lambda a: np.emath.sqrt(a), "astype(complex)", "emath"),
 ]
 
 
@@ -104,6 +128,21 @@ def test_the_message_shows_the_line_and_what_to_write(function, advice, line):
     assert line in source
     assert advice in problem
     assert list(TABLE) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("function", [m[0] for m in MISTAKES], ids=[m[2] for m in MISTAKES])
+@pytest.mark.parametrize("instead", [np.nan, KeyError()])
+def test_a_refusal_stands_whoever_catches_it(function, instead):
+    def forgiving(a):
+        try:
+            return np.sum(function(a))
+        except Exception:
+            if isinstance(instead, Exception):
+                raise instead from None
+            return instead
+
+    with pytest.raises(TypeError, match=r"^vectorize: .* line"):
+        dl.vectorize(forgiving, signature="(n,n)->()")(STACK)
 
 
 def scanning(step, carry=0.0):
@@ -126,7 +165,7 @@ def scanning(step, carry=0.0):
         (lambda a: a + a[:2], "(n,n)->()", ValueError, "broadcast"),
         (lambda a: a[3], "(n,n)->()", IndexError, "out of bounds"),
         (lambda a: a[a[0, 0]], "(n,n)->()", IndexError, r"astype\(int\)"),
-        (lambda a: a.flat, "(n,n)->()", AttributeError, "no attribute 'flat'"),
+        (lambda a: a.flap, "(n,n)->()", AttributeError, "no attribute 'flap'"),
         (lambda a: np.diag(a).fill(0), "(n,n)->()", ValueError, "read-only"),
         (lambda a: np.linalg.inv(a[:2]), "(n,n)->()", dl.ShapeError, r"inv: a has shape \(2, 3\)"),
         (lambda a: dl.powm_hermitian(a, a[0, 0]), "(n,n)->()", TypeError, "p must be a finite"),
@@ -205,6 +244,6 @@ def test_helpers_build_arrays_from_traced_numbers_and_numpy_stays_as_it_is():
         return out
 
     check(function, STACK, engines=["lapack"])
-    assert calls == 3 * len(STACK) + 1 + 3  # The loop, the tracing that stopped, and the second.
+    assert calls == 3 * len(STACK) + 3  # The loop, and one tracing.
     assert np.zeros is zeros
     assert globals()["np"] is np

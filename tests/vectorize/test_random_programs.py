@@ -8,6 +8,7 @@ import pytest
 import distlin as dl
 from tests.vectorize.comparing import check, on
 from tests.vectorize.expressions import LINES, as_function, inputs
+from tests.vectorize.generating import as_program, random_inputs, random_source
 
 # Left out are lines whose result jumps with the last bit of an input, or that need exact inputs.
 JUMPS = ("//", "%", "round", "floor", "ceil", "fix", "astype", "arg", "rank", "/ 0", "==", "!=")
@@ -42,12 +43,19 @@ def random_program(seed, length):
     return program
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(60))
+def test_views_writes_dtypes_and_loops_give_numpys_bits(seed):
+    stacks = random_inputs(seed, count=5)
+    source = random_source(seed, stacks, length=12)
+    print(source)
+    assert not check(as_program(source), *stacks, ulps=0).any()
+
+
+@pytest.mark.parametrize("seed", range(12))
 def test_a_random_program_agrees_with_a_loop(seed):
-    engines = ["lapack", "simd"] if seed < 3 else ["lapack"]
     arrays = inputs("float64", count=19, seed=seed)
     arrays[-1][:3, :2] = [[1, 1], [0, 0], [1, 0]]
-    statuses = check(random_program(seed, 8), *arrays, engines=engines, ulps=1e5)
+    statuses = check(random_program(seed, 8), *arrays, ulps=1e5)
     assert list(statuses[:3]) == [
         0,
         dl.Status.TOO_FEW_OBSERVATIONS,

@@ -85,6 +85,10 @@ def _as_slice(places: Array) -> Any:
     return slice(places[0], places[-1] + 1) if is_run else places
 
 
+def _complex(primitive: program.Complex, result: Value, *parts: Value) -> Function:
+    return lambda *pair: np.stack(np.broadcast_arrays(*pair), -1).copy().view(result.dtype)[..., 0]
+
+
 def _take(rows: Array, chosen: Array) -> Array:
     taken: Array = rows[np.arange(len(rows))[:, None], chosen]
     return taken
@@ -123,6 +127,7 @@ _RULES: dict[type, Callable[..., Function]] = {
     program.Elementwise: _elementwise,
     program.Cast: lambda primitive, result, x: lambda array: array.astype(result.dtype),
     program.ComplexPart: lambda primitive, *values: np.imag if primitive.is_imaginary else np.real,
+    program.Complex: _complex,
     program.Select: lambda *step: np.where,
     program.Rearrange: _rearrange,
     program.View: _view,

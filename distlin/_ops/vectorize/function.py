@@ -4,9 +4,8 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, overload
-
-import numpy as np
 
 from distlin._arrays import settings
 from distlin._arrays.apply import apply_any
@@ -20,11 +19,12 @@ from distlin._core.shapes import Shape, infer_shapes
 from distlin._ops.common import Dims, OnError, Where, no_arithmetic
 from distlin._ops.vectorize.record import Runnable, TracedForm, after_passes, traced_record
 from distlin._trace import text
-from distlin._trace.array import stretched, traced
+from distlin._trace.array import Traced, stretched, traced
 from distlin._trace.failing import WITH_STATUS, catching, masked
 from distlin._trace.loops import scan
-from distlin._trace.recorder import is_tracing
-from distlin._trace.tracing import call_traced, trace
+from distlin._trace.recorder import is_tracing, own_code
+from distlin._trace.tracing import trace
+from distlin._trace.user_code import call_traced
 
 
 @overload
@@ -36,7 +36,7 @@ def vectorize(pyfunc: Callable[..., Any] | None = None, *, signature: str) -> An
 
     The results are those of `np.vectorize`, except that linear algebra has distlin's signs and
     statuses. A call takes `on_error`, `return_status`, `where` and `dims` like any operation, and
-    passes its other keywords on to the function as they are.
+    passes its other keywords on to the function as they are, unless they name an input.
 
     Args:
         pyfunc: Returns an array, a tuple, a named tuple or a dict. It is traced at each call.
@@ -79,12 +79,15 @@ class Vectorized:
         **constants: Any,
     ) -> Any:
         policy = Policy.from_keywords(self.__name__, on_error, return_status)
+        named = [argument.name for argument in self.inputs[len(inputs) :]]
+        inputs += tuple(map(constants.pop, takewhile(constants.__contains__, named)))
         use = Use(self, constants, policy)
         if not is_tracing():
             return use.packaged(apply_any(use.record(), inputs, {}, policy, where, dims)[1])
-        if where is None:
-            return use.packaged(use.inline(inputs, policy))
-        return use.packaged(masked(self.__name__, use.inline(inputs, WITH_STATUS), where, policy))
+        with own_code():
+            results = use.inline(inputs, policy if where is None else WITH_STATUS)
+            results = results if where is None else masked(self.__name__, results, where, policy)
+            return use.packaged([Traced(result.value) for result in results])
 
 
 def _input_names(pyfunc: Callable[..., Any], count: int) -> list[str]:
@@ -193,9 +196,9 @@ class Use:
         batch: Any = infer_shapes(op, form, shapes).batch
 
         def for_one(*cores: Any) -> list[Any]:
-            copies = [np.array(core, like=core) for core in cores]
+            copies = [Traced(core.value) for core in cores]
             if policy.raises:
-                return [output.copy() for output in self._call(*copies)]
+                return [Traced(output.value) for output in self._call(*copies)]
             *outputs, status = catching(lambda: self._call(*copies))
             return [*outputs, status] if policy.returns_status else outputs
 

@@ -3,6 +3,7 @@
 from distlin._trace.rules import (  # noqa: F401
     bits,
     calculus,
+    complex_parts,
     creation,
     einsum,
     elementwise,
@@ -11,6 +12,7 @@ from distlin._trace.rules import (  # noqa: F401
     indexing,
     moments,
     ordering,
+    picking,
     polynomials,
     products,
     quantiles,

@@ -92,7 +92,3 @@ def looped(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> 
         carry, y = step(carry, x)
         ys.append(y)
     return carry, np.stack(ys) if ys and ys[0] is not None else None
-
-
-def complex_from(real: Any, imaginary: Any) -> Any:
-    return real + 1j * imaginary

@@ -11,9 +11,9 @@ from distlin._trace.rules.axes import (
     as_array,
     axes_of,
     check_values,
-    complex_from,
     picked,
 )
+from distlin._trace.rules.complex_parts import complex_from
 from distlin._trace.rules.ordering import searchsorted
 from distlin._trace.rules.reductions import inexact
 

@@ -6,7 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from distlin._trace.array import RULES, Traced, constant, holds_traced, rule, stretched, traced
+from distlin._core.status import Status
+from distlin._trace.array import (
+    RULES,
+    Traced,
+    broadcast,
+    constant,
+    holds_traced,
+    promoted,
+    rule,
+    stretched,
+    traced,
+)
+from distlin._trace.failing import fail_unless
 
 
 def _filled(shape: Any, value: Any) -> Any:
@@ -19,7 +31,14 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> A
 
 
 @rule(np.full_like)
-def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+def _full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+) -> Any:
     a = traced(a)
     return _full(
         a.shape if shape is None else shape, fill_value, a.dtype if dtype is None else dtype
@@ -30,8 +49,8 @@ def _all_of(number: int, shape: Any, dtype: Any = None, order: str = "C") -> Any
     return _full(shape, number, np.dtype(dtype))
 
 
-def _all_like(number: int, a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    return _full_like(a, number, dtype, shape=shape)
+def _all_like(number: int, a: Any, *args: Any, **kwargs: Any) -> Any:
+    return _full_like(a, number, *args, **kwargs)
 
 
 def _compiled_in(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -48,22 +67,22 @@ for _function in (np.eye, np.identity, np.tri):
     RULES[_function] = partial(_compiled_in, _function)
 
 
-@rule(np.array)
-def _array(object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Any:
-    array = _asarray(object, dtype)
-    array = array.copy() if copy else array
-    return array[(None,) * (ndmin - array.ndim)] if ndmin > array.ndim else array
+def _converted(
+    function: Callable[..., Any], a: Any, dtype: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    """NumPy converts the array's places instead, which shows whether it would copy."""
+    array = traced(a)
+    array = array.astype(array.dtype if dtype is None else dtype, copy=False)
+    return array.moved(lambda places: function(places, None, *args, **kwargs))
 
 
-@rule(np.asarray, np.asanyarray, np.ascontiguousarray)
-def _asarray(a: Any, dtype: Any = None, order: Any = None) -> Any:
-    array = traced(a, dtype)
-    return array.astype(array.dtype, copy=False)  # This is no longer a Python number.
+for _convert in (np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray):
+    RULES[_convert] = partial(_converted, _convert)
 
 
 @rule(np.copy)
-def _copy(a: Any, order: Any = "K") -> Any:
-    return _array(a)
+def _copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
+    return _converted(np.array, a, order=order)
 
 
 @rule(np.astype)
@@ -71,11 +90,44 @@ def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
     return traced(x).astype(dtype, copy=copy)
 
 
+@rule(round)
+def _python_round(number: Any, digits: int | None) -> Any:
+    rounded = np.round(number, digits or 0)
+    if digits is not None:
+        return rounded
+    fail_unless(abs(rounded * 1.0) < 2.0**63, Status.NO_SOLUTION)  # Python raises for NaN.
+    return Traced(rounded.astype(int).value, is_weak=True)
+
+
 @rule(np.linspace)
-def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any:
-    fractions = np.linspace(0, 1, num, endpoint)
-    span = (stop - start) * 1.0
-    return start + np.multiply.outer(constant(fractions, span.dtype), span)
+def _linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    counts, parts = np.linspace(0, num, num, endpoint=False), num - bool(endpoint)
+    ends = broadcast(*promoted(start, stop))
+    start, stop = (traced(end, np.result_type(end.dtype, 1.0)) for end in ends)
+    step = (stop - start) / parts if parts > 0 else np.nan
+    counts = constant(counts.reshape(-1, *[1] * start.ndim), start.dtype)
+    points = counts * (step if parts > 0 else stop - start) + start
+    if endpoint and num > 1:
+        points[-1] = stop
+    if dtype is not None:
+        points = (np.floor(points) if np.dtype(dtype).kind in "iu" else points).astype(dtype)
+    points = np.moveaxis(points, 0, axis)
+    return (points, step) if retstep else points
+
+
+@rule(np.logspace)
+def _logspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: float = 10.0
+) -> Any:
+    return np.power(float(base), _linspace(start, stop, num, endpoint))
 
 
 @rule(np.vander)
@@ -84,22 +136,16 @@ def _vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
     powers = [np.ones_like(x, np.promote_types(x.dtype, int))]
     for _ in range(1, len(x) if N is None else N):
         powers.append(powers[-1] * x)
-    return np.stack(powers if increasing else powers[::-1], axis=1)
+    return np.stack(powers if increasing else powers[::-1], axis=1)[:, :N]
 
 
 def _about_types(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """The answer for any array of that shape and dtype."""
-
-    def stand_in(given: Any) -> Any:
-        array: Traced = traced(given)
-        zero = np.zeros((), array.dtype)
-        return zero.item() if array.is_weak else np.broadcast_to(zero, array.shape)
-
-    return function(*(stand_in(arg) if holds_traced(arg) else arg for arg in args), **kwargs)
+    return function(*(traced(x).example() if holds_traced(x) else x for x in args), **kwargs)
 
 
 for _question in (
-    *(np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj),
+    *(np.shape, np.ndim, np.size, np.can_cast, np.result_type, np.iscomplexobj, np.isrealobj),
     *(np.tril_indices_from, np.triu_indices_from, np.diag_indices_from),
 ):
     RULES[_question] = partial(_about_types, _question)

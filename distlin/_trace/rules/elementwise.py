@@ -16,9 +16,10 @@ from distlin._trace.array import (
     rule,
     traced,
 )
-from distlin._trace.program import ComplexPart, Select
+from distlin._trace.program import Select
 from distlin._trace.refusals import located
-from distlin._trace.rules.axes import as_array, check_values, complex_from
+from distlin._trace.rules.axes import as_array, check_values
+from distlin._trace.rules.complex_parts import complex_from
 from distlin._trace.rules.ufuncs import call_ufunc
 
 
@@ -74,24 +75,6 @@ def _within(dtype: Any, bound: Any, is_low: bool) -> Any:
     fitted = where(is_beyond, constant(limit, dtype), bound.astype(dtype))
     check_values(is_beyond | (fitted == bound), "a bound does not fit the dtype")
     return fitted
-
-
-def _part(z: Any, is_imaginary: bool) -> Any:
-    """Read-only, since assigning to NumPy's view would change `z`."""
-    part = emit(ComplexPart(is_imaginary), [z], z.shape, np.finfo(z.dtype).dtype)
-    return np.broadcast_to(part, z.shape) if z.shape else part
-
-
-@rule(np.real)
-def _real(val: Any) -> Any:
-    val = traced(val)
-    return _part(val, False) if val.dtype.kind == "c" else val
-
-
-@rule(np.imag)
-def _imag(val: Any) -> Any:
-    val = traced(val)
-    return _part(val, True) if val.dtype.kind == "c" else np.zeros_like(val)
 
 
 @rule(np.isreal)

@@ -10,7 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distlin._trace.array import constant, rule, traced
 from distlin._trace.refusals import located
-from distlin._trace.rules.axes import along, as_array, complex_from
+from distlin._trace.rules.axes import along, as_array
+from distlin._trace.rules.complex_parts import complex_from
 
 # A length is split into factors of up to this size, each of which is one matrix product.
 _LARGEST_RADIX = 16

@@ -8,7 +8,8 @@ import numpy as np
 
 from distlin._trace.array import as_operand, rule, stretched, traced
 from distlin._trace.refusals import located
-from distlin._trace.rules.axes import as_array, axes_of, check_values, complex_from, plain_or_traced
+from distlin._trace.rules.axes import as_array, axes_of, check_values, plain_or_traced
+from distlin._trace.rules.complex_parts import complex_from
 from distlin._trace.rules.reductions import inexact, reduce, squared_size
 
 

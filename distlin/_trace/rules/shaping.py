@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from distlin._trace import refusals
-from distlin._trace.array import RULES, Traced, broadcast, holds_traced, rule, traced
+from distlin._trace.array import RULES, Traced, broadcast, holds_traced, promoted, rule, traced
 from distlin._trace.recorder import recorder
-from distlin._trace.refusals import located
+from distlin._trace.refusals import refusal
+from distlin._trace.user_code import call_step
 
 
 def joined(move: Callable[..., Any], *given: Any, dtype: Any = None) -> Any:
@@ -42,20 +43,32 @@ def _with_zeros(function: Callable[..., Any], a: Any, *args: Any, **kwargs: Any)
 def _of_many(
     function: Callable[..., Any], arrays: Any, *args: Any, dtype: Any = None, **kwargs: Any
 ) -> Any:
+    if function is np.concatenate and (args[:1] == (None,) or kwargs.get("axis", 0) is None):
+        arrays = promoted(*arrays)  # Only here do Python's numbers take the others' dtype.
     return joined(lambda *numbers: function(numbers, *args, **kwargs), *arrays, dtype=dtype)
 
 
 def _check_constant(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     if holds_traced([*args, *kwargs.values()]):
-        raise TypeError(located(refusals.INTEGER))
+        raise refusal(refusals.INTEGER)
 
 
 _FAMILIES: dict[Callable[..., Any], tuple[Any, ...]] = {
     _of_one: (
         *(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.broadcast_to),
         *(np.transpose, np.matrix_transpose, np.swapaxes, np.moveaxis, np.rollaxis),
-        *(np.flip, np.fliplr, np.flipud, np.rot90, np.roll, np.repeat, np.tile, np.delete),
-        *(np.split, np.array_split, np.hsplit, np.vsplit, np.unstack, np.diagonal),
+        *(
+            np.flip,
+            np.fliplr,
+            np.flipud,
+            np.rot90,
+            np.resize,
+            np.roll,
+            np.repeat,
+            np.tile,
+            np.delete,
+        ),
+        *(np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, np.unstack, np.diagonal),
         *(np.linalg.diagonal, np.linalg.matrix_transpose),
         *(np.lib.stride_tricks.sliding_window_view, np.fft.fftshift, np.fft.ifftshift),
     ),
@@ -84,6 +97,19 @@ def _block(arrays: Any) -> Any:
     return joined(lambda *numbers: np.block(nested(arrays, iter(numbers))), *leaves(arrays))
 
 
+@rule(type(np.r_).__base__)
+def _joined_by(joiner: Any, key: Any) -> Any:
+    """`np.r_[key]` or `np.c_[key]`."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    directives = [items.pop(0)] if isinstance(items[0], str) else []
+    if directives in (["r"], ["c"]) or any(type(x) is slice and holds_traced(x) for x in items):
+        raise refusal(
+            "np.r_ and np.c_ cannot be traced with a matrix or a traced slice. Write np.stack"
+        )
+    arrays = promoted(*(np.r_[item] if isinstance(item, slice) else item for item in items))
+    return joined(lambda *numbers: joiner[(*directives, *numbers)], *arrays)
+
+
 @rule(np.append)
 def _append(arr: Any, values: Any, axis: int | None = None) -> Any:
     return joined(partial(np.append, axis=axis), arr, values)
@@ -100,7 +126,7 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
     if mode in ("edge", "reflect", "symmetric", "wrap"):
         return _of_one(np.pad, array, pad_width, mode)
     if mode != "constant":
-        raise TypeError(located(f"np.pad cannot be traced with mode {mode!r}"))
+        raise refusal(f"np.pad cannot be traced with mode {mode!r}")
     array = traced(array)
     return joined(
         lambda inner, outer: np.pad(inner, pad_width, constant_values=outer),
@@ -116,9 +142,11 @@ def _broadcast_arrays(*args: Any) -> Any:
 
 
 @rule(np.meshgrid)
-def _meshgrid(*xi: Any, indexing: Any = "xy") -> Any:
+def _meshgrid(*xi: Any, indexing: Any = "xy", sparse: bool = False) -> Any:
     arrays = [traced(x).ravel() for x in xi]
-    grids = np.meshgrid(*(np.arange(array.size) for array in arrays), indexing=indexing)
+    grids = np.meshgrid(
+        *(np.arange(array.size) for array in arrays), indexing=indexing, sparse=sparse
+    )
     return tuple(array[grid] for array, grid in zip(arrays, grids, strict=True))
 
 
@@ -126,7 +154,8 @@ def _meshgrid(*xi: Any, indexing: Any = "xy") -> Any:
 def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
     rows = np.moveaxis(traced(arr), axis, -1)
     axis, others = axis % rows.ndim, rows.shape[:-1]
-    results = traced([func1d(rows[index], *args, **kwargs) for index in np.ndindex(others)])
+    given = [traced(call_step(func1d, rows[i], *args, **kwargs)).copy() for i in np.ndindex(others)]
+    results = traced([traced(row, given[0].dtype) for row in given])  # The first sets the dtype.
     own = range(results.ndim - 1)
     results = results.reshape(others + results.shape[1:])
     return np.moveaxis(results, [len(others) + i for i in own], [axis + i for i in own])

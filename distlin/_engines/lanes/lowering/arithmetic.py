@@ -61,6 +61,10 @@ def _complex_part(primitive: program.ComplexPart, result: Value, z: Entries) -> 
     return _entry_by_entry(lambda pair: pair[primitive.is_imaginary], result, [z])
 
 
+def _complex(primitive: program.Complex, result: Value, *parts: Entries) -> Entries:
+    return _entry_by_entry(lambda *pair: pair, result, parts)
+
+
 def _select(primitive: program.Select, result: Value, *operands: Entries) -> Entries:
     return _entry_by_entry(select, result, operands)
 
@@ -218,6 +222,7 @@ RULES: dict[type, Callable[..., Any]] = {
     program.Elementwise: _elementwise,
     program.Cast: _cast,
     program.ComplexPart: _complex_part,
+    program.Complex: _complex,
     program.Select: _select,
     program.Rearrange: _rearrange,
     program.View: _view,

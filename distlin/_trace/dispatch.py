@@ -1,0 +1,289 @@
+"""Hands NumPy's functions and Python's operators on traced values to the rules.
+
+A rule gives the right values. Whether they are a scalar, a view or a copy, and in which order they
+lie, is learnt here by making the same call on real arrays.
+"""
+
+import inspect
+import operator
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from distlin._core.status import Status
+from distlin._trace.advice import instead_of
+from distlin._trace.array import (
+    RULES,
+    Traced,
+    holds_traced,
+    is_weak,
+    laid_out,
+    settled,
+    traced,
+    writable,
+)
+from distlin._trace.failing import fail_unless
+from distlin._trace.recorder import own_code, recorder
+from distlin._trace.refusals import cannot_trace, located, refusal, standing, withdraw_probes
+from distlin._trace.selection import Selection
+
+# These change the argument at this position.
+_WRITTEN = {
+    np.copyto: 0,
+    np.fill_diagonal: 0,
+    np.put: 0,
+    np.putmask: 0,
+    np.put_along_axis: 0,
+    np.ufunc.at: 1,
+}
+_PLAIN_TYPES = (Traced, np.ndarray, int, float, complex, bool)
+
+
+def call_rule(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`function` is one of NumPy's, or a method of `np.ufunc` with the ufunc as first argument."""
+    if function not in RULES:
+        name = _spelled(function, args)
+        raise refusal(cannot_trace(name, instead_of([name])))
+    active = recorder()
+    if not active.is_in_users_code:
+        return _apply(function, args, kwargs)
+    try:
+        with active.running(is_users_code=False):
+            return _as_in_numpy(_apply(function, args, kwargs), function, args, kwargs)
+    except Exception as error:
+        # The user's code may catch what NumPy raises too, and nothing else.
+        if isinstance(error, TypeError):
+            raise standing(_clearer(error, function, args, kwargs)) from None
+        if not isinstance(_on_examples(function, args, kwargs)[0], Exception):
+            standing(error)
+        raise
+
+
+def _apply(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    args, kwargs, position = list(args), dict(kwargs), _position_of_out(function)
+    if (written := _WRITTEN.get(function)) is not None and written < len(args):
+        args[written] = writable(args[written])
+    is_positional = position is not None and position < len(args)
+    out = args[position] if position is not None and is_positional else kwargs.pop("out", None)
+    given = out if isinstance(out, tuple) else (out,)
+    targets = [None if target is None else writable(target) for target in given]
+    if position is not None and out is not None:
+        out = tuple(targets) if isinstance(out, tuple) else targets[0]
+        args, kwargs = (
+            ([*args[:position], out, *args[position + 1 :]], kwargs)
+            if is_positional
+            else (args, kwargs | {"out": out})
+        )
+    result = RULES[function](*settled(args), **{name: settled(v) for name, v in kwargs.items()})
+    if out is None:
+        return result
+    results = result if isinstance(result, tuple) else (result,)
+    for new, target in zip(results, targets, strict=True):
+        if target is not None:
+            _write(new, target, is_checked=position is not None)
+    kept = tuple(new if old is None else old for new, old in zip(results, given, strict=True))
+    return kept if isinstance(result, tuple) else kept[0]
+
+
+def _write(new: Any, target: Traced, is_checked: bool) -> None:
+    if not (is_checked or np.can_cast(new.dtype, target.dtype, "same_kind")):
+        raise refusal(f"a {new.dtype} result cannot go into a {target.dtype} array")
+    target[...] = new
+
+
+@cache
+def _position_of_out(function: Any) -> int | None:
+    """Among the rule's parameters, if it has one of that name. It then only reads `out`."""
+    parameters = inspect.signature(RULES[function]).parameters
+    if "out" not in parameters:
+        return None
+    is_keyword = parameters["out"].kind is inspect.Parameter.KEYWORD_ONLY
+    return sys.maxsize if is_keyword else list(parameters).index("out")
+
+
+def _as_in_numpy(result: Any, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    is_usual = all(type(x) in _PLAIN_TYPES and _is_in_c_order(x) for x in args[1:])
+    if function is np.ufunc and is_usual and not kwargs and isinstance(result, Traced):
+        return Traced(result.value) if len(args) == 1 + args[0].nin else result
+    given = _leaves(settled([*args, *kwargs.values()]))
+    if any(np.ma.isMaskedArray(one) and np.ma.is_masked(one) for one in given):
+        raise TypeError(located("a masked array cannot be traced. Pass its .filled(np.nan)"))
+    if not holds_traced(result) or not _has_cheap_example(function, given):
+        return result
+    real, examples = _on_examples(function, args, kwargs)
+
+    def conformed(ours: Any, theirs: Any) -> Any:
+        if isinstance(ours, list | tuple) and isinstance(theirs, list | tuple):
+            return getattr(ours, "_make", type(ours))(map(conformed, ours, theirs))
+        if type(ours) is not Traced or isinstance(theirs, Exception):
+            return ours
+        if type(theirs).__module__.partition(".")[0] not in ("numpy", "builtins") or (
+            isinstance(theirs, np.matrix)
+        ):
+            raise TypeError(
+                located(
+                    f"this would give a {type(theirs).__name__}, which has arithmetic of its own. "
+                    "Make the operand a plain array with np.asarray"
+                )
+            )
+        if any(np.may_share_memory(theirs, example) for example in examples):
+            return ours
+        return laid_out(ours.value, theirs) if np.shape(theirs) == ours.shape else ours
+
+    return conformed(result, real)
+
+
+def _is_in_c_order(operand: Any) -> bool:
+    if type(operand) is Traced:
+        return operand.ndim < 2 or operand.is_in_c_order
+    return type(operand) is not np.ndarray or operand.flags.c_contiguous
+
+
+def _has_cheap_example(function: Any, given: Sequence[Any]) -> bool:
+    """Linear algebra gives new arrays in C order, and a user's function must run only once."""
+    if any(callable(one) and not isinstance(one, type | np.ufunc) for one in given):
+        return False
+    return not getattr(RULES[function], "__module__", "").startswith("distlin._ops")
+
+
+def _on_examples(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Any, list[Any]]:
+    """What NumPy gives or raises for arrays like these, and those of them that are traced."""
+    examples = []
+
+    def real(given: Any) -> Any:
+        if type(given) in (list, tuple):
+            return type(given)(map(real, given))
+        if isinstance(given, slice):
+            return slice(*real((given.start, given.stop, given.step)))
+        if type(given) is not Traced:
+            return given
+        examples.append(given.example())
+        return examples[-1]
+
+    call = np.ufunc.__call__ if function is np.ufunc else function
+    try:
+        with np.errstate(all="ignore"):
+            keywords = {name: real(settled(value)) for name, value in kwargs.items()}
+            return call(*real(settled(list(args))), **keywords), examples
+    except Exception as error:
+        return error, examples
+
+
+def _leaves(given: Any) -> list[Any]:
+    is_nested = type(given) in (list, tuple)
+    return [leaf for part in given for leaf in _leaves(part)] if is_nested else [given]
+
+
+def _clearer(
+    error: TypeError, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> TypeError:
+    try:
+        inspect.signature(RULES[function]).bind(
+            *args, **{k: kwargs[k] for k in {*kwargs} - {"out"}}
+        )
+    except TypeError as unbound:
+        name = _spelled(function, args)
+        return TypeError(located(f"{name} cannot be traced with these arguments: {unbound}"))
+    return error
+
+
+def _spelled(function: Any, args: Sequence[Any]) -> str:
+    if args and isinstance(args[0], np.ufunc):
+        return args[0].__name__ + ("" if function is np.ufunc else f".{function.__name__}")
+    return f"{getattr(function, '__module__', 'numpy')}.{function.__name__}"
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: Any) -> Any:
+    if any(isinstance(operand, Selection) for operand in args):
+        return Selection.__array_ufunc__(None, ufunc, method, *args, **kwargs)  # type: ignore[arg-type]
+    if method != "__call__":
+        return call_rule(getattr(np.ufunc, method), ufunc, *args, **kwargs)
+    if ufunc in RULES:
+        return call_rule(ufunc, *args, **kwargs)
+    return call_rule(np.ufunc, ufunc, *args, **kwargs)
+
+
+def _array_ufunc(self: Traced, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+    withdraw_probes(sys._getframe(1))
+    return call_ufunc(ufunc, method, args, kwargs)
+
+
+def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[..., Any]:
+    def method(*operands: Any) -> Any:
+        operands = operands[::-1] if is_reflected else operands
+        if all(is_weak(operand) or type(operand) is bool for operand in operands):
+            return _as_in_python(ufunc, operands)
+        if (
+            ufunc is np.power
+            and type(operands[1]) is int
+            and operands[1] == 2
+            and not operands[0].is_scalar
+        ):
+            return np.square(operands[0])  # As NumPy's operator does. For booleans it differs.
+        return ufunc(*operands)
+
+    return method
+
+
+def _as_in_python(ufunc: np.ufunc, numbers: Sequence[Any]) -> Any:
+    """Arithmetic on Python's numbers, such as a loop's counter, gives one again."""
+    if ufunc not in (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert):
+        numbers = [traced(x, int) if np.result_type(x).kind == "b" else x for x in numbers]
+    result = ufunc(*numbers)
+    results = result if isinstance(result, tuple) else (result,)
+    is_small_step = ufunc in (np.add, np.subtract) and not all(map(holds_traced, numbers))
+    if ufunc in _GROWING and results[0].dtype.kind == "i" and not is_small_step:
+        first, second = (traced(x, float) for x in numbers)
+        exact = first * 2**second if ufunc is np.left_shift else ufunc(first, second)
+        fail_unless(abs(exact) < 2.0**63, Status.OVERFLOW)  # Python's integers never wrap.
+    for one in results:
+        one.is_weak = True
+    return result
+
+
+def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
+    def method(self: Traced, other: Any) -> Any:
+        return _operator(ufunc)(self, other) if self.is_scalar else ufunc(self, other, out=self)
+
+    return method
+
+
+def _getitem(self: Traced, key: Any) -> Any:
+    if holds_traced(key):
+        return call_rule(operator.getitem, self, key)
+    return self.moved(lambda places: places[settled(key)])
+
+
+def _setitem(self: Traced, key: Any, value: Any) -> None:
+    with own_code():
+        RULES[operator.setitem](self, settled(key), value)
+
+
+_GROWING = (np.add, np.subtract, np.multiply, np.power, np.left_shift)
+_BINARY = {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide},
+    **{"floordiv": np.floor_divide, "mod": np.remainder, "divmod": np.divmod, "pow": np.power},
+    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "matmul": np.matmul},
+    **{"lshift": np.left_shift, "rshift": np.right_shift},
+}
+_OTHERS = {
+    **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
+    **{"eq": np.equal, "ne": np.not_equal},
+    **{"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert},
+}
+_METHODS = {
+    **{name: _operator(ufunc) for name, ufunc in (_BINARY | _OTHERS).items()},
+    **{f"r{name}": _operator(ufunc, is_reflected=True) for name, ufunc in _BINARY.items()},
+    **{f"i{name}": _in_place(ufunc) for name, ufunc in _BINARY.items()},
+    "getitem": _getitem,
+    "setitem": _setitem,
+    "array_ufunc": _array_ufunc,
+    "array_function": lambda self, function, types, args, kw: call_rule(function, *args, **kw),
+}
+for _name, _method in _METHODS.items():
+    setattr(Traced, f"__{_name}__", _method)

@@ -1,0 +1,95 @@
+"""What a function's code, and the code nested in it, does with names."""
+
+import dis
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import pairwise
+from types import CodeType
+from typing import Any
+
+from distlin._trace.array import LITERALS
+
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_BY_TEXT: dict[str, Any] = {}
+
+
+@dataclass
+class Names:
+    """The names of variables and attributes in some code.
+
+    Attributes:
+        lines: For each name, a line that assigns it, or else the first that has it.
+        imported: The modules that the code imports.
+        assigned: The global and nonlocal names that it assigns or deletes.
+        compared: The names that an `is` compares with anything but a constant.
+        called_bare: The names that it calls without arguments.
+    """
+
+    lines: dict[str, int] = field(default_factory=dict)
+    imported: set[str] = field(default_factory=set)
+    assigned: set[str] = field(default_factory=set)
+    compared: set[str] = field(default_factory=set)
+    called_bare: set[str] = field(default_factory=set)
+
+
+@lru_cache(maxsize=1024)
+def names_in(code: CodeType) -> Names:
+    names = Names()
+    for nested in _nested(code):
+        ignored = ("PRECALL", "PUSH_NULL", "EXTENDED_ARG")
+        steps = [step for step in dis.get_instructions(nested) if step.opname not in ignored]
+        tests = [b for a, b in pairwise(steps) if b.opname == "IS_OP" and a.opname != "LOAD_CONST"]
+        for step, following in pairwise(steps):
+            is_named = step.opcode in (*dis.hasname, *dis.hasfree, *dis.haslocal)
+            if not (is_named and step.positions and (line := step.positions.lineno)):
+                continue
+            for name in step.argval if isinstance(step.argval, tuple) else (step.argval,):
+                names.lines.setdefault(name, line)
+                if step.opname == "IMPORT_NAME":
+                    names.imported.add(name)
+                if step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL", "STORE_DEREF", "DELETE_DEREF"):
+                    names.assigned.add(name)
+                    names.lines[name] = line
+                if following.opname == "CALL" and not following.arg:
+                    names.called_bare.add(name)
+                if following.opname not in _ATTRIBUTE_LOADS and any(_holds(t, step) for t in tests):
+                    names.compared.add(name)
+    return names
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _holds(outer: Any, inner: Any) -> bool:
+    """Whether one instruction's stretch of the source holds the other's."""
+    (start, end), (first, last) = (
+        ((p.lineno, p.col_offset or 0), (p.end_lineno, p.end_col_offset or 0))
+        for p in (outer.positions, inner.positions)
+    )
+    return bool(start <= first and last <= end)
+
+
+def with_literals(code: CodeType) -> CodeType:
+    """The code with floats of its own, which `LITERALS` tells from equal ones passed to it."""
+    return _with_literals(code, code.co_filename)  # Code from two files can be equal.
+
+
+@lru_cache(maxsize=1024)
+def _with_literals(code: CodeType, filename: str) -> CodeType:
+    return code.replace(co_consts=tuple(map(_marked, code.co_consts)))
+
+
+def _marked(constant: Any) -> Any:
+    if isinstance(constant, CodeType):
+        return with_literals(constant)
+    if type(constant) not in (float, complex):
+        return constant
+    # Negating twice makes a new object. There is one for each number, and it is kept for good.
+    literal = _BY_TEXT.setdefault(repr(constant), operator.neg(-constant))
+    return LITERALS.setdefault(id(literal), literal)

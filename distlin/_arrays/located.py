@@ -27,7 +27,7 @@ def in_one_place(op: str, inputs: Iterable[tuple[str, Any]], where: Any) -> list
         ValueError: Two are in different places. Only DataArrays and opened stores can tell.
     """
     names, values = zip(*inputs, ("where", where), strict=True)
-    able = [i for i, value in enumerate(values) if is_labelled(value) or _opened(value)]
+    able = [i for i, value in enumerate(values) if is_labelled(value) or opened_source(value)]
     found = {i: geometry for i in able if len(able) > 1 and (geometry := _geometry(values[i]))}
     for first, second in itertools.combinations(found, 2):
         if label := found[first].difference(found[second]):
@@ -53,13 +53,14 @@ def _labels(array: Any) -> Labels:
     return {name: Coordinate(v.dims, v, v.attrs) for name, v in array.coords.variables.items()}
 
 
-def _opened(value: Any) -> OpenedArray | None:
+def opened_source(value: Any) -> OpenedArray | None:
+    """What a Dask array reads, if it comes straight from `dl.open` and names its dimensions."""
     layer = own_layer(value) if isinstance(value, da.Array) else None
     return layer.source if isinstance(layer, SourceLayer) and layer.source.dims else None
 
 
 def _geometry(value: Any) -> Geometry | None:
-    if (opened := _opened(value)) is None:
+    if (opened := opened_source(value)) is None:
         return Geometry.of(_labels(value), value.sizes)
     if not any(itertools.starmap(is_geometry, opened.stored.coordinates().items())):
         return None

@@ -62,7 +62,9 @@ def open(
     packing = Packing.of(stored) if decode else Packing(stored.dtype)
     if decode and is_labelled(source):
         packing = packing_of("open: source", source)
-    opened = OpenedArray(stored, axes, packing, may_move=labelled and chunks is None)
+    opened = OpenedArray(
+        stored, axes, packing, labelled and chunks is None, is_core_chosen=bool(core)
+    )
     array = read_blocks(opened, _blocks(opened, len(core), chunks))
     if not labelled:
         return array

@@ -12,11 +12,13 @@ from distlin._arrays import settings
 from distlin._arrays.blocks import align
 from distlin._arrays.inputs import as_arrays, as_mask, dtype_of, shape_of
 from distlin._arrays.layers import CallLayer, Operand, ResultLayer
-from distlin._arrays.located import in_one_place
+from distlin._arrays.located import in_one_place, opened_source
 from distlin._arrays.masked_layer import MaskedCallLayer
 from distlin._core.call import Call, Policy, bind, choose_form, with_mask, without_extra_axes
 from distlin._core.devices import is_on_gpu, load_cupy, to_host
-from distlin._core.operation import OperationSpec
+from distlin._core.dims import default_core
+from distlin._core.errors import ShapeError
+from distlin._core.operation import InputSpec, OperationSpec
 from distlin._engines import choose_engine, run
 
 
@@ -30,11 +32,26 @@ def apply_arrays(
     """The bound call, and one array for each of its `results`."""
     arrays, mask = as_arrays(op, inputs, options), None if where is None else as_mask(op, where)
     if any(isinstance(array, da.Array) for array in arrays):
-        names = [
-            argument.name for argument in choose_form(op, [None] * len(arrays), options)[1].inputs
-        ]
-        in_one_place(op.name, zip(names, arrays, strict=False), mask)
+        arguments = choose_form(op, [None] * len(arrays), options)[1].inputs
+        pairs = list(zip(arguments, arrays, strict=False))
+        in_one_place(op.name, [(argument.name, array) for argument, array in pairs], mask)
+        for argument, array in pairs:
+            _check_core_is_last(op, argument, array)
     return apply_by_position(op, arrays, options, policy, mask)
+
+
+def _check_core_is_last(op: OperationSpec, argument: InputSpec, array: Any) -> None:
+    """An array straight from `dl.open` knows its dimensions, which a signature may name."""
+    opened, rank = opened_source(array), len(argument.core)
+    dims = (opened.dims if opened and not opened.is_core_chosen else None) or ()
+    if len(dims) < rank:
+        return
+    core = default_core(op.name, argument, dims, "core_axes= in dl.open")
+    if core != dims[len(dims) - rank :]:
+        raise ShapeError(
+            f"{op.name}: the signature gives {argument.name} the core {core}, but without labels "
+            f"it is the last of {dims}; pass labelled=True or core_axes= to dl.open"
+        )
 
 
 def apply_by_position(

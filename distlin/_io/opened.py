@@ -25,6 +25,7 @@ class OpenedArray:
     Attributes:
         axes: The stored axes, in the order in which they come out.
         may_move: Whether an operation may open it again, with other core axes and blocks.
+        is_core_chosen: Whether `core_axes` was given.
         token: Differs each time a store is opened, so that a cluster never serves stale blocks.
     """
 
@@ -32,6 +33,7 @@ class OpenedArray:
     axes: tuple[int, ...]
     packing: Packing
     may_move: bool = False
+    is_core_chosen: bool = False
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __dask_tokenize__(self) -> str:

@@ -55,7 +55,7 @@ def test_masked_integers_become_float64_to_hold_nan():
 
 def test_a_masked_array_with_nothing_masked_keeps_its_dtype():
     flags = np.ma.masked_equal(np.uint8([[5, 6]]), 0)
-    assert dl.matrix_diag(flags).dtype == np.uint8
+    assert dl.matrix_diag(flags).dtype == dl.open(flags).dtype == np.uint8
     assert_same_bits(dl.vectorize(np.invert, signature="(n)->(n)")(flags), np.uint8([[250, 249]]))
 
 

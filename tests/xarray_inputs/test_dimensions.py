@@ -160,3 +160,13 @@ def test_a_name_that_may_or_may_not_mean_a_dimension_asks_for_dims(core):
 def test_a_letter_that_agrees_with_the_default_is_taken(core):
     found = dl.vectorize(np.sum, signature=f"({core})->()")(SQUARE_CUBE)
     assert found.dims == ("time", "y")[: 2 - core.count(",")]
+
+
+def test_a_store_that_was_opened_without_labels_is_not_worked_along_another_dimension(tmp_path):
+    dl.store(SQUARE_CUBE.rename("cube"), path := tmp_path / "cube.zarr")
+    total = dl.vectorize(np.sum, signature="(time)->()")
+    with pytest.raises(dl.ShapeError, match=r"core \('time',\).* labelled=True or core_axes="):
+        total(dl.open(path))
+    for cube in (dl.open(path, core_axes=[0]), dl.open(path, labelled=True)):
+        assert_allclose(total(cube), SQUARE_CUBE.sum("time"))
+    assert_allclose(total(dl.open(path, core_axes="x")), SQUARE_CUBE.sum("x"))

@@ -35,7 +35,8 @@ class Sliced(Source):
             corner = self._slice(tuple(slice(0, min(1, length)) for length in self.shape))
             chunk = array.chunking() if _is_netcdf(array) else getattr(array, "chunks", None)
         self.dtype = native(corner.dtype)
-        if np.ma.isMaskedArray(corner) and self.dtype.kind in "biu":
+        may_have_gaps = not isinstance(array, np.ndarray) or np.ma.is_masked(array)
+        if np.ma.isMaskedArray(corner) and may_have_gaps and self.dtype.kind in "biu":
             self.dtype = np.dtype(np.float64)
         is_chunked = isinstance(chunk, list | tuple) and len(chunk) == len(self.shape)
         is_regular = is_chunked and all(isinstance(n, int) and n > 0 for n in chunk or ())

@@ -9,8 +9,8 @@ import re
 import statistics
 from pathlib import Path
 
+import llvmlite
 import matplotlib.pyplot as plt
-import numba
 import numpy as np
 import publishing
 import threadpoolctl
@@ -127,7 +127,7 @@ def machine():
     versions = ", ".join(f"{name} {library.version}" for name, library in PEERS.items())
     return (
         f"Measured on {datetime.date.today()}, on {facts.get('model name', 'a processor')} "
-        f"(`{binding.get_host_cpu_name()}`), with Numba {numba.__version__}, {versions}."
+        f"(`{binding.get_host_cpu_name()}`), with llvmlite {llvmlite.__version__}, {versions}."
     )
 
 

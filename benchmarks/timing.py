@@ -11,6 +11,8 @@ STACK_BYTES = 64 << 20
 
 # What holds each library to AVX2 on a processor that has more.
 AVX2_ONLY = {
+    "DISTLIN_CPU_NAME": "x86-64-v3",
+    "DISTLIN_CPU_FEATURES": "+avx,+avx2,+fma",
     "NUMBA_CPU_NAME": "x86-64-v3",
     "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma",
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",

@@ -38,12 +38,6 @@ CUDA_MOST_LOCAL_BYTES = 32 << 10  # with all that is made on the way
 # A pivot is rounding noise if it is at most this many eps of the terms that cancelled in it.
 NOISE = 16
 
-
-def tridiagonal_noise(n: int) -> float:
-    """Stands in for NOISE in a band. Each row hands its error on, so they add up as √n."""
-    return max(NOISE, 4 * math.sqrt(n))
-
-
 # A regression is exact if its residual is at most EXACT_FIT * rcond times as long as the fitted
 # series. The residual is then rounding noise, which unlike real noise does not average out over the
 # rows. So that bound stands in for the residuals' deviation, and no noise looks significant.
@@ -103,7 +97,7 @@ class KernelSpec:
     """An operation's kernel on each engine. Positions count the kernel's own inputs and outputs.
 
     Attributes:
-        lapack: Gives that engine's kernel. It is a function so that Numba is imported only then.
+        lapack: Gives that engine's kernel. It is a function so that LLVM is loaded only then.
         lanes: What the `simd` engine runs, or the reason why it cannot.
         factored: The inputs that make up the matrix, in a kernel that has right-hand sides.
         may_be_infinite: Outputs in which inf is no `OVERFLOW`.

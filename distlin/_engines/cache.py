@@ -15,8 +15,6 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 def folder() -> Path:
     if chosen := os.environ.get("DISTLIN_CACHE_DIR"):
         return Path(chosen)
-    if numbas := os.environ.get("NUMBA_CACHE_DIR"):
-        return Path(numbas, "distlin")
     return platformdirs.user_cache_path("distlin")
 
 

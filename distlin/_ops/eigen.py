@@ -29,15 +29,15 @@ from distlin._ops.registry import public
 
 _hermitian = partial(LanesSpec, reads=("lower", "lower"), is_hermitian=True, two_vectors=True)
 
-_EIGH = KernelSpec(lambda: lapack.generalised.eigh, _hermitian(generalised.eigh, unchecked=(1,)))
-_EIGVALSH = KernelSpec(lambda: lapack.generalised.eigh, _hermitian(generalised.eigvalsh))
+_EIGH = KernelSpec(lambda: lapack.eigen.eigh, _hermitian(generalised.eigh, unchecked=(1,)))
+_EIGVALSH = KernelSpec(lambda: lapack.eigen.eigh, _hermitian(generalised.eigvalsh))
 _ANY_ROOT = KernelSpec(
     lambda: lapack.square_root.sqrtm, "takes square roots only with hermitian=True"
 )
-_ROOT = KernelSpec(lambda: lapack.spectral.sqrtm_hermitian, _hermitian(lanes.sqrtm_hermitian))
-_POWER = KernelSpec(lambda: lapack.spectral.powm_hermitian, _hermitian(lanes.powm_hermitian))
-_LOG = KernelSpec(lambda: lapack.spectral.logm_hermitian, _hermitian(lanes.logm_hermitian))
-_EXP = KernelSpec(lambda: lapack.spectral.expm_hermitian, _hermitian(lanes.expm_hermitian))
+_ROOT = KernelSpec(lambda: lapack.eigen.sqrtm_hermitian, _hermitian(lanes.sqrtm_hermitian))
+_POWER = KernelSpec(lambda: lapack.eigen.powm_hermitian, _hermitian(lanes.powm_hermitian))
+_LOG = KernelSpec(lambda: lapack.eigen.logm_hermitian, _hermitian(lanes.logm_hermitian))
+_EXP = KernelSpec(lambda: lapack.eigen.expm_hermitian, _hermitian(lanes.expm_hermitian))
 
 _SUBSET = Option(
     "subset_by_index",

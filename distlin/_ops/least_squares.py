@@ -33,7 +33,7 @@ _LSTSQ = KernelSpec(
     may_be_infinite=(1,),
 )
 _FAST_LSTSQ = KernelSpec(
-    lambda: lapack.normal_equations.lstsq_fast,
+    lambda: lapack.least_squares.lstsq_fast,
     LanesSpec(least_squares.lstsq_fast, unchecked=(1, 2)),
     factored=(0,),
     may_be_infinite=(1,),

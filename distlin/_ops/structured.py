@@ -29,7 +29,7 @@ LOWER = Option("lower", "flag", True, "read the lower triangle, or else the uppe
 _NARROW = 16
 
 TRIDIAGONAL_KERNEL = KernelSpec(
-    lambda: lapack.tridiagonal.solve_tridiagonal,
+    lambda: lapack.banded.solve_tridiagonal,
     LanesSpec(tridiagonal.solve_tridiagonal),
     factored=(0, 1, 2),
 )

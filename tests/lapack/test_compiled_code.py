@@ -1,55 +1,97 @@
-"""What the engine assumes of Numba and of LAPACK."""
+"""What the compiled loop does around an algorithm, and what it assumes of LAPACK."""
 
 import ctypes
-from types import FunctionType
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from numba import types
+from llvmlite import binding
 
-from distlin._engines.lapack import bindings, compiling, dense, singular
-from distlin._engines.lapack.launching import launch
-from distlin._engines.lapack.pointers import Address, scratch
-from distlin._engines.lapack.routines import routine
+import distlin as dl
+from distlin._engines.lapack.language import kernel, routines
 from tests.lapack.samples import assert_small, norm, random
 
+# Prints how many kernels LLVM compiled for two sizes.
+COUNT_COMPILES = """
+import numpy as np
+from llvmlite.binding import TargetMachine
+import distlin as dl
 
-@pytest.fixture(autouse=True)
-def _empty_cache(tmp_path, monkeypatch):
-    """The cache would not notice an edit to the functions that these tests compile."""
-    monkeypatch.setenv("DISTLIN_CACHE_DIR", str(tmp_path))
-
-
-def test_numba_optimises_nothing_and_llvmlite_inlines_and_vectorises():
-    def total(x, count):
-        x[0] = dense.dot(x, x, count)
-
-    argument_types = types.Tuple([types.CPointer(types.float64), types.int64])
-    texts = compiling._translated(total, argument_types)
-    optimised = str(compiling._optimised(texts))
-    assert "x double>" not in "".join(texts)
-    assert "x double>" in optimised
-    assert optimised.count("\ndefine ") == 1
+compiled, emit = [], TargetMachine.emit_object
+TargetMachine.emit_object = lambda *arguments: compiled.append(1) or emit(*arguments)
+for n in (70, 128):
+    assert (dl.cholesky(4 * np.eye(n)) == 2 * np.eye(n)).all()
+print(len(compiled))
+"""
 
 
-def test_a_summation_does_not_change_the_rounding_of_later_complex_products():
-    def sum_and_then_subtract(x, y, count):
-        dense.inner(x, x, count)
-        dense.subtract(y, count, 0.3 + 0.7j, x)
+def test_one_kernel_serves_all_large_sizes_until_its_source_changes(tmp_path):
+    def compiles():
+        paths = {"PYTHONPATH": str(tmp_path), "DISTLIN_CACHE_DIR": str(tmp_path / "cache")}
+        command = [sys.executable, "-W", "error", "-c", COUNT_COMPILES]
+        return int(subprocess.check_output(command, env=os.environ | paths, cwd=tmp_path))
 
-    x, y = random(complex, 100), np.zeros(100, complex)
-    launch(lambda: sum_and_then_subtract, [], x, Address(x), Address(y), 100)
-    np.testing.assert_array_equal(-y.real, 0.3 * x.real - 0.7 * x.imag)
+    package = shutil.copytree(Path(dl.__file__).parent, tmp_path / "distlin")
+    assert [compiles(), compiles()] == [1, 0]
+    with (package / "_engines/lapack/language/memory.py").open("a") as module:
+        module.write("_ALIGNMENT = 128\n")
+    assert compiles() == 1
 
 
-def test_an_exception_in_a_kernel_is_not_lost():
-    def count(x, step):
-        for i in range(0, 1, step):
-            x[i] += 1
+@pytest.fixture
+def replace_symbol(monkeypatch):
+    """Kernels are linked afresh, and call a Python function in place of the named one."""
+    monkeypatch.setattr(kernel, "_loaded", kernel._loaded.__wrapped__)
+    replaced = []
 
-    x = np.zeros(1)
-    with pytest.raises(RuntimeError, match="kernel raised"):
-        launch(lambda: count, [], x, Address(x), 0)
+    def replace(name, function, result, *arguments):
+        callback = ctypes.CFUNCTYPE(result, *arguments)(function)
+        replaced.append((f"distlin_{name}", binding.address_of_symbol(f"distlin_{name}"), callback))
+        binding.add_symbol(f"distlin_{name}", ctypes.cast(callback, ctypes.c_void_p).value)
+
+    yield replace
+    for symbol, address, _ in replaced:
+        binding.add_symbol(symbol, address)
+
+
+@pytest.mark.parametrize("granted", [0, 2, 100])
+def test_a_call_frees_all_its_scratch_even_if_memory_runs_out(replace_symbol, granted):
+    taken, freed = [], []
+
+    def allocate(size):
+        if len(taken) == granted:
+            return None
+        taken.append(np.empty(size, np.uint8))
+        return taken[-1].ctypes.data
+
+    replace_symbol("PyMem_RawMalloc", allocate, ctypes.c_void_p, ctypes.c_size_t)
+    replace_symbol("PyMem_RawFree", freed.append, None, ctypes.c_void_p)
+    a = np.tile(2 * np.eye(70), (8, 1, 1))
+    if granted < 100:
+        with pytest.raises(MemoryError, match=r"shape \(70, 70\)"):
+            dl.inv(a)
+    else:
+        np.testing.assert_array_equal(dl.inv(a), a / 4)
+        assert 2 < len(taken) < len(a)  # All the matrices share it.
+    assert sorted(filter(None, freed)) == sorted(array.ctypes.data for array in taken)
+
+
+@pytest.mark.parametrize(("dtype", "name"), [("float64", "dgesdd"), ("complex64", "cgesdd")])
+def test_gesvd_takes_over_when_gesdd_does_not_converge(replace_symbol, dtype, name):
+    a, calls = random(dtype, 30, 20), []
+
+    def spoil_and_fail(job, m, n, matrix, *rest):
+        calls.append(ctypes.memset(matrix, 0, a.nbytes))
+        ctypes.c_int32.from_address(rest[-1]).value = 1
+
+    replace_symbol(name, spoil_and_fail, None, *[ctypes.c_void_p] * (14 + (a.dtype.kind == "c")))
+    u, s, vh = dl.svd(a)
+    assert len(calls) == 1
+    assert_small(u * s @ vh - a, norm(a), 30)
 
 
 def test_a_lapack_with_64_bit_integers_is_refused():
@@ -58,31 +100,4 @@ def test_a_lapack_with_64_bit_integers_is_refused():
         major[0], minor[0], patch[0] = 3, 12, 0
 
     with pytest.raises(RuntimeError, match="LAPACK has 64-bit integers"):
-        bindings.require_32_bit_integers(ctypes.cast(wide_ilaver, ctypes.c_void_p).value)
-
-
-def test_scratch_starts_on_a_cache_line(dtype):
-    assert {scratch(count, dtype).value % 64 for count in range(40)} == {0}
-
-
-@routine
-def failing_gesdd(job, m, n, a, lda, s, u, ldu, vt, ldvt, work, length, reals, integers):
-    dense.clear(a, m * n)
-    return 1
-
-
-@pytest.mark.parametrize("dtype", ["float64", "complex64"])
-def test_gesvd_takes_over_when_gesdd_does_not_converge(dtype):
-    names = {**vars(singular), "gesdd": failing_gesdd}
-    decompose = routine(FunctionType(singular.decompose_by_lapack.__code__, names))
-
-    def factor(a, plan, u, vh):
-        exponent = singular.load_tall(a, plan)[1]
-        if decompose(a, plan):
-            singular.unload_vectors(plan, u, vh)
-            dense.shift(plan.values, plan.short, exponent)
-
-    a, u, vh = random(dtype, 30, 20), np.zeros((30, 20), dtype), np.zeros((20, 20), dtype)
-    plan = singular.decomposition_for(a[None, None], 20)
-    launch(lambda: factor, [], a, Address(a), plan, Address(u), Address(vh))
-    assert_small(u * plan.values.array @ vh - a, norm(a), 30)
+        routines.require_32_bit_integers(ctypes.cast(wide_ilaver, ctypes.c_void_p).value)

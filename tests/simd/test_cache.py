@@ -21,7 +21,6 @@ TargetMachine.emit_object = lambda *arguments: compiled.append(1) or emit(*argum
 for n in map(int, sys.argv[1:]):
     a = np.random.default_rng(n).normal(size=(20, n, n)) + n * np.eye(n)
     np.testing.assert_allclose(dl.inv(a), np.linalg.inv(a), atol=1e-10)
-assert "numba" not in sys.modules
 print(len(compiled))
 """
 # Writes fail part of the way through, as on a full disk.
@@ -43,7 +42,7 @@ def compiles(process):
 
 def test_a_call_compiles_one_kernel_and_a_second_process_none(tmp_path):
     assert compiles(start(tmp_path, 3)) == 1
-    assert compiles(start(tmp_path, 3, 2, NUMBA_DISABLE_JIT="1")) == 1
+    assert compiles(start(tmp_path, 3, 2)) == 1
 
 
 def test_processes_fill_the_cache_at_once(tmp_path):

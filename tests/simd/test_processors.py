@@ -51,7 +51,7 @@ print(host().vector_bytes, len({name for name, _ in checked}), len({dtype for _,
 def test_every_function_is_right_on(processor, features, width):
     present = binding.get_host_cpu_features()
     needs(all(present.get(name) for name in re.findall(r"\w+", features)), f"no {features} here")
-    target = {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": features}
+    target = {"DISTLIN_CPU_NAME": processor, "DISTLIN_CPU_FEATURES": features}
     command = [sys.executable, "-c", CHECK_EVERY_FUNCTION]
     printed = subprocess.check_output(command, env=os.environ | target, cwd=ROOT, text=True)
     found_width, functions, dtypes = map(int, printed.split())

@@ -103,9 +103,9 @@ class Batch(Protocol):
         """The array comes as `OK`, so only failures need to be written."""
 
 
-def begin_kernel(module: Any, arguments: Sequence[Any]) -> Any:
+def begin_kernel(module: Any, arguments: Sequence[Any], result: Any = None) -> Any:
     """A builder for a new function `kernel`, whose first block is kept for variables."""
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), arguments), "kernel")
+    function = ir.Function(module, ir.FunctionType(result or ir.VoidType(), arguments), "kernel")
     function.attributes.add("nounwind")
     builder = ir.IRBuilder(function.append_basic_block("variables"))
     start = function.append_basic_block("start")

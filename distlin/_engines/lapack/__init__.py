@@ -1,6 +1,8 @@
-"""The engine for every size and dtype: compiled loops over SciPy's BLAS and LAPACK.
+"""The engine for every size and dtype: one matrix at a time, through SciPy's BLAS and LAPACK.
 
-Its modules import Numba, which takes half a second, so each is imported when it is first used.
+Its kernels are written in the language of `lanes`, at a width of one and with sizes that come with
+each call, and `language/` has what that adds. Its modules load LLVM and `scipy.linalg`, so each is
+imported when it is first used.
 """
 
 from importlib import import_module

@@ -1,155 +1,107 @@
-"""Banded systems, by elimination with row scaling and partial pivoting."""
+"""Tridiagonal and banded systems. Only a wide band is worth LAPACK's calls for each column."""
 
-import math
-from typing import NamedTuple
+from collections.abc import Callable
 
-import numpy as np
-
-from distlin._core.kernel import tridiagonal_noise
 from distlin._core.operation import Array, Arrays
-from distlin._engines.lapack.bindings import gbtrf
-from distlin._engines.lapack.dense import clear, divide, subtract
-from distlin._engines.lapack.launching import NON_FINITE_INPUT, OK, OVERFLOW, SINGULAR
-from distlin._engines.lapack.pointers import Pointer, scratch, skip
-from distlin._engines.lapack.routines import routine
-from distlin._engines.lapack.scalars import (
-    epsilon,
-    exponent_of,
+from distlin._core.status import Status
+from distlin._engines.lanes.algorithms import banded, tridiagonal
+from distlin._engines.lanes.algorithms.noise import is_band_noise
+from distlin._engines.lanes.language.control import (
+    Counter,
+    Index,
+    Loop,
+    Position,
+    either,
     larger,
-    power_of_two,
-    size_of,
-    times,
+    loop,
+    smaller,
+    when,
 )
-from distlin._engines.lapack.systems import Rows, solve_systems
+from distlin._engines.lanes.language.numbers import Lanes, Parameter, Variable
+from distlin._engines.lanes.language.outcome import fail, require_finite, require_fits
+from distlin._engines.lanes.language.powers import inverse
+from distlin._engines.lanes.language.tile import Tile
+from distlin._engines.lapack.language.kernel import Problems, kernel
+from distlin._engines.lapack.language.memory import block, by_columns, column, index_at, integers
+from distlin._engines.lapack.language.passes import clear, copy, normalise, peak, run
+from distlin._engines.lapack.language.routines import call, is_sound
+from distlin._engines.lapack.triangular import solve_all
 
-# Up to this many subdiagonals, plain loops beat LAPACK's calls for each column.
-_NARROW = 16
+_NARROW = 12  # diagonals beside the main one
 
 
-class BandFactors(NamedTuple):
-    """In LAPACK's layout, which `_column` knows. U has `lower + upper` superdiagonals."""
+def _solve_in_lanes(problems: Problems, n: Index, solution: Callable[[Tile], Tile]) -> None:
+    """With the factors of one matrix, and a right-hand side in each lane."""
 
-    lower: int
-    upper: int
-    main: int  # the row of the input that holds the diagonal
-    entries: Pointer
-    pivots: Pointer  # the row, counted from 1, that each step exchanged with its own
-    noise: float
+    def solve(x: Tile) -> None:
+        for j in run(0, x.columns):
+            solution(column(x, j))
+
+    solve_all(problems, n, solve)
+
+
+@kernel(factored=(0, 1, 2))
+def solve_tridiagonal(problems: Problems, sub: Tile, diag: Tile, sup: Tile, *, pivot: bool) -> None:
+    with when(diag.rows > 0):
+        for diagonal in (sub, diag, sup):
+            require_finite(peak(diagonal))
+        solution = tridiagonal.solve_tridiagonal(sub, diag, sup, pivot=pivot)
+        _solve_in_lanes(problems, diag.rows, solution)
 
 
 def solve_banded(inputs: Arrays, outputs: Arrays, status: Array, l_and_u: tuple[int, int]) -> None:
-    n, dtype = inputs[0].shape[-1], inputs[0].dtype
-    lower, upper = (min(count, max(n - 1, 0)) for count in l_and_u)
-    entries = scratch(n * (2 * lower + upper + 1), dtype)
-    factors = BandFactors(
-        lower, upper, l_and_u[1], entries, scratch(n, np.int32), float(tridiagonal_noise(n))
-    )
-    solve_systems([_factor, _solve], inputs, outputs[0], status, factors)
+    n = inputs[0].shape[-1]
+    if sum(l_and_u) <= _NARROW and max(l_and_u) < n:
+        _solve_narrow(inputs, outputs, status, l_and_u=l_and_u)
+    elif n:
+        lower, upper = (min(count, n - 1) for count in l_and_u)
+        _solve_wide(inputs, outputs, status, below=lower, above=upper, main=l_and_u[1])
 
 
-@routine
-def _column(factors: BandFactors, j: int) -> Pointer:
-    """Column j, to be indexed by the row of the whole matrix."""
-    above = factors.lower + factors.upper
-    return skip(factors.entries, j * (above + factors.lower) + above)
+@kernel(factored=(0,))
+def _solve_narrow(problems: Problems, ab: Tile, *, l_and_u: tuple[int, int]) -> None:
+    _solve_in_lanes(problems, ab.columns, banded.solve_banded(ab, l_and_u=l_and_u))
 
 
-@routine
-def _span(middle: int, before: int, after: int, n: int) -> tuple[int, int]:
-    """The start and stop of the positions around `middle` that lie within the matrix."""
-    return (middle - before if middle > before else 0), (
-        middle + after + 1 if middle + after < n else n
-    )
+def _as_square(band: Tile, main: Position) -> Tile:
+    """A view that takes the whole matrix's indices. `main` is the row that holds the diagonal."""
+    view = block(band, main, 0, band.columns, band.columns)
+    view.strides = band.strides[0], band.strides[1] - band.strides[0]
+    return view
 
 
-@routine
-def _load(ab: Pointer, rows: Rows, factors: BandFactors) -> bool:
-    n, (lower, upper, main, entries, _, _) = rows.n, factors
-    clear(entries, n * (2 * lower + upper + 1))
-    for i in range(n):
-        start, stop = _span(i, lower, upper, n)
-        largest = larger(0.0, ab[main * n + i])
-        for j in range(start, stop):
-            largest = larger(largest, ab[(main + i - j) * n + j])
-        if not math.isfinite(largest):
-            return False
-        scale = rows.scales[i] = power_of_two(ab, -exponent_of(largest))
-        for j in range(start, stop):
-            _column(factors, j)[i] = times(ab[(main + i - j) * n + j], scale)
-    return True
-
-
-@routine
-def _factor(ab: Pointer, rows: Rows, factors: BandFactors) -> int:
-    n, (lower, upper, _, entries, pivots, noise) = rows.n, factors
-    if not _load(ab, rows, factors):
-        return NON_FINITE_INPUT
-    if lower > _NARROW:
-        gbtrf(n, n, lower, upper, entries, 2 * lower + upper + 1, pivots)
-    else:
-        _eliminate(n, factors)
-    for k in range(n):
-        size = size_of(_column(factors, k)[k])
-        if not math.isfinite(size):
-            return OVERFLOW
-        if size <= noise * epsilon(ab) * (size + _subtracted_from_pivot(k, factors)):
-            return SINGULAR
-    return OK
-
-
-@routine
-def _eliminate(n: int, factors: BandFactors) -> None:
-    reach = 0  # the last column that the pivot rows so far have an entry in
-    for k in range(n):
-        column, pivot, (_, stop) = _column(factors, k), k, _span(k, 0, factors.lower, n)
-        for i in range(k + 1, stop):
-            if size_of(column[i]) > size_of(column[pivot]):
-                pivot = i
-        factors.pivots[k] = pivot + 1
-        if column[pivot] == 0:
-            return
-        column[k], column[pivot] = column[pivot], column[k]
-        divide(skip(column, k + 1), stop - k - 1, column[k])
-        reach = pivot + factors.upper if pivot + factors.upper > reach else reach
-        for j in range(k + 1, reach + 1 if reach < n else n):
-            other = _column(factors, j)
-            other[k], other[pivot] = other[pivot], other[k]
-            subtract(skip(other, k + 1), stop - k - 1, other[k], skip(column, k + 1))
-
-
-@routine
-def _subtracted_from_pivot(k: int, factors: BandFactors) -> float:
-    """(|L||U|)_kk without the pivot's own term. It follows the row back through the exchanges."""
-    total, row, above = 0.0, factors.pivots[k] - 1, _column(factors, k)
-    start, _ = _span(k, factors.lower + factors.upper, 0, k)
-    for j in range(k - 1, start - 1, -1):
-        if row > j + factors.lower:
-            break
-        total += size_of(_column(factors, j)[row]) * size_of(above[j])
-        row = j if row == factors.pivots[j] - 1 else row
-    return total
-
-
-@routine
-def _solve(rows: Rows, factors: BandFactors, panel: Pointer, width: int) -> None:
-    for k in range(rows.n):
-        row, other = skip(panel, k * width), skip(panel, (factors.pivots[k] - 1) * width)
-        for j in range(width):
-            row[j], other[j] = other[j], row[j]
-        _, stop = _span(k, 0, factors.lower, rows.n)
-        _subtract_row(panel, width, k, _column(factors, k), k + 1, stop)
-    for k in range(rows.n - 1, -1, -1):
-        divide(skip(panel, k * width), width, _column(factors, k)[k])
-        start, _ = _span(k, factors.lower + factors.upper, 0, rows.n)
-        _subtract_row(panel, width, k, _column(factors, k), start, k)
-
-
-@routine
-def _subtract_row(
-    panel: Pointer, width: int, k: int, multiples: Pointer, start: int, stop: int
+@kernel(factored=(0,))
+def _solve_wide(
+    problems: Problems, ab: Tile, *, below: Parameter, above: Parameter, main: Parameter
 ) -> None:
-    if width == 1:
-        subtract(skip(panel, start), stop - start, panel[k], skip(multiples, start))
-    else:
-        for i in range(start, stop):
-            subtract(skip(panel, i * width), width, multiples[i], skip(panel, k * width))
+    n, lower, upper = ab.columns, below.index(), above.index()
+    clear(band := by_columns(2 * lower + upper + 1, n, ab.dtype))
+    a, lu = _as_square(ab, main.index()), _as_square(band, lower + upper)
+    scales, pivots = Tile(n), integers(n)
+    for i in loop(0, n):
+        ends = larger(i - lower, 0), smaller(i + upper + 1, n)
+        row = column(lu.T, i, *ends)
+        scales[i] = inverse(normalise(row, copy(column(a.T, i, *ends), row)))
+    call("gbtrf", n, n, lower, upper, band, pivots)
+    with when(is_sound()):
+        for k in Loop(0, n):
+            require_fits(lu[k, k])
+            subtracted = _subtracted_from_pivot(lu, pivots, k, lower, upper)
+            fail(is_band_noise(lu[k, k], subtracted, n), Status.SINGULAR)
+
+    def solve(x: Tile) -> None:
+        copy(x, columns := by_columns(n, x.columns, x.dtype))
+        call("gbtrs", "N", n, lower, upper, x.columns, band, pivots, columns)
+        copy(columns, x)
+
+    solve_all(problems, n, solve, scales)
+
+
+def _subtracted_from_pivot(lu: Tile, pivots: Tile, k: Index, lower: Index, upper: Index) -> Lanes:
+    """(|L||U|)_kk without the pivot's own term. It follows the row back through the exchanges."""
+    total, row = Variable(0), Counter(index_at(pivots, k) - 1)
+    for j in (steps := Loop(k - 1, larger(k - lower - upper, 0) - 1, -1)):
+        steps.continue_while(row < j + lower + 1)
+        total += lu[row, j].taxicab() * lu[j, k].taxicab()
+        row.set(either(row == index_at(pivots, j) - 1, j, row))
+    return total.get()

@@ -1,116 +1,76 @@
 """The Cholesky factor and its gradient."""
 
-import math
-
-from distlin._core.operation import Array, Arrays
-from distlin._engines.lapack.bindings import LOWER, PLAIN, TRANSPOSED, UPPER, potrf
-from distlin._engines.lapack.dense import (
+from distlin._core.status import Status
+from distlin._engines.lanes.algorithms.noise import diagonal_of, require_definite
+from distlin._engines.lanes.algorithms.triangular import require_diagonal
+from distlin._engines.lanes.language.control import loop, when
+from distlin._engines.lanes.language.numbers import Lanes, sqrt, where
+from distlin._engines.lanes.language.outcome import fail, require_fits
+from distlin._engines.lanes.language.powers import binade, exponent_of, inverse, times_two_to
+from distlin._engines.lanes.language.tile import Tile
+from distlin._engines.lanes.language.writer import limits
+from distlin._engines.lapack.language.kernel import kernel
+from distlin._engines.lapack.language.memory import column
+from distlin._engines.lapack.language.passes import (
+    Part,
+    assign,
     clear,
     copy,
     copy_hermitian,
-    copy_triangle,
     normalise,
-    peak,
-    product,
-    result_status,
-    shift,
-    transpose,
+    scale,
+    span,
 )
-from distlin._engines.lapack.launching import (
-    NON_FINITE_INPUT,
-    NOT_POSITIVE_DEFINITE,
-    OK,
-    SINGULAR,
-    for_each_matrix,
-)
-from distlin._engines.lapack.pointers import Pointer, parts, scratch, skip
-from distlin._engines.lapack.routines import routine
-from distlin._engines.lapack.scalars import epsilon, exponent_of, mul, over, squared
-from distlin._engines.lapack.substitution import BY_COLUMNS, IS_UPPER, substitute
-from distlin._engines.lapack.triangular import has_zero_diagonal
-
-# Up to this many real numbers in a row, plain loops beat the overheads of potrf.
-_SHORT_ROW = 24
+from distlin._engines.lapack.language.routines import call, fail_if, is_sound, multiply
+from distlin._engines.lapack.triangular import substitute_panel
 
 
-def cholesky(inputs: Arrays, outputs: Arrays, status: Array, upper: bool) -> None:
-    (a,) = inputs
-    n = a.shape[-1]
-    for_each_matrix(_cholesky, [a, *outputs], status, n, not upper, scratch(n * n, a.dtype))
+def _factor(a: Tile, triangle: str, status: Status) -> None:
+    fail_if(call("potrf", triangle, a.rows, a), status)
+    for j in loop(0, a.rows):
+        fail(~(a[j, j].real > 0), status)  # Some builds let a NaN pivot through.
 
 
-def cholesky_grad(inputs: Arrays, outputs: Arrays, status: Array) -> None:
-    n, dtype = inputs[0].shape[-1], inputs[0].dtype
-    squares = [scratch(n * n, dtype) for _ in range(3)]
-    for_each_matrix(_cholesky_grad, [*inputs, *outputs], status, n, *squares)
+def factor_definite(a: Tile, status: Status) -> None:
+    """Overwrites a lower triangle, stored by columns, with L. A pivot of noise fails too."""
+    diagonal = diagonal_of(a)
+    _factor(a, "L", status)
+    with when(is_sound()):
+        require_definite(a, diagonal, status)
 
 
-@routine
-def factor_cholesky(a: Pointer, n: int, lower: bool) -> bool:
-    """Overwrite one triangle with its factor. False if a pivot is not positive."""
-    if n * parts(a) > _SHORT_ROW:
-        # LAPACK reads our rows as columns, so our lower triangle is its upper one.
-        is_definite: bool = potrf(UPPER if lower else LOWER, n, a, n) == 0
-        for j in range(n):
-            is_definite &= a[j * n + j].real > 0  # Some builds let a NaN pivot through.
-        return is_definite
-    down, across = (n, 1) if lower else (1, n)
-    for j in range(n):
-        row = skip(a, j * down)
-        pivot = row[j * across].real
-        for k in range(j):
-            pivot -= squared(row[k * across])
-        if not pivot > 0:
-            return False
-        root = math.sqrt(pivot)
-        row[j * across] = root
-        for i in range(j + 1, n):
-            below = skip(a, i * down)
-            entry = below[j * across]
-            for k in range(j):
-                entry -= mul(below[k * across], row[k * across].conjugate())
-            below[j * across] = over(entry, root)
-    return True
-
-
-@routine
-def _cholesky(a: Pointer, result: Pointer, n: int, lower: bool, work: Pointer) -> int:
-    copy_hermitian(a, n, lower, work)
-    largest = peak(work, n * n)
-    if not math.isfinite(largest):
-        return NON_FINITE_INPUT
+@kernel()
+def cholesky(a: Tile, result: Tile, *, upper: bool) -> None:
+    n, work = a.rows, Tile(a.rows, a.rows, a.dtype)
+    part: Part = "upper" if upper else "lower"
+    most = copy_hermitian(a, work, part)
     # No intermediate value exceeds the largest diagonal entry, so only tiny matrices need scaling.
-    half = exponent_of(largest) // 2 if largest < epsilon(a) else 0
-    shift(work, n * n, -2 * half)
-    if not factor_cholesky(work, n, lower):
-        return NOT_POSITIVE_DEFINITE
-    shift(work, n * n, half)
-    copy(work, result, n * n)
-    return OK
+    root = where(most < float(limits().eps), binade(sqrt(binade(most))), 1)
+    with when((root < 1).any()):
+        scale(work, inverse(root) * inverse(root), part)
+    # LAPACK reads our rows as columns, so our lower triangle is its upper one.
+    _factor(work, "L" if upper else "U", Status.NOT_POSITIVE_DEFINITE)
+    for i in loop(0, n):
+        own = span(part, i, n)
+        copy(column(work.T, i, *own), column(result.T, i, *own), change=lambda x: x * root)
+        clear(column(result.T, i, *span("below" if upper else "above", i, n)))
 
 
-@routine
-def _cholesky_grad(
-    l: Pointer, grad: Pointer, result: Pointer, n: int, factor: Pointer, x: Pointer, y: Pointer
-) -> int:
-    """The symmetric part of L⁻ᵀ Φ L⁻¹. Φ is the lower triangle of Lᵀ grad, its diagonal halved."""
-    copy_triangle(l, n, True, factor)
-    copy_triangle(grad, n, True, y)
-    factor_is_finite, factor_exponent = normalise(factor, n * n)
-    grad_is_finite, grad_exponent = normalise(y, n * n)
-    if not (factor_is_finite and grad_is_finite):
-        return NON_FINITE_INPUT
-    if has_zero_diagonal(l, n):
-        return SINGULAR
-    product(TRANSPOSED, factor, PLAIN, y, (n, n, n), x, 1.0, 0.0)
-    for i in range(n):
-        x[i * n + i] *= 0.5
-        clear(skip(x, i * n + i + 1), n - i - 1)
-    substitute(factor, n, n, IS_UPPER | BY_COLUMNS, x, n)
-    transpose(x, n, n, y)
-    substitute(factor, n, n, IS_UPPER | BY_COLUMNS, y, n)
-    transpose(y, n, n, x)
-    for i in range(n * n):
-        result[i] = x[i] + y[i]
-    shift(result, n * n, grad_exponent - factor_exponent - 1)
-    return result_status(result, n * n)
+def _triangle(a: Tile) -> tuple[Tile, Lanes]:
+    """The lower triangle divided by 2**e to be near 1, with zeros above it, and e."""
+    clear(triangle := Tile(a.rows, a.rows), "above")
+    return triangle, exponent_of(normalise(triangle, copy(a, triangle, "lower"), "lower"))
+
+
+@kernel()
+def cholesky_grad(l: Tile, grad: Tile, result: Tile) -> None:
+    """L⁻ᵀ S L⁻¹ / 2, where S is symmetric and has the lower triangle of Lᵀ grad."""
+    (factor, own), (y, other) = _triangle(l), _triangle(grad)
+    require_diagonal(l)
+    x = multiply(Tile(l.rows, l.rows), factor.T, y)
+    copy(x.T, x, "above")
+    substitute_panel(factor.T, x, lower=False)
+    copy(x.T, y)
+    substitute_panel(factor.T, y, lower=False)
+    restore = times_two_to(other - own - 2)
+    require_fits(assign(result, lambda i, j: restore(y[i, j] + y[j, i]), in_strips=True))

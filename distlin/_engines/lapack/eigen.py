@@ -1,120 +1,152 @@
-"""Eigenvalues and eigenvectors of Hermitian matrices."""
+"""Hermitian eigenproblems, with a second matrix or for a subset too, and functions of a matrix."""
 
-from typing import NamedTuple
-
-import numpy as np
+from collections.abc import Callable
+from functools import partial
 
 from distlin._core.operation import Array, Arrays
-from distlin._engines.lapack.bindings import LOWER, NONE, VECTORS, heevd, work_length
-from distlin._engines.lapack.dense import copy, normalise, result_status, shift, transpose
-from distlin._engines.lapack.launching import NO_CONVERGENCE, NON_FINITE_INPUT, OK, for_each_matrix
-from distlin._engines.lapack.pointers import Pointer, real_dtype, scratch, skip
-from distlin._engines.lapack.routines import routine
-from distlin._engines.lapack.signs import orient
-from distlin._engines.lapack.small_eigen import small_eigh
+from distlin._core.status import Status
+from distlin._engines.lanes.algorithms import eigen
+from distlin._engines.lanes.algorithms.spectrum import orient
+from distlin._engines.lanes.language.complexes import Complex
+from distlin._engines.lanes.language.control import Counter, Index, loop, when
+from distlin._engines.lanes.language.numbers import Lanes, Parameter, sqrt, where
+from distlin._engines.lanes.language.outcome import require_fits
+from distlin._engines.lanes.language.tile import Tile
+from distlin._engines.lapack.cholesky import factor_definite
+from distlin._engines.lapack.language.kernel import kernel
+from distlin._engines.lapack.language.memory import block, by_columns, column, index_at, integers
+from distlin._engines.lapack.language.passes import (
+    assign,
+    copy,
+    copy_hermitian,
+    largest,
+    normalise,
+    normalise_columns,
+    peak,
+    store,
+)
+from distlin._engines.lapack.language.routines import call, fail_if, is_sound, multiply, workspace
 
-# Up to this side small_eigen.py is faster than LAPACK, whose time there goes on inner calls.
-_SMALL_WITH_VECTORS = 32
-# For values alone LAPACK has a quicker iteration, and so wins sooner.
-_SMALL_WITHOUT_VECTORS = 16
-
-
-class Spectrum(NamedTuple):
-    """Space for one eigendecomposition, and its results."""
-
-    n: int
-    has_vectors: bool
-    is_small: bool
-    matrix: Pointer
-    values: Pointer
-    vectors: Pointer  # one after another. LAPACK leaves them in place of the matrix.
-    work: Pointer
-    work_length: int
-    real_work: Pointer
-    real_work_length: int
-    integer_work: Pointer
+# Above this side, finding values one by one beats finding all, for up to one value in 8.
+_SMALL = 16
+_SPARSE_SUBSET = 8
 
 
-def spectrum_for(a: Array, has_vectors: bool) -> Spectrum:
-    n, real = a.shape[-1], real_dtype(a)
-    is_small = n <= (_SMALL_WITH_VECTORS if has_vectors else _SMALL_WITHOUT_VECTORS)
-    least = 1 + 6 * n + 2 * n * n * has_vectors
-    length = work_length(least, n)
-    real_length = work_length(least if a.dtype.kind == "c" else n, 0)
-    matrix = scratch(n * n, a.dtype)
-    return Spectrum(
-        n,
-        has_vectors,
-        is_small,
-        matrix,
-        scratch(n, real),
-        scratch(n * n, a.dtype) if is_small else matrix,
-        scratch(length, a.dtype),
-        length,
-        scratch(real_length, real),
-        real_length,
-        scratch(3 + 5 * n, np.int32),
-    )
+def _loaded(a: Tile) -> tuple[Tile, Lanes]:
+    """The lower triangle by columns, and its peak."""
+    matrix = by_columns(a.rows, a.rows, a.dtype)
+    return matrix, copy_hermitian(a, matrix)
 
 
-def eigh(inputs: Arrays, outputs: Arrays, status: Array) -> None:
-    for_each_matrix(_eigh, [*inputs, *outputs], status, spectrum_for(inputs[0], True))
+def _decompose(matrix: Tile, values: Tile, has_vectors: bool) -> None:
+    """The eigenvectors overwrite the matrix."""
+    n = matrix.rows
+    least = 1 + 6 * n + 2 * n * n * int(has_vectors)
+    work = workspace(matrix, least, n) + (workspace(values, least, 0) if matrix.is_complex else [])
+    work += [integers(3 + 5 * n), 3 + 5 * n]
+    job = "V" if has_vectors else "N"
+    fail_if(call("heevd", job, "L", n, matrix, values, work), Status.NO_CONVERGENCE)
 
 
-def eigvalsh(inputs: Arrays, outputs: Arrays, status: Array) -> None:
-    for_each_matrix(_eigvalsh, [*inputs, *outputs], status, spectrum_for(inputs[0], False))
+def _search(matrix: Tile, values: Tile, has_vectors: bool, first: Index, count: Index) -> Index:
+    """Finds only these values, and returns how many: LAPACK can miss some inside a cluster."""
+    n, found = matrix.rows, integers(1)
+    found[0] = 0
+    with when((n > _SMALL) & (count * _SPARSE_SUBSET < n + 1)):
+        copy(matrix, spare := by_columns(n, n, matrix.dtype), "lower")
+        vectors = by_columns(n, count, matrix.dtype)
+        work = workspace(matrix, 26 * n, n) + ([Tile(24 * n), 24 * n] if matrix.is_complex else [])
+        work += [integers(10 * n), 10 * n]
+        job = ["V" if has_vectors else "N", "I", "L"]
+        wanted = [0.0, 0.0, first + 1, first + count, 0.0]
+        with when(
+            call("heevr", job, n, spare, wanted, found, values, vectors, integers(2 * n), work)
+        ):
+            found[0] = 0
+        if has_vectors:
+            with when(index_at(found, 0) == count):
+                copy(vectors, matrix.corner(n, count))
+    return index_at(found, 0)
 
 
-@routine
-def decompose_hermitian(a: Pointer, spectrum: Spectrum) -> tuple[int, int]:
-    """Decompose a / 2^e, reading only its lower triangle. Returns a status and e."""
-    (
-        n,
-        has_vectors,
-        is_small,
-        matrix,
-        values,
-        vectors,
-        work,
-        length,
-        reals,
-        real_length,
-        integers,
-    ) = spectrum
-    for i in range(n):
-        for j in range(i):
-            matrix[j * n + i], matrix[i * n + j] = a[i * n + j], a[i * n + j].conjugate()
-        matrix[i * n + i] = a[i * n + i].real
-    is_finite, exponent = normalise(matrix, n * n)
-    if not is_finite:
-        return NON_FINITE_INPUT, 0
-    if is_small:
-        converged = small_eigh(matrix, n, values, vectors, has_vectors, work, reals)
-    else:
-        job = VECTORS if has_vectors else NONE
-        info = heevd(
-            job, LOWER, n, matrix, n, values, work, length, reals, real_length, integers, 3 + 5 * n
-        )
-        converged = info == 0
-    return (OK if converged else NO_CONVERGENCE), exponent
+def eigh(inputs: Arrays, outputs: Arrays, status: Array, subset: tuple[int, ...] = ()) -> None:
+    """Both `eigh` and `eigvalsh`, which has one output."""
+    if outputs[0].size:
+        options = {"first": subset[0]} if subset else {}
+        _eigh(inputs, outputs, status, has_b=len(inputs) == 2, **options)
 
 
-@routine
-def _eigvalsh(a: Pointer, values: Pointer, spectrum: Spectrum) -> int:
-    code, exponent = decompose_hermitian(a, spectrum)
-    if code != OK:
-        return code
-    copy(spectrum.values, values, spectrum.n)
-    shift(values, spectrum.n, exponent)
-    return result_status(values, spectrum.n)
+@kernel()
+def _eigh(a: Tile, *others: Tile, has_b: bool, first: Parameter | None = None) -> None:
+    (matrix, most), (wanted, *vectors) = _loaded(a), others[has_b:]
+    n, count, values = a.rows, wanted.rows, Tile(a.rows)
+    if has_b:
+        factor_definite(l := _loaded(others[0])[0], Status.NOT_POSITIVE_DEFINITE)
+        call("hegst", 1, "L", n, matrix, l)
+        require_fits(most := peak(matrix, "lower"))
+    size = normalise(matrix, where(most < float("inf"), most, 1), "lower")
+    start = Counter(0)
+    found = 0 if first is None else _search(matrix, values, bool(vectors), first.index(), count)
+    with when(~(count == found)):
+        _decompose(matrix, values, bool(vectors))
+        start.set(0 if first is None else first.index())
+    with when(is_sound()):
+        store(column(values, 0, start, start + count), wanted, lambda w: w * size)
+    if not vectors:
+        return
+    with when(is_sound()):
+        x, sizes = block(matrix, 0, start, n, count), Tile(count)
+        if has_b:
+            call("trsm", "L", "L", "C", "N", n, count, 1.0, l, x)
+            require_fits(peak(x))
+            with when(is_sound()):
+                normalise_columns(x, sizes)
+        for k in loop(0, count):
+            orient(x.T, k)
+        assign(vectors[0], lambda i, k: x[i, k] * sizes[k] if has_b else x[i, k], in_strips=True)
 
 
-@routine
-def _eigh(a: Pointer, values: Pointer, vectors: Pointer, spectrum: Spectrum) -> int:
-    code = _eigvalsh(a, values, spectrum)
-    if code == OK:
-        n = spectrum.n
-        for j in range(n):
-            orient(skip(spectrum.vectors, j * n), n, 1)
-        transpose(spectrum.vectors, n, n, vectors)
-    return code
+def apply_function(a: Tile, result: Tile, function: Callable[..., Lanes]) -> None:
+    """V f(W) Vᴴ, for a function as in `lanes/algorithms/eigen.py`. Its values may be complex."""
+    n, (vectors, most), values = a.rows, _loaded(a), Tile(a.rows)
+    size = normalise(vectors, most, "lower")
+    _decompose(vectors, values, True)
+    with when(is_sound()):
+        radius, weights = peak(values), Tile(n, 1, a.dtype)
+        for k in loop(0, n):
+            weights[k] = function(values[k], radius, size)
+        assign(weighted := by_columns(n, n, a.dtype), lambda i, k: vectors[i, k] * weights[k])
+        store(multiply(by_columns(n, n, a.dtype), weighted, vectors.H), result)
+        with when((largest(weights[k].imag for k in loop(0, n)) == 0).any()):
+            copy(result.H, result, "above")
+            for i in loop(0, n):
+                result[i, i] = result[i, i].real
+
+
+def root_for(a: Tile) -> Callable[..., Lanes]:
+    return _complex_root if a.is_complex else eigen.root
+
+
+def _complex_root(w: Lanes, radius: Lanes, size: Lanes, rcond: Lanes) -> Lanes:
+    root = sqrt(abs(w)) * sqrt(size)
+    return Complex(where(w > 0, root, 0), where(w < -rcond * radius, root, 0))
+
+
+@kernel()
+def sqrtm_hermitian(a: Tile, result: Tile, *, rcond: Lanes) -> None:
+    apply_function(a, result, partial(root_for(a), rcond=rcond))
+
+
+@kernel()
+def powm_hermitian(a: Tile, result: Tile, *, p: Parameter, rcond: Lanes) -> None:
+    apply_function(a, result, partial(eigen.raised, p=p, rcond=rcond))
+
+
+@kernel()
+def logm_hermitian(a: Tile, result: Tile, *, rcond: Lanes) -> None:
+    apply_function(a, result, partial(eigen.logarithm, rcond=rcond))
+
+
+@kernel()
+def expm_hermitian(a: Tile, result: Tile) -> None:
+    apply_function(a, result, eigen.exponential)

@@ -1,145 +1,142 @@
-"""Least squares by QR, or by the SVD where the rank is in doubt or there is a penalty."""
+"""Least squares: by QR, with an SVD of R where the rank is in doubt, or by normal equations."""
 
-import math
-from typing import NamedTuple
+from collections.abc import Callable
 
-from distlin._core.operation import Array, Arrays
-from distlin._engines.lapack.bindings import ADJOINT, PLAIN, TRANSPOSED
-from distlin._engines.lapack.dense import (
+from distlin._core.status import Status
+from distlin._engines.lanes.algorithms.least_squares import damping_of, filtered
+from distlin._engines.lanes.language.complexes import square
+from distlin._engines.lanes.language.control import Position, larger, loop, when
+from distlin._engines.lanes.language.numbers import (
+    Lanes,
+    Parameter,
+    Variable,
+    as_lanes,
+    lanes,
+    maximum,
+)
+from distlin._engines.lanes.language.powers import binade, exponent_of, inverse, times_two_to
+from distlin._engines.lanes.language.tile import Tile
+from distlin._engines.lapack.cholesky import factor_definite
+from distlin._engines.lapack.householder import Reflections
+from distlin._engines.lapack.language.kernel import Problems, kernel
+from distlin._engines.lapack.language.memory import block, by_columns, column
+from distlin._engines.lapack.language.passes import (
+    assign,
     clear,
-    conjugate,
     copy,
-    product,
-    scale,
-    shifted,
+    normalise_columns,
+    normalised,
+    peak,
+    store,
     sum_of_squares,
-    transpose,
 )
-from distlin._engines.lapack.fitting import Fit, Prepared, fit_all, series_per_panel
-from distlin._engines.lapack.householder import (
-    Reflectors,
-    apply_q_adjoint,
-    factor_qr,
-    form_q,
-    reflectors_for,
-)
-from distlin._engines.lapack.launching import NO_CONVERGENCE, OK
-from distlin._engines.lapack.normal_equations import damping_of
-from distlin._engines.lapack.pointers import Pointer, scratch, skip
-from distlin._engines.lapack.routines import routine
-from distlin._engines.lapack.singular import (
-    Decomposition,
-    decompose_by_lapack,
-    decomposition_for,
-    rank_of,
-    unload_vectors,
-)
-from distlin._engines.lapack.substitution import (
-    BY_COLUMNS,
-    IS_LOWER,
-    IS_UPPER,
-    invert_transposed,
-    substitute,
-)
-
-# The methods that `_prepare` chooses from, to get x from b.
-_REFLECTIONS = 0  # R⁻¹ Qᴴ b, with Q left as reflections
-_TALL = 1  # the same with Q formed, which pays for many series
-_WIDE = 2  # conj(Q) R⁻ᵀ b, from the factors of Aᵀ
-_SINGULAR_VALUES = 3
-_EMPTY = 4
+from distlin._engines.lapack.language.routines import call, multiply
+from distlin._engines.lapack.singular import Decomposition
 
 
-class Factors(NamedTuple):
-    l2: float
-    rcond: float
-    forms_q: bool
-    reflectors: Reflectors
-    svd: Decomposition  # Its `tall` also holds the QR factors, and its `left` holds Q.
-    rows: Pointer  # A by rows, and then Vh
-    u: Pointer
-    middle: Pointer  # intermediate results for one panel
+def squared_length(residual: Tile) -> tuple[Lanes, Lanes]:
+    """The squared length of residual / 2**e, and e, which keeps the squares from underflowing."""
+    size = binade(peak(residual))
+    return sum_of_squares(residual, inverse(size)), exponent_of(size)
 
 
-def lstsq(inputs: Arrays, outputs: Arrays, status: Array, l2: float, rcond: float) -> None:
-    a, b = inputs
-    m, n = a.shape[2:]
-    short, width = min(m, n), series_per_panel(b, n)[1]
-    factors = Factors(
-        float(l2),
-        float(rcond),
-        4 * b.shape[1] * b.shape[-1] > max(n, 4),
-        reflectors_for(a, short, max(short, width)),
-        decomposition_for(a, short),
-        scratch(m * n, a.dtype),
-        scratch(m * short, a.dtype),
-        scratch(m * width, a.dtype),
+def upper_triangle(factors: Tile) -> Tile:
+    """R, with zeros below it."""
+    clear(r := by_columns(factors.columns, factors.columns, factors.dtype), "below")
+    copy(factors, r, "upper")
+    return r
+
+
+def _scales(size: Lanes, l2: Parameter) -> tuple[Lanes, Lanes, Lanes]:
+    """The matrix and √l2 in units of the larger, and the exponent that x then lacks."""
+    joint = maximum(binade(damping := damping_of(l2)), size)
+    return (
+        size * inverse(joint),
+        damping * inverse(joint),
+        exponent_of(size) - 2 * exponent_of(joint),
     )
-    fit_all([_prepare, _solve], inputs, outputs, status, factors)
 
 
-@routine
-def _load(fit: Fit, tall: Pointer, is_wide: bool) -> None:
-    if is_wide:
-        transpose(fit.columns, fit.n, fit.m, tall)
-    else:
-        copy(fit.columns, tall, fit.m * fit.n)
+def _fit_all(
+    problems: Problems, a: Tile, solve: Callable[[Tile, Tile], None], exponent: Lanes, rank: Lanes
+) -> None:
+    """`solve(b, x)` fills in x, and leaves in b columns that are as long as the residuals."""
+    m, n = a.rows, a.columns
+    for panel in problems.panels(larger(m, n)):
+        b, x = (by_columns(rows, panel.width, a.dtype) for rows in (m, n))
+        sizes = Tile(panel.width)
+        for (given, *_), left in panel.each():
+            own = block(b, 0, left, m, given.columns)
+            copy(given, own)
+            normalise_columns(own, column(sizes, 0, left))
+        solve(b, x)
+        for (_, solution, rss, found_rank), left in panel.each():
+            found_rank[0] = rank
+            for j in loop(0, solution.columns):
+                k: Position = left + j
+                square, more = squared_length(column(b, k))
+                rss[j] = times_two_to(2 * (exponent_of(sizes[k]) + more))(square)
+                restore = times_two_to(exponent_of(sizes[k]) + exponent)
+                store(column(x, k), column(solution, j), restore)
 
 
-@routine
-def _prepare(fit: Fit, factors: Factors, exponent: int) -> Prepared:
-    m, n, svd = fit.m, fit.n, factors.svd
-    short, long = svd.short, m + n - svd.short
-    if short == 0:
-        return Prepared(OK, 0, 0, _EMPTY)
-    if factors.l2 == 0:
-        _load(fit, svd.tall, m < n)
-        factor_qr(svd.tall, long, short, factors.reflectors)
-        invert_transposed(svd.tall, short, long, svd.right)
-        # Frobenius norms bound the condition number from above. A zero pivot gives inf or NaN.
-        bound = math.sqrt(
-            sum_of_squares(svd.right, short * short) * sum_of_squares(fit.columns, m * n)
-        )
-        if 2 * bound * factors.rcond < 1:
-            if m >= n and not factors.forms_q:
-                return Prepared(OK, short, 0, _REFLECTIONS)
-            form_q(svd.tall, long, short, svd.left, short, factors.reflectors)
-            conjugate(svd.left, m * n)
-            return Prepared(OK, short, 0, _WIDE if m < n else _TALL)
-    _load(fit, factors.rows, True)
-    _load(fit, svd.tall, m <= n)
-    if not decompose_by_lapack(factors.rows, svd):
-        return Prepared(NO_CONVERGENCE, 0, 0, _EMPTY)
-    unload_vectors(svd, factors.u, factors.rows)
-    damping, penalty = damping_of(factors.l2, exponent)
-    shrink = shifted(1.0, -damping)
-    for j in range(short):
-        length = math.hypot(svd.values[j] * shrink, penalty)
-        is_kept = length > factors.rcond * svd.values[0] * shrink
-        scale(skip(factors.rows, j * n), n, svd.values[j] / length / length if is_kept else 0.0)
-    return Prepared(OK, rank_of(svd, factors.rcond), damping, _SINGULAR_VALUES)
+@kernel(factored=(0,), by_shape=True)
+def lstsq(problems: Problems, a: Tile, *, l2: Parameter, rcond: Lanes, wide: bool) -> None:
+    """A wide matrix is Rᴴ Qᴴ, from the factors of its adjoint."""
+    factors, size = normalised(a.H if wide else a)
+    p, reflections = factors.columns, Reflections(factors)
+    r, inverted = upper_triangle(factors), upper_triangle(factors)
+    has_zero = call("trtri", "U", "N", p, inverted)
+    # These norms bound the condition number from above, so most matrices need no SVD.
+    bound = 4 * sum_of_squares(r) * sum_of_squares(inverted)
+    is_doubtful = has_zero | (~(bound * rcond * rcond < 1) | (damping_of(l2) > 0)).any()
+    shrink, damping, exponent = _scales(size, l2)
+    svd, rank = Decomposition(r.H if wide else r, p), Variable(as_lanes(p))
+    gains, leftovers = Tile(p), Tile(p)
+    with when(is_doubtful):
+        rank.set(svd.compute().rank(rcond))
+        cutoff = rcond * peak(svd.values) * svd.size
+        for k in loop(0, p):
+            gains[k], leftovers[k] = filtered(svd.values[k] * svd.size, shrink, damping, cutoff)
+
+    def solve(b: Tile, x: Tile) -> None:
+        if not wide:
+            reflections.apply(b, adjoint=True)
+        top, head = b.corner(p, b.columns), x.corner(p, b.columns)
+        clear(x)
+        with when(~is_doubtful):
+            copy(top, head)
+            call("trsm", "L", "U", "C" if wide else "N", "N", p, b.columns, 1.0, r, head)
+            clear(top)
+        with when(is_doubtful):
+            parts = multiply(by_columns(p, b.columns, b.dtype), svd.u.H, top)
+            assign(top, lambda k, j: parts[k, j] * leftovers[k])
+            assign(parts, lambda k, j: parts[k, j] * gains[k])
+            multiply(head, svd.vh.H, parts)
+        if wide:
+            reflections.apply(x, adjoint=False)
+
+    _fit_all(problems, a, solve, exponent, rank)
 
 
-@routine
-def _solve(fit: Fit, factors: Factors, method: int, width: int) -> None:
-    m, n, b, x = fit.m, fit.n, fit.series, fit.solutions
-    r, q, short, middle = factors.svd.tall, factors.svd.left, factors.svd.short, factors.middle
-    if method == _EMPTY:
-        clear(x, n * width)
-    elif method == _SINGULAR_VALUES:
-        product(ADJOINT, factors.u, TRANSPOSED, b, (short, m, width), middle, 1.0, 0.0)
-        product(ADJOINT, factors.rows, PLAIN, middle, (n, short, width), x, 1.0, 0.0)
-    elif method == _WIDE:
-        transpose(b, width, m, middle)
-        substitute(r, m, n, IS_LOWER, middle, width)
-        product(TRANSPOSED, q, PLAIN, middle, (n, m, width), x, 1.0, 0.0)
-    else:
-        if method == _TALL:
-            product(PLAIN, q, TRANSPOSED, b, (n, m, width), x, 1.0, 0.0)
+@kernel(factored=(0,), by_shape=True)
+def lstsq_fast(problems: Problems, given: Tile, *, l2: Parameter, wide: bool) -> None:
+    a, size = normalised(given)
+    shrink, damping, exponent = _scales(size, l2)
+    p, length, weight = *((a.rows, a.columns) if wide else (a.columns, a.rows)), square(shrink)
+    gram = by_columns(p, p, a.dtype)
+    call("herk", "L", "N" if wide else "C", p, length, weight, a, 0.0, gram)
+    for k in loop(0, p):
+        gram[k, k] = gram[k, k].real + square(damping)
+    factor_definite(gram, Status.SINGULAR)
+
+    def solve(b: Tile, x: Tile) -> None:
+        if wide:
+            copy(b, middle := by_columns(p, b.columns, b.dtype))
+            call("potrs", "L", p, b.columns, gram, middle)
+            multiply(x, a.H, middle)
         else:
-            copy(b, middle, m * width)
-            apply_q_adjoint(r, m, n, middle, width, factors.reflectors)
-            for j in range(width):
-                for i in range(n):
-                    x[i * width + j] = middle[j * m + i]
-        substitute(r, n, m, IS_UPPER | BY_COLUMNS, x, width)
+            call("potrs", "L", p, b.columns, gram, multiply(x, a.H, b))
+        multiply(b, a, x, -weight, 1.0)
+
+    _fit_all(problems, a, solve, exponent, lanes(-1))

@@ -1,224 +1,107 @@
 """The singular value decomposition, and what follows from it."""
 
-import math
-from typing import NamedTuple
-
-import numpy as np
-
-from distlin._core.operation import Array, Arrays
-from distlin._engines.lapack.bindings import ADJOINT, ALL, NONE, SOME, gesdd, gesvd, work_length
-from distlin._engines.lapack.dense import (
+from distlin._core.status import Status
+from distlin._engines.lanes.algorithms.singular import count_above, ratio_of_ends
+from distlin._engines.lanes.algorithms.spectrum import orient
+from distlin._engines.lanes.language.control import Loop, Position, loop, when
+from distlin._engines.lanes.language.numbers import Lanes, Variable, where
+from distlin._engines.lanes.language.powers import inverse
+from distlin._engines.lanes.language.tile import Tile
+from distlin._engines.lapack.language.kernel import kernel
+from distlin._engines.lapack.language.memory import by_columns, column, integers
+from distlin._engines.lapack.language.passes import (
+    assign,
     copy,
     normalise,
-    product,
-    result_status,
+    peak,
     scale,
-    shift,
-    transpose,
+    set_identity,
+    store,
 )
-from distlin._engines.lapack.launching import (
-    NO_CONVERGENCE,
-    NON_FINITE_INPUT,
-    OK,
-    OVERFLOW,
-    for_each_matrix,
+from distlin._engines.lapack.language.routines import (
+    call,
+    fail_if,
+    is_sound,
+    letter,
+    multiply,
+    workspace,
 )
-from distlin._engines.lapack.pointers import Pointer, real_dtype, scratch, skip
-from distlin._engines.lapack.routines import routine
-from distlin._engines.lapack.scalars import mul
-from distlin._engines.lapack.signs import orient
-from distlin._engines.lapack.small_singular import small_svd
-
-# Up to these sides small_singular.py is faster than LAPACK, whose time there goes on inner calls.
-_SMALL_SHORT_SIDE = 16
-_SMALL_LONG_SIDE = 128
-# With complex vectors LAPACK wins sooner, because it rotates real ones and multiplies at the end.
-_SMALL_WITH_COMPLEX_VECTORS = 12
 
 
-class Decomposition(NamedTuple):
-    """Space for one SVD. `tall` holds A or its transpose, whichever has more rows, by columns."""
+class Decomposition:
+    """Room for the SVD of a matrix with no fewer rows than columns, which LAPACK does faster.
 
-    m: int
-    n: int
-    short: int  # min(m, n)
-    kept: int  # how many singular vectors of the long side are wanted; 0 for values only
-    is_small: bool
-    tall: Pointer
-    left: Pointer
-    values: Pointer
-    right: Pointer
-    work: Pointer
-    work_length: int
-    real_work: Pointer
-    integer_work: Pointer
+    Args:
+        kept: The number of columns of `u`, or None for the values alone.
+    """
 
+    def __init__(self, a: Tile, kept: "Position | None" = None) -> None:
+        self._a, self._has_vectors, n = a, kept is not None, a.columns
+        self.u = by_columns(a.rows, 0 if kept is None else kept, a.dtype)
+        self.vh = by_columns(n, 0 if kept is None else n, a.dtype)
+        self.values, self.size = Tile(n), Variable(1)
 
-def decomposition_for(a: Array, kept: int) -> Decomposition:
-    m, n = a.shape[2:]
-    short, long, real = min(m, n), max(m, n), real_dtype(a)
-    squares = short * short if kept else 0
-    length = work_length(4 * squares + 7 * short + long, m + n)
-    real_length = 7 * short
-    small = _SMALL_WITH_COMPLEX_VECTORS if kept and a.dtype.kind == "c" else _SMALL_SHORT_SIDE
-    if a.dtype.kind == "c":
-        real_length += 5 * squares + 2 * short * (long if kept else 0)
-    return Decomposition(
-        m,
-        n,
-        short,
-        kept,
-        short <= small and long <= _SMALL_LONG_SIDE,
-        scratch(m * n, a.dtype),
-        scratch(long * kept, a.dtype),
-        scratch(short, real),
-        scratch(squares, a.dtype),
-        scratch(length, a.dtype),
-        length,
-        scratch(real_length, real),
-        scratch(8 * short, np.int32),
-    )
+    def compute(self) -> "Decomposition":
+        """The values are those of the matrix divided by `size`."""
+        a, (m, n) = self._a, (self._a.rows, self._a.columns)
+        matrix, sides = by_columns(m, n, a.dtype), n * int(self._has_vectors)
+        job = letter(self.u.columns > n, "A", "S") if self._has_vectors else "N"
+        rest = [m, n, matrix, self.values, self.u, self.vh]
+        rest += workspace(a, 4 * n * sides + 7 * n + m, m + n)
+        rest += [Tile(7 * n + (5 * n + 2 * m) * sides)] if a.is_complex else []
+        with when(n == 0):
+            set_identity(self.u, self.u.columns)
+        for attempt in (attempts := Loop(0, 2)):
+            self.size.set(normalise(matrix, copy(a, matrix)))
+            with when(attempt == 1):
+                fail_if(call("gesvd", job, job, rest), Status.NO_CONVERGENCE)
+            attempts.continue_while(attempt == 0)
+            attempts.continue_while(call("gesdd", job, rest, integers(8 * n)))
+        assign(self.values, lambda k, _: abs(self.values[k]))  # LAPACK may leave -0.
+        return self
+
+    def rank(self, rcond: Lanes) -> Lanes:
+        return count_above(self.values, rcond * peak(self.values))
 
 
-def svd(inputs: Arrays, outputs: Arrays, status: Array) -> None:
-    (a,), (u, _, vh) = inputs, outputs
-    kept = max(u.shape[-1], vh.shape[-2])
-    for_each_matrix(_svd, [a, *outputs], status, decomposition_for(a, kept))
+@kernel(by_shape=True)
+def svd(a: Tile, u: Tile, s: Tile, vh: Tile, *, wide: bool) -> None:
+    found = Decomposition(a.T if wide else a, vh.rows if wide else u.columns).compute()
+    left, right = (found.vh.T, found.u.T) if wide else (found.u, found.vh)
+    with when(is_sound()):
+        store(found.values, s, lambda value: value * found.size)
+        copy(right, vh)
+        for k in loop(0, u.columns):
+            phase = orient(left.T, k)
+            with when(k < s.rows):
+                scale(column(vh.T, k), phase.conj())
+        copy(left, u)
 
 
-def svdvals(inputs: Arrays, outputs: Arrays, status: Array) -> None:
-    for_each_matrix(_svdvals, [*inputs, *outputs], status, decomposition_for(inputs[0], 0))
+@kernel(by_shape=True)
+def svdvals(a: Tile, s: Tile, *, wide: bool) -> None:
+    found = Decomposition(a.T if wide else a).compute()
+    store(found.values, s, lambda value: value * found.size)
 
 
-def matrix_rank(inputs: Arrays, outputs: Arrays, status: Array, rcond: float) -> None:
-    plan = decomposition_for(inputs[0], 0)
-    for_each_matrix(_matrix_rank, [*inputs, *outputs], status, plan, float(rcond))
+@kernel(by_shape=True)
+def matrix_rank(a: Tile, rank: Tile, *, rcond: Lanes, wide: bool) -> None:
+    rank[0] = Decomposition(a.T if wide else a).compute().rank(rcond)
 
 
-def cond(inputs: Arrays, outputs: Arrays, status: Array) -> None:
-    for_each_matrix(_cond, [*inputs, *outputs], status, decomposition_for(inputs[0], 0))
+@kernel(by_shape=True)
+def cond(a: Tile, result: Tile, *, wide: bool) -> None:
+    values, result[0] = Decomposition(a.T if wide else a).compute().values, 0
+    with when(values.rows > 0):
+        result[0] = ratio_of_ends(values)
 
 
-def pinv(inputs: Arrays, outputs: Arrays, status: Array, rcond: float) -> None:
-    (a,) = inputs
-    m, n = a.shape[2:]
-    plan = decomposition_for(a, min(m, n))
-    factors = scratch(m * plan.short, a.dtype), scratch(plan.short * n, a.dtype)
-    for_each_matrix(_pinv, [a, *outputs], status, plan, *factors, float(rcond))
-
-
-@routine
-def load_tall(a: Pointer, plan: Decomposition) -> tuple[bool, int]:
-    if plan.m > plan.n:
-        transpose(a, plan.m, plan.n, plan.tall)
-    else:
-        copy(a, plan.tall, plan.m * plan.n)
-    is_finite, exponent = normalise(plan.tall, plan.m * plan.n)
-    return is_finite, exponent
-
-
-@routine
-def decompose_by_lapack(a: Pointer, plan: Decomposition) -> bool:
-    """Decompose a, which has been loaded and is not empty. False if it does not converge."""
-    m, n, short, kept, _, tall, u, s, vt, work, length, reals, integers = plan
-    long = m + n - short
-    job = NONE if kept == 0 else SOME if kept == short else ALL
-    if gesdd(job, long, short, tall, long, s, u, long, vt, short, work, length, reals, integers):
-        load_tall(a, plan)
-        info = gesvd(job, job, long, short, tall, long, s, u, long, vt, short, work, length, reals)
-        return bool(info == 0)
-    return True
-
-
-@routine
-def unload_vectors(plan: Decomposition, u: Pointer, vh: Pointer) -> None:
-    """Write U and Vh by rows."""
-    if plan.m > plan.n:
-        transpose(plan.left, plan.kept, plan.m, u)
-        transpose(plan.right, plan.n, plan.n, vh)
-    else:
-        copy(plan.right, u, plan.m * plan.m)
-        copy(plan.left, vh, plan.kept * plan.n)
-
-
-@routine
-def rank_of(plan: Decomposition, rcond: float) -> int:
-    rank = 0
-    while rank < plan.short and plan.values[rank] > rcond * plan.values[0]:
-        rank += 1
-    return rank
-
-
-@routine
-def _decompose(a: Pointer, plan: Decomposition) -> tuple[int, int]:
-    """Returns a status and e. The singular values are those of a divided by 2^e."""
-    is_finite, exponent = load_tall(a, plan)
-    if not is_finite:
-        return NON_FINITE_INPUT, 0
-    m, n, short, kept, is_small, tall, left, values, right, work, _, reals, _ = plan
-    if is_small or short == 0:
-        if small_svd(tall, (m + n - short, short, kept), left, values, right, work, reals):
-            return OK, exponent
-        load_tall(a, plan)
-    return (OK if decompose_by_lapack(a, plan) else NO_CONVERGENCE), exponent
-
-
-@routine
-def _svdvals(a: Pointer, s: Pointer, plan: Decomposition) -> int:
-    code, exponent = _decompose(a, plan)
-    if code != OK:
-        return code
-    for j in range(plan.short):
-        s[j] = abs(plan.values[j])  # LAPACK may leave -0.
-    shift(s, plan.short, exponent)
-    return result_status(s, plan.short)
-
-
-@routine
-def _svd(a: Pointer, u: Pointer, s: Pointer, vh: Pointer, plan: Decomposition) -> int:
-    code = _svdvals(a, s, plan)
-    if code != OK:
-        return code
-    unload_vectors(plan, u, vh)
-    m, n = plan.m, plan.n
-    columns = plan.kept if m > n else m
-    for j in range(columns):
-        phase = orient(skip(u, j), m, columns).conjugate()
-        for i in range(n if j < plan.short else 0):
-            vh[j * n + i] = mul(vh[j * n + i], phase)
-    return OK
-
-
-@routine
-def _matrix_rank(a: Pointer, rank: Pointer, plan: Decomposition, rcond: float) -> int:
-    code = _decompose(a, plan)[0]
-    rank[0] = rank_of(plan, rcond)
-    return code
-
-
-@routine
-def _cond(a: Pointer, result: Pointer, plan: Decomposition) -> int:
-    code = _decompose(a, plan)[0]
-    if code != OK or plan.short == 0:
-        result[0] = 0
-        return code
-    smallest = plan.values[plan.short - 1]
-    result[0] = plan.values[0] / smallest if smallest else math.inf
-    return OK if smallest == 0 or math.isfinite(result[0]) else OVERFLOW
-
-
-@routine
-def _pinv(
-    a: Pointer, result: Pointer, plan: Decomposition, u: Pointer, vh: Pointer, rcond: float
-) -> int:
-    code, exponent = _decompose(a, plan)
-    if code != OK:
-        return code
-    m, n, rank = plan.m, plan.n, rank_of(plan, rcond)
-    unload_vectors(plan, u, vh)
-    for j in range(plan.short):
-        scale(skip(vh, j * n), n, 1 / plan.values[j] if j < rank else 0.0)
-    product(ADJOINT, vh, ADJOINT, u, (n, plan.short, m), plan.tall, 1.0, 0.0)
-    shift(plan.tall, m * n, -exponent)
-    copy(plan.tall, result, m * n)
-    return result_status(result, m * n)
+@kernel(by_shape=True)
+def pinv(a: Tile, result: Tile, *, rcond: Lanes, wide: bool) -> None:
+    a, result = (a.T, result.T) if wide else (a, result)
+    found = Decomposition(a, a.columns).compute()
+    cutoff = rcond * peak(found.values)
+    for k in loop(0, a.columns):
+        scale(column(found.u, k), where(found.values[k] > cutoff, 1 / found.values[k], 0))
+    product = multiply(by_columns(a.columns, a.rows, a.dtype), found.vh.H, found.u.H)
+    store(product, result, lambda entry: entry * inverse(found.size))

@@ -1,88 +1,153 @@
-"""Solving with a triangular matrix, or with a Cholesky factor."""
+"""Triangular solves, on a panel of right-hand sides that is stored by rows.
 
-from typing import NamedTuple
+BLAS's `trsm` multiplies by reciprocals, which overflow for a subnormal pivot, and runs well below
+the speed of `gemm`. Here short loops divide, and `gemm` does nearly all of the work.
+"""
 
-from distlin._core.operation import Array, Arrays
-from distlin._engines.lapack.dense import (
-    conjugate,
+from collections.abc import Callable, Iterator
+
+from distlin._engines.lanes.algorithms.triangular import require_diagonal
+from distlin._engines.lanes.language.complexes import variable
+from distlin._engines.lanes.language.control import Index, Loop, Position, loop, smaller, when
+from distlin._engines.lanes.language.numbers import Lanes
+from distlin._engines.lanes.language.outcome import require_finite
+from distlin._engines.lanes.language.powers import binade, inverse
+from distlin._engines.lanes.language.tile import Tile
+from distlin._engines.lapack.language.kernel import Problems, kernel
+from distlin._engines.lapack.language.memory import block, column, index_at, is_by_columns
+from distlin._engines.lapack.language.passes import (
+    WIDTH,
+    Part,
+    added,
+    assign,
     copy,
-    normalise,
-    scale,
-    transpose,
+    largest,
+    peak,
+    run,
+    span,
+    store,
 )
-from distlin._engines.lapack.launching import NON_FINITE_INPUT, OK, SINGULAR
-from distlin._engines.lapack.pointers import Pointer, scratch, skip
-from distlin._engines.lapack.routines import routine
-from distlin._engines.lapack.scalars import power_of_two
-from distlin._engines.lapack.substitution import BY_COLUMNS, IS_LOWER, IS_UPPER, substitute
-from distlin._engines.lapack.systems import Rows, solve_systems
+from distlin._engines.lapack.language.routines import is_sound, multiply
+
+# Rows solved by plain loops, between calls of gemm.
+_LEAF = 8
 
 
-class Triangle(NamedTuple):
-    entries: Pointer  # by rows, after any adjoint. The other triangle is never read.
-    lower: bool  # of `entries`
-    adjoint: bool
+def substitute(t: Tile, x: Tile, *, lower: bool, unit: bool = False) -> None:
+    """Overwrites x with the solution of t x = b, reading one triangle of t."""
+    with when(x.columns == 1):
+        _substitute_vector(t, x, lower, unit)
+    with when(x.columns > 1):
+        substitute_panel(t, x, lower=lower, unit=unit)
 
 
-def solve_triangular(
-    inputs: Arrays, outputs: Arrays, status: Array, lower: bool, adjoint: bool
+def _substitute_vector(
+    t: Tile, panel: Tile, lower: bool, unit: bool = False, scales: Tile | None = None
 ) -> None:
-    a = inputs[0]
-    triangle = Triangle(scratch(a.shape[-1] ** 2, a.dtype), bool(lower != adjoint), bool(adjoint))
-    solve_systems([_load, _solve], inputs, outputs[0], status, triangle)
+    """t is read line by line, as it is stored, and each line is multiplied by its scale."""
+    n, down, x = t.rows, is_by_columns(t), Tile.over(panel.buffer, t.rows, 1)
+    for done in Loop(0, n):
+        i = done if lower else n - 1 - done
+        line, factor = column(t if down else t.T, i), scales[i] if scales else 1
+        others = run(*span("below" if lower != down else "above", i, n))
+        if not down:
+            x[i] -= added((line[j] * factor * x[j] for j in others), x.is_complex)
+        x[i] = known = x[i] if unit else x[i] / (line[i] * factor)
+        for j in others if down else ():
+            x[j] -= line[j] * factor * known
 
 
-def cholesky_solve(inputs: Arrays, outputs: Arrays, status: Array) -> None:
-    l = inputs[0]
-    triangle = Triangle(scratch(l.shape[-1] ** 2, l.dtype), True, False)
-    solve_systems([_load, _solve_twice], inputs, outputs[0], status, triangle)
+def substitute_panel(
+    t: Tile, x: Tile, *, lower: bool, unit: bool = False, is_triangle: bool = False
+) -> None:
+    """With `is_triangle`, x is lower triangular like t, and its zeros are skipped."""
+    n = t.rows
+    for start in Loop(0, n, _LEAF):
+        done = smaller(start + _LEAF, n)
+        used = smaller((done + (WIDTH - 1)) & -WIDTH, x.columns) if is_triangle else x.columns
+        for step in Loop(start, done):
+            i = step if lower else n - 1 - step
+            pivot = t[i, i]
+            for j in run(0, used):
+                rest = variable(x[i, j])
+                for k in Loop(start, i) if lower else Loop(n - 1 - start, i, -1):
+                    rest -= t[i, k] * x[k, j]
+                x[i, j] = rest if unit else rest / pivot
+        with when(done < n):
+            # Subtract the last `solved` rows from the next `due` rows. Taking the lowest set bit of
+            # `done` gives the same large products as a recursion that halves t.
+            solved = done & (0 - done)
+            due = smaller(solved, n - done)
+            source, target = (done - solved, done) if lower else (n - done, n - done - due)
+            known, unknown = block(x, source, 0, solved, used), block(x, target, 0, due, used)
+            multiply(unknown, block(t, target, source, due, solved), known, -1.0, 1.0)
 
 
-@routine
-def has_zero_diagonal(a: Pointer, n: int) -> bool:
-    found = False
-    for i in range(n):
-        found |= a[i * n + i] == 0
-    return found
+def solve_all(
+    problems: Problems,
+    n: Index,
+    solve: Callable[[Tile], None],
+    scales: Tile | None = None,
+    order: Tile | None = None,
+) -> None:
+    """`solve` overwrites a panel, whose row i is row `order[i]` of b times that row's scale."""
+
+    def gather(b: Tile, x: Tile, left: Position) -> Iterator[Lanes]:
+        for i in loop(0, n):
+            source = index_at(order, i) if order else i
+            factor = scales[source] if scales else 1
+            for j in run(0, b.columns):
+                x[i, left + j] = (entry := b[source, j]) * factor
+                yield entry
+
+    for panel in problems.panels(n):
+        x = Tile(n, panel.width, problems.given(0).dtype)
+        for (b, _), left in panel.each():
+            require_finite(largest(gather(b, x, left)))
+        with when(is_sound()):
+            solve(x)
+        for (_, result), left in panel.each():
+            store(block(x, 0, left, n, result.columns), result)
 
 
-@routine
-def solve_factored(l: Pointer, n: int, panel: Pointer, width: int) -> None:
-    """Overwrite the panel with (L Lᴴ)⁻¹ times itself."""
-    substitute(l, n, n, IS_LOWER, panel, width)
-    conjugate(panel, n * width)
-    substitute(l, n, n, IS_UPPER | BY_COLUMNS, panel, width)
-    conjugate(panel, n * width)
+class _Triangle:
+    """Each row is scaled to near 1, so that only a huge x overflows. Only a panel needs a copy."""
+
+    def __init__(self, a: Tile, lower: bool, width: Position) -> None:
+        n = a.rows
+        part: Part = "lower" if lower else "upper"
+        if is_by_columns(a):
+            copy(a, a := Tile(n, n, a.dtype), part)
+        self._a, self._lower, self.scales, self._scaled = a, lower, Tile(n), Tile(n, n, a.dtype)
+        for i in loop(0, n):
+            require_finite(size := peak(column(a.T, i, *span(part, i, n))))
+            self.scales[i] = inverse(binade(size))
+        require_diagonal(a)
+        with when(width > 1):
+            assign(self._scaled, lambda i, j: a[i, j] * self.scales[i], part)
+
+    def solve(self, x: Tile, adjoint: bool = False) -> None:
+        a, scaled = (self._a.H, self._scaled.H) if adjoint else (self._a, self._scaled)
+        with when(x.columns == 1):
+            _substitute_vector(a, x, self._lower != adjoint, scales=self.scales)
+        with when(x.columns > 1):
+            substitute_panel(scaled, x, lower=self._lower != adjoint)
 
 
-@routine
-def _load(a: Pointer, rows: Rows, triangle: Triangle) -> int:
-    """Copy the triangle with each row scaled to near 1, so that only a huge x can overflow."""
-    n = rows.n
-    if triangle.adjoint:
-        transpose(a, n, n, triangle.entries)
-        conjugate(triangle.entries, n * n)
-    for i in range(n):
-        first, count = (i * n, i + 1) if triangle.lower else (i * n + i, n - i)
-        row = skip(triangle.entries, first)
-        if not triangle.adjoint:
-            copy(skip(a, first), row, count)
-        is_finite, exponent = normalise(row, count)
-        if not is_finite:
-            return NON_FINITE_INPUT
-        rows.scales[i] = power_of_two(a, -exponent)
-    return SINGULAR if has_zero_diagonal(a, n) else OK
+@kernel(factored=(0,))
+def solve_triangular(problems: Problems, a: Tile, *, lower: bool, adjoint: bool) -> None:
+    t = _Triangle(a.H if adjoint else a, lower != adjoint, problems.width)
+    solve_all(problems, a.rows, t.solve, t.scales)
 
 
-@routine
-def _solve(rows: Rows, triangle: Triangle, panel: Pointer, width: int) -> None:
-    form = IS_LOWER if triangle.lower else IS_UPPER
-    substitute(triangle.entries, rows.n, rows.n, form, panel, width)
+@kernel(factored=(0,))
+def cholesky_solve(problems: Problems, l: Tile) -> None:
+    t = _Triangle(l, True, problems.width)
 
+    def solve(x: Tile) -> None:
+        t.solve(x)
+        t.solve(x, adjoint=True)
+        # Scaling the rows of L scaled the columns of L Lᴴ as well.
+        assign(x, lambda i, j: x[i, j] * t.scales[i])
 
-@routine
-def _solve_twice(rows: Rows, triangle: Triangle, panel: Pointer, width: int) -> None:
-    solve_factored(triangle.entries, rows.n, panel, width)
-    # Scaling the rows of L scaled the columns of L Lᴴ as well.
-    for i in range(rows.n):
-        scale(skip(panel, i * width), width, rows.scales[i])
+    solve_all(problems, l.rows, solve, t.scales)

@@ -8,7 +8,15 @@ from collections.abc import Callable
 from distlin._core.status import Status
 from distlin._engines.lanes.algorithms.noise import is_band_noise
 from distlin._engines.lanes.algorithms.pivoting import exchange_rows, place_of_largest
-from distlin._engines.lanes.language.control import Loop, Position, backwards, blocks, loop, smaller
+from distlin._engines.lanes.language.control import (
+    Loop,
+    Position,
+    backwards,
+    blocks,
+    larger,
+    loop,
+    smaller,
+)
 from distlin._engines.lanes.language.numbers import Lanes
 from distlin._engines.lanes.language.outcome import fail, require_finite
 from distlin._engines.lanes.language.powers import binade, inverse
@@ -16,8 +24,9 @@ from distlin._engines.lanes.language.tile import Tile, filled, largest, total
 
 
 def solve_banded(ab: Tile, *, l_and_u: tuple[int, int]) -> Callable[[Tile], Tile]:
+    """If the length is an Index, it must be more than both counts."""
     n = ab.columns
-    lower, upper = (min(count, n - 1) for count in l_and_u)
+    lower, upper = (min(count, n - 1) for count in l_and_u) if isinstance(n, int) else l_and_u
     rows, scales = _scaled_rows(ab, l_and_u[1], lower, upper)
     multipliers, pivots = _factor(rows, n, lower)
 
@@ -65,7 +74,7 @@ def _scaled_rows(ab: Tile, main: int, lower: int, upper: int) -> tuple[Tile, Til
             require_finite(entry(j))
             rows[i, j] = entry(j) * scale
 
-    whole = max(n - upper, lower)
+    whole = (max if isinstance(n, int) else larger)(n - upper, lower)
     for i in Loop(0, lower):
         load(i, 0, smaller(i + upper + 1, n))
     for row in loop(lower, whole):

@@ -53,7 +53,7 @@ def _by_cofactors(a: Tile) -> tuple[Lanes, Mask]:
 def _determinant(a: Tile) -> tuple[Lanes, Lanes]:
     """The determinant as a fraction near 1 and a power of two, neither of which can overflow."""
     n = a.rows
-    fraction, exponent = variable(1 + a.zero), Variable(0)
+    exponent = Variable(0)
     # Rows are scaled up to the square root of the largest float, so tiny columns do not underflow.
     middle = limits().maxexp // 2
     for i in loop(0, n):
@@ -62,12 +62,17 @@ def _determinant(a: Tile) -> tuple[Lanes, Lanes]:
         scale = inverse(size)
         for j in loop(0, n):
             a[i, j] *= scale
-    pivots = factor(a)
+    return product_of_pivots(a, factor(a), exponent)
+
+
+def product_of_pivots(a: Tile, pivots: Tile, exponent: Variable) -> tuple[Lanes, Lanes]:
+    """The same, from LU factors whose rows were divided by 2**exponent in all."""
+    n, fraction = a.rows, variable(1 + a.zero)
     for k in loop(0, n):
         size = binade(a[k, k].peak())
         fraction *= where(pivots[k] == as_lanes(k), a[k, k], -a[k, k]) * inverse(size)
         exponent += exponent_of(size)
-        if n > 4:  # A longer product of fractions could drift out of range.
+        if not isinstance(n, int) or n > 4:  # A long product could drift out of range.
             size = binade(fraction.peak())
             fraction *= inverse(size)
             exponent += exponent_of(size)
@@ -88,14 +93,20 @@ def det(a: Tile) -> Lanes:
 def _by_lu(a: Tile) -> Lanes:
     for key in a.entries():
         require_finite(a[key])
-    fraction, exponent = _determinant(a)
+    return as_number(*_determinant(a))
+
+
+def as_number(fraction: Lanes, exponent: Lanes) -> Lanes:
     result = times_two_to(exponent)(fraction)
     require_fits(result)
     return result
 
 
 def slogdet(a: Tile) -> tuple[Lanes, Lanes]:
-    fraction, exponent = _determinant(a)
+    return as_logarithm(*_determinant(a))
+
+
+def as_logarithm(fraction: Lanes, exponent: Lanes) -> tuple[Lanes, Lanes]:
     require_fits(fraction)
     # Centring the fraction on 1 keeps the logarithm accurate for a determinant near 1.
     modulus = abs(fraction)

@@ -1,6 +1,8 @@
 """Hermitian eigenproblems, by Householder reduction and implicit QL, and functions of a matrix."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 
 from distlin._core.status import Status
 from distlin._engines.lanes.algorithms.householder import (
@@ -24,6 +26,7 @@ from distlin._engines.lanes.language.control import Loop, Position, backwards, l
 from distlin._engines.lanes.language.elementary import exp, log, power
 from distlin._engines.lanes.language.numbers import (
     Lanes,
+    Mask,
     Parameter,
     Variable,
     as_lanes,
@@ -33,7 +36,9 @@ from distlin._engines.lanes.language.numbers import (
     where,
 )
 from distlin._engines.lanes.language.outcome import fail
+from distlin._engines.lanes.language.powers import exponent_of
 from distlin._engines.lanes.language.tile import Tile, filled, identity, total
+from distlin._engines.lanes.language.writer import limits
 
 
 def tridiagonalise(a: Tile) -> Tile:
@@ -183,30 +188,49 @@ def _matrix_function(a: Tile, function: Callable[[Lanes, Lanes, Lanes], Lanes]) 
     return result
 
 
-def sqrtm_hermitian(a: Tile, *, rcond: Lanes) -> Tile:
-    def root(w: Lanes, radius: Lanes, size: Lanes) -> Lanes:
-        fail(w < -rcond * radius, Status.NO_SOLUTION)
-        return sqrt(maximum(w, 0)) * sqrt(size)
+def root(w: Lanes, radius: Lanes, size: Lanes, rcond: Lanes) -> Lanes:
+    fail(w < -rcond * radius, Status.NO_SOLUTION)
+    return sqrt(maximum(w, 0)) * sqrt(size)
 
-    return _matrix_function(a, root)
+
+def raised(w: Lanes, radius: Lanes, size: Lanes, p: Parameter, rcond: Lanes) -> Lanes:
+    counts = abs(w) > rcond * radius
+    fail(counts & (w < 0) & ~p.is_whole(), Status.NO_SOLUTION)
+    at_once = _fits(w * size) | (abs(p) > 1) | ~counts
+    result, base = Variable(1), Variable(where(counts, where(at_once, w * size, w), 1))
+    for _ in (factors := Loop(0, 2)):  # w and size, where they have to be raised apart
+        result *= power(base.get(), p)
+        base.set(where(at_once, 1, size))
+        factors.continue_while((~at_once).any())
+    return where(counts, result, 0)
+
+
+def logarithm(w: Lanes, radius: Lanes, size: Lanes, rcond: Lanes) -> Lanes:
+    fail(w <= rcond * radius, Status.NO_SOLUTION)
+    fits = _fits(w * size)
+    return log(where(fits, w * size, w)) + where(fits, 0, exponent_of(size)) * math.log(2)
+
+
+def exponential(w: Lanes, radius: Lanes, size: Lanes) -> Lanes:
+    return exp(w * size)
+
+
+def _fits(eigenvalue: Lanes) -> Mask:
+    """It may overflow or be subnormal although its logarithm or its power is ordinary."""
+    return (abs(eigenvalue) >= float(limits().tiny)) & (abs(eigenvalue) < math.inf)
+
+
+def sqrtm_hermitian(a: Tile, *, rcond: Lanes) -> Tile:
+    return _matrix_function(a, partial(root, rcond=rcond))
 
 
 def powm_hermitian(a: Tile, *, p: Parameter, rcond: Lanes) -> Tile:
-    def raised(w: Lanes, radius: Lanes, size: Lanes) -> Lanes:
-        counts = abs(w) > rcond * radius
-        fail(counts & (w < 0) & ~p.is_whole(), Status.NO_SOLUTION)
-        return where(counts, power(where(counts, w * size, 1), p), 0)
-
-    return _matrix_function(a, raised)
+    return _matrix_function(a, partial(raised, p=p, rcond=rcond))
 
 
 def logm_hermitian(a: Tile, *, rcond: Lanes) -> Tile:
-    def logarithm(w: Lanes, radius: Lanes, size: Lanes) -> Lanes:
-        fail(w <= rcond * radius, Status.NO_SOLUTION)
-        return log(w * size)
-
-    return _matrix_function(a, logarithm)
+    return _matrix_function(a, partial(logarithm, rcond=rcond))
 
 
 def expm_hermitian(a: Tile) -> Tile:
-    return _matrix_function(a, lambda w, radius, size: exp(w * size))
+    return _matrix_function(a, exponential)

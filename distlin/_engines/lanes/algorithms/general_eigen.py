@@ -36,7 +36,7 @@ def eigvals(a: Tile) -> Tile:
     triangularise_blocks(a, None)
     values = Tile(a.rows, 1, np.result_type(a.dtype, 1j))
     _block_values(a, values)
-    return _in_order(values, size, [])
+    return in_order(values, size, [])
 
 
 def eig(a: Tile) -> tuple[Tile, Tile]:
@@ -58,7 +58,7 @@ def eig(a: Tile) -> tuple[Tile, Tile]:
         orient(vectors, k)
     if not a.is_complex:
         _mirror_pairs(vectors, values)
-    return _in_order(values, size, [vectors]), vectors.T
+    return in_order(values, size, [vectors]), vectors.T
 
 
 def _decompose(h: Tile, exponents: Tile, values: Tile, vectors: Tile) -> None:
@@ -90,7 +90,7 @@ def _has_large_residual(a: Tile, values: Tile, size: Lanes, vectors: Tile) -> Ma
         return total(0, n, lambda i: entry(i).taxicab())
 
     norm = largest(0, n, lambda j: total(0, n, lambda i: a[i, j].peak()))
-    return largest(0, n, residual) > _MOST_RESIDUAL * n * float(limits().eps) * norm
+    return largest(0, n, residual) > _MOST_RESIDUAL * n * float(limits().eps) * norm  # type: ignore[no-any-return]
 
 
 def _block_values(h: Tile, values: Tile) -> Tile:
@@ -175,7 +175,7 @@ def _mirror_pairs(vectors: Tile, values: Tile) -> None:
             vectors[k + 1, j] = where(values[k].imag > 0, mirrored, vectors[k + 1, j])
 
 
-def _in_order(values: Tile, size: Lanes, vectors: list[Tile]) -> Tile:
+def in_order(values: Tile, size: Lanes, vectors: list[Tile]) -> Tile:
     """Multiplies the values by `size`, and sorts them by real and then by imaginary part."""
     n = values.rows
     for k in loop(0, n):

@@ -9,7 +9,7 @@ from distlin._engines.lanes.algorithms.scaling import normalise, normalise_colum
 from distlin._engines.lanes.algorithms.singular import count_above, decompose
 from distlin._engines.lanes.algorithms.triangular import invert_lower, substitute
 from distlin._engines.lanes.language.complexes import square
-from distlin._engines.lanes.language.control import Position, loop, when
+from distlin._engines.lanes.language.control import loop, when
 from distlin._engines.lanes.language.numbers import (
     Lanes,
     Mask,
@@ -31,6 +31,15 @@ Fit = tuple[Tile, Tile, Lanes]  # x, rss and rank
 
 def _squared_norm(lower: Tile) -> Lanes:
     return total(0, lower.rows, lambda i: total(0, i + 1, lambda j: square(lower[i, j])))
+
+
+def filtered(value: Lanes, shrink: Lanes, damping: Lanes, cutoff: Lanes) -> tuple[Lanes, Lanes]:
+    """Of b's part along one singular vector: the gain into x, and the share left over."""
+    scale = inverse(binade(maximum(value * shrink, damping)))
+    fit, penalty = square(value * shrink * scale), square(damping * scale)
+    kept = fit + penalty > square(cutoff * shrink * scale)
+    gain = where(kept, value * scale / (fit + penalty) * scale, 0)
+    return gain, where(kept, penalty / (fit + penalty), 1)
 
 
 class _SpectralSolver:
@@ -60,17 +69,9 @@ class _SpectralSolver:
                 cutoff = rcond * values.largest()
                 self.rank.set(where(self.needed, count_above(values, cutoff), p))
                 for k in loop(0, p):
-                    self._filter(k, values[k], shrink, damping, cutoff)
-
-    def _filter(
-        self, k: Position, value: Lanes, shrink: Lanes, damping: Lanes, cutoff: Lanes
-    ) -> None:
-        """Of b's part along singular vector k, finds the gain into x and the share left over."""
-        scale = inverse(binade(maximum(value * shrink, damping)))
-        fit, penalty = square(value * shrink * scale), square(damping * scale)
-        kept = fit + penalty > square(cutoff * shrink * scale)
-        self._gains[k] = where(kept, value * scale / (fit + penalty) * scale, 0)
-        self._leftovers[k] = where(kept, penalty / (fit + penalty), 1)
+                    self._gains[k], self._leftovers[k] = filtered(
+                        values[k], shrink, damping, cutoff
+                    )
 
     def solve(self, b: Tile, x: Tile, rss: Tile) -> None:
         """Where needed, replaces x and adds the squared residuals to rss."""
@@ -92,7 +93,7 @@ class _SpectralSolver:
 
 
 def lstsq(a: Tile, *, l2: Parameter, rcond: Lanes) -> Callable[[Tile], Fit]:
-    damping = _damping(l2)
+    damping = damping_of(l2)
     m, n, p = a.rows, a.columns, min(a.rows, a.columns)
     size = normalise(a)
     wide = m < n
@@ -128,7 +129,7 @@ def lstsq(a: Tile, *, l2: Parameter, rcond: Lanes) -> Callable[[Tile], Fit]:
 
 
 def lstsq_fast(a: Tile, *, l2: Parameter) -> Callable[[Tile], Fit]:
-    damping = _damping(l2)
+    damping = damping_of(l2)
     size = binade(maximum(a.largest(), damping))
     a.scale(inverse(size))
     wide = a.rows < a.columns
@@ -153,7 +154,7 @@ def lstsq_fast(a: Tile, *, l2: Parameter) -> Callable[[Tile], Fit]:
     return fit
 
 
-def _damping(l2: Parameter) -> Lanes:
+def damping_of(l2: Parameter) -> Lanes:
     return minimum(l2.root(), float(limits().max))
 
 

@@ -30,7 +30,7 @@ def place_of_largest(start: Position, stop: int, term: Callable[[Position], Lane
 def exchange_rows(tiles: Sequence[Tile], k: Position, other: Lanes, stop: int) -> None:
     """In each lane, exchanges row k with that lane's row `other`, which is in [k, stop)."""
     writer = current()
-    if stop < 2 * writer.lanes or stop <= writer.most_unrolled:
+    if isinstance(stop, int) and (stop < 2 * writer.lanes or stop <= writer.most_unrolled):
         _exchange(tiles, k, lambda: ((i, other == as_lanes(i)) for i in loop(k + 1, stop)))
         return
     # With many more rows than lanes, it pays to visit just the row that each lane chose.

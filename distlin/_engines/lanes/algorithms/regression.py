@@ -9,7 +9,15 @@ from distlin._engines.lanes.algorithms.scaling import normalise
 from distlin._engines.lanes.algorithms.triangular import invert_lower, substitute
 from distlin._engines.lanes.language.complexes import square
 from distlin._engines.lanes.language.control import Position, blocks, loop
-from distlin._engines.lanes.language.numbers import Lanes, Variable, lanes, maximum, sqrt, where
+from distlin._engines.lanes.language.numbers import (
+    Lanes,
+    Variable,
+    as_lanes,
+    lanes,
+    maximum,
+    sqrt,
+    where,
+)
 from distlin._engines.lanes.language.outcome import fail, require_finite, require_fits
 from distlin._engines.lanes.language.powers import binade, exponent_of, inverse, times_two_to
 from distlin._engines.lanes.language.tile import Tile, filled, total
@@ -25,7 +33,7 @@ class _Fit:
     ) -> None:
         m, n = design.rows, design.columns
         self._rcond = rcond
-        self._roots = _root_weights(m, weights, gaps)
+        self._roots = root_weights(m, weights, gaps)
         self._count = total(0, m, lambda i: where(self._roots[i] > 0, 1, 0))
         self._root_size = normalise(self._roots) if weights else lanes(1)
         self._factors, self._sizes = self._weighted(design)
@@ -35,14 +43,7 @@ class _Fit:
             return
         self._taus = triangularise(self._factors)
         r = self._factors.corner(n, n)
-        inverse_t = invert_lower(r.T)
-        self._variances = Tile(n)
-        # ‖R⁻¹‖² as it would be for columns of unit length, so that their units do not matter.
-        inflation = Variable(0)
-        for j in loop(0, n):
-            self._variances[j] = total(j, n, lambda i: square(inverse_t[i, j]))
-            inflation += self._variances[j] * total(0, j + 1, lambda i: square(r[i, j]))
-        fail(~(inflation * rcond * rcond * n < 1), Status.SINGULAR)
+        self._variances = unit_variances(r, invert_lower(r.T), rcond)
 
     def _weighted(self, a: Tile) -> tuple[Tile, Tile]:
         """A copy with weighted rows and columns scaled to near 1, and the columns' sizes."""
@@ -89,7 +90,19 @@ class _Fit:
         return coef, stderr, rss, self._count
 
 
-def _root_weights(m: int, weights: Tile | None, gaps: Tile | None) -> Tile:
+def unit_variances(r: Tile, inverse_t: Tile, rcond: Lanes) -> Tile:
+    """The coefficients' variances if y has a variance of 1, from R and R⁻ᵀ. Lost rank fails."""
+    n, variances = r.rows, Tile(r.rows)
+    # ‖R⁻¹‖² as it would be for columns of unit length, so that their units do not matter.
+    inflation = Variable(0)
+    for j in loop(0, n):
+        variances[j] = total(j, n, lambda i: square(inverse_t[i, j]))
+        inflation += variances[j] * total(0, j + 1, lambda i: square(r[i, j]))
+    fail(~(inflation * rcond * rcond * as_lanes(n) < 1), Status.SINGULAR)
+    return variances
+
+
+def root_weights(m: int, weights: Tile | None, gaps: Tile | None) -> Tile:
     """The root of each row's weight, and 0 for a row that is left out."""
     roots = Tile(m)
     for i in loop(0, m):

@@ -117,7 +117,7 @@ def split_block(a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> tuple[Lanes, Lanes]:
     half_gap, product = snapshot(0.5 * (a - d)), snapshot(b * c)
     discriminant = snapshot(half_gap * half_gap + product)
     if a.is_complex:
-        root = _either_root(discriminant)
+        root = either_root(discriminant)
         z = half_gap + where((half_gap.conj() * root).real < 0, -root, root)
         return where(z == 0, 0, product / z), z
     root, is_pair = sqrt(abs(discriminant)), discriminant < 0
@@ -126,7 +126,7 @@ def split_block(a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> tuple[Lanes, Lanes]:
     return Complex(moved, imag), Complex(z, imag)
 
 
-def _either_root(x: Lanes) -> Lanes:
+def either_root(x: Lanes) -> Lanes:
     major = sqrt(0.5 * (abs(x) + abs(x.real)))
     minor = where(major > 0, 0.5 * x.imag / major, 0)
     return where(x.real < 0, Complex(minor, major), Complex(major, minor))

@@ -193,6 +193,10 @@ def cond(a: Tile) -> Lanes:
     normalise(a)
     values = decompose(a)
     sort(values, [], descending=True)
+    return ratio_of_ends(values)
+
+
+def ratio_of_ends(values: Tile) -> Lanes:
     least = values[values.rows - 1]
     ratio = values[0] / least
     require_fits(where(least == 0, 0, ratio))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from distlin._core.status import Status
 from distlin._engines.lanes.algorithms.noise import is_band_noise
 from distlin._engines.lanes.language.complexes import variable
-from distlin._engines.lanes.language.control import Position, backwards, loop
+from distlin._engines.lanes.language.control import Position, backwards, loop, when
 from distlin._engines.lanes.language.numbers import Lanes, Variable, lanes, maximum, where
 from distlin._engines.lanes.language.outcome import fail
 from distlin._engines.lanes.language.powers import binade, inverse
@@ -24,8 +24,11 @@ def _factor(sub: Tile, diag: Tile, sup: Tile, pivot: bool) -> Tile:
         factors[i, _SCALE] = scale
         return [left * scale, diag[i] * scale, right * scale]
 
+    beside = variable(-diag.zero)
+    with when(n > 1):
+        beside.set(sup[0])
     # The row still to be eliminated, and the sizes of all that was subtracted from its entries.
-    row = [variable(x) for x in scaled_row(0, lanes(0), sup[0] if n > 1 else -diag.zero)[1:]]
+    row = [variable(x) for x in scaled_row(0, lanes(0), beside.get())[1:]]
     subtracted = [Variable(0), Variable(0)]
 
     def eliminate(k: Position, right: Lanes) -> None:
@@ -44,7 +47,7 @@ def _factor(sub: Tile, diag: Tile, sup: Tile, pivot: bool) -> Tile:
 
     for k in loop(0, n - 2):
         eliminate(k, sup[k + 1])
-    if n > 1:
+    with when(n > 1):
         eliminate(n - 2, lanes(0))
     fail(is_band_noise(row[0], subtracted[0], n), Status.SINGULAR)
     factors[n - 1, _DIAGONAL] = row[0]

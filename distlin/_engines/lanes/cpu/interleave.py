@@ -37,7 +37,7 @@ def gather(matrices: Sequence[Any], tile: Tile, part: Part, watch: Watcher | Non
         else:
             _prefetch_in_order(matrices[0], tile, offset, width)
         pieces = [builder.load(_address(m, offset, dtype, width), align=1) for m in matrices]
-        rows = [_joined(pieces[first::width]) for first in range(width)]
+        rows = [joined(pieces[first::width]) for first in range(width)]
         for i, entry in enumerate(_transposed(rows)):
             tile.buffer.store(slot + i, entry)
             if watch:
@@ -136,7 +136,7 @@ def _address(matrix: Any, offset: Position, dtype: DType, width: int) -> Any:
     return builder.bitcast(entry, ir.VectorType(element, width).as_pointer())
 
 
-def _joined(pieces: Sequence[Any]) -> Any:
+def joined(pieces: Sequence[Any]) -> Any:
     while len(pieces) > 1:
         picks = list(range(2 * pieces[0].type.count))
         pairs = zip(pieces[::2], pieces[1::2], strict=True)

@@ -38,11 +38,11 @@ class Processor:
 
 @cache
 def host() -> Processor:
-    """This processor, or the one that Numba's variables name, so that both engines agree."""
+    """This processor, unless the environment names another, as tests and benchmarks do."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    name = os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name()
+    name = os.environ.get("DISTLIN_CPU_NAME") or binding.get_host_cpu_name()
     usual = "" if name == "generic" else binding.get_host_cpu_features().flatten()
     return Processor(
-        binding.get_process_triple(), name, os.environ.get("NUMBA_CPU_FEATURES", usual)
+        binding.get_process_triple(), name, os.environ.get("DISTLIN_CPU_FEATURES", usual)
     )

@@ -114,4 +114,4 @@ class _Batch:
 
 
 def _key(tile: Tile, entry: Position) -> tuple[Position, Position]:
-    return divmod(entry, tile.columns)
+    return divmod(entry, tile.columns)  # type: ignore[no-any-return]

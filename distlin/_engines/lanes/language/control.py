@@ -28,6 +28,15 @@ class Condition(Unknown):
     def __init__(self, value: Any) -> None:
         self.value = value
 
+    def __and__(self, other: "Condition") -> "Condition":
+        return Condition(current().builder.and_(self.value, other.value))
+
+    def __or__(self, other: "Condition") -> "Condition":
+        return Condition(current().builder.or_(self.value, other.value))
+
+    def __invert__(self) -> "Condition":
+        return Condition(current().builder.not_(self.value))
+
 
 class Index(Unknown):
     """One integer for all lanes, such as the counter of a loop that is not written out."""
@@ -51,8 +60,8 @@ class Index(Unknown):
             return self
         return Index(current().builder.mul(self.value, integer(other), flags=["nsw"]))
 
-    def __and__(self, other: int) -> "Index":
-        return Index(current().builder.and_(self.value, I64(other)))
+    def __and__(self, other: Position) -> "Index":
+        return Index(current().builder.and_(self.value, integer(other)))
 
     def __divmod__(self, other: Position) -> tuple["Index", "Index"]:
         """For numbers that are not negative."""
@@ -74,6 +83,24 @@ class Index(Unknown):
         return self._compare("==", other)
 
 
+class Counter(Index):
+    """An integer that loops and branches can change. `get` takes a snapshot."""
+
+    def __init__(self, initial: Position) -> None:
+        self._slot = current().on_stack(I64)
+        self.set(initial)
+
+    @property
+    def value(self) -> Any:
+        return current().builder.load(self._slot)
+
+    def get(self) -> Index:
+        return Index(self.value)
+
+    def set(self, position: Position) -> None:
+        current().builder.store(integer(position), self._slot)
+
+
 def integer(position: Position) -> Any:
     return position.value if isinstance(position, Index) else I64(position)
 
@@ -82,8 +109,16 @@ def _truth(condition: Condition | bool) -> Any:
     return condition.value if isinstance(condition, Condition) else I1(condition)
 
 
+def either(condition: Condition | bool, yes: Position, no: Position) -> Index:
+    return Index(current().builder.select(_truth(condition), integer(yes), integer(no)))
+
+
 def smaller(left: Position, right: Position) -> Index:
-    return Index(current().builder.select(_truth(left < right), integer(left), integer(right)))
+    return either(left < right, left, right)
+
+
+def larger(left: Position, right: Position) -> Index:
+    return either(left > right, left, right)
 
 
 def when(condition: Condition | bool) -> Any:
@@ -110,6 +145,9 @@ def blocks(start: Position, stop: Position, size: int = BLOCK) -> Iterator[list[
 
     `size` needs a known start and stop.
     """
+    if not current().has_blocks:
+        yield from ([position] for position in loop(start, stop))
+        return
     if isinstance(start, int) and isinstance(stop, int):
         end = stop - max(stop - start, 0) % size
         yield from ([first + i for i in range(size)] for first in loop(start, end, size))

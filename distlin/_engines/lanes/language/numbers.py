@@ -44,7 +44,7 @@ class Lanes(Unknown):
 
     @property
     def value(self) -> Any:
-        return self._value
+        return current().spread(self._value)
 
     @property
     def real(self) -> "Lanes":
@@ -150,7 +150,7 @@ class Variable(Lanes):
 
     @property
     def value(self) -> Any:
-        return current().builder.load(self._slot)
+        return current().spread(current().builder.load(self._slot))
 
     def get(self) -> Lanes:
         return Lanes(self.value)
@@ -179,6 +179,10 @@ class Parameter(Lanes):
     def root(self) -> Lanes:
         """Taken in double precision, since the root may fit the dtype where the number does not."""
         return narrowed(Lanes(current().call("sqrt", self.exact.type, self.exact)))
+
+    def index(self) -> Index:
+        builder = current().builder
+        return Index(builder.fptosi(builder.extract_element(self.exact, I32(0)), I64))
 
     def is_whole(self) -> Mask:
         writer = current()

@@ -16,12 +16,21 @@ from distlin._engines.lanes.language.complexes import (
     vectors_of,
     zero_of,
 )
-from distlin._engines.lanes.language.control import Loop, Position, blocks, integer, loop, smaller
+from distlin._engines.lanes.language.control import (
+    Loop,
+    Position,
+    blocks,
+    either,
+    integer,
+    loop,
+    smaller,
+)
 from distlin._engines.lanes.language.numbers import Lanes, Number, Variable, lanes, maximum
 from distlin._engines.lanes.language.scratch import Reservation
 from distlin._engines.lanes.language.writer import current, element_type, part_dtype
 
 Key: TypeAlias = "Position | tuple[Position, Position]"
+Length: TypeAlias = Any  # an int, or an Index in a kernel that serves every size
 
 # Sums over an axis longer than this go in runs, which keeps their rounding error from growing.
 _RUN = 128
@@ -83,15 +92,16 @@ class Tile:
 
     is_conjugated = False
 
-    def __init__(self, rows: int, columns: int = 1, dtype: DType | None = None) -> None:
+    def __init__(self, rows: Length, columns: Length = 1, dtype: DType | None = None) -> None:
         self.rows, self.columns = rows, columns
         # Rows a power of two apart would all compete for the same few sets of the cache.
-        padded = columns + (columns % 16 == 0)
+        is_round = columns & 15 == 0
+        padded = columns + (is_round if isinstance(columns, int) else either(is_round, 8, 0))
         self.strides = padded, 1
-        self.buffer = Buffer(rows * padded, dtype or current().dtype)
+        self.buffer: Any = (current().allocate or Buffer)(rows * padded, dtype or current().dtype)
 
     @classmethod
-    def over(cls, buffer: Buffer, rows: int, columns: int) -> "Tile":
+    def over(cls, buffer: Any, rows: Length, columns: Length) -> "Tile":
         """A view of a buffer that holds the rows one after another."""
         tile = cls.__new__(cls)
         tile.rows, tile.columns, tile.strides, tile.buffer = rows, columns, (columns, 1), buffer
@@ -116,6 +126,10 @@ class Tile:
         return self.dtype.kind == "c"
 
     @property
+    def is_vector(self) -> bool:
+        return isinstance(self.columns, int) and self.columns == 1
+
+    @property
     def zero(self) -> Lanes:
         """Where a sum of its entries starts."""
         return zero_of(self.dtype)
@@ -126,7 +140,7 @@ class Tile:
         view.is_conjugated = self.is_complex and not self.is_conjugated
         return view
 
-    def corner(self, rows: int, columns: int) -> "Tile":
+    def corner(self, rows: Length, columns: Length) -> "Tile":
         """A view of the first rows and columns."""
         view = copy(self)
         view.rows, view.columns = rows, columns
@@ -141,7 +155,8 @@ class Tile:
 
     def _offset(self, key: Key) -> Position:
         row, column = key if isinstance(key, tuple) else (key, 0)
-        return row * self.strides[0] + column * self.strides[1]
+        offset: Position = row * self.strides[0] + column * self.strides[1]
+        return offset
 
     def __getitem__(self, key: Key) -> Lanes:
         number = from_vectors(self.buffer.load(self._offset(key)))
@@ -153,7 +168,7 @@ class Tile:
         self.buffer.store(self._offset(key), vectors)
 
     def entries(self) -> Iterator[tuple[Position, Position]]:
-        if self.columns == 1:
+        if self.is_vector:
             return ((i, 0) for rows in blocks(0, self.rows) for i in rows)
         return (
             (i, j) for i in loop(0, self.rows) for some in blocks(0, self.columns) for j in some
@@ -190,8 +205,8 @@ def as_tiles(results: Tile | Lanes | Sequence[Tile | Lanes]) -> list[Tile]:
 
 
 def filled(
-    rows: int,
-    columns: int,
+    rows: Length,
+    columns: Length,
     entry: Callable[[Position, Position], Number],
     dtype: DType | None = None,
 ) -> Tile:

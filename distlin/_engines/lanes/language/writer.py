@@ -1,6 +1,6 @@
 """The state of the kernel that is being written."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -42,6 +42,8 @@ class KernelWriter:
         dtype: That of the real floats in the part that is being written.
         longest: The longest axis in that part, which bounds every loop and sum of it.
         outcome: Where that part notes its failures.
+        has_blocks: Whether `blocks` takes several positions at a time, for speed at a cost in code.
+        allocate: Stands in for `Buffer`, in a kernel that learns its sizes only as it runs.
     """
 
     builder: Any
@@ -51,6 +53,8 @@ class KernelWriter:
     longest: int
     most_unrolled: int = _MOST_UNROLLED
     outcome: Any = None
+    has_blocks: bool = True
+    allocate: Callable[[Any, DType], Any] | None = None
     scratch: Scratch = field(default_factory=Scratch)
 
     @property
@@ -88,6 +92,11 @@ class KernelWriter:
         first = self.builder.insert_element(empty, scalar, I32(0))
         return self.shuffle(first, empty, [0] * self.lanes)
 
+    def spread(self, vector: Any) -> Any:
+        """A number that was made at a width of one is the same in all lanes of a wider part."""
+        is_narrow = self.lanes > 1 and getattr(vector.type, "count", None) == 1
+        return self.shuffle(vector, vector, [0] * self.lanes) if is_narrow else vector
+
 
 _CURRENT: ContextVar[KernelWriter] = ContextVar("writer")
 
@@ -120,9 +129,11 @@ def using(**settings: Any) -> Iterator[None]:
     vars(writer).update(before)
 
 
-def elimination(n: int, dtype: DType) -> AbstractContextManager[None]:
+def elimination(n: Any, dtype: DType) -> AbstractContextManager[None]:
     """Writes out more of the short loops that factor a real n×n matrix."""
-    pays = dtype.kind == "f" and current().most_unrolled < n <= _MOST_ELIMINATED
+    pays = (
+        dtype.kind == "f" and isinstance(n, int) and current().most_unrolled < n <= _MOST_ELIMINATED
+    )
     return using(most_unrolled=n) if pays else using()
 
 

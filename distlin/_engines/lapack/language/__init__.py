@@ -1,0 +1,1 @@
+"""What the language of `lanes` needs to work on one large matrix, of a size that is an Index."""

@@ -1,0 +1,197 @@
+"""Passes over one matrix. Here the lanes of a vector hold neighbouring entries."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal
+
+import numpy as np
+
+from distlin._engines.lanes.language.complexes import Complex, snapshot, square, variable
+from distlin._engines.lanes.language.control import Loop, Position, loop
+from distlin._engines.lanes.language.numbers import Lanes, Number, lanes, narrowed, widened
+from distlin._engines.lanes.language.outcome import require_finite, require_fits
+from distlin._engines.lanes.language.powers import binade, inverse
+from distlin._engines.lanes.language.tile import Tile
+from distlin._engines.lanes.language.writer import current, using
+from distlin._engines.lapack.language.memory import Run, by_columns, column, is_by_columns
+
+# "lower" and "upper" include the diagonal, which "below" and "above" leave out.
+Part = Literal["all", "lower", "upper", "below", "above"]
+Change = Callable[[Lanes], Number]
+
+# It is the same on every processor, so that only its length decides the order of a sum.
+WIDTH = 8
+MIRRORED: dict[Part, Part] = {"all": "all", "lower": "upper", "below": "above"}
+MIRRORED |= {part: other for other, part in MIRRORED.items()}
+
+
+def run(start: Position, stop: Position) -> Iterator[Position]:
+    """A loop that takes `WIDTH` positions at a time, one for each lane, and then the rest."""
+    if isinstance(stop, int):
+        yield from loop(start, stop)
+        return
+    end = stop - ((stop - start) & (WIDTH - 1))
+    for first in Loop(start, end, WIDTH):
+        with using(lanes=WIDTH):
+            yield Run(first)
+    yield from Loop(end, stop)
+
+
+def span(part: Part, i: Position, length: Position) -> tuple[Position, Position]:
+    """Where this part of row i starts and stops."""
+    if part in ("lower", "below"):
+        return 0, i + int(part == "lower")
+    return (0 if part == "all" else i + int(part == "above")), length
+
+
+def entries(
+    tile: Tile, part: Part = "all", in_strips: bool = False
+) -> Iterator[tuple[Position, Position]]:
+    """Runs of entries in the order of memory. Strips suit a source that has the other layout."""
+    if tile.is_vector:
+        yield from ((i, 0) for i in run(0, tile.rows))
+    elif is_by_columns(tile):
+        yield from ((i, j) for j, i in entries(tile.T, MIRRORED[part], in_strips))
+    elif in_strips and part == "all":
+        yield from ((i, j) for j in run(0, tile.columns) for i in loop(0, tile.rows))
+    else:
+        yield from ((i, j) for i in loop(0, tile.rows) for j in run(*span(part, i, tile.columns)))
+
+
+def _reduced(terms: Iterable[Lanes], combine: Callable[..., Lanes], is_complex: bool) -> Lanes:
+    """`terms` is a generator, which writes its loops as it is consumed."""
+    writer, totals = current(), {}
+    for width in (1, WIDTH):
+        with using(lanes=width):
+            totals[width] = variable(Complex(0, 0) if is_complex else 0)
+    for term in terms:
+        totals[writer.lanes].set(combine(totals[writer.lanes], term))
+
+    def folded(total: Lanes) -> Lanes:
+        for half in (4, 2, 1):
+            with using(lanes=half):
+                picks = (list(range(first, first + half)) for first in (0, half))
+                total = combine(
+                    *(Lanes(writer.shuffle(total.value, total.value, p)) for p in picks)
+                )
+        return total
+
+    parts = [folded(part) for part in totals[WIDTH].get().parts]
+    return combine(totals[1], Complex(*parts) if is_complex else parts[0])
+
+
+def _larger(peak: Lanes, number: Lanes) -> Lanes:
+    """Sizes are in the order of their bits, in which NaN comes last."""
+    writer = current()
+    builder = writer.builder
+    for part in number.parts:
+        old, new = (builder.bitcast(x.value, writer.bits) for x in (peak, abs(part)))
+        chosen = builder.select(builder.icmp_signed(">", new, old), new, old)
+        peak = Lanes(builder.bitcast(chosen, writer.vector))
+    return peak
+
+
+def largest(terms: Iterable[Lanes]) -> Lanes:
+    """The largest size of a real or imaginary part. It is finite only if they all are."""
+    return _reduced(terms, _larger, False)
+
+
+def added(terms: Iterable[Lanes], is_complex: bool = False) -> Lanes:
+    return _reduced(terms, operator.add, is_complex)
+
+
+def peak(tile: Tile, part: Part = "all") -> Lanes:
+    return largest(tile[key] for key in entries(tile, part))
+
+
+def dot(x: Tile, y: Tile) -> Lanes:
+    return added((x[i] * y[i] for i in run(0, x.rows)), x.is_complex)
+
+
+def sum_of_squares(tile: Tile, factor: Number = 1) -> Lanes:
+    """Of the entries times a factor. It is added up in double precision."""
+    factor = lanes(factor)
+    with using(dtype=np.dtype(np.float64)):
+        parts = (part for key in entries(tile) for part in tile[key].parts)
+        total = added(square(widened(part * factor)) for part in parts)
+    return narrowed(total)
+
+
+def assign(
+    target: Tile,
+    entry: Callable[[Position, Position], Number],
+    part: Part = "all",
+    in_strips: bool = False,
+) -> Lanes:
+    """Fills a part of the target, and returns the `largest` of what it wrote."""
+
+    def written() -> Iterator[Lanes]:
+        for key in entries(target, part, in_strips):
+            target[key] = value = snapshot(lanes(entry(*key)))
+            yield value
+
+    return largest(written())
+
+
+def copy(source: Tile, target: Tile, part: Part = "all", change: Change = lanes) -> Lanes:
+    """As `assign`."""
+    transposes = is_by_columns(source) != is_by_columns(target)
+    return assign(target, lambda i, j: change(source[i, j]), part, transposes)
+
+
+def store(source: Tile, output: Tile, change: Change = lanes) -> None:
+    """Writes a result, in which NaN or inf is `OVERFLOW`."""
+    require_fits(copy(source, output, "all", change))
+
+
+def clear(tile: Tile, part: Part = "all") -> None:
+    for key in entries(tile, part):
+        tile[key] = 0
+
+
+def scale(tile: Tile, factor: Lanes, part: Part = "all") -> None:
+    for key in entries(tile, part):
+        tile[key] *= factor
+
+
+def subtract(y: Tile, factor: Lanes, x: Tile) -> None:
+    for i in run(0, y.rows):
+        y[i] -= factor * x[i]
+
+
+def normalise(tile: Tile, largest_part: Lanes, part: Part = "all") -> Lanes:
+    """Scales an input with this `peak` to near 1, and returns what it was divided by."""
+    require_finite(largest_part)
+    size = binade(largest_part)
+    scale(tile, inverse(size), part)
+    return size
+
+
+def normalised(a: Tile) -> tuple[Tile, Lanes]:
+    """An input by columns and scaled to near 1, and what it was divided by."""
+    matrix = by_columns(a.rows, a.columns, a.dtype)
+    return matrix, normalise(matrix, copy(a, matrix))
+
+
+def normalise_columns(tile: Tile, sizes: Tile) -> None:
+    for j in loop(0, tile.columns):
+        sizes[j] = normalise(column(tile, j), peak(column(tile, j)))
+
+
+def copy_hermitian(source: Tile, target: Tile, part: Part = "lower") -> Lanes:
+    """Copies a triangle of an input, without the imaginary part of its diagonal."""
+
+    def diagonal() -> Iterator[Lanes]:
+        yield copy(source, target, "below" if part == "lower" else "above")
+        for i in loop(0, source.rows):
+            target[i, i] = entry = source[i, i].real
+            yield entry
+
+    require_finite(largest_part := largest(diagonal()))
+    return largest_part
+
+
+def set_identity(tile: Tile, count: Position) -> None:
+    clear(tile)
+    for i in loop(0, count):
+        tile[i, i] = 1

@@ -119,7 +119,7 @@ class Tile:
 
     @property
     def dtype(self) -> DType:
-        return self.buffer.dtype
+        return self.buffer.dtype  # type: ignore[no-any-return]
 
     @property
     def is_complex(self) -> bool:

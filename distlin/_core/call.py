@@ -53,7 +53,8 @@ class Call:
     """One use of an operation.
 
     Attributes:
-        options: The checked options, as JSON values. With `op.name` they identify the work.
+        options: The checked options that, with `op.name`, identify the work, as JSON values. Most
+            are left out at their defaults, so that adding an option changes no job.
         dtype: What the inputs promote to, in double precision if the operation asks for that.
         input_dtypes: What each input is converted to: `dtype`, unless it keeps its own.
         outputs: What the kernel writes, dropped outputs included.
@@ -83,7 +84,7 @@ class Call:
 
     @cached_property
     def form(self) -> Form:
-        return self.op.form(**self.options)
+        return self.op.form(**self.op.check_options(self.options))
 
     @cached_property
     def kernel(self) -> KernelSpec | PlainKernel:
@@ -155,7 +156,7 @@ def bind(
 
     return Call(
         op=op,
-        options=options,
+        options={o.name: options[o.name] for o in op.options if o.identifies(options[o.name])},
         kernel_options={
             name: value(dtype, cores[0]) if callable(value) else value
             for name, value in form.kernel_options.items()

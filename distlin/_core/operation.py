@@ -126,13 +126,12 @@ class OperationSpec:
         return super().__reduce_ex__(protocol)
 
     def check_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Every option's checked value, with defaults filled in, except for `is_late` options."""
+        """Every option's checked value, with defaults filled in."""
         known = [option.name for option in self.options]
         if unknown := [name for name in given if name not in known]:
             has = f"its options are {', '.join(known)}" if known else "it has none"
             raise TypeError(f"{self.name}: there is no option {unknown[0]!r}; {has}")
-        checked = [(o, o.check(self.name, given.get(o.name, o.default))) for o in self.options]
-        return {o.name: value for o, value in checked if not o.is_left_out(value)}
+        return {o.name: o.check(self.name, given.get(o.name, o.default)) for o in self.options}
 
 
 # Filled as distlin is imported.

@@ -9,15 +9,16 @@ import numpy as np
 
 REQUIRED: Any = ...
 
+# The digests in existing stores cover these, and a digest cannot be upgraded. Never add to them.
+_NAMED_AT_THEIR_DEFAULTS = set(
+    """adjoint compute_uv compute_v digest double fast full_matrices hermitian l2 lower min_obs
+    missing mode partial_pivoting pivot proper rcond upper vector""".split()  # noqa: SIM905
+)
+
 
 @dataclass(frozen=True)
 class Option:
-    """One option. Checked values are plain JSON values, so that a job's record can hold them.
-
-    Attributes:
-        is_late: Whether stores exist from before the operation had this option. At its default it
-            is then left out of a call's options, so that their jobs are still the same jobs.
-    """
+    """One option. Checked values are plain JSON values, so that a job's record can hold them."""
 
     name: str
     kind: Literal[
@@ -26,7 +27,6 @@ class Option:
     default: Any
     help: str
     choices: tuple[str, ...] = ()
-    is_late: bool = False
 
     def check(self, op: str, value: Any) -> Any:
         if value is REQUIRED:
@@ -60,8 +60,10 @@ class Option:
             return bool(plain)
         return self._number(plain, problem)
 
-    def is_left_out(self, checked: Any) -> bool:
-        return self.is_late and bool(checked == self.check("", self.default))
+    def identifies(self, checked: Any) -> bool:
+        """Whether a job's identity names this value. A new option at its default must not."""
+        is_always = self.name in _NAMED_AT_THEIR_DEFAULTS or self.default is REQUIRED
+        return is_always or bool(checked != self.check("", self.default))
 
     def _number(self, plain: Any, problem: str) -> int | float:
         is_whole = self.kind in ("count", "pair")

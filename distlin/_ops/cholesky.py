@@ -1,6 +1,6 @@
 """The Cholesky factor, its gradient, and solving with it."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from distlin._arrays.apply import apply
 from distlin._core.kernel import KernelSpec, LanesSpec
@@ -8,7 +8,7 @@ from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.options import VECTOR, Option
 from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import cholesky as lanes
-from distlin._ops.common import Dims, OnError, Stack, Where, cubic, square_to_square, system
+from distlin._ops.common import Keywords, Stack, cubic, square_to_square, system
 from distlin._ops.registry import public
 
 
@@ -51,15 +51,7 @@ CHOLESKY_SOLVE = OperationSpec(
 
 
 @public(CHOLESKY)
-def cholesky(
-    a: Stack,
-    *,
-    upper: bool = False,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
+def cholesky(a: Stack, *, upper: bool = False, **keywords: Unpack[Keywords]) -> Any:
     """The Cholesky factor of each Hermitian positive definite matrix.
 
     Args:
@@ -70,19 +62,11 @@ def cholesky(
         `(..., M, M)`, zero in the other triangle. A computed pivot that is not positive is
             `NOT_POSITIVE_DEFINITE`.
     """
-    return apply(CHOLESKY, [a], on_error, return_status, where, dims, upper=upper)
+    return apply(CHOLESKY, [a], upper=upper, **keywords)
 
 
 @public(CHOLESKY_GRAD)
-def cholesky_grad(
-    l: Stack,
-    grad: Stack,
-    *,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
+def cholesky_grad(l: Stack, grad: Stack, **keywords: Unpack[Keywords]) -> Any:
     """The gradient with respect to A of a function of its Cholesky factor. Real only.
 
     Args:
@@ -92,19 +76,12 @@ def cholesky_grad(
     Returns:
         `(..., M, M)`, symmetric. A zero on the diagonal of `l` is `SINGULAR`.
     """
-    return apply(CHOLESKY_GRAD, [l, grad], on_error, return_status, where, dims)
+    return apply(CHOLESKY_GRAD, [l, grad], **keywords)
 
 
 @public(CHOLESKY_SOLVE)
 def cholesky_solve(
-    l: Stack,
-    b: Stack,
-    *,
-    vector: bool = False,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
+    l: Stack, b: Stack, *, vector: bool = False, **keywords: Unpack[Keywords]
 ) -> Any:
     """Solve `A x = b` from the lower Cholesky factor of A.
 
@@ -116,4 +93,4 @@ def cholesky_solve(
     Returns:
         x, with the core shape of `b`. A zero on the diagonal of `l` is `SINGULAR`.
     """
-    return apply(CHOLESKY_SOLVE, [l, b], on_error, return_status, where, dims, vector=vector)
+    return apply(CHOLESKY_SOLVE, [l, b], vector=vector, **keywords)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypedDict
 
 import dask.array as da
 import numpy as np
@@ -18,6 +18,16 @@ Stack: TypeAlias = "ArrayLike | da.Array | zarr.Array[Any]"
 Where: TypeAlias = "Stack | None"
 OnError: TypeAlias = Literal["raise", "nan"] | None
 Dims: TypeAlias = Hashable | Sequence[Hashable] | Sequence[Sequence[Hashable]] | None
+
+
+class Keywords(TypedDict, total=False):
+    """What every operation that can fail takes besides its own inputs and options."""
+
+    on_error: OnError
+    return_status: bool
+    where: Where
+    dims: Dims
+
 
 ADJOINT = Option("adjoint", "flag", False, "use the conjugate transpose of the matrix")
 RCOND = Option(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from distlin._arrays.apply import apply
 from distlin._core.kernel import KernelSpec, LanesSpec
@@ -17,10 +17,8 @@ from distlin._engines.lanes.algorithms import generalised
 from distlin._ops.common import (
     RCOND,
     SQUARE,
-    Dims,
-    OnError,
+    Keywords,
     Stack,
-    Where,
     cubic,
     rcond_or_default,
     square_to_square,
@@ -44,7 +42,6 @@ _SUBSET = Option(
     "pair",
     None,
     "the first and last eigenvalue to give, counting from 0 at the smallest",
-    is_late=True,
 )
 
 
@@ -110,10 +107,7 @@ def eigh(
     b: "Stack | None" = None,
     *,
     subset_by_index: Sequence[int] | None = None,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
+    **keywords: Unpack[Keywords],
 ) -> Any:
     """The eigenvalues and eigenvectors of each Hermitian matrix.
 
@@ -131,9 +125,7 @@ def eigh(
             subset, the last axis of both is as long as that.
     """
     inputs = [a] if b is None else [a, b]
-    return apply(
-        EIGH, inputs, on_error, return_status, where, dims, subset_by_index=subset_by_index
-    )
+    return apply(EIGH, inputs, subset_by_index=subset_by_index, **keywords)
 
 
 @public(EIGVALSH)
@@ -142,10 +134,7 @@ def eigvalsh(
     b: "Stack | None" = None,
     *,
     subset_by_index: Sequence[int] | None = None,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
+    **keywords: Unpack[Keywords],
 ) -> Any:
     """The eigenvalues of each Hermitian matrix.
 
@@ -160,21 +149,11 @@ def eigvalsh(
         `(..., M)`, or as many as the subset has, ascending.
     """
     inputs = [a] if b is None else [a, b]
-    return apply(
-        EIGVALSH, inputs, on_error, return_status, where, dims, subset_by_index=subset_by_index
-    )
+    return apply(EIGVALSH, inputs, subset_by_index=subset_by_index, **keywords)
 
 
 @public(SQRTM)
-def sqrtm(
-    a: Stack,
-    *,
-    hermitian: bool = False,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
+def sqrtm(a: Stack, *, hermitian: bool = False, **keywords: Unpack[Keywords]) -> Any:
     """The principal square root of each matrix.
 
     Eigenvalues that are only rounding noise count as zero, whatever their sign. So a semi-definite
@@ -189,19 +168,12 @@ def sqrtm(
         `(..., M, M)`, real if `a` is, or `NO_SOLUTION` if there is no such root. With a complex
             dtype, the root of a negative eigenvalue is on the positive imaginary axis.
     """
-    return apply(SQRTM, [a], on_error, return_status, where, dims, hermitian=hermitian)
+    return apply(SQRTM, [a], hermitian=hermitian, **keywords)
 
 
 @public(POWM_HERMITIAN)
 def powm_hermitian(
-    a: Stack,
-    p: float,
-    *,
-    rcond: float | None = None,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
+    a: Stack, p: float, *, rcond: float | None = None, **keywords: Unpack[Keywords]
 ) -> Any:
     """A real power of each Hermitian matrix.
 
@@ -214,19 +186,11 @@ def powm_hermitian(
     Returns:
         `(..., M, M)`. A negative eigenvalue is `NO_SOLUTION` unless `p` is a whole number.
     """
-    return apply(POWM_HERMITIAN, [a], on_error, return_status, where, dims, p=p, rcond=rcond)
+    return apply(POWM_HERMITIAN, [a], p=p, rcond=rcond, **keywords)
 
 
 @public(LOGM_HERMITIAN)
-def logm_hermitian(
-    a: Stack,
-    *,
-    rcond: float | None = None,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
+def logm_hermitian(a: Stack, *, rcond: float | None = None, **keywords: Unpack[Keywords]) -> Any:
     """The logarithm of each Hermitian positive definite matrix.
 
     Args:
@@ -237,18 +201,11 @@ def logm_hermitian(
     Returns:
         `(..., M, M)`. An eigenvalue that is zero or negative is `NO_SOLUTION`.
     """
-    return apply(LOGM_HERMITIAN, [a], on_error, return_status, where, dims, rcond=rcond)
+    return apply(LOGM_HERMITIAN, [a], rcond=rcond, **keywords)
 
 
 @public(EXPM_HERMITIAN)
-def expm_hermitian(
-    a: Stack,
-    *,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
+def expm_hermitian(a: Stack, **keywords: Unpack[Keywords]) -> Any:
     """The exponential of each Hermitian matrix.
 
     Args:
@@ -257,4 +214,4 @@ def expm_hermitian(
     Returns:
         `(..., M, M)`.
     """
-    return apply(EXPM_HERMITIAN, [a], on_error, return_status, where, dims)
+    return apply(EXPM_HERMITIAN, [a], **keywords)

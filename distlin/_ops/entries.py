@@ -12,12 +12,7 @@ from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.options import REQUIRED, Option
 from distlin._engines import plain
 from distlin._engines.lanes.language.tile import product
-from distlin._ops.common import (
-    Dims,
-    Stack,
-    cubic,
-    no_arithmetic,
-)
+from distlin._ops.common import Dims, Stack, cubic, no_arithmetic
 from distlin._ops.registry import public
 
 ORDER = Option(

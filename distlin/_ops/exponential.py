@@ -1,7 +1,7 @@
 """The matrix exponential, by scaling, Taylor's series and squaring."""
 
 import math
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from distlin._core.kernel import TAYLOR_SERIES
 from distlin._core.operation import OperationSpec
 from distlin._core.status import Status
 from distlin._engines import lapack
-from distlin._ops.common import Dims, OnError, Stack, Where, cubic, square_to_square
+from distlin._ops.common import Keywords, Stack, cubic, square_to_square
 from distlin._ops.composed import composed
 from distlin._ops.registry import public
 from distlin._trace.loops import iterate, require
@@ -83,14 +83,7 @@ EXPM = OperationSpec("expm", lambda: square_to_square(_KERNEL), cubic(20))
 
 
 @public(EXPM)
-def expm(
-    a: Stack,
-    *,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
+def expm(a: Stack, **keywords: Unpack[Keywords]) -> Any:
     """The exponential of each square matrix.
 
     Each matrix is scaled by itself. Its rows and columns may be in very different units, and
@@ -102,4 +95,4 @@ def expm(
     Returns:
         `(..., M, M)`.
     """
-    return apply(EXPM, [a], on_error, return_status, where, dims)
+    return apply(EXPM, [a], **keywords)

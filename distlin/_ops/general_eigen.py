@@ -1,13 +1,13 @@
 """Eigenvalues and eigenvectors of general matrices."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from distlin._arrays.apply import apply
 from distlin._core.kernel import KernelSpec, LanesSpec
 from distlin._core.operation import Form, OperationSpec, OutputSpec
 from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import general_eigen as lanes
-from distlin._ops.common import SQUARE, Dims, OnError, Stack, Where, cubic
+from distlin._ops.common import SQUARE, Keywords, Stack, cubic
 from distlin._ops.registry import public
 
 _EIG = Form(
@@ -26,14 +26,7 @@ EIGVALS = OperationSpec("eigvals", lambda: _EIGVALS, cubic(30))
 
 
 @public(EIG)
-def eig(
-    a: Stack,
-    *,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
+def eig(a: Stack, **keywords: Unpack[Keywords]) -> Any:
     """The eigenvalues and right eigenvectors of each square matrix.
 
     Both are always complex. For a real matrix, each eigenvalue and its vector are either exactly
@@ -48,18 +41,11 @@ def eig(
         `(eigenvalues, eigenvectors)`: `(..., M)`, ascending by real and then by imaginary part,
             and `(..., M, M)`, as columns.
     """
-    return apply(EIG, [a], on_error, return_status, where, dims)
+    return apply(EIG, [a], **keywords)
 
 
 @public(EIGVALS)
-def eigvals(
-    a: Stack,
-    *,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
+def eigvals(a: Stack, **keywords: Unpack[Keywords]) -> Any:
     """The eigenvalues of each square matrix.
 
     They are always complex. For a real matrix, each is exactly real or the exact conjugate of
@@ -71,4 +57,4 @@ def eigvals(
     Returns:
         `(..., M)`, ascending by real and then by imaginary part, as `np.sort` orders them.
     """
-    return apply(EIGVALS, [a], on_error, return_status, where, dims)
+    return apply(EIGVALS, [a], **keywords)

@@ -1,6 +1,6 @@
 """QR and least squares."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from distlin._arrays.apply import apply
 from distlin._core.kernel import KernelSpec, LanesSpec
@@ -8,16 +8,7 @@ from distlin._core.operation import Arrays, Form, InputSpec, OperationSpec, Outp
 from distlin._core.options import VECTOR, Option
 from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import householder, least_squares
-from distlin._ops.common import (
-    RCOND,
-    RECTANGLE,
-    Dims,
-    OnError,
-    Stack,
-    Where,
-    cubic,
-    rcond_or_default,
-)
+from distlin._ops.common import RCOND, RECTANGLE, Keywords, Stack, cubic, rcond_or_default
 from distlin._ops.registry import public
 
 L2 = Option("l2", "non_negative", 0.0, "the weight of the penalty on the squared length of x")
@@ -81,13 +72,7 @@ LSTSQ = OperationSpec(
 
 @public(QR)
 def qr(
-    a: Stack,
-    *,
-    mode: Literal["reduced", "complete"] = "reduced",
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
+    a: Stack, *, mode: Literal["reduced", "complete"] = "reduced", **keywords: Unpack[Keywords]
 ) -> Any:
     """The QR factors of each matrix, by Householder reflections and with LAPACK's signs.
 
@@ -98,7 +83,7 @@ def qr(
     Returns:
         `(Q, R)`: `(..., M, P)` and `(..., P, N)`, where P is min(M, N), or M if complete.
     """
-    return apply(QR, [a], on_error, return_status, where, dims, mode=mode)
+    return apply(QR, [a], mode=mode, **keywords)
 
 
 @public(LSTSQ)
@@ -110,10 +95,7 @@ def lstsq(
     fast: bool = False,
     rcond: float | None = None,
     vector: bool = False,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
+    **keywords: Unpack[Keywords],
 ) -> Any:
     """Minimise `‖a x - b‖² + l2 ‖x‖²`, for any shape and rank; of several x, the shortest.
 
@@ -132,4 +114,4 @@ def lstsq(
             `a`, `(...)` and int32.
     """
     options = {"l2": l2, "fast": fast, "rcond": rcond, "vector": vector}
-    return apply(LSTSQ, [a, b], on_error, return_status, where, dims, **options)
+    return apply(LSTSQ, [a, b], **options, **keywords)

@@ -1,6 +1,6 @@
 """Determinants, inverses and solutions, all by LU with partial pivoting."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from distlin._arrays.apply import apply
 from distlin._core.kernel import KernelSpec, LanesSpec
@@ -10,17 +10,7 @@ from distlin._core.status import Status
 from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import determinant
 from distlin._engines.lanes.algorithms import lu as lanes
-from distlin._ops.common import (
-    ADJOINT,
-    SQUARE,
-    Dims,
-    OnError,
-    Stack,
-    Where,
-    cubic,
-    square_to_square,
-    system,
-)
+from distlin._ops.common import ADJOINT, SQUARE, Keywords, Stack, cubic, square_to_square, system
 from distlin._ops.registry import public
 
 _DET = KernelSpec(
@@ -62,14 +52,7 @@ SOLVE = OperationSpec(
 
 
 @public(DET)
-def det(
-    a: Stack,
-    *,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
+def det(a: Stack, **keywords: Unpack[Keywords]) -> Any:
     """The determinant of each matrix.
 
     Args:
@@ -79,18 +62,11 @@ def det(
         `(...)`. It is 1 for a 0x0 matrix, and 0 for a zero pivot or an underflow. One that is too
             large is `OVERFLOW`; `slogdet` has no such limit.
     """
-    return apply(DET, [a], on_error, return_status, where, dims)
+    return apply(DET, [a], **keywords)
 
 
 @public(SLOGDET)
-def slogdet(
-    a: Stack,
-    *,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
+def slogdet(a: Stack, **keywords: Unpack[Keywords]) -> Any:
     """The sign and the logarithm of the size of each determinant.
 
     Args:
@@ -99,19 +75,11 @@ def slogdet(
     Returns:
         `(sign, logabsdet)`, each `(...)`. A zero pivot gives `(0, -inf)`.
     """
-    return apply(SLOGDET, [a], on_error, return_status, where, dims)
+    return apply(SLOGDET, [a], **keywords)
 
 
 @public(INV)
-def inv(
-    a: Stack,
-    *,
-    adjoint: bool = False,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
+def inv(a: Stack, *, adjoint: bool = False, **keywords: Unpack[Keywords]) -> Any:
     """The inverse of each matrix.
 
     Args:
@@ -121,18 +89,11 @@ def inv(
     Returns:
         `(..., M, M)`. A pivot that is zero or only rounding noise is `SINGULAR`.
     """
-    return apply(INV, [a], on_error, return_status, where, dims, adjoint=adjoint)
+    return apply(INV, [a], adjoint=adjoint, **keywords)
 
 
 @public(LU)
-def lu(
-    a: Stack,
-    *,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
+def lu(a: Stack, **keywords: Unpack[Keywords]) -> Any:
     """The LU factors of each matrix, singular or not.
 
     Args:
@@ -142,20 +103,12 @@ def lu(
         `(lu, perm)`. `lu` is `(..., M, M)`, with the unit triangle L below the diagonal and U on
             and above it. `perm` is `(..., M)` and int32, and `a[perm] == L @ U`.
     """
-    return apply(LU, [a], on_error, return_status, where, dims)
+    return apply(LU, [a], **keywords)
 
 
 @public(SOLVE)
 def solve(
-    a: Stack,
-    b: Stack,
-    *,
-    adjoint: bool = False,
-    vector: bool = False,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
+    a: Stack, b: Stack, *, adjoint: bool = False, vector: bool = False, **keywords: Unpack[Keywords]
 ) -> Any:
     """Solve `a x = b` for each matrix.
 
@@ -170,6 +123,4 @@ def solve(
     Returns:
         x, with the core shape of `b`. A pivot that is zero or only rounding noise is `SINGULAR`.
     """
-    return apply(
-        SOLVE, [a, b], on_error, return_status, where, dims, adjoint=adjoint, vector=vector
-    )
+    return apply(SOLVE, [a, b], adjoint=adjoint, vector=vector, **keywords)

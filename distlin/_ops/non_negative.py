@@ -1,6 +1,6 @@
 """Non-negative least squares, by Lawson and Hanson's active set method."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from distlin._arrays.apply import apply
 from distlin._core.kernel import nnls_limits
 from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._engines import lapack
-from distlin._ops.common import RECTANGLE, Dims, OnError, Stack, Where, cubic
+from distlin._ops.common import RECTANGLE, Keywords, Stack, cubic
 from distlin._ops.composed import binade, composed, rescaled
 from distlin._ops.least_squares import qr
 from distlin._ops.registry import public
@@ -97,15 +97,7 @@ NNLS = OperationSpec("nnls", lambda: _FORM, cubic(4), dtypes="real", in_double=T
 
 
 @public(NNLS)
-def nnls(
-    a: Stack,
-    b: Stack,
-    *,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
+def nnls(a: Stack, b: Stack, **keywords: Unpack[Keywords]) -> Any:
     """Minimise `‖a x - b‖²` over `x >= 0`. Real only.
 
     The columns' units do not matter. If they are dependent, x is one of the minimisers. As in
@@ -118,4 +110,4 @@ def nnls(
     Returns:
         `(x, rss)`: `(..., N)`, with exact zeros, and `‖a x - b‖²`, `(...)`.
     """
-    return apply(NNLS, [a, b], on_error, return_status, where, dims)
+    return apply(NNLS, [a, b], **keywords)

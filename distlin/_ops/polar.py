@@ -1,13 +1,13 @@
 """The polar decomposition, from the singular value decomposition."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from distlin._arrays.apply import apply
 from distlin._core.operation import Form, Lengths, OperationSpec, OutputSpec
 from distlin._core.options import Option
-from distlin._ops.common import RECTANGLE, Dims, OnError, Stack, Where, cubic
+from distlin._ops.common import RECTANGLE, Keywords, Stack, cubic
 from distlin._ops.composed import composed
 from distlin._ops.lu import det
 from distlin._ops.registry import public
@@ -47,15 +47,7 @@ POLAR = OperationSpec(
 
 
 @public(POLAR)
-def polar(
-    a: Stack,
-    *,
-    proper: bool = False,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
+def polar(a: Stack, *, proper: bool = False, **keywords: Unpack[Keywords]) -> Any:
     """The factors of `a = u p`, where u is the nearest unitary matrix and p is Hermitian.
 
     Args:
@@ -67,4 +59,4 @@ def polar(
         `(u, p)`: `(..., M, N)`, with orthonormal columns, or rows if it is wide; and
             `(..., N, N)`, positive semi-definite.
     """
-    return apply(POLAR, [a], on_error, return_status, where, dims, proper=proper)
+    return apply(POLAR, [a], proper=proper, **keywords)

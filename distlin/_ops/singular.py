@@ -1,6 +1,6 @@
 """The singular value decomposition, and what follows from it."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from distlin._arrays.apply import apply
 from distlin._core.kernel import KernelSpec, LanesSpec
@@ -8,16 +8,7 @@ from distlin._core.operation import Form, OperationSpec, OutputSpec
 from distlin._core.options import Option
 from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import singular as lanes
-from distlin._ops.common import (
-    RCOND,
-    RECTANGLE,
-    Dims,
-    OnError,
-    Stack,
-    Where,
-    cubic,
-    rcond_or_default,
-)
+from distlin._ops.common import RCOND, RECTANGLE, Keywords, Stack, cubic, rcond_or_default
 from distlin._ops.registry import public
 
 FULL_MATRICES = Option("full_matrices", "flag", False, "make the orthogonal factors square")
@@ -62,15 +53,7 @@ COND = OperationSpec("cond", lambda: _single(_COND, "", "real"), cubic(12))
 
 
 @public(SVD)
-def svd(
-    a: Stack,
-    *,
-    full_matrices: bool = False,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
+def svd(a: Stack, *, full_matrices: bool = False, **keywords: Unpack[Keywords]) -> Any:
     """The singular value decomposition of each matrix.
 
     In each column of U, the first component within a relative √eps of the largest is real and
@@ -83,18 +66,11 @@ def svd(
     Returns:
         `(U, S, Vh)`: `(..., M, P)`; `(..., P)`, descending; and `(..., P, N)`. P is min(M, N).
     """
-    return apply(SVD, [a], on_error, return_status, where, dims, full_matrices=full_matrices)
+    return apply(SVD, [a], full_matrices=full_matrices, **keywords)
 
 
 @public(SVDVALS)
-def svdvals(
-    a: Stack,
-    *,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
+def svdvals(a: Stack, **keywords: Unpack[Keywords]) -> Any:
     """The singular values of each matrix.
 
     Args:
@@ -103,19 +79,11 @@ def svdvals(
     Returns:
         `(..., min(M, N))`, descending.
     """
-    return apply(SVDVALS, [a], on_error, return_status, where, dims)
+    return apply(SVDVALS, [a], **keywords)
 
 
 @public(PINV)
-def pinv(
-    a: Stack,
-    *,
-    rcond: float | None = None,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
+def pinv(a: Stack, *, rcond: float | None = None, **keywords: Unpack[Keywords]) -> Any:
     """The Moore-Penrose pseudo-inverse of each matrix.
 
     Args:
@@ -126,19 +94,11 @@ def pinv(
     Returns:
         `(..., N, M)`.
     """
-    return apply(PINV, [a], on_error, return_status, where, dims, rcond=rcond)
+    return apply(PINV, [a], rcond=rcond, **keywords)
 
 
 @public(MATRIX_RANK)
-def matrix_rank(
-    a: Stack,
-    *,
-    rcond: float | None = None,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
+def matrix_rank(a: Stack, *, rcond: float | None = None, **keywords: Unpack[Keywords]) -> Any:
     """The rank of each matrix, from its singular values.
 
     Args:
@@ -149,18 +109,11 @@ def matrix_rank(
     Returns:
         `(...)`, int32.
     """
-    return apply(MATRIX_RANK, [a], on_error, return_status, where, dims, rcond=rcond)
+    return apply(MATRIX_RANK, [a], rcond=rcond, **keywords)
 
 
 @public(COND)
-def cond(
-    a: Stack,
-    *,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
-) -> Any:
+def cond(a: Stack, **keywords: Unpack[Keywords]) -> Any:
     """The largest singular value of each matrix over its smallest.
 
     Args:
@@ -169,4 +122,4 @@ def cond(
     Returns:
         `(...)`. It is inf if the smallest is zero, and 0 for an empty matrix.
     """
-    return apply(COND, [a], on_error, return_status, where, dims)
+    return apply(COND, [a], **keywords)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from distlin._arrays.apply import apply
 from distlin._core.kernel import AUTO_MOST_ENTRIES, SIMD_MOST_ENTRIES, KernelSpec, LanesSpec
@@ -11,17 +11,7 @@ from distlin._core.operation import Arrays, Form, InputSpec, Lengths, OperationS
 from distlin._core.options import REQUIRED, VECTOR, Option
 from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import banded, triangular, tridiagonal
-from distlin._ops.common import (
-    ADJOINT,
-    SQUARE,
-    Dims,
-    OnError,
-    Stack,
-    Where,
-    as_columns,
-    cubic,
-    system,
-)
+from distlin._ops.common import ADJOINT, SQUARE, Keywords, Stack, as_columns, cubic, system
 from distlin._ops.registry import public
 
 LOWER = Option("lower", "flag", True, "read the lower triangle, or else the upper")
@@ -104,10 +94,7 @@ def solve_triangular(
     lower: bool = True,
     adjoint: bool = False,
     vector: bool = False,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
+    **keywords: Unpack[Keywords],
 ) -> Any:
     """Solve `a x = b` for each triangular matrix.
 
@@ -122,7 +109,7 @@ def solve_triangular(
         x, with the core shape of `b`. A zero on the diagonal is `SINGULAR`.
     """
     options = {"lower": lower, "adjoint": adjoint, "vector": vector}
-    return apply(SOLVE_TRIANGULAR, [a, b], on_error, return_status, where, dims, **options)
+    return apply(SOLVE_TRIANGULAR, [a, b], **options, **keywords)
 
 
 @public(SOLVE_TRIDIAGONAL)
@@ -134,10 +121,7 @@ def solve_tridiagonal(
     *,
     pivot: bool = True,
     vector: bool = False,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
+    **keywords: Unpack[Keywords],
 ) -> Any:
     """Solve each tridiagonal system, in time proportional to M·K.
 
@@ -154,9 +138,7 @@ def solve_tridiagonal(
         x, with the core shape of `b`. A pivot that is zero or only rounding noise is `SINGULAR`.
     """
     inputs = [sub, diag, sup, b]
-    return apply(
-        SOLVE_TRIDIAGONAL, inputs, on_error, return_status, where, dims, pivot=pivot, vector=vector
-    )
+    return apply(SOLVE_TRIDIAGONAL, inputs, pivot=pivot, vector=vector, **keywords)
 
 
 @public(SOLVE_BANDED)
@@ -166,10 +148,7 @@ def solve_banded(
     b: Stack,
     *,
     vector: bool = False,
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
+    **keywords: Unpack[Keywords],
 ) -> Any:
     """Solve `a x = b` for each banded matrix, with pivoting, in time proportional to M.
 
@@ -184,4 +163,4 @@ def solve_banded(
         x, with the core shape of `b`. A pivot that is zero or only rounding noise is `SINGULAR`.
     """
     options = {"l_and_u": l_and_u, "vector": vector}
-    return apply(SOLVE_BANDED, [ab, b], on_error, return_status, where, dims, **options)
+    return apply(SOLVE_BANDED, [ab, b], **options, **keywords)

@@ -10,6 +10,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 import distlin as dl
+from distlin._core.operation import OPERATIONS
+from distlin._core.options import REQUIRED
 from tests.promises import interface
 
 PROMISED = json.loads(Path(__file__).with_name("interface.json").read_text())
@@ -77,3 +79,24 @@ def test_the_dashboard_keeps_its_route(tmp_path):
         with urlopen(cluster.dashboard_link.replace("/status", "/distlin")) as response:
             assert response.url.endswith("/distlin")
             assert b"bokeh" in response.read()
+
+
+def test_a_job_names_only_the_defaults_that_released_stores_hold():
+    named = {
+        f"{name}.{option.name}"
+        for name, op in OPERATIONS.items()
+        for option in op.options
+        if option.default is not REQUIRED and option.identifies(option.check("", option.default))
+    }
+    released = """cholesky.upper cholesky_solve.vector sqrtm.hermitian powm_hermitian.rcond
+    logm_hermitian.rcond qr.mode lstsq.l2 lstsq.fast lstsq.rcond lstsq.vector inv.adjoint
+    solve.adjoint solve.vector svd.full_matrices pinv.rcond matrix_rank.rcond polar.proper
+    solve_triangular.lower solve_triangular.adjoint solve_triangular.vector solve_banded.vector
+    solve_tridiagonal.pivot solve_tridiagonal.vector regress.missing regress.min_obs
+    MatrixInverse.adjoint BatchMatrixInverse.adjoint MatrixSolve.adjoint Qr.full_matrices
+    MatrixTriangularSolve.lower MatrixTriangularSolve.adjoint MatrixSolveLs.l2 MatrixSolveLs.fast
+    SelfAdjointEig.compute_v Svd.compute_uv Svd.full_matrices TridiagonalSolve.partial_pivoting"""
+    operations = {entry.partition(".")[0] for entry in released.split()} | {"eigh", "eigvalsh"}
+    assert {entry for entry in named if entry.partition(".")[0] in operations} == {
+        *released.split()
+    }

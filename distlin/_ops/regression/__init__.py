@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from distlin._arrays.apply import apply
 from distlin._core.operation import Form, OperationSpec, OutputSpec
 from distlin._core.options import Option
-from distlin._ops.common import Dims, OnError, Stack, Where, cubic
+from distlin._ops.common import Keywords, Stack, cubic
 from distlin._ops.composed import composed
 from distlin._ops.registry import public
 from distlin._ops.regression.full import full_fit
@@ -22,9 +22,7 @@ _EXTRAS = {
 }
 
 
-def _form(
-    missing: str, min_obs: int | None, loss: str = "squared", extras: Sequence[str] = ()
-) -> Form:
+def _form(missing: str, min_obs: int | None, loss: str, extras: Sequence[str]) -> Form:
     form = plain_form(missing, min_obs)
     if missing != "omit-any" and loss == "squared" and not extras:
         return form
@@ -47,14 +45,9 @@ REGRESS = OperationSpec(
         MISSING,
         MIN_OBS,
         Option(
-            "loss",
-            "choice",
-            "squared",
-            "huber and bisquare resist outliers",
-            ("squared", *LOSSES),
-            is_late=True,
+            "loss", "choice", "squared", "huber and bisquare resist outliers", ("squared", *LOSSES)
         ),
-        Option("extras", "choices", (), "further results", tuple(_EXTRAS), is_late=True),
+        Option("extras", "choices", (), "further results", tuple(_EXTRAS)),
     ),
     dtypes="real",
     optional_inputs=1,
@@ -71,10 +64,7 @@ def regress(
     min_obs: int | None = None,
     loss: Literal["squared", "huber", "bisquare"] = "squared",
     extras: Sequence[Literal["cov", "pvalue", "residuals", "converged"]] = (),
-    on_error: OnError = None,
-    return_status: bool = False,
-    where: Where = None,
-    dims: Dims = None,
+    **keywords: Unpack[Keywords],
 ) -> Any:
     """Weighted least squares for each series, with its own gaps and standard errors. Real only.
 
@@ -104,4 +94,4 @@ def regress(
     """
     inputs = [design, y] if weights is None else [design, y, weights]
     options = {"missing": missing, "min_obs": min_obs, "loss": loss, "extras": extras}
-    return apply(REGRESS, inputs, on_error, return_status, where, dims, **options)
+    return apply(REGRESS, inputs, **options, **keywords)

@@ -6,14 +6,7 @@ from functools import cache, lru_cache, partial
 from typing import Any
 
 from distlin._core.kernel import SIMD_MOST_ENTRIES, KernelSpec
-from distlin._core.operation import (
-    Array,
-    Form,
-    InputSpec,
-    Lengths,
-    OperationSpec,
-    OutputSpec,
-)
+from distlin._core.operation import Array, Form, InputSpec, Lengths, OperationSpec, OutputSpec
 from distlin._core.options import Option
 from distlin._engines.interpreter import Interpreter
 from distlin._engines.lanes.lowering import lower

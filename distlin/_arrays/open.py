@@ -21,7 +21,13 @@ from distlin._io.packing import Packing
 from distlin._io.places.locate import Options
 from distlin._io.sources.files import library
 from distlin._io.sources.openers import open_source
+from distlin._io.sources.series.dates import Time
+from distlin._io.sources.series.joined import Series
 from distlin._io.sources.source import Source
+
+# A block may take this many times the block size before tiles are cut. Each is then decoded once
+# for every part, and past this many parts only `rechunk` is a good way.
+_MOST_BLOCK_SIZES, _MOST_DECODINGS = 4, 16
 
 
 def open(
@@ -29,6 +35,7 @@ def open(
     name: str | None = None,
     *,
     core_axes: int | str | Sequence[int | str] | None = None,
+    time: Time = None,
     chunks: Any = None,
     decode: bool = True,
     labelled: bool = False,
@@ -39,10 +46,12 @@ def open(
 
     Args:
         source: A Zarr array or group, as a path, a URL, a zip file or a store of zarr-python. A
-            NetCDF, HDF5, NIfTI or `.npy` file. A list or a pattern of NetCDF files, which are
-            joined. Or any object with a shape, a dtype and slicing.
+            NetCDF, HDF5, GeoTIFF, TIFF, NIfTI or `.npy` file. A list or a pattern of such files,
+            which are joined or stacked. Or any object with a shape, a dtype and slicing.
         name: The array in a group or a file. It may be left out if there is one data array.
         core_axes: Axes to move last and keep whole, by number or by name, such as `"time"`.
+        time: Gives each file a date, along a first dimension `time`. It is a format for the start
+            of the file's name, such as `"S2_%Y%m%d"`, or a function of its path.
         chunks: The blocks, in any form that Dask takes, after `core_axes` has moved the axes. By
             default they are whole multiples of the stored chunks, up to `distlin.block-size`.
         decode: Whether to unpack values and turn missing ones into NaN, as xarray does.
@@ -56,7 +65,7 @@ def open(
         StoreError: The store is absent, unfinished, broken or past a limit. A damaged chunk
             raises it later, when it is read.
     """
-    stored = open_source(source, name, storage_options, allow_incomplete)
+    stored = open_source(source, name, storage_options, allow_incomplete, time)
     core = check_core_axes(core_axes, stored)
     axes = (*(axis for axis in range(len(stored.shape)) if axis not in core), *core)
     packing = Packing.of(stored) if decode else Packing(stored.dtype)
@@ -65,7 +74,7 @@ def open(
     opened = OpenedArray(
         stored, axes, packing, labelled and chunks is None, is_core_chosen=bool(core)
     )
-    array = read_blocks(opened, _blocks(opened, len(core), chunks))
+    array = _in_blocks(opened, len(core), chunks)
     if not labelled:
         return array
     library("xarray", "xarray", f"{stored.name} with labels")
@@ -86,7 +95,19 @@ def moved(array: Any, order: Sequence[int], core_rank: int) -> da.Array | None:
     opened = layer.source
     if axes != opened.axes:
         opened = replace(opened, axes=axes, token=f"{opened.token}-{axes}")
-    return read_blocks(opened, _blocks(opened, core_rank, None))
+    return _in_blocks(replace(opened, piece=None), core_rank, None)
+
+
+def _in_blocks(opened: OpenedArray, core_rank: int, chunks: Any) -> da.Array:
+    """A block of series takes a tile of every file. With many files it takes some rows of each."""
+    piece, rank = list(opened.grain), len(opened.shape) - core_rank
+    size = math.prod([*piece[:rank], *opened.shape[rank:], opened.dtype.itemsize])
+    parts = 2 ** math.ceil(math.log2(max(1, size / (_MOST_BLOCK_SIZES * settings.block_size()))))
+    axis = next((axis for axis in range(rank) if piece[axis] >= parts), None)
+    if isinstance(opened.stored, Series) and 1 < parts <= _MOST_DECODINGS and axis is not None:
+        piece[axis] = -(-piece[axis] // parts)
+        opened = replace(opened, piece=tuple(piece))
+    return read_blocks(opened, _blocks(opened, core_rank, chunks))
 
 
 def check_core_axes(

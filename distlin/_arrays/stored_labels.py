@@ -9,10 +9,11 @@ import xarray as xr
 from zarr.storage import MemoryStore
 
 from distlin._arrays.located import relocated
-from distlin._io.coordinates import Coordinate, plain_attributes, read_coordinates
+from distlin._io.coordinates import Coordinate, plain_attributes
 from distlin._io.nodes import require_node
 from distlin._io.opened import OpenedArray
 from distlin._io.places.containers import InZarrStore
+from distlin._io.sources.coordinates import read_coordinates
 from distlin._io.target.manifest import ATTRIBUTE
 
 _ENCODING = ("units", "calendar", "dtype", "scale_factor", "add_offset")

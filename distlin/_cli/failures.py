@@ -11,9 +11,10 @@ from distlin._cli.flags import add_common_flags, positive_integer
 from distlin._cli.output import note, print_json, print_table, show
 from distlin._core.operation import Array
 from distlin._core.status import Status
-from distlin._io.coordinates import Coordinate, plain_attributes, read_coordinate
+from distlin._io.coordinates import Coordinate, plain_attributes
 from distlin._io.nodes import find_node
 from distlin._io.places.locate import locate
+from distlin._io.sources.coordinates import read_coordinate
 from distlin._io.sources.zarr import array_at
 from distlin._io.target.failures import CAUSES
 from distlin._jobs.inspecting.failed import check_causes, find_status

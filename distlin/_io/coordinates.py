@@ -11,14 +11,8 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import MemoryStore
 
 from distlin._core.operation import Array
-from distlin._io import grid
 from distlin._io.codecs import Json
 from distlin._io.fingerprint import digest
-from distlin._io.limits import check_fits
-from distlin._io.nodes import Node
-from distlin._io.packing import Packing
-from distlin._io.sources.source import Source
-from distlin._io.sources.zarr import array_at
 from distlin._io.target.manifest import ATTRIBUTE
 from distlin._io.target.output import blank
 
@@ -56,12 +50,6 @@ class Coordinate:
         return {key: data.to_bytes() for key, data in objects.items()}
 
 
-def read_coordinates(group: Node) -> dict[str, Coordinate]:
-    """Every array of a Zarr group that holds nothing but coordinates."""
-    arrays = group.arrays().items()
-    return {name: read_coordinate(array_at(node)) for name, node in arrays if node.dims is not None}
-
-
 def plain_attributes(attributes: Any) -> Json:
     """Attributes as strict JSON, which has no NaN. Another job's record is left out."""
     kept = {str(key): _plain(value) for key, value in attributes.items()}
@@ -77,17 +65,3 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     is_json = value is None or isinstance(value, str | int)
     return value if is_json or (isinstance(value, float) and math.isfinite(value)) else str(value)
-
-
-def read_coordinate(array: Source) -> Coordinate:
-    size = math.prod(array.shape) * array.dtype.itemsize
-    check_fits(size, f"the coordinate {array.name}", "leave it out of the store")
-    attributes = plain_attributes(array.attributes)
-    packing, attributes = Packing.of(array).for_copy(attributes, is_coordinate=True)
-    values = array.read(grid.whole(array.shape))
-    if values.dtype.kind in "OSUT":  # Only text of variable length has a specification in format 3.
-        values = values.astype(np.dtypes.StringDType())
-    else:
-        values = packing.unpack(values)
-    attributes.pop("bounds", None)  # They have a dimension of their own, and are not copied.
-    return Coordinate(array.dims or (), values, attributes)

@@ -1,7 +1,8 @@
 """The labels that locate an array in the world: a map's projection and transform, or an affine.
 
 Each is in the attributes of a scalar coordinate, which slicing leaves as it was. So other
-coordinates tell where the entries have gone: `x` and `y` on a map, and voxel numbers in an image.
+coordinates tell where the entries have gone: `x` and `y` on a map, and voxel numbers in an image
+or on a rotated map.
 """
 
 import itertools
@@ -171,9 +172,10 @@ def moved_attributes(labels: Labels, sizes: Sizes) -> dict[Any, Json]:
             numbers = np.column_stack([origin - linear.sum(axis=1) / 2, linear]) + 0.0
             moved[name] = {**old, "GeoTransform": " ".join(map(str, numbers.ravel().tolist()))}
         else:
-            moved[name] = {
-                **old,
-                "matrix": [*np.column_stack([linear, origin]).ravel().tolist(), 0.0, 0.0, 0.0, 1.0],
+            rows = np.column_stack([linear, origin]).ravel().tolist()
+            moved[name] = {**old, "matrix": [*rows, 0.0, 0.0, 0.0, 1.0]}
+        if "first_voxel" in old:
+            moved[name] |= {
                 "first_voxel": (old["first_voxel"] + starts * old["voxel_step"]).tolist(),
                 "voxel_step": (steps * old["voxel_step"]).tolist(),
             }
@@ -194,10 +196,10 @@ def _grid(name: Hashable, labels: Labels, sizes: Sizes) -> Grid | None:
             to_axes = matrix
         else:
             matrix = np.array(given["matrix"], float).reshape(4, 4)[:3]
-            if "first_voxel" in given:
-                to_axes = np.column_stack([np.diag(given["voxel_step"]), given["first_voxel"]])
-                return _followed(matrix, to_axes, list(map(labels.get, _VOXELS.values())))
             axes = []
+        if "first_voxel" in given:
+            to_axes = np.column_stack([np.diag(given["voxel_step"]), given["first_voxel"]])
+            return _followed(matrix, to_axes, [*map(labels.get, _VOXELS.values())][: len(matrix)])
         if any(axes):
             return _followed(matrix, to_axes, axes)
         # Nothing tells of slices, so the label is taken at its word.

@@ -9,12 +9,13 @@ import numpy as np
 from distlin._core.dtypes import DType
 from distlin._core.errors import StoreError
 from distlin._core.operation import Array
-from distlin._io.coordinates import Coordinate, read_coordinate
+from distlin._io.coordinates import Coordinate
 from distlin._io.errors import reported
 from distlin._io.fingerprint import Fingerprint
 from distlin._io.geometry import with_voxel_numbers
 from distlin._io.grid import Region, Shape, extent
 from distlin._io.packing import Packing
+from distlin._io.sources.coordinates import read_coordinate
 from distlin._io.sources.source import Source
 
 
@@ -26,6 +27,7 @@ class OpenedArray:
         axes: The stored axes, in the order in which they come out.
         may_move: Whether an operation may open it again, with other core axes and blocks.
         is_core_chosen: Whether `core_axes` was given.
+        piece: The part of a stored chunk that counts as one, if whole ones make too large a block.
         token: Differs each time a store is opened, so that a cluster never serves stale blocks.
     """
 
@@ -34,6 +36,7 @@ class OpenedArray:
     packing: Packing
     may_move: bool = False
     is_core_chosen: bool = False
+    piece: Shape | None = None
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __dask_tokenize__(self) -> str:
@@ -53,7 +56,7 @@ class OpenedArray:
 
     @property
     def grain(self) -> Shape:
-        return tuple(self.stored.grain[axis] for axis in self.axes)
+        return self.piece or tuple(self.stored.grain[axis] for axis in self.axes)
 
     @property
     def slab(self) -> Shape:

@@ -10,12 +10,14 @@ from pathlib import Path
 import iris_sample_data
 import netCDF4
 import numpy as np
+import rasterio
 from numpy.testing import assert_array_equal
 
 IRIS = Path(iris_sample_data.path)
 DIPY = Path(find_spec("dipy").origin).parent / "data" / "files"
 NIBABEL = Path(find_spec("nibabel").origin).parent / "tests" / "data"
 OSTIA = IRIS / "ostia_monthly.nc"
+NORTH_UP = rasterio.Affine(10, 0, 500_000, 0, -10, 4_600_000)
 
 
 def write_netcdf(path, values, times=None, *, format="NETCDF4", time=None, lat=None, **attributes):
@@ -34,6 +36,18 @@ def write_netcdf(path, values, times=None, *, format="NETCDF4", time=None, lat=N
         variable.set_auto_maskandscale(False)
         variable.setncatts(attributes)
         variable[:] = values
+    return str(path)
+
+
+def write_geotiff(path, values, tags=None, **options):
+    """Bands of 10 m pixels in UTM zone 33. `tags` are properties of rasterio's dataset."""
+    values = values.reshape(-1, *values.shape[-2:])
+    sizes = dict(zip(("count", "height", "width"), values.shape, strict=True))
+    profile = {"driver": "GTiff", "crs": "EPSG:32633", "transform": NORTH_UP, "dtype": values.dtype}
+    with rasterio.open(path, "w", **sizes, **profile | options) as file:
+        file.write(values)
+        for key, value in (tags or {}).items():
+            setattr(file, key, value)
     return str(path)
 
 

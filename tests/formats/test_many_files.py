@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-import h5py
 import netCDF4
 import numpy as np
 import psutil
@@ -161,22 +160,10 @@ def test_info_with_a_variable_that_has_no_time(capsys):
     for day in range(2):
         with netCDF4.Dataset(write_netcdf(f"{day}.nc", COUNTS[:1], [day]), "a") as file:
             file.createVariable("land", "i1", ("lat", "lon"))[:] = 1
+            file.createVariable("snow", "i1", ("time", "lat")).units = "cm"[day:]
     arrays = dl.info("*.nc")["arrays"]
-    assert (arrays["v"]["shape"], arrays["land"]["shape"]) == ([2, 3, 5], [3, 5])
+    shapes = [arrays[name]["shape"] for name in ("v", "land", "snow")]
+    assert shapes == [[2, 3, 5], [2, 3, 5], [1, 3]]
+    assert arrays["land"]["dims"] == ["file", "lat", "lon"]
     assert main(["info", "*.nc"]) == 0
-    assert "orders land; open it from one file" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize("suffix", ["npy", "h5", "tif"])
-def test_files_of_another_format_are_not_called_damaged(suffix):
-    for name in (f"a.{suffix}", f"b.{suffix}"):
-        with open(name, "wb") as file:
-            np.save(file, COUNTS)
-        if suffix == "h5":
-            with h5py.File(name, "w") as file:
-                file["v"] = COUNTS
-    for call in (dl.open, dl.info):
-        with pytest.raises(
-            dl.StoreError, match=rf"only NetCDF files are joined, and .*a\.{suffix}"
-        ):
-            call(f"*.{suffix}")
+    assert "differ in their units: cm and m" in capsys.readouterr().out

@@ -59,7 +59,7 @@ def unzipped(place: Objects) -> Objects:
     except zipfile.BadZipFile as error:
         raise RefusedError(
             f"{place.name} is a file, but needs to be a Zarr folder, a whole zip file of one, or "
-            "for reading a NetCDF, HDF5, NIfTI or .npy file"
+            "for reading a NetCDF, HDF5, TIFF, NIfTI or .npy file"
         ) from error
     # `zip -r` puts the store's own folder at the top.
     return archive.child(*tops) if len(tops) == 1 and archive.size(*tops) is None else archive

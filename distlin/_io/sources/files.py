@@ -1,40 +1,68 @@
-"""What the formats that are local files share: finding, watching and fingerprinting them."""
+"""What the formats that are files share: finding, watching and fingerprinting them."""
 
 import glob
 import importlib
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, cast
 
-from distlin._io.errors import RefusedError, UnsupportedError, reported
-from distlin._io.fingerprint import Fingerprint, files_fingerprint, sample
-from distlin._io.nodes import find_node
+from distlin._io.errors import RefusedError, UnsupportedError, is_forbidden, reported
+from distlin._io.fingerprint import Fingerprint, digest, files_fingerprint, sample
+from distlin._io.nodes import find_visible_node
 from distlin._io.places.folder import Folder
 from distlin._io.places.objects import Objects, Stat
+from distlin._io.places.remote import Remote
+from distlin._io.places.requests import request
 from distlin._io.sources.source import Source, gone, replaced
+from distlin._io.sources.streams import RemoteBytes, RemoteStream
 
 _MOST_NAMES_SHOWN = 30
 
 
-class InputFile(NamedTuple):
+@dataclass(frozen=True)
+class InputFile:
     """How a file looked. `ends` is a digest of both its ends, since times may be too coarse."""
 
-    path: str
+    place: Objects
     stat: Stat
     ends: str
+    remote: RemoteBytes | None = field(compare=False)
 
     @classmethod
-    def at(cls, path: str) -> "InputFile":
-        if (found := cls._look(path)) is None:
-            raise RefusedError(f"there is no file {path}")
+    def at(cls, where: str | Objects) -> "InputFile":
+        place = Folder(where) if isinstance(where, str) else where
+        if (found := cls._look(place)) is None:
+            raise RefusedError(f"there is no file {place.name}")
         return found
 
+    @property
+    def path(self) -> str:
+        return self.place.name
+
+    def open(self) -> BinaryIO:
+        return cast(BinaryIO, RemoteStream(self.remote)) if self.remote else open(self.path, "rb")
+
+    def beside(self, name: str) -> "InputFile | None":
+        """None if there is none, or if credentials that reach this file do not reach that."""
+        folder = self.place.parent() if self.remote else Folder(os.path.dirname(self.path))
+        try:
+            return folder and self._look(folder.child(name))
+        except RefusedError as error:
+            if not is_forbidden(error):
+                raise
+            return None
+
     def check_not_replaced(self) -> None:
-        if (now := self._look(self.path)) is None:
-            raise gone(self.path)
-        if self.stat.was_rewritten(now.stat) or now.ends != self.ends:
-            raise replaced(self.path)
+        with reported(f"read {self.path}", RefusedError):
+            if (stat := self.place.stat("")) is None:
+                raise gone(self.path)
+            is_stamped = self.remote and stat.stamp and self.stat.stamp  # That spares requests.
+            if self.stat.was_rewritten(stat) or not (
+                is_stamped or sample(self.place, [""]) == self.ends
+            ):
+                raise replaced(self.path)
 
     def check_reaches(self, end: int) -> None:
         if self.stat.size < end:
@@ -44,10 +72,12 @@ class InputFile(NamedTuple):
             )
 
     @classmethod
-    def _look(cls, path: str) -> "InputFile | None":
-        with reported(f"read {path}", RefusedError):
-            stat = Folder(path).stat("")
-            return cls(path, stat, sample(Folder(path), [""])) if stat else None
+    def _look(cls, place: Objects) -> "InputFile | None":
+        with reported(f"read {place.name}", RefusedError):
+            if (stat := place.stat("")) is None:
+                return None
+            remote = None if isinstance(place, Folder) else RemoteBytes(place, stat.size)
+            return cls(place, stat, sample(place, [""]), remote)
 
 
 class FileSource(Source):
@@ -62,25 +92,35 @@ class FileSource(Source):
 
     def check_metadata(self) -> None:
         for file in self.files:
-            if not os.path.exists(file.path):
-                raise gone(file.path)
+            with reported(f"read {file.path}"):
+                if not file.place.has(""):
+                    raise gone(file.path)
 
     def check_not_replaced(self) -> None:
         for file in self.files:
             file.check_not_replaced()
 
     def footprints(self) -> list[Objects]:
-        return [Folder(file.path) for file in self.files]
+        return [file.place for file in self.files]
 
     def sample(self, keys: Iterable[str]) -> str:
-        return sample(self._folder(), keys)
+        if folder := self._folder():
+            return sample(folder, keys)
+        places = {file.path: file.place for file in self.files}
+        return digest([sample(places[key], [""]) for key in keys])
 
     def fingerprint(self) -> Fingerprint:
-        folder = self._folder()
-        keys = [Path(file.path).relative_to(folder.path).as_posix() for file in self.files]
-        return files_fingerprint(folder, keys, self.identity)
+        if folder := self._folder():
+            keys = [Path(file.path).relative_to(folder.path).as_posix() for file in self.files]
+            return files_fingerprint(folder, keys, self.identity)
+        each = [files_fingerprint(file.place, [""], self.identity) for file in self.files]
+        ends, objects = (self.files[0].path, self.files[-1].path), [one.objects for one in each]
+        return replace(each[0], objects=digest(objects), sampled=ends, sample=self.sample(ends))
 
-    def _folder(self) -> Folder:
+    def _folder(self) -> Folder | None:
+        """That holds all its files, unless some are at URLs."""
+        if any(file.remote for file in self.files):
+            return None
         return Folder(os.path.commonpath([os.path.dirname(file.path) for file in self.files]))
 
 
@@ -92,36 +132,38 @@ def is_file_of(
         return False
     is_named = given.name.lower().endswith(suffixes)
     if not isinstance(given, Folder):
-        return is_named and find_node(given) is None
+        return is_named and find_visible_node(given) is None
     if not os.path.isfile(given.path):
         return is_named and not os.path.isdir(given.path)
     with reported(f"read {given.path}", RefusedError):
         return is_named or bool(has_signature and has_signature(given.path))
 
 
-def local_file(place: Objects) -> InputFile:
-    if not isinstance(place, Folder):
-        raise RefusedError(f"{place.name} needs to be a local file; only Zarr is read from a URL")
-    return InputFile.at(place.path)
-
-
-def matching(path: str) -> list[str] | None:
+def matching(place: Objects) -> list[Objects] | None:
     """The files that a pattern matches. None if it is no pattern: what exists is taken as it is."""
-    whole = Path(os.path.abspath(path))
+    if isinstance(place, Remote):
+        if "*" not in place.path or find_visible_node(place):
+            return None
+        with reported(f"list {place.name}", RefusedError):
+            found = request(lambda: place.filesystem.glob(place.path, detail=True), place.name)
+        return [replace(place, path=p) for p in sorted(found) if found[p]["type"] == "file"] or None
+    if not isinstance(place, Folder):
+        return None
+    whole = Path(os.path.abspath(place.path))
     root = next(folder for folder in (whole, *whole.parents) if os.path.lexists(folder))
     pattern = str(whole.relative_to(root))
     if glob.escape(pattern) == pattern:
         return None
-    found = (str(root / name) for name in glob.glob(pattern, root_dir=root, recursive=True))
-    return sorted(filter(os.path.isfile, found))
+    paths = (str(root / name) for name in glob.glob(pattern, root_dir=root, recursive=True))
+    return list(map(Folder, sorted(filter(os.path.isfile, paths))))
 
 
-def library(module: str, extra: str, path: str) -> Any:
+def library(module: str, extra: str, path: str, action: str = "reading") -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
         raise UnsupportedError(
-            f'reading {path} needs {module}; install "distlin[{extra}]"'
+            f'{action} {path} needs {module}; install "distlin[{extra}]"'
         ) from error
 
 
@@ -131,7 +173,7 @@ def unusable(path: str, kind: str, error: Exception) -> RefusedError:
     )
 
 
-def only_array(path: str, name: str | None, arrays: Collection[str], data: Sequence[str]) -> str:
+def only_array(path: str, name: str | None, arrays: Collection[str], data: Sequence[str]) -> Any:
     """For a `name` that was left out or not found: a file's one data array, or else the refusal."""
     if name is None and len(data) == 1:
         return data[0]

@@ -1,5 +1,6 @@
-"""The image in a NIfTI file, plain or gzipped. nibabel reads its header."""
+"""The image in a NIfTI file or pair, plain or gzipped. nibabel reads its header."""
 
+import os
 import zlib
 from functools import partial
 
@@ -16,7 +17,6 @@ from distlin._io.sources.files import (
     InputFile,
     is_file_of,
     library,
-    local_file,
     unusable,
 )
 from distlin._io.sources.gzipped import Gzipped
@@ -38,6 +38,8 @@ _SHORTEST_RUN = 4096
 
 class NiftiImage(FileSource):
     def __init__(self, file: InputFile) -> None:
+        if file.remote:
+            raise RefusedError(f"{file.path} needs to be a local file; download it first")
         nibabel = library("nibabel", "nifti", file.path)
         wrong = (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError)
         try:
@@ -45,7 +47,10 @@ class NiftiImage(FileSource):
         except (*wrong, OSError, EOFError, ValueError, OverflowError, zlib.error) as error:
             raise unusable(file.path, "NIfTI", error) from error
         data = image.dataobj
-        self.name, self.files, self.identity = file.path, [file], "nifti"
+        named = (holder.filename for holder in image.file_map.values())
+        self.files = [InputFile.at(path) for path in named if os.path.exists(path)]
+        self._values = InputFile.at(image.file_map["image"].filename)
+        self.name, self.identity = file.path, "nifti"
         self.shape, self.dtype = tuple(map(int, data.shape)), native(data.dtype)
         if min(self.shape, default=0) < 0:
             raise RefusedError(f"{file.path} is damaged: its shape is {self.shape}")
@@ -58,10 +63,16 @@ class NiftiImage(FileSource):
             self.attributes = {"scale_factor": float(data.slope), "add_offset": float(data.inter)}
 
         header = getattr(image, "nifti_header", image.header)
+        self._space = {}
+        if "sform_code" in header:  # Analyze, which is also a pair, has no such fields.
+            code = int(header["sform_code"] or header["qform_code"])
+            self._space = {"space_code": code, "unit_code": int(header["xyzt_units"]) % 8}
+        start = data.offset
         # Some writers leave the offset at 0, and nibabel then takes the header for values.
-        start = data.offset or header.single_vox_offset + header.extensions.get_sizeondisk()
+        if not start and "header" not in image.file_map:
+            start = header.single_vox_offset + header.extensions.get_sizeondisk()
         self._layout = Strided.dense(int(start), self.shape, data.dtype, is_fortran=True)
-        end = self._layout.end(self.shape)
+        file, end = self._values, self._layout.end(self.shape)
         self._gzipped = Gzipped(file, end) if file.path.lower().endswith(".gz") else None
         if not self._gzipped:
             file.check_reaches(end)
@@ -69,7 +80,7 @@ class NiftiImage(FileSource):
     def read(self, region: Region) -> Array:
         with checked_afterwards(self):
             if not self._gzipped:
-                return self._layout.read(self.name, region)
+                return self._layout.read(self._values, region)
             with self._gzipped.contents() as file:
                 return self._layout.read_from(file, region)
 
@@ -80,13 +91,13 @@ class NiftiImage(FileSource):
         """As with a grid mapping, a scalar carries the affine, and so every result has it."""
         if self._affine is None:
             return {}
-        attributes = {"matrix": self._affine.ravel().tolist()}
+        attributes = {"matrix": self._affine.ravel().tolist(), **self._space}
         return {"affine": Sliced(np.zeros((), np.int32), f"{self.name}/affine", (), attributes)}
 
 
 def _open(place: Objects, name: str | None = None, allow_incomplete: bool = False) -> NiftiImage:
     check_no_name(place.name, name)
-    return NiftiImage(local_file(place))
+    return NiftiImage(InputFile.at(place))
 
 
 def _describe(place: Objects) -> dict[str, Json]:
@@ -94,4 +105,5 @@ def _describe(place: Objects) -> dict[str, Json]:
     return {"": description(image, image.shape)}
 
 
-OPENER = Opener(partial(is_file_of, suffixes=(".nii", ".nii.gz")), _open, _describe)
+_SUFFIXES = (".nii", ".nii.gz", ".hdr", ".hdr.gz", ".img", ".img.gz")
+OPENER = Opener(partial(is_file_of, suffixes=_SUFFIXES), _open, _describe)

@@ -11,7 +11,7 @@ from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError, reported
 from distlin._io.grid import Region, Shape
 from distlin._io.places.objects import Objects
-from distlin._io.sources.files import FileSource, InputFile, is_file_of, local_file
+from distlin._io.sources.files import FileSource, InputFile, is_file_of
 from distlin._io.sources.source import Opener, check_no_name, checked_afterwards, description
 from distlin._io.sources.strided import Strided, native
 
@@ -21,7 +21,7 @@ _MOST_HEADER_BYTES = 2**16
 class NpyArray(FileSource):
     def __init__(self, file: InputFile) -> None:
         self.name, self.files, self.attributes = file.path, [file], {}
-        self.shape, is_fortran, stored, start = _read_header(file.path)
+        self.shape, is_fortran, stored, start = _read_header(file)
         self.dtype, self.grain = native(stored), (1,) * len(self.shape)
         self.identity = [self.shape, is_fortran, self.dtype.str]
         self._layout = Strided.dense(start, self.shape, stored, is_fortran)
@@ -29,14 +29,14 @@ class NpyArray(FileSource):
 
     def read(self, region: Region) -> Array:
         with checked_afterwards(self):
-            return self._layout.read(self.name, region)
+            return self._layout.read(self.files[0], region)
 
     def scratch_bytes(self, entries: int) -> int:
         return entries * self.dtype.itemsize if self._layout.is_fortran else 0
 
 
-def _read_header(path: str) -> tuple[Shape, bool, DType, int]:
-    with reported(f"read {path}", RefusedError), open(path, "rb") as file:
+def _read_header(given: InputFile) -> tuple[Shape, bool, DType, int]:
+    with reported(f"read {(path := given.path)}", RefusedError), given.open() as file:
         try:
             version = npy.read_magic(file)
             if version not in ((1, 0), (2, 0), (3, 0)):
@@ -60,7 +60,7 @@ def _read_header(path: str) -> tuple[Shape, bool, DType, int]:
 
 def _open(place: Objects, name: str | None = None, allow_incomplete: bool = False) -> NpyArray:
     check_no_name(place.name, name)
-    return NpyArray(local_file(place))
+    return NpyArray(InputFile.at(place))
 
 
 def _describe(place: Objects) -> dict[str, Json]:

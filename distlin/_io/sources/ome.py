@@ -1,18 +1,31 @@
-"""The levels and the axis names of an OME-Zarr image, in version 0.4 or 0.5."""
+"""The levels, axis names and voxel sizes of an OME-Zarr image, in version 0.4 or 0.5."""
+
+from typing import NamedTuple
+
+import numpy as np
 
 from distlin._io.codecs import Json
 from distlin._io.nodes import Node, broken, find_node, pick_array
+from distlin._io.sources.spacing import Spacing
 
 
-def find_level(root: Node, name: str | None) -> tuple[Node, tuple[str, ...] | None] | None:
-    """A level and its axes. `name` may lead to a level, or to an image, which means its finest."""
+class Level(NamedTuple):
+    node: Node
+    dims: tuple[str, ...] | None
+    spacing: dict[str, Spacing]
+
+
+def find_level(root: Node, name: str | None) -> Level | None:
+    """`name` may lead to a level, or to an image, which means its finest."""
     parts = [part for part in (name or "").split("/") if part]
     if root.is_array or ".." in parts:
         return None
     levels, axes = _multiscale(root)
-    if levels and (not parts or "/".join(parts) in levels):
-        level = pick_array(root, name or levels[0])
-        return level, axes if len(axes) == len(level.document.get("shape", ())) else None
+    if levels and (path := "/".join(parts) or next(iter(levels))) in levels:
+        level = pick_array(root, path)
+        if len(axes) != len(level.document.get("shape", ())):
+            return Level(level, None, {})
+        return Level(level, axes, levels[path])
     if not parts and len(images := _images(root)) == 1:
         parts = list(images)
     member = find_node(root.objects.child(parts[0])) if parts else None
@@ -38,16 +51,32 @@ def _ome_attributes(group: Node) -> Json:
     return attributes if isinstance(attributes, dict) else {}
 
 
-def _multiscale(group: Node) -> tuple[list[str], tuple[str, ...]]:
+def _multiscale(group: Node) -> tuple[dict[str, dict[str, Spacing]], tuple[str, ...]]:
     """The levels, which the specification orders from the finest, and the axes."""
     images = _ome_attributes(group).get("multiscales")
     # Other conventions use the same attribute for pyramids of groups.
     if not (
         isinstance(images, list) and images and isinstance(images[0], dict) and "axes" in images[0]
     ):
-        return [], ()
+        return {}, ()
     try:
-        axes = (axis["name"] if isinstance(axis, dict) else axis for axis in images[0]["axes"])
-        return [str(level["path"]) for level in images[0]["datasets"]], tuple(map(str, axes))
-    except (KeyError, TypeError) as error:
+        axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in images[0]["axes"]]
+        levels = {str(one["path"]): _spacing(axes, one, images[0]) for one in images[0]["datasets"]}
+        return levels, tuple(str(axis["name"]) for axis in axes)
+    except (KeyError, TypeError, ValueError) as error:
         raise broken(group.objects, f"its multiscales are not OME's ({error!r})") from error
+
+
+def _spacing(axes: list[Json], *holders: Json) -> dict[str, Spacing]:
+    """A level's transformations come first, and then the image's. A bare 1 means "unknown"."""
+    steps, starts = np.ones(len(axes)), np.zeros(len(axes))
+    for change in (
+        one for holder in holders for one in holder.get("coordinateTransformations", ())
+    ):
+        scale = np.asarray(change.get("scale", 1), float)
+        steps, starts = steps * scale, starts * scale + change.get("translation", 0)
+    return {
+        axis["name"]: Spacing(step, start, axis.get("unit"))
+        for axis, step, start in zip(axes, steps.tolist(), starts.tolist(), strict=True)
+        if axis.get("type") != "channel" and (axis.get("unit") or (step, start) != (1, 0))
+    }

@@ -12,6 +12,7 @@ from distlin._io import grid
 from distlin._io.codecs import as_bytes, read_exactly
 from distlin._io.errors import DamagedError, retried
 from distlin._io.grid import Region, Shape
+from distlin._io.sources.files import InputFile
 
 # A region with gaps is read along with them, in spans of at most this size.
 _SPAN_BYTES = 2**16
@@ -39,15 +40,15 @@ class Strided:
         shape = shape[::-1] if self.is_fortran else shape
         return self.start + _span(shape, self.strides, self.stored.itemsize) if all(shape) else 0
 
-    def read(self, path: str, region: Region) -> Array:
+    def read(self, file: InputFile, region: Region) -> Array:
         def attempt() -> Array:
-            with open(path, "rb") as file:
-                return self.read_from(file, region)
+            with file.open() as stream:
+                return self.read_from(stream, region)
 
         try:
-            return retried(attempt, f"read {path}")
+            return retried(attempt, f"read {file.path}")
         except ValueError as error:
-            raise DamagedError(f"{path} is damaged: {error}") from error
+            raise DamagedError(f"{file.path} is damaged: {error}") from error
 
     def read_from(self, file: BinaryIO, region: Region) -> Array:
         region = region[::-1] if self.is_fortran else region

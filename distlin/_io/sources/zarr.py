@@ -60,6 +60,7 @@ from distlin._io.sources.source import (
     replaced,
     unsupported,
 )
+from distlin._io.sources.spacing import Spacing, spaced_coordinates
 from distlin._io.sources.zarr_support import check_supported, extension_name
 from distlin._io.sources.zarr_watch import ArrayWatch, encoding_of
 from distlin._io.target.manifest import manifest_of, state_of
@@ -80,6 +81,7 @@ class ZarrArray(Source):
     def __init__(self, node: Node, complete: bool, membership: Membership | None = None) -> None:
         self.node, self.objects, self.complete = node, node.objects, complete
         self.name, self.dims, self.membership = node.objects.name, node.dims, membership
+        self.spacing: dict[str, Spacing] = {}
         document = node.document
         check_supported(node)
         try:
@@ -160,7 +162,9 @@ class ZarrArray(Source):
     def footprints(self) -> list[Objects]:
         return [footprint(self.objects)]
 
-    def coordinates(self) -> "dict[str, ZarrArray]":
+    def coordinates(self) -> dict[str, Source]:
+        if self.spacing:
+            return spaced_coordinates(self, self.spacing)
         above = self.objects.parent()
         group = find_visible_node(above) if self.node.dims and above else None
         if group is None or group.is_array:
@@ -291,8 +295,8 @@ def _open(given: Any, name: str | None, allow_incomplete: bool) -> ZarrArray:
         _check_finished(root, manifest.state, allow_incomplete)
     if level := find_level(root, name):
         # The group's attributes describe all the levels, so they do not fit a copy of one.
-        image = ZarrArray(level[0], complete=False, membership=Membership("image", {}))
-        image.dims = level[1] or image.dims
+        image = ZarrArray(level.node, complete=False, membership=Membership("image", {}))
+        image.dims, image.spacing = level.dims or image.dims, level.spacing
         return image
     node = pick_array(root, name)
     state = state_of(node)

@@ -20,7 +20,7 @@ from distlin._io.sources.conventions import (
     with_default_fill,
     without_paths,
 )
-from distlin._io.sources.files import FileSource, is_file_of, local_file, only_array
+from distlin._io.sources.files import FileSource, InputFile, is_file_of, only_array
 from distlin._io.sources.hdf5.opening import found_in, is_dataset, is_hdf5
 from distlin._io.sources.hdf5.virtual import values_at
 from distlin._io.sources.source import (
@@ -43,12 +43,13 @@ _PLACEHOLDER = "This is a netCDF dimension but not a netCDF variable"
 class Hdf5Dataset(FileSource):
     trusts_valid_range = True
 
-    def __init__(self, path: str, name: str) -> None:
-        self._path, self.identity = path, posixpath.normpath("/" + name.lstrip("/"))
-        self._values = values = values_at(path, self.identity)
-        self.name, self.files, self.chunking = path + self.identity, values.files, values.chunking
+    def __init__(self, file: InputFile, name: str) -> None:
+        self._file, self.identity = file, posixpath.normpath("/" + name.lstrip("/"))
+        self._values = values = values_at(file, self.identity)
+        self.name, self.files = file.path + self.identity, values.files
+        self.chunking = values.chunking
         self.shape, self.dtype, self.grain = values.shape, values.dtype, values.grain
-        with found_in(path, self.identity) as (dataset, *_):
+        with found_in(file, self.identity) as (dataset, *_):
             dims, self.attributes = _dims(dataset), without_paths(_attributes(dataset))
             self.dims = dims if len(dims or ()) == len(self.shape) else None
             default = DEFAULT_FILLS.get(self.dtype)
@@ -66,7 +67,7 @@ class Hdf5Dataset(FileSource):
     def coordinates(self) -> dict[str, Source]:
         """Its dimension scales, and the arrays that its attributes name by the rules of CF."""
         lengths, labels = dict(zip(self.dims or (), self.shape, strict=False)), {}
-        with checked_afterwards(self), found_in(self._path, self.identity) as (dataset, files, _):
+        with checked_afterwards(self), found_in(self._file, self.identity) as (dataset, files, _):
             for reference in label_references(_attributes(dataset)):
                 name = posixpath.normpath(posixpath.join(dataset.parent.name, reference))
                 if is_dataset(label := dataset.file.get(name)):
@@ -77,7 +78,7 @@ class Hdf5Dataset(FileSource):
         found = {}
         for key, (name, shape, dims) in labels.items():
             if dims is not None and tuple(map(lengths.get, dims)) == shape:
-                found[key] = Hdf5Dataset(files[-1].path, name)
+                found[key] = Hdf5Dataset(files[-1], name)
                 found[key].dims = dims
         return {key: label for key, label in found.items() if label.dtype.kind in "biufcS"}
 
@@ -116,7 +117,7 @@ def _attributes(holder: Any) -> Json:
     return found
 
 
-def _datasets(path: str) -> dict[str, tuple[Json, bool]]:
+def _datasets(file: InputFile) -> dict[str, tuple[Json, bool]]:
     """For each dataset, what h5py says of it, and whether it is a data array."""
     found = {}
 
@@ -125,7 +126,7 @@ def _datasets(path: str) -> dict[str, tuple[Json, bool]]:
             facts = {"shape": list(item.shape or ()), "dtype": item.dtype.name, "dims": _dims(item)}
             found[name] = facts, bool(item.ndim) and not item.is_scale
 
-    with found_in(path) as (root, *_):
+    with found_in(file) as (root, *_):
         root.visititems(add)
     return found
 
@@ -154,20 +155,20 @@ def _open(given: Any, name: str | None, allow_incomplete: bool) -> Hdf5Dataset:
     if not isinstance(given, Objects):
         check_no_name(given.name, name)
         given, name = Folder(os.path.abspath(given.file.filename)), given.name
-    path = local_file(given).path
-    with found_in(path, name or "/") as (item, *_):
+    file = InputFile.at(given)
+    with found_in(file, name or "/") as (item, *_):
         is_named = is_dataset(item)
     if not (name and is_named):
-        found = _datasets(path)
-        name = only_array(path, name, found, [key for key, (_, data) in found.items() if data])
-    return Hdf5Dataset(path, name)
+        found = _datasets(file)
+        name = only_array(file.path, name, found, [key for key, (_, data) in found.items() if data])
+    return Hdf5Dataset(file, str(name))
 
 
 def _describe(place: Objects) -> dict[str, Json]:
-    path, described = local_file(place).path, {}
-    for name, (facts, _) in _datasets(path).items():
+    file, described = InputFile.at(place), {}
+    for name, (facts, _) in _datasets(file).items():
         try:
-            array = Hdf5Dataset(path, name)
+            array = Hdf5Dataset(file, name)
             described[name] = description(array, array.chunking.chunk or array.shape)
         except RefusedError as error:
             described[name] = unsupported(**facts, reason=error)

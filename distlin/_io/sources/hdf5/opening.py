@@ -1,10 +1,12 @@
 """Opens HDF5 files, and finds the other files that they name."""
 
+import gc
 import os
+import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from distlin._io.errors import RefusedError
 from distlin._io.places.folder import Folder
@@ -46,39 +48,58 @@ def is_dataset(given: Any) -> bool:
     return type(given).__module__.startswith("h5py.") and type(given).__name__ == "Dataset"
 
 
-def open_file(path: str, flags: dict[str, Any], cache_bytes: int = 0) -> tuple[Any, dict[str, Any]]:
-    """The file, and the flags with which it opened. The caller holds LOCK."""
-    h5py = library("h5py", "hdf5", path)
-    others = iter(_FLAGS)
-    while True:
-        try:
-            return h5py.File(path, "r", rdcc_nbytes=cache_bytes, **flags), flags
-        except OSError as error:
-            if not (_OTHER_FLAGS.search(str(error)) and (flags := next(others, {}))):
-                raise
+@contextmanager
+def stream_for_h5py(file: InputFile) -> Iterator[BinaryIO]:
+    """The caller holds LOCK.
+
+    h5py holds its own lock while it waits for fsspec's thread. That would wait for the same lock if
+    it happened to collect an object of h5py, so nothing is collected meanwhile.
+    """
+    with ExitStack() as stack:
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
+        yield stack.enter_context(file.open())
 
 
 @contextmanager
-def found_in(path: str, name: str = "/") -> Iterator[Found]:
+def open_file(
+    file: InputFile, flags: dict[str, Any], cache_bytes: int = 0
+) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """h5py's file, and the flags with which it opened. The caller holds LOCK."""
+    h5py = library("h5py", "hdf5", file.path)
+    others, opened = iter(_FLAGS), None
+    with ExitStack() as stack:
+        given = stack.enter_context(stream_for_h5py(file)) if file.remote else file.path
+        while opened is None:
+            try:
+                opened = h5py.File(given, "r", rdcc_nbytes=cache_bytes, **flags)
+            except OSError as error:
+                if not (_OTHER_FLAGS.search(str(error)) and (flags := next(others, {}))):
+                    raise
+        yield stack.enter_context(opened), flags
+
+
+@contextmanager
+def found_in(given: InputFile, name: str = "/") -> Iterator[Found]:
     """What a name leads to, through any soft and external links."""
-    h5py = library("h5py", "hdf5", path)
+    h5py = library("h5py", "hdf5", given.path)
     files: list[InputFile] = []
 
-    def root_of(path: str) -> tuple[Any, dict[str, Any]]:
-        file, flags = open_file(path, {})
-        stack.enter_context(file)
+    def root_of(given: InputFile) -> tuple[Any, dict[str, Any]]:
+        file, flags = stack.enter_context(open_file(given, {}))
         if file.mode == "r":
-            check_not_being_written(path)
+            check_not_being_written(given.path)
         else:  # This process is writing it through h5py, and we read from the disk.
             for dataset in h5py.h5f.get_obj_ids(file.id, h5py.h5f.OBJ_DATASET):
                 dataset.flush()  # Flushing the file leaves out those of other handles.
             file.flush()
-        files.append(InputFile.at(path))
+        files.append(given if given.remote else InputFile.at(given.path))
         return file, flags
 
     try:
         with LOCK, ExitStack() as stack:
-            (item, flags), parts, links = root_of(path), name.split("/"), 0
+            (item, flags), parts, links = root_of(given), name.split("/"), 0
             while parts and item is not None:
                 if (part := parts.pop(0)) in ("", "."):
                     continue
@@ -89,25 +110,31 @@ def found_in(path: str, name: str = "/") -> Iterator[Found]:
                 if (links := links + 1) > MOST_LINKS:
                     raise RefusedError(f"the links to {name} in {files[0].path} lead in a circle")
                 if isinstance(link, h5py.ExternalLink):
-                    path = named_file(link.filename, path, "HDF5_EXT_PREFIX")
-                    item, flags = root_of(path)
+                    given = named_file(link.filename, given, "HDF5_EXT_PREFIX")
+                    item, flags = root_of(given)
                 elif link.path.startswith("/"):
                     item = item.file
                 parts[:0] = link.path.split("/")
             yield Found(item, files, flags)
     except ERRORS as error:
-        raise unusable(path, "HDF5", error) from error
+        raise unusable(given.path, "HDF5", error) from error
 
 
-def named_file(name: str, by: str, prefix_variable: str, is_raw: bool = False) -> str:
-    """Where the file is that the file `by` names, sought in the same order as HDF5 seeks it."""
-    origin = os.path.dirname(by)
+def named_file(name: str, by: InputFile, prefix_variable: str, is_raw: bool = False) -> InputFile:
+    """The file that the file `by` names, sought in the same order as HDF5 seeks it."""
+    origin = os.path.dirname(by.path)
+    absent = AbsentError(f"there is no file {os.path.join(origin, name)}, which {by.path} needs")
+    if by.remote:  # It reaches only its own folder and those below, and never this machine's files.
+        is_below = not posixpath.isabs(name) and ".." not in name.split("/")
+        if found := by.beside(posixpath.normpath(name) if is_below else posixpath.basename(name)):
+            return found
+        raise absent
     prefixes = os.environ.get(prefix_variable, "").replace("${ORIGIN}", origin).split(os.pathsep)
     near = ["", origin] if is_raw else [origin, ""]
-    folders = [*filter(None, prefixes), *near, os.path.dirname(os.path.realpath(by))]
+    folders = [*filter(None, prefixes), *near, os.path.dirname(os.path.realpath(by.path))]
     # Files that were moved together still hold their old absolute names.
     first, relative = ([name], os.path.basename(name)) if os.path.isabs(name) else ([], name)
     for path in [*first, *(os.path.join(folder, relative) for folder in folders)]:
         if os.path.isfile(path):  # After a symbolic link, `abspath` would misread `..`.
-            return os.path.realpath(path) if ".." in name else os.path.abspath(path)
-    raise AbsentError(f"there is no file {os.path.join(origin, name)}, which {by} needs")
+            return InputFile.at(os.path.realpath(path) if ".." in name else os.path.abspath(path))
+    raise absent

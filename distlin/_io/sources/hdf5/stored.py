@@ -30,8 +30,8 @@ class StoredDataset(FileSource):
     blank: Any = 0
 
     def __init__(self, found: Found) -> None:
-        dataset, self._flags, self._path = found.item, found.flags, found.files[-1].path
-        self.name, self.identity = self._path + dataset.name, dataset.name
+        dataset, self._flags, self._file = found.item, found.flags, found.files[-1]
+        self.name, self.identity = self._file.path + dataset.name, dataset.name
         self.attributes = {}
         element = np.empty((), dataset.dtype)
         self.shape = (0,) if dataset.shape is None else (*dataset.shape, *element.shape)
@@ -50,7 +50,7 @@ class StoredDataset(FileSource):
         self.chunking = Chunking(self.shape, self.dtype.itemsize, chunk, is_filtered)
         self.grain = self.chunking.grain
 
-        self._segments = _raw_segments(dataset, self._path)
+        self._segments = _raw_segments(dataset, self._file)
         self.files = list(dict.fromkeys([*found.files, *(part.file for part in self._segments)]))
         start, stored = _start(dataset, self.chunking), _type_on_disk(dataset)
         self._layout = None
@@ -64,7 +64,7 @@ class StoredDataset(FileSource):
             if self._layout is None:
                 return self._read_with_h5py(region)
             if not self._segments:
-                return self._layout.read(self._path, region)
+                return self._layout.read(self._file, region)
             try:
                 with reported(f"read {self.name}"):
                     return self._layout.read_from(cast(BinaryIO, _Joined(self._segments)), region)
@@ -80,7 +80,7 @@ class StoredDataset(FileSource):
         if self._is_never_filled:
             raw[...] = self.blank
         try:
-            with LOCK, open_file(self._path, self._flags, cache_bytes)[0] as file:
+            with LOCK, open_file(self._file, self._flags, cache_bytes) as (file, _):
                 dataset = file[self.identity]
                 for piece, in_out in self.chunking.calls(region):
                     part = grid.view(raw, in_out)
@@ -161,12 +161,12 @@ class _Segment(NamedTuple):
     size: int
 
 
-def _raw_segments(dataset: Any, path: str) -> list[_Segment]:
+def _raw_segments(dataset: Any, holder: InputFile) -> list[_Segment]:
     """The pieces of raw files that hold its bytes, in order."""
     segments, left = [], dataset.nbytes if dataset.external else 0
     for name, start, reserved in dataset.external or ():
         if size := min(reserved, left):
-            file = InputFile.at(named_file(name, path, "HDF5_EXTFILE_PREFIX", is_raw=True))
+            file = named_file(name, holder, "HDF5_EXTFILE_PREFIX", is_raw=True)
             file.check_reaches(start + size)
             segments.append(_Segment(file, start, size))
             left -= size
@@ -187,9 +187,9 @@ class _Joined(io.RawIOBase):
         done, begin = 0, 0
         for file, start, size in self._segments:
             if 0 <= (skipped := self._position + done - begin) < size and done < len(buffer):
-                with open(file.path, "rb") as stream:
+                with file.open() as stream:
                     stream.seek(start + skipped)
-                    done += stream.readinto(buffer[done : done + size - skipped])
+                    done += cast(Any, stream).readinto(buffer[done : done + size - skipped])
             begin += size
         self._position += done
         return done

@@ -11,7 +11,7 @@ from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.errors import RefusedError
 from distlin._io.grid import Region
-from distlin._io.sources.files import FileSource
+from distlin._io.sources.files import FileSource, InputFile
 from distlin._io.sources.hdf5.opening import (
     MOST_LINKS,
     AbsentError,
@@ -38,8 +38,8 @@ class VirtualDataset(FileSource):
     """Every source has to be there, and to hold all that is taken from it."""
 
     def __init__(self, found: Found, depth: int) -> None:
-        dataset, path = found.item, found.files[-1].path
-        self.name, self.identity = path + dataset.name, dataset.name
+        dataset, own = found.item, found.files[-1]
+        self.name, self.identity = own.path + dataset.name, dataset.name
         self.attributes, self._own_files = {}, found.files
         if depth > MOST_LINKS:
             raise RefusedError(f"the virtual dataset {self.name} is among its own sources")
@@ -50,7 +50,7 @@ class VirtualDataset(FileSource):
 
         def source_at(file: str, name: str) -> StoredDataset | VirtualDataset:
             if (file, name) not in opened:
-                where = path if file == "." else named_file(file, path, "HDF5_VDS_PREFIX")
+                where = own if file == "." else named_file(file, own, "HDF5_VDS_PREFIX")
                 opened[file, name] = values_at(where, name, depth + 1)
             return opened[file, name]
 
@@ -119,8 +119,8 @@ class VirtualDataset(FileSource):
                 yield _Mapping(source, taken, whole)
 
 
-def values_at(path: str, name: str, depth: int = 0) -> StoredDataset | VirtualDataset:
-    with found_in(path, name) as found:
+def values_at(file: InputFile, name: str, depth: int = 0) -> StoredDataset | VirtualDataset:
+    with found_in(file, name) as found:
         if not is_dataset(found.item):
             raise AbsentError(f"{found.files[-1].path} has no dataset {name!r}, which is needed")
         return values_of(found, depth)

@@ -20,17 +20,18 @@ _CODES = ("i1", "S1", "i2", "i4", "f4", "f8", "u1", "u2", "u4", "i8", "u8")
 _TYPES = {number: np.dtype(f">{code}") for number, code in enumerate(_CODES, 1)}
 
 
-def classic_layouts(file: InputFile) -> list[Strided] | None:
-    """One for each variable, in the file's order. None for a file that is not classic."""
-    with reported(f"read {file.path}", RefusedError), open(file.path, "rb") as stream:
+def classic_layouts(file: InputFile) -> tuple[list[Strided] | None, int]:
+    """One for each variable in the file's order, or None if not classic, and the header's size."""
+    with reported(f"read {file.path}", RefusedError), file.open() as stream:
         if (magic := stream.read(4)) not in MAGIC:
-            return None
+            return None, 0
         try:
             variables = _Header(stream, file.stat.size, magic[3]).variables()
+            size = stream.tell()
         except (ValueError, LookupError) as error:
             raise unusable(file.path, "NetCDF", error) from error
     file.check_reaches(max((layout.end(shape) for shape, layout in variables), default=0))
-    return [layout for _, layout in variables]
+    return [layout for _, layout in variables], size
 
 
 class _Header:

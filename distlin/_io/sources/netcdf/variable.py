@@ -27,16 +27,15 @@ from distlin._io.sources.files import (
     InputFile,
     is_file_of,
     library,
-    local_file,
     only_array,
     unusable,
 )
 from distlin._io.sources.hdf5.dataset import SUFFIXES as HDF5_SUFFIXES
-from distlin._io.sources.hdf5.opening import found_in, is_hdf5
+from distlin._io.sources.hdf5.opening import found_in, is_hdf5, stream_for_h5py
 from distlin._io.sources.hdf5.stored import StoredDataset, absent_filter, as_numbers
 from distlin._io.sources.hdf5.virtual import VirtualDataset, values_of
-from distlin._io.sources.libraries import Chunking, check_not_being_written, netcdf_alone
-from distlin._io.sources.netcdf import groups
+from distlin._io.sources.libraries import LOCK, Chunking, check_not_being_written, netcdf_alone
+from distlin._io.sources.netcdf import groups, remote
 from distlin._io.sources.netcdf.classic import MAGIC, classic_layouts
 from distlin._io.sources.sliced import Sliced
 from distlin._io.sources.source import Membership, Opener, Source, checked_afterwards, description
@@ -65,7 +64,7 @@ class NetcdfVariable(FileSource):
         self._values = layouts[number] if layouts else None
         is_ragged = type(variable.datatype).__name__ == "VLType"
         self.dtype = as_numbers(np.empty(0, object if is_ragged else variable.dtype)).dtype
-        chunk = tuple(stored) if isinstance(stored := variable.chunking(), list) else None
+        chunk = tuple(stored) if isinstance(stored := variable.chunking(), list | tuple) else None
         is_filtered = any((variable.filters() or {}).values())
         self.chunking = Chunking(self.shape, self.dtype.itemsize, chunk, is_filtered)
         self.grain = self.chunking.grain
@@ -77,12 +76,12 @@ class NetcdfVariable(FileSource):
 
     def find_in_hdf5(self) -> None:
         """Learns how much of it is written. Only text and unknown filters are left to netCDF4."""
-        path, (group, name) = self.files[0].path, posixpath.split(self.identity)
-        library("h5py", "netcdf", path)
-        with found_in(path, group) as (members, *_):
+        file, (group, name) = self.files[0], posixpath.split(self.identity)
+        library("h5py", "netcdf", file.path)
+        with found_in(file, group) as (members, *_):
             # A variable that only shares its name with a dimension is stored under another.
             name = other if (other := f"_nc4_non_coord_{name}") in members else name
-            with found_in(path, posixpath.join(group, name)) as found:
+            with found_in(file, posixpath.join(group, name)) as found:
                 if self.dtype.kind in "iufc" and not absent_filter(found.item):
                     self._values = values_of(found)
                     self.files = list(dict.fromkeys([*self.files, *self._values.files]))
@@ -117,14 +116,13 @@ class NetcdfVariable(FileSource):
     def _read_written(self, region: Region) -> Array:
         if isinstance(self._values, FileSource):
             return self._values.read(region)
-        path = self.files[0].path
         with checked_afterwards(self):
             if self._values:
-                return self._values.read(path, region)
+                return self._values.read(self.files[0], region)
             out = np.empty(grid.extent(region), self.dtype)
             try:
-                with _dataset(path) as dataset:
-                    variable = dataset[self.identity]
+                with _dataset(self.files[0]) as dataset:
+                    variable = groups.variable_at(dataset, self.identity)
                     for piece, in_out in self.chunking.calls(region):
                         out[in_out] = as_numbers(_undecoded(variable, piece))
             except (*_ERRORS, LookupError, ValueError) as error:
@@ -148,10 +146,14 @@ def open_variable(
             size = math.prod(label.shape) * np.dtype(label.dtype).itemsize
             check_fits(size, title, "open it without labels")
             may_be_padded = any(dim.isunlimited() for dim in label.get_dims()[1:])
-            values = NetcdfVariable(file, label, None) if may_be_padded else _undecoded(label, ())
+            is_ours = may_be_padded or (layouts and file.remote)
+            values = NetcdfVariable(file, label, layouts) if is_ours else _undecoded(label, ())
             labels[key] = values, title, groups.label_dims(label), groups.attributes_of(label)
     if in_hdf5:
         source.find_in_hdf5()
+        for values, *_ in labels.values():
+            if isinstance(values, NetcdfVariable):
+                values.find_in_hdf5()
     return source, {key: _coordinate(*facts) for key, facts in labels.items()}
 
 
@@ -164,7 +166,6 @@ def _coordinate(
     values: Array | NetcdfVariable, title: str, dims: tuple[str, ...], attributes: Json
 ) -> Sliced:
     if isinstance(values, NetcdfVariable):
-        values.find_in_hdf5()
         values = values.read(grid.whole(values.shape))
     if values.dtype.kind == "f":
         attributes = with_default_fill(attributes, as_numbers(values).dtype)
@@ -196,9 +197,17 @@ def _lacks_storage(dataset: Any) -> bool:
 
 
 @contextmanager
-def _dataset(path: str) -> Iterator[Any]:
-    netcdf = library("netCDF4", "netcdf", path)
-    with netcdf_alone(), netcdf.Dataset(path) as dataset:
+def _dataset(file: InputFile, header_bytes: int = 0) -> Iterator[Any]:
+    """Of a classic file at a URL, it has only the header."""
+    if file.remote and not header_bytes:
+        reader = library("h5netcdf.legacyapi", "netcdf", file.path).Dataset
+        with LOCK, stream_for_h5py(file) as stream, reader(stream, "r", phony_dims="sort") as root:
+            yield remote.Group(root)
+        return
+    netcdf, path, memory = library("netCDF4", "netcdf", file.path), file.path, None
+    if file.remote:  # The library reads ahead of what it parses.
+        path, memory = "header", file.remote.get(0, header_bytes).ljust(2 * header_bytes + 2**16)
+    with netcdf_alone(), netcdf.Dataset(path, memory=memory) as dataset:
         yield dataset
 
 
@@ -206,9 +215,9 @@ def _dataset(path: str) -> Iterator[Any]:
 def _opened(file: InputFile) -> Iterator[tuple[Any, list[Strided] | None]]:
     """The dataset, and where its variables lie if it is a classic file."""
     check_not_being_written(file.path)
-    layouts = classic_layouts(file)
+    layouts, header_bytes = classic_layouts(file)
     try:
-        with _dataset(file.path) as dataset:
+        with _dataset(file, header_bytes) as dataset:
             yield dataset, layouts
     except _ERRORS as error:
         raise unusable(file.path, "NetCDF", error) from error
@@ -220,7 +229,7 @@ def _has_signature(path: str) -> bool:
         return True
     if path.lower().endswith(HDF5_SUFFIXES) or not is_hdf5(path):
         return False
-    with found_in(path) as (root, *_):
+    with found_in(InputFile.at(path)) as (root, *_):
         members = map(root.get, itertools.islice(root, _MOST_MEMBERS_ASKED))
         marks = ("_NCProperties", "_Netcdf4Dimid", "_nc3_strict")
         return any(mark in one.attrs for one in filter(None, [root, *members]) for mark in marks)
@@ -231,11 +240,11 @@ def _accepts(given: Any) -> bool:
 
 
 def _open(place: Objects, name: str | None, allow_incomplete: bool) -> NetcdfVariable:
-    return open_variable(local_file(place), name)[0]
+    return open_variable(InputFile.at(place), name)[0]
 
 
 def _describe(place: Objects) -> dict[str, Json]:
-    with _opened(file := local_file(place)) as (dataset, layouts):
+    with _opened(file := InputFile.at(place)) as (dataset, layouts):
         variables = groups.variables_in(dataset).items()
         arrays = {name: NetcdfVariable(file, variable, layouts) for name, variable in variables}
     return {name: description(a, a.chunking.chunk or a.shape) for name, a in arrays.items()}

@@ -1,9 +1,9 @@
-"""Finds the dimension along which files continue one another, and their order along it."""
+"""Finds the dimension along which files continue one another, or stacks them along a new one."""
 
 import itertools
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,12 +11,13 @@ from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError
+from distlin._io.geometry import Geometry, is_geometry
 from distlin._io.nodes import grid_mappings
 from distlin._io.packing import Packing
-from distlin._io.sources.files import library
-from distlin._io.sources.netcdf.times import converted
-from distlin._io.sources.netcdf.variable import NetcdfVariable
+from distlin._io.sources.files import FileSource, library
+from distlin._io.sources.series.times import converted
 from distlin._io.sources.sliced import Sliced
+from distlin._io.sources.source import Source
 
 _DURATION = re.compile("(day|hour|minute|(milli|micro|nano)?second)s?|d|hr?|min|s")
 _PRESSURE = re.compile("[hk]?Pa|mb|(m|milli|d|deci)?bars?|atm")
@@ -47,74 +48,120 @@ class Label(NamedTuple):
 class Part(NamedTuple):
     """One file. A label that equals the first file's is that very object."""
 
-    variable: NetcdfVariable
+    source: FileSource
     labels: dict[str, Label]
 
     @property
     def path(self) -> str:
-        return self.variable.files[0].path
+        return self.source.files[0].path
 
 
 class Joint(NamedTuple):
     """The parts in order. A label is None if all parts have it alike."""
 
     parts: list[Part]
-    dims: tuple[str, ...]
+    dims: tuple[str, ...] | None
     axis: int
     is_new_axis: bool
     labels: dict[str, Sliced | None]
+    is_by_coordinate: bool = False
 
 
-def parts_of(opened: Iterable[tuple[NetcdfVariable, Mapping[str, Sliced]]]) -> list[Part]:
+def parts_of(opened: Iterable[tuple[FileSource, Mapping[str, Source]]]) -> list[Part]:
     parts: list[Part] = []
-    for variable, coordinates in opened:
-        part = Part(variable, {name: _unpacked(label) for name, label in coordinates.items()})
+    for source, coordinates in opened:
+        part = Part(source, {name: _unpacked(label) for name, label in coordinates.items()})
         if parts:
             _check_alike(parts[0], part)
+            _bring_to_one_grid(parts[0], part)
             for name in part.labels.keys() & parts[0].labels.keys():
                 part.labels[name] = _like_first(name, parts[0], part)
         parts.append(part)
-    return [part for part in parts if all(part.variable.shape)] or parts[:1]
+    return [part for part in parts if all(part.source.shape)] or parts[:1]
 
 
-def join_parts(parts: list[Part]) -> Joint:
-    first = parts[0]
-    shared = [name for name in first.labels if all(name in part.labels for part in parts)]
-    differing = {
+def join_parts(parts: list[Part]) -> Joint | None:
+    """Along the coordinate in which they differ. None if they have nothing to be ordered by."""
+    first, differing = parts[0], _differing(parts)
+    if (key := _key(parts, differing)) is None:
+        if time := next((name for name, label in first.labels.items() if label.is_time), None):
+            raise _refusal(first, parts[1], f"overlap in {time}")
+        return None
+    dim = (first.labels[key].dims or [key])[0]
+    _check_grids(parts, dim, key)
+    return _joint(_in_order(parts, key), dim, is_last=False)._replace(is_by_coordinate=True)
+
+
+def stack_parts(parts: list[Part], dim: str, label: Sliced | None, is_last: bool = False) -> Joint:
+    """In the given order, along a dimension that they may have. `label` has an entry for each."""
+    for part in parts:
+        part.labels.pop(dim, None)
+    # Some services put the date in each band's name. Only the same names in another order matter.
+    if len({frozenset(p.labels["band_name"].values) for p in parts if "band_name" in p.labels}) > 1:
+        for part in parts:
+            part.labels.pop("band_name", None)
+    _check_grids(parts, dim, None)
+    joint = _joint(parts, dim, is_last)
+    if label is None:
+        return joint
+    for part in () if joint.is_new_axis else parts:
+        if (length := part.source.shape[joint.axis]) != 1:
+            raise RefusedError(f"{part.path} has {length} entries along {dim}, but needs one")
+    if joint.dims is None and dim == "time":
+        rank = len(parts[0].source.shape)
+        joint = joint._replace(dims=(dim, *(f"dim_{axis + 1}" for axis in range(rank))))
+    return joint._replace(labels={**joint.labels, dim: label}) if joint.dims else joint
+
+
+def _differing(parts: list[Part]) -> dict[str, Part]:
+    """For each label that all have and that differs, a part that has it unlike the first."""
+    return {
         name: other
-        for name in shared
-        if (other := next((p for p in parts if p.labels[name] is not first.labels[name]), None))
+        for name, label in parts[0].labels.items()
+        if all(name in part.labels for part in parts)
+        and (other := next((part for part in parts if part.labels[name] is not label), None))
     }
-    key = _key(parts, differing)
-    dims, own = first.variable.dims or (), first.labels[key].dims
-    dim = own[0] if own else key
-    for name, other in differing.items():
-        if name != key and not _may_vary(first.labels[name], dim, is_new_axis=not own):
-            raise _refusal(
-                first, other, f"have unequal grids: they differ in {name} as well as {key}"
-            )
+
+
+def _check_grids(parts: list[Part], dim: str, key: str | None) -> None:
+    first, dims = parts[0], parts[0].source.dims or ()
     for other in parts:
-        for name, one, two in zip(dims, first.variable.shape, other.variable.shape, strict=True):
+        shapes = first.source.shape, other.source.shape
+        if len(shapes[0]) != len(shapes[1]) or (not dims and shapes[0] != shapes[1]):
+            raise _refusal(first, other, "have unequal grids: the shapes {} and {}".format(*shapes))
+        for name, one, two in zip(dims, *shapes, strict=False):
             if name != dim and one != two:
                 raise _refusal(
                     first, other, f"have unequal grids: {name} has {one} and {two} entries"
                 )
+    for name, other in _differing(parts).items():
+        if name != key and not _may_vary(first.labels[name], dim, is_new_axis=dim not in dims):
+            problem = f"have unequal grids: they differ in {name}"
+            raise _refusal(first, other, f"{problem} as well as {key}" if key else problem)
 
-    parts = _in_order(parts, key)
+
+def _joint(parts: list[Part], dim: str, is_last: bool) -> Joint:
+    first, differing = parts[0], _differing(parts)
+    dims = first.source.dims
+    if is_new_axis := dim not in (dims or ()):
+        axis = len(first.source.shape) if is_last else 0
+        dims = None if dims is None else (*dims[:axis], dim, *dims[axis:])
+    else:
+        axis = (dims or ()).index(dim)
+    lengths = [1 if is_new_axis else part.source.shape[axis] for part in parts]
     labels: dict[str, Sliced | None] = {}
-    for name in shared:
-        label = first.labels[name]
-        values = [part.labels[name].values for part in parts]
+    for name, label in first.labels.items():
+        values = [part.labels[name].values for part in parts if name in part.labels]
+        if len(values) < len(parts):
+            continue
         if dim in label.dims:
             joined = np.concatenate(values, label.dims.index(dim))
             labels[name] = Sliced(joined, name, label.dims, label.attributes)
-        elif name not in differing:
-            labels[name] = None
-        else:
-            lengths = [part.labels[key].values.size for part in parts]
+        elif name in differing:
             labels[name] = Sliced(np.repeat(values, lengths), name, (dim,), label.attributes)
-    dims = dims if own else (dim, *dims)
-    return Joint(parts, dims, dims.index(dim), not own, labels)
+        else:
+            labels[name] = None
+    return Joint(parts, dims, axis, is_new_axis, labels)
 
 
 def _may_vary(label: Label, dim: str, is_new_axis: bool) -> bool:
@@ -125,7 +172,7 @@ def _may_vary(label: Label, dim: str, is_new_axis: bool) -> bool:
     return label.is_time or label.is_duration or (is_new_axis and not label.is_level)
 
 
-def _key(parts: list[Part], differing: Mapping[str, Part]) -> str:
+def _key(parts: list[Part], differing: Mapping[str, Part]) -> str | None:
     """The coordinate that orders the files. Times come first, then a dimension's own coordinate."""
     labels = parts[0].labels
 
@@ -142,10 +189,7 @@ def _key(parts: list[Part], differing: Mapping[str, Part]) -> str:
         is_the_time = "time" in (name, label.attributes.get("standard_name"))
         return label.is_time, label.dims == (name,), bool(label.dims), is_the_time
 
-    if not (candidates := list(filter(may_order, differing))):
-        problem = f"overlap, or have no coordinate that orders {parts[0].variable.identity[1:]}"
-        raise _refusal(parts[0], parts[1], f"{problem}; open it from one file")
-    return max(candidates, key=claim)
+    return max(filter(may_order, differing), key=claim, default=None)
 
 
 def _in_order(parts: list[Part], key: str) -> list[Part]:
@@ -166,7 +210,7 @@ def _in_order(parts: list[Part], key: str) -> list[Part]:
     return parts
 
 
-def _unpacked(label: Sliced) -> Label:
+def _unpacked(label: Source) -> Label:
     packing = Packing.of(label).without_range()
     if label.dtype.kind in "iu" and not packing.is_scaled:
         packing = Packing(packing.stored)  # A marker would turn exact times into floats.
@@ -176,18 +220,43 @@ def _unpacked(label: Sliced) -> Label:
 
 def _check_alike(first: Part, part: Part) -> None:
     def facts(one: Part) -> dict[str, object]:
-        attributes, dims = one.variable.attributes, one.variable.dims or ()
-        mappings = [one.labels[name] for name in grid_mappings(attributes) if name in one.labels]
         return {
-            "dimensions": dims,
+            "dimensions": (dims := one.source.dims or ()),
             "coordinates": [dim for dim in dims if dim in one.labels],
-            "units": str(attributes.get("units")),
-            "grid mapping": [{k: str(v) for k, v in m.attributes.items()} for m in mappings],
+            "units": str(one.source.attributes.get("units")),
         }
 
     for (what, one), two in zip(facts(first).items(), facts(part).values(), strict=True):
         if one != two:
             raise _refusal(first, part, f"differ in their {what}: {one!s:.200} and {two!s:.200}")
+
+
+def _bring_to_one_grid(first: Part, part: Part) -> None:
+    """Files may hold one grid with different rounding. Then the first one's labels serve both."""
+
+    def mappings(one: Part) -> list[dict[str, str]]:
+        names = grid_mappings(one.source.attributes)
+        found = (label for n, label in one.labels.items() if n in names or is_geometry(n, label))
+        return [{key: str(value) for key, value in label.attributes.items()} for label in found]
+
+    def geometry(one: Part) -> Geometry | None:
+        labels: Any = one.labels
+        return Geometry.of(labels, dict(zip(one.source.dims or (), one.source.shape, strict=False)))
+
+    if (ours := mappings(first)) == (theirs := mappings(part)):
+        return
+    here, there = geometry(first), geometry(part)
+    if not (here and there and here.grids and there.grids):
+        raise _refusal(
+            first, part, f"differ in their grid mapping: {ours!s:.200} and {theirs!s:.200}"
+        )
+    if label := here.difference(there) or (
+        len(here.projections) != len(there.projections) and "projection"
+    ):
+        raise _refusal(first, part, f"lie on different grids: their {label} differs")
+    for name, model in first.labels.items():
+        if name in here.names or (model.dims == (name,) and name in here.dims):
+            part.labels[name] = model
 
 
 def _like_first(name: str, first: Part, part: Part) -> Label:

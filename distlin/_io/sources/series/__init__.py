@@ -1,0 +1,1 @@
+"""Many files of one format as one array. `opening.py` finds them, and `joined.py` reads them."""

@@ -1,0 +1,94 @@
+"""One array in many files, which follow one another along an axis."""
+
+import bisect
+import itertools
+import math
+
+import numpy as np
+
+from distlin._core.operation import Array
+from distlin._io import grid
+from distlin._io.fingerprint import digest
+from distlin._io.grid import Region, Shape
+from distlin._io.packing import DECODING_ATTRIBUTES, Packing
+from distlin._io.sources.files import FileSource
+from distlin._io.sources.series.joining import Joint
+from distlin._io.sources.source import Source
+
+# Opening a file takes about as long as reading a megabyte. A block takes at least the first number
+# of entries from each file, and `rechunk` the second.
+_FEWEST_ENTRIES, _SLAB_ENTRIES = 2**13, 2**20
+
+
+class Series(FileSource):
+    """If the files differ in their packing, each is unpacked as it is read."""
+
+    def __init__(self, name: str, joint: Joint, is_in_order_of_names: bool = False) -> None:
+        self._parts = [part.source for part in joint.parts]
+        self._axis, self._is_new_axis, self._labels = joint.axis, joint.is_new_axis, joint.labels
+        first = self._parts[0]
+        self.name = name + first.name.removeprefix(joint.parts[0].path)
+        self.identity, self.is_in_order_of_names = first.identity, is_in_order_of_names
+        if not joint.is_by_coordinate:  # The same files could then have another order.
+            self.identity = [
+                first.identity,
+                digest([f.files[0].place.own_key for f in self._parts]),
+            ]
+        self.trusts_valid_range = first.trusts_valid_range
+        self.files = list(dict.fromkeys(file for part in self._parts for file in part.files))
+        self.dims, self.membership = joint.dims, first.membership
+
+        lengths = [1 if self._is_new_axis else part.shape[self._axis] for part in self._parts]
+        self._edges = list(itertools.accumulate(lengths, initial=0))
+        self.shape = self._with(first.shape, self._edges[-1])
+        self._one_file = self._with(first.shape, lengths[0])
+        self._unit = self._with(first.grain, 1 if self._is_new_axis else first.grain[self._axis])
+        self.grain = self._piece(_FEWEST_ENTRIES)
+
+        packings = list(map(Packing.of, self._parts))
+        is_uniform = (
+            len({(p, part.dtype) for p, part in zip(packings, self._parts, strict=True)}) == 1
+        )
+        self._packings = [Packing(first.dtype)] * len(packings) if is_uniform else packings
+        self.dtype = np.result_type(*{packing.dtype for packing in self._packings})
+        dropped = () if is_uniform else DECODING_ATTRIBUTES
+        self.attributes = {k: v for k, v in first.attributes.items() if k not in dropped}
+        for part in self._parts:  # They would travel with every task.
+            part.attributes, part.membership = {}, None
+
+    @property
+    def slab(self) -> Shape:
+        return self._piece(_SLAB_ENTRIES)
+
+    def read(self, region: Region) -> Array:
+        out = np.empty(grid.extent(region), self.dtype)
+        before, along, after = region[: self._axis], region[self._axis], region[self._axis + 1 :]
+        numbers = (
+            bisect.bisect_right(self._edges, along.start) - 1,
+            bisect.bisect_left(self._edges, along.stop),
+        )
+        for number in range(*numbers):
+            edge = self._edges[number]
+            start, stop = max(along.start, edge), min(along.stop, self._edges[number + 1])
+            own = () if self._is_new_axis else (slice(start - edge, stop - edge),)
+            values = self._packings[number].unpack(
+                self._parts[number].read((*before, *own, *after))
+            )
+            part = np.split(out, (start - along.start, stop - along.start), self._axis)[1]
+            part[...] = values.reshape(part.shape)
+        return out
+
+    def scratch_bytes(self, entries: int) -> int:
+        own = min(entries, math.prod(self._one_file))
+        return 2 * own * self.dtype.itemsize + self._parts[0].scratch_bytes(own)
+
+    def coordinates(self) -> dict[str, Source]:
+        first = self._parts[0].coordinates()
+        return {name: label or first[name] for name, label in self._labels.items()}
+
+    def _with(self, shape: Shape, length: int) -> Shape:
+        """A shape of one file's, with this length on the joined axis."""
+        return (*shape[: self._axis], length, *shape[self._axis + (not self._is_new_axis) :])
+
+    def _piece(self, entries: int) -> Shape:
+        return grid.grow(self._one_file, self._unit, entries)

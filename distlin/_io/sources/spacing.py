@@ -1,0 +1,46 @@
+"""Voxel sizes. They become coordinates, which follow slices and are compared between inputs."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from distlin._io.sources.sliced import Sliced
+from distlin._io.sources.source import Source
+
+# OME-Zarr's names for the units that OME-TIFF, ImageJ and NIfTI abbreviate.
+_SPELLINGS = {
+    "angstrom": ("Å",),
+    "nanometer": ("nm",),
+    "micrometer": ("µm", "μm", "um", r"\u00B5m", "micron", "microns"),
+    "millimeter": ("mm",),
+    "centimeter": ("cm",),
+    "meter": ("m", "metre"),
+    "millisecond": ("ms", "msec"),
+    "second": ("s", "sec"),
+    "minute": ("min",),
+    "hour": ("h", "hr"),
+}
+
+
+class Spacing(NamedTuple):
+    step: float
+    start: float = 0
+    unit: str | None = None
+
+
+def unit_name(unit: str) -> str:
+    return next((name for name, others in _SPELLINGS.items() if unit in others), unit)
+
+
+def spaced_coordinates(image: Source, spacing: Mapping[str, Spacing]) -> dict[str, Source]:
+    """The attribute `spacing` gives the size of a voxel on an axis that has only one."""
+    labels: dict[str, Source] = {}
+    for dim, length in zip(image.dims or (), image.shape, strict=False):
+        step, start, unit = spacing.get(dim, Spacing(0))
+        if step and math.isfinite(step):
+            attributes = {"spacing": float(step)} | ({"units": unit_name(unit)} if unit else {})
+            values = start + step * np.arange(length, dtype=float)
+            labels[dim] = Sliced(values, f"{image.name}/{dim}", (dim,), attributes)
+    return labels

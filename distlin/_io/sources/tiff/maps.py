@@ -1,0 +1,200 @@
+"""The bands of a GeoTIFF, through rasterio, with the labels that rioxarray would give them."""
+
+import os
+import posixpath
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from distlin._core.errors import StoreError
+from distlin._core.operation import Array
+from distlin._io.codecs import Json
+from distlin._io.errors import DamagedError, UnsupportedError
+from distlin._io.grid import Region
+from distlin._io.packing import Packing
+from distlin._io.sources.files import FileSource, InputFile, library, only_array, unusable
+from distlin._io.sources.sliced import Sliced
+from distlin._io.sources.source import Membership, Source, checked_afterwards
+from distlin._io.sources.streams import RemoteStream
+
+MAPPING = "spatial_ref"
+
+
+class GeoTiff(FileSource):
+    """With a mask, or with bands that are packed differently, values are decoded as they are read.
+
+    An alpha band is a mask, unless it is the one band that was asked for.
+    """
+
+    def __init__(self, files: list[InputFile], name: str | None) -> None:
+        self.name, self.files, self.identity = files[0].path, files, ["geotiff", name]
+        self.membership, self._transform = Membership("image", {}), None
+        try:
+            with self._dataset() as dataset:
+                self._describe(dataset, name)
+                self._locate(dataset)
+        except OSError as error:
+            raise unusable(self.name, "a GeoTIFF", error) from error
+
+    def _describe(self, dataset: Any, name: str | None) -> None:
+        if dataset.subdatasets:
+            raise UnsupportedError(f"{self.name} holds several maps; split it with gdal_translate")
+        titles = dict(zip(dataset.indexes, dataset.descriptions, strict=True))
+        alphas = [n for n in titles if dataset.colorinterp[n - 1].name == "alpha"]
+        self._bands = bands = [n for n in titles if n not in alphas] or alphas
+        if name is not None:
+            known = {t: n for n, t in reversed(titles.items()) if t} | {str(n): n for n in titles}
+            self._bands = bands = [known.get(name) or only_array(self.name, name, known, [])]
+        self._alphas = [] if bands[0] in alphas else alphas
+        flags = {flag.name for flag in dataset.mask_flag_enums[bands[0] - 1]}
+        self._has_mask = "per_dataset" in flags and "alpha" not in flags
+        self._titles = [titles[n] for n in bands]
+
+        stored = np.dtype(dataset.dtypes[0].replace("complex_int16", "complex64"))
+        scales, offsets, nodata = dataset.scales, dataset.offsets, dataset.nodatavals
+        packed = [_packing(scales[n - 1], offsets[n - 1], nodata[n - 1], stored) for n in bands]
+        is_masked = self._has_mask or self._alphas
+        self.dtype, self.attributes, self._packings = stored, packed[0], []
+        if is_masked or any(one != packed[0] for one in packed):
+            self._packings = [Packing.parse(one, stored, self.name) for one in packed]
+            self.dtype = np.result_type(np.float32, *(one.dtype for one in self._packings))
+            self.attributes = {}
+        if len(units := {dataset.units[n - 1] for n in bands}) == 1 and all(units):
+            self.attributes["units"] = units.pop()
+
+        is_by_pixel = dataset.profile.get("interleave") == "pixel"
+        self._decoded_bands = dataset.count if is_by_pixel else 1
+        axes = slice(len(bands) == 1, None)
+        self.shape, self.dims = (len(bands), *dataset.shape)[axes], ("band", "y", "x")[axes]
+        self.grain = (len(bands) if is_by_pixel else 1, *dataset.block_shapes[0])[axes]
+
+    def _locate(self, dataset: Any) -> None:
+        # Many files share one projection, and then it is pickled once.
+        self._wkt = sys.intern(dataset.crs.to_wkt() if dataset.crs else "")
+        if dataset.crs or not dataset.transform.is_identity:
+            self._transform = dataset.transform.to_gdal()
+            self.attributes["grid_mapping"] = MAPPING
+
+    def read(self, region: Region) -> Array:
+        *chosen, rows, columns = region
+        part = chosen[0] if chosen else slice(None)
+        window, bands = ((rows.start, rows.stop), (columns.start, columns.stop)), self._bands[part]
+        if any(axis.start == axis.stop for axis in region):
+            return np.empty([axis.stop - axis.start for axis in region], self.dtype)
+        with checked_afterwards(self):
+            try:
+                with self._dataset() as dataset:
+                    values = dataset.read(bands, window=window)
+                    masks = [dataset.read(n, window=window) for n in self._alphas]
+                    masks += [dataset.read_masks(bands[0], window=window)] if self._has_mask else []
+            except OSError as error:
+                raise DamagedError(f"{self.name} is damaged: {error.__cause__ or error}") from error
+        if self._packings:
+            values = np.array(list(map(Packing.unpack, self._packings[part], values)), self.dtype)
+        for mask in masks:
+            values[:, mask == 0] = np.nan
+        return np.asarray(values if chosen else values[0])
+
+    def scratch_bytes(self, entries: int) -> int:
+        """GDAL keeps the tiles that it decodes until the file is closed."""
+        bands = self._decoded_bands / len(self._bands)
+        return int(max(1, bands) + 2 * bool(self._packings)) * entries * self.dtype.itemsize
+
+    def coordinates(self) -> dict[str, Source]:
+        labels: dict[str, tuple[Any, tuple[str, ...], Json]] = {}
+        if len(self._bands) > 1:
+            labels["band"] = self._bands, ("band",), {}
+            if all(self._titles):
+                labels["band_name"] = self._titles, ("band",), {}
+        if self._transform:
+            mapping, axes = _projection(self._wkt)
+            mapping = {**mapping, "GeoTransform": " ".join(map(str, self._transform))}
+            x, dx, x_by_row, y, y_by_column, dy = self._transform
+            rows, columns = map(np.arange, self.shape[-2:])
+            if x_by_row or y_by_column:  # Coordinates would take as much room as two bands.
+                labels |= {"voxel_x": (columns, ("x",), {}), "voxel_y": (rows, ("y",), {})}
+                mapping |= {"first_voxel": [0.0, 0.0], "voxel_step": [1.0, 1.0]}
+            else:
+                labels["x"] = x + dx * (columns + 0.5), ("x",), axes.get("X", {})
+                labels["y"] = y + dy * (rows + 0.5), ("y",), axes.get("Y", {})
+            labels[MAPPING] = 0, (), mapping
+        return {
+            name: Sliced(np.asarray(values), f"{self.name}/{name}", dims, attributes)
+            for name, (values, dims, attributes) in labels.items()
+        }
+
+    @contextmanager
+    def _dataset(self) -> Iterator[Any]:
+        rasterio = library("rasterio", "geotiff", self.name)
+        served = None if self.files[0].remote is None else _Served(self.files)
+        with ExitStack() as stack:
+            stack.enter_context(rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"))
+            if served:
+                stack.callback(served.check)
+            if not self._transform:
+                ignored = rasterio.errors.NotGeoreferencedWarning
+                stack.enter_context(warnings.catch_warnings(action="ignore", category=ignored))
+            path = self.files[0].place.own_key if served else self.name
+            # Another driver could follow the file's contents to other files or hosts.
+            yield stack.enter_context(rasterio.open(path, driver="GTiff", opener=served))
+
+
+class _Served:
+    """Gives GDAL the files at a URL. An error cannot pass through GDAL, so it is kept."""
+
+    def __init__(self, files: list[InputFile]) -> None:
+        self._files = {file.place.own_key: file.remote for file in files}
+        self._errors: list[StoreError] = []
+
+    def __call__(self, path: str, mode: str = "rb") -> Any:
+        if not (file := self._files.get(posixpath.basename(path))):
+            raise FileNotFoundError(path)
+        stream, errors = RemoteStream(file), self._errors
+
+        def read(size: int) -> bytes | None:
+            try:
+                return b"" if errors else RemoteStream.read(stream, size)
+            except StoreError as error:
+                errors.append(error)
+                return b""
+
+        stream.read = read  # type: ignore[method-assign, assignment]
+        return stream
+
+    def check(self) -> None:
+        if self._errors:
+            raise self._errors[0]
+
+
+def sidecars(file: InputFile) -> list[InputFile]:
+    """The files beside it in which GDAL looks for its place, its nodata and its mask."""
+    own = file.place.own_key
+    stem = os.path.splitext(own)[0]
+    names = (f"{own}.aux.xml", f"{own}.msk", f"{stem}.tfw")
+    if not file.remote:
+        names += (f"{own}w", f"{stem}.wld", f"{stem}.TFW")  # type: ignore[assignment]
+    return list(filter(None, map(file.beside, names)))
+
+
+def _packing(scale: float, offset: float, nodata: float | None, stored: Any) -> Json:
+    attributes = {} if (scale, offset) == (1, 0) else {"scale_factor": scale, "add_offset": offset}
+    if nodata is not None and not np.isnan(nodata):
+        attributes["_FillValue"] = (
+            int(nodata) if stored.kind in "iu" and nodata % 1 == 0 else nodata
+        )
+    return attributes
+
+
+@lru_cache(maxsize=8)
+def _projection(wkt: str) -> tuple[Json, dict[str, Json]]:
+    """The attributes that CF gives to a grid mapping, and to its axes X and Y."""
+    if not wkt:
+        return {}, {}
+    crs = library("pyproj", "geotiff", "a GeoTIFF").CRS.from_wkt(wkt)
+    axes = {axis.get("axis"): axis for axis in crs.cs_to_cf()}
+    return {**crs.to_cf(), "crs_wkt": wkt, "spatial_ref": wkt}, axes

@@ -4,7 +4,7 @@ CUDA ?= 12
 BIN := .venv/bin
 SHELL := bash
 PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
-SLOW := cluster cuda examples test_docs.py linalg/test_numpys_own_on_simd.py
+SLOW := cluster cuda examples test_docs.py linalg/test_numpys_own_on_simd.py vectorize/test_edges.py
 
 .PHONY: demo test test-all test-arm test-gpu lint docs benchmark benchmark-gpu
 

@@ -20,6 +20,7 @@ from distlin._core.shapes import spell
 from distlin._jobs import StoreReport
 from distlin._ops.registry import FUNCTIONS, OPERATIONS
 from distlin._trace.array import RULES
+from distlin._trace.rules.picking import of_varying_length
 
 GUIDE = Path(__file__).with_name("vectorize.md")
 PAGE = Path(__file__).with_name("reference.md")
@@ -216,7 +217,7 @@ def render() -> str:
 
 
 def render_guide() -> str:
-    ruled = {id(function) for function in RULES}
+    ruled = {id(function) for function, rule in RULES.items() if rule is not of_varying_length}
     items = []
     for module in (np, np.fft, np.linalg):
         names = [name for name in sorted(module.__all__) if id(vars(module).get(name)) in ruled]

@@ -182,7 +182,7 @@ FAMILIES = {
         np.interp(v, np.arange(-9, 40), np.arange(49.0) ** 2); np.polyval(v, w)
         np.polyval([1, 2], a); np.polyval(v, 2); np.polyval(v[:0], w); np.polyval(k.repeat(3), m)
         np.polyder(v); np.polyder(v, 2); np.polyder(v, 5); np.polyint(v); np.polyint(v, 2, [1, 2])
-        np.polyint(v, k=w[0]); np.polymul(np.append(1, v), [2, w[0]]); np.polymul([2, 1], v[0])
+        np.polyint(v, k=w[0])
         np.poly(v.real); np.poly(k.repeat(3)); np.poly(v[:0].real); np.polyadd(v, w[:2])
         np.polysub([1, 2], v)
     """,
@@ -207,6 +207,7 @@ FAMILIES = {
         np.einsum("ij,ij->j", a, a, out=np.zeros_like(v, complex))
         np.einsum("ij,j", a[:, :0], v[:0]); np.einsum("ij,j->i", a, v[:1])
         np.einsum("i,i,i", k, k, k, optimize="greedy", order="C")
+        np.polymul(np.append(1, v), [2, w[0]]); np.polymul([2, 1], v[0])
     """,
 }
 LINES = {family: lines_of(text) for family, text in FAMILIES.items()}

@@ -125,7 +125,8 @@ def _interp(
             _interp(x, xp, getattr(fp, part), _part(left, part), _part(right, part), period)
             for part in ("real", "imag")
         )
-        return complex_from(real, np.where(np.isnan(x) & (len(xp) > 1), 0, imag))
+        is_nan = np.isnan(x if period is None else x % period)
+        return complex_from(real, np.where(is_nan & (len(xp) > 1), 0, imag))
     fp = traced(fp, np.float64)
     if period is not None:
         check_values(period != 0, "the period cannot be zero")

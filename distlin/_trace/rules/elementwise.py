@@ -61,7 +61,15 @@ def _clip(
         bound = low if low is not None else high if high is not None else a
         return call_ufunc(ufunc, a, bound, out=out, **keywords)
     a, low, high = promoted(a, low, high)
+    if a.dtype.kind == "c":  # Unlike np.maximum, it does not pass on a bound's NaN.
+        a = where(np.isnan(a) | _is_after(a, low), a, low)
+        a = where(np.isnan(a) | _is_after(high, a), a, high)
+        return call_ufunc(np.positive, a, out=out, **keywords)
     return call_ufunc(np.minimum, np.maximum(a, low), high, out=out, **keywords)
+
+
+def _is_after(z: Any, w: Any) -> Any:
+    return where(z.real == w.real, z.imag > w.imag, z.real > w.real)
 
 
 def _within(dtype: Any, bound: Any, is_low: bool) -> Any:

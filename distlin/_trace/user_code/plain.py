@@ -117,7 +117,7 @@ class Plain(Holder):
         memory = LinkedMemory(
             None,
             lambda: traced(self)[key].value,
-            lambda new: operator.setitem(self._writable(), key, Traced(new)),
+            lambda new: self._writable().__setitem__(key, Traced(new)),
         )
         return Traced.view_of(memory, numbered_like(result.places))
 

@@ -1,5 +1,7 @@
 """Times distlin from Zarr to Zarr on 3x3 matrices, beside Dask with NumPy and a plain copy."""
 
+import asyncio
+import os
 import shutil
 import statistics
 import tempfile
@@ -16,19 +18,36 @@ from publishing import publish, table
 from zarr.codecs import Crc32cCodec
 
 import distlin as dl
+from distlin._io.places.folder import Folder
 
 OPS = ("cholesky", "inv", "eigh")
 # distlin always adds a checksum, so "the same codecs" gives one to the others too.
 UNCOMPRESSED = {"compressors": [Crc32cCodec()]}
 
 
+class EarlyWriteBack(zarr.storage.LocalStore):
+    """Has the system start to write each chunk out at once, as distlin does."""
+
+    async def set(self, key, value):
+        await super().set(key, value)
+        await asyncio.to_thread(self._start_write_back, key)
+
+    def _start_write_back(self, key):
+        with open(self.root / key, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def to_zarr(arrays, target, **codecs):
-    """Writes chunk for block, all outputs in one pass, as a careful user of Dask would."""
-    sinks = []
+    """Writes chunk for block, all outputs in one pass, and flushes just as distlin does."""
+    flushes, sinks = dask.config.get("distlin.flush"), []
+    store = EarlyWriteBack(target) if flushes and hasattr(os, "posix_fadvise") else target
     for name, array in arrays.items():
         layout = {"shape": array.shape, "chunks": array.chunksize, "dtype": "f8", **codecs}
-        sinks.append(zarr.create_array(target, name=name if len(arrays) > 1 else None, **layout))
+        sinks.append(zarr.create_array(store, name=name if len(arrays) > 1 else None, **layout))
     da.store(list(arrays.values()), sinks, lock=False)
+    if flushes:
+        folder = Folder(os.path.abspath(target))
+        folder.flush(entry.key for entry in folder.entries())
 
 
 def rival(op, source, target, **codecs):
@@ -50,6 +69,7 @@ def measure(job, op, source, target, repeats, **options):
     """The best time, and the size written."""
     times = []
     for _ in range(repeats):
+        os.sync()  # No run pays for the writes of the one before.
         started = time.perf_counter()
         job(op, source, target, **options)
         times.append(time.perf_counter() - started)
@@ -60,22 +80,34 @@ def measure(job, op, source, target, repeats, **options):
     return min(times), size
 
 
+def with_and_without_flush(make_rows):
+    rows = []
+    for label, flushes in (("yes", True), ("no", False)):
+        with dask.config.set({"distlin.flush": flushes}):
+            rows += [[first, label, *rest] for first, *rest in make_rows()]
+    return rows
+
+
 def same_codecs(source, target, repeats):
-    rows, gains, costs = [], [], []
-    for op in OPS:
-        ours, theirs, floor = (
-            measure(job, op, source, target, repeats, **UNCOMPRESSED)[0]
-            for job in (stacks.run, rival, copy)
-        )
-        gains.append(theirs / ours)
-        costs.append(ours / floor)
-        rows.append([op, *(f"{x:.2f}" for x in (ours, theirs, floor, gains[-1], costs[-1]))])
-    means = (f"{statistics.geometric_mean(ratios):.2f}" for ratios in (gains, costs))
-    header = ["Operation", "distlin, s", "Dask and NumPy, s", "Dask copy, s", "Speed-up", "/ copy"]
-    publish("same-codecs", table(header, [*rows, ["geometric mean", "", "", "", *means]]))
+    def rows():
+        gains, costs = [], []
+        for op in OPS:
+            ours, theirs, floor = (
+                measure(job, op, source, target, repeats, **UNCOMPRESSED)[0]
+                for job in (stacks.run, rival, copy)
+            )
+            gains.append(theirs / ours)
+            costs.append(ours / floor)
+            yield op, *(f"{x:.2f}" for x in (ours, theirs, floor, gains[-1], costs[-1]))
+        means = (f"{statistics.geometric_mean(ratios):.2f}" for ratios in (gains, costs))
+        yield "geometric mean", "", "", "", *means
+
+    header = ["Operation", "Flushed", "distlin, s", "Dask and NumPy, s", "Dask copy, s"]
+    publish("same-codecs", table([*header, "Speed-up", "/ copy"], with_and_without_flush(rows)))
 
 
 def own_defaults(label, source, target, repeats):
+    """Both are flushed, as that is distlin's default."""
     rows, gains = [], []
     for op in OPS:
         ours, our_size = measure(stacks.run, op, source, target, repeats)

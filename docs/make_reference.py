@@ -30,6 +30,8 @@ SETTINGS = {
     "engine": "`simd` puts a small matrix in each vector lane, and `lapack` does every size "
     "and dtype. `auto` chooses by operation, core shape and dtype. `cuda` is for a "
     "[GPU](gpu.md).",
+    "flush": "Whether a store is [flushed to disk](stores.md#what-holds-after-a-failure) before it "
+    "counts as finished. `false` is for scratch data.",
     "threads": "How many threads a large call on NumPy arrays uses. `auto` is the cores that the "
     "process may use, up to `OMP_NUM_THREADS`. Inside a Dask task it is always 1.",
 }

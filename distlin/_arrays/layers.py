@@ -123,6 +123,10 @@ class Operand:
     chunks: Chunks
     dtype: DType
 
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(sum, self.chunks))
+
     def array(self, graph: HighLevelGraph) -> da.Array:
         """The input as an array again, from any graph that holds it."""
         meta = np.empty((0,) * len(self.chunks), self.dtype)

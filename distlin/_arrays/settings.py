@@ -10,7 +10,7 @@ from dask.task_spec import Task
 from dask.utils import parse_bytes
 
 dask.config.update_defaults(
-    {"distlin": {"block-size": "32 MiB", "engine": "auto", "threads": "auto"}}
+    {"distlin": {"block-size": "32 MiB", "engine": "auto", "flush": True, "threads": "auto"}}
 )
 
 
@@ -24,6 +24,15 @@ def block_size() -> int:
     if size <= 0:
         raise ValueError(f"distlin.block-size must be a size such as '32 MiB', not {value!r}")
     return size
+
+
+def flushes() -> bool:
+    """Whether a store is flushed to disk before it counts as finished."""
+    value = dask.config.get("distlin.flush")
+    value = {"true": True, "false": False}.get(value, value) if isinstance(value, str) else value
+    if value not in (True, False):
+        raise ValueError(f"distlin.flush must be true or false, not {value!r}")
+    return bool(value)
 
 
 def threads() -> int:

@@ -28,7 +28,7 @@ _PHRASES = {
     r" on it first, or pass smaller chunks$": " on it first",
     r" is a group, so name an array;": " is a group, so name an array, as in STORE/NAME;",
     r"^store: chunks is ": "--chunks is ",
-    r"(?<= has several statuses, so name one)(?=; it holds )": " with --name",
+    r"( several (statuses|batches), so name one)(?=; it holds )": r"\1 with --name",
     r"^core_axes is ": "--core-axes is ",
     r"^(\w+): engine 'simd' (.*); use 'auto' or 'lapack'$": (
         r"\1: --engine simd \2; use auto or lapack"

@@ -10,19 +10,18 @@ import numpy as np
 from distlin._cli.flags import add_common_flags, positive_integer
 from distlin._cli.output import note, print_json, print_table, show
 from distlin._core.operation import Array
-from distlin._core.status import Status
+from distlin._core.status import FAILURES, Status
 from distlin._io.coordinates import Coordinate, plain_attributes
 from distlin._io.nodes import find_node
 from distlin._io.places.locate import locate
 from distlin._io.sources.coordinates import read_coordinate
 from distlin._io.sources.zarr import array_at
-from distlin._io.target.failures import CAUSES
-from distlin._jobs.inspecting.failed import check_causes, find_status
+from distlin._jobs.inspecting.failed import check_causes, find_failures
 
 _DESCRIPTION = """\
-List the matrices that failed, in order, with their indices, coordinates and
-causes. It reads only the blocks that have failures, and may be used while the
-job runs."""
+List the matrices that failed, in order, with their indices, coordinates,
+causes and operations. Each is listed once, by its first failure. It may be
+used while the job runs."""
 _NUMPY_UNITS = {"day": "D", "hour": "h", "minute": "m", "second": "s"}
 _NUMPY_UNITS |= {"millisecond": "ms", "microsecond": "us", "nanosecond": "ns"}
 _TIME_UNITS = re.compile(rf"({'|'.join(_NUMPY_UNITS)})s? since (.+)")
@@ -35,12 +34,12 @@ def add_commands(commands: Any) -> None:
     )
     parser.set_defaults(handle=_failures)
     parser.add_argument("store", metavar="STORE", help="a path or a URL")
-    parser.add_argument("--name", help="the status array, if the store has several")
+    parser.add_argument("--name", help="only those of this operation or stored status")
     parser.add_argument(
         "--status",
         action="append",
         type=str.upper,
-        choices=[Status(code).name for code in CAUSES],
+        choices=[status.name for status in FAILURES],
         metavar="CAUSE",
         help="only those with this status, such as SINGULAR; may be repeated",
     )
@@ -56,29 +55,40 @@ def add_commands(commands: Any) -> None:
 
 def _failures(arguments: argparse.Namespace) -> None:
     place = locate(arguments.store, dict(arguments.storage_options), "a store")
-    stored = find_status(place, arguments.name)
-    (index, codes), is_cut = stored.first(check_causes(arguments.status), arguments.limit)
+    stored = find_failures(place, arguments.name)
+    found, is_cut = stored.first(check_causes(arguments.status), arguments.limit)
+    index, codes = found
     dims, labels = [], {}
-    if len(index) and (node := find_node(stored.objects)):
+    if len(index) and (node := find_node(stored.objects)) and node.is_array:
         array = array_at(node)
-        dims = list(array.dims or ())
+        dims = list(array.dims or ())[: index.shape[1]]
         for name, source in array.coordinates().items():
             coordinate = read_coordinate(source)
-            if coordinate.dims:
+            if coordinate.dims and set(coordinate.dims) <= set(dims):
                 where = tuple(index[:, dims.index(dim)] for dim in coordinate.dims)
                 labels[name] = _spelled(coordinate, coordinate.values[where])
     causes = [Status(code).name for code in codes]
-    rows = list(zip(index.tolist(), causes, *labels.values(), strict=True))
+    rows = list(
+        zip(index.tolist(), causes, found.operation.tolist(), *labels.values(), strict=True)
+    )
 
     if arguments.json:
         listed = [
-            {"index": at, "status": cause, "coordinates": dict(zip(labels, rest, strict=True))}
-            for at, cause, *rest in rows
+            {
+                "index": at,
+                "status": cause,
+                "operation": operation,
+                "coordinates": dict(zip(labels, rest, strict=True)),
+            }
+            for at, cause, operation, *rest in rows
         ]
         print_json({"store": stored.objects.name, "failures": listed, "truncated": is_cut})
     elif rows:
-        table = [(str(tuple(at)), *map(str, rest), cause) for at, cause, *rest in rows]
-        print_table([("INDEX", *labels, "STATUS"), *table])
+        table = [
+            (str(tuple(at)), *map(str, rest), cause, operation)
+            for at, cause, operation, *rest in rows
+        ]
+        print_table([("INDEX", *labels, "STATUS", "OPERATION"), *table])
     else:
         show(f"{place.name} has no {'such ' * bool(arguments.status)}failed matrices.")
     if is_cut:

@@ -44,11 +44,12 @@ def _info(arguments: argparse.Namespace) -> None:
         return
     rows = [("Store", found["store"])]
     if job := found["job"]:
+        failures = job["failures_by_operation"]
         state = job["state"] + ("" if job["state"] == "finished" else "; --resume carries it on")
         rows += [
             ("State", state),
             ("Blocks", f"{job['blocks_done']:,} of {job['blocks_total']:,} done"),
-            ("Failed", "unknown" if job["failures"] is None else spell_failures(job["failures"])),
+            ("Failed", "unknown" if failures is None else spell_failures(failures)),
             *(("Operation", _spell_step(step)) for step in job["operations"]),
             *(("Input", str(given["name"])) for given in job["inputs"]),
             ("Made by", f"distlin {job['version']}"),

@@ -8,6 +8,7 @@ from typing import Any
 from dask.utils import format_bytes
 
 from distlin._cli.output import count, print_json, show, spell_failures
+from distlin._io.target.manifest import spelled
 from distlin._jobs import StoreReport
 
 
@@ -31,9 +32,10 @@ def run_job(job: Callable[..., StoreReport], arguments: argparse.Namespace) -> N
         flag = "--update" if getattr(arguments, "update", False) else "--resume"
         interrupt.add_note(f"Finished blocks are kept; run it again with {flag} to carry on.")
         raise
-    failures = {status.name: number for status, number in report.failures.items()}
+    by_operation = {name: spelled(counts) for name, counts in report.failures_by_operation.items()}
     if arguments.json:
-        print_json({**asdict(report), "failures": failures})
+        failures = {"failures": spelled(report.failures), "failures_by_operation": by_operation}
+        print_json({**asdict(report), **failures})
         return
     if report.blocks_computed:
         earlier = report.blocks_total - report.blocks_computed
@@ -44,5 +46,5 @@ def run_job(job: Callable[..., StoreReport], arguments: argparse.Namespace) -> N
         )
     else:
         show(f"{report.target} is finished; there was nothing to compute.")
-    if failures:
-        show(f"Failed matrices: {spell_failures(failures)}. `distlin failures` says which.")
+    if by_operation:
+        show(f"Failed matrices: {spell_failures(by_operation)}. `distlin failures` says which.")

@@ -35,8 +35,13 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def spell_failures(failures: Mapping[str, int]) -> str:
-    return ", ".join(f"{number:,} {name}" for name, number in failures.items()) or "none"
+def spell_failures(by_operation: Mapping[str, Mapping[str, int]]) -> str:
+    parts = (
+        f"{number:,} {status}" + (f" in {name}" if name else "")
+        for name, counts in by_operation.items()
+        for status, number in counts.items()
+    )
+    return ", ".join(parts) or "none"
 
 
 def print_arrays(arrays: Mapping[str, Mapping[str, Any]]) -> None:

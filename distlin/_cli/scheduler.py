@@ -62,6 +62,8 @@ def chosen_scheduler(arguments: argparse.Namespace) -> Iterator[None]:
         elif arguments.scheduler:
             # The client would log a lost scheduler with a traceback, before distlin explains it.
             stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
+            # A client that fails to connect leaves itself set as Dask's scheduler.
+            stack.enter_context(dask.config.set(scheduler=dask.config.get("scheduler", None)))
             stack.enter_context(_connect(arguments.scheduler))
         if client := active_client():
             add_job_board(client)

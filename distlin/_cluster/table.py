@@ -39,6 +39,9 @@ _TEMPLATE = """
 <td class="started" data-label="Started">{{ moment(now.started) }}</td>
 <td class="failures" data-label="Failed matrices">{% for status, n in now.failures.items() -%}
   <div>{{ count(n) }} {{ status }}</div>{% else %}none{% endfor %}</td>
+{%- if now.failed_in %}<td class="failed-in" data-label="Failed in">
+  {%- for name, n in now.failed_in.items() %}<div>{{ name }}: {{ count(n) }}</div>{% endfor %}</td>
+{%- endif %}
 <td class="split" data-label="Time in tasks">{% for part, percent in shares.items() %}
   {{- part }} {{ percent }}%{{ "" if loop.last else ", " }}{% else %}–{% endfor %}
   <div class="bar">{% for part, percent in shares.items() -%}

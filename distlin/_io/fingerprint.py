@@ -1,11 +1,11 @@
-"""Tells whether an input is still what it was, without reading it all."""
+"""What the objects of an input show of its changes, without reading them all."""
 
 import hashlib
 import json
 import math
 import operator
 import re
-from array import array
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,11 +16,14 @@ from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.errors import reported
 from distlin._io.grid import Shape
-from distlin._io.places.objects import Entry, Objects, is_clutter
+from distlin._io.places.objects import Entry, Objects
 
 _SAMPLE_BYTES = 4096
 # Without a listing, a fingerprint takes a request for each chunk that it covers.
 _MOST_UNLISTED_CHUNKS = 4096
+_MOST_STAMPED_CHUNKS = 2**25
+# A file system's clock moves in steps: of milliseconds, or of seconds if its times are whole.
+_FINE_TICK, _COARSE_TICK = 0.02, 1.0
 # These are made once, as they run for every chunk.
 _NUMBERS = re.compile("[0-9]+")
 _to_json = json.JSONEncoder(sort_keys=True).encode
@@ -28,18 +31,18 @@ _to_json = json.JSONEncoder(sort_keys=True).encode
 
 @dataclass(frozen=True)
 class ChunkStamps:
-    """What tells which chunks of an array have changed.
+    """What proves that a chunk has not changed, so that it need not be read again.
 
     Attributes:
         encoding: A digest of the metadata that decides which values a chunk holds.
-        starts, stops: For each chunk that exists, a row with where it lies on each axis.
-        numbers: For each of them, 64 bits of a digest of its name, size, and time or ETag.
+        numbers: For each chunk, 64 bits of a digest of its name and proof, or 0 if it is absent.
+        can_return: Whether a chunk that is changed and restored has its old number again.
     """
 
     encoding: str
-    starts: Array
-    stops: Array
+    chunk: Shape
     numbers: Array
+    can_return: bool
 
 
 @dataclass(frozen=True)
@@ -59,30 +62,24 @@ class ChunkKeys:
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Digests of a source. Manifests hold them, so how they are computed must not change.
+    """Digests of a source. If two differ, it may have changed, and only its values can tell.
 
     Attributes:
         metadata: Of its metadata.
-        objects: Of each object's name, size, and time or ETag.
+        objects: Of each object's name, size, and time or ETag. Empty if it has no such objects.
         sampled: The first and the last object.
-        sample: Of the start and the end of those two. It tells apart inputs whose times an archive
-            made equal, and is all that a worker reads to check that it sees the same input.
-        is_listed: False if the place gives no listing, as on the web. Then only some objects may
-            have been looked at, or only their sizes, so a change may not show. Format 1 recorded
-            other digests for such a place.
-        is_blind: Whether nothing but its values would show a change to the source.
-        with_clutter: If there are files such as `.DS_Store`, the fingerprint that counts them, as
-            format 1 did.
-        chunks: If the source has an object for each chunk, and all of them were looked at.
+        sample: Of the start and the end of those two. It is all that a worker reads to check that
+            it sees the same input.
+        proofs: Of each object's proof. They also change with its permissions or links.
+        chunks: None unless every chunk is an object with a proof. A single file has none, since an
+            edit through a memory map need not show in its ctime.
     """
 
     metadata: str
     objects: str
     sampled: tuple[str, ...]
     sample: str
-    is_listed: bool = True
-    is_blind: bool = False
-    with_clutter: "Fingerprint | None" = field(default=None, compare=False)
+    proofs: int = field(default=0, compare=False)
     chunks: ChunkStamps | None = field(default=None, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -96,30 +93,23 @@ def digest(value: Any) -> str:
 def fingerprint(
     objects: Objects, metadata: Any, listing: Iterable[Entry], keys: ChunkKeys
 ) -> Fingerprint:
-    kept, clutter = _Summary(), _Summary()
-    indices, numbers = array("q"), array("Q")
+    summary, has_proofs = _Summary(), math.prod(keys.counts) <= _MOST_STAMPED_CHUNKS
+    numbers = np.zeros(keys.counts if has_proofs else 0, np.uint64)
     for entry in listing:
-        number = _number(entry)
-        (clutter if is_clutter(entry.key) else kept).add(entry.key, number)
-        if (index := keys.index_of(entry.key)) is not None:
-            indices.extend(index)
-            numbers.append(number % 2**64)
-    cluttered = (kept + clutter).fingerprint(objects, metadata) if clutter.ends else None
-    rows = np.array(indices, np.int64).reshape(len(numbers), len(keys.counts))
-    chunk = np.array(keys.chunk, np.int64)
-    chunks = ChunkStamps(
-        keys.encoding, rows * chunk, (rows + 1) * chunk, np.array(numbers, np.uint64)
-    )
-    return replace(kept.fingerprint(objects, metadata), with_clutter=cluttered, chunks=chunks)
+        number = summary.add(entry)
+        has_proofs = has_proofs and bool(entry.proof)
+        if has_proofs and (index := keys.index_of(entry.key)) is not None:
+            numbers[index] = number
+    chunks = ChunkStamps(keys.encoding, keys.chunk, numbers, objects.proofs_can_return)
+    return replace(summary.fingerprint(objects, metadata), chunks=chunks if has_proofs else None)
 
 
 def unlisted_fingerprint(objects: Objects, metadata: Any, keys: ChunkKeys) -> Fingerprint:
     asked = [keys.key_of(index) for index in grid.spread(keys.counts, _MOST_UNLISTED_CHUNKS)]
     found = zip(asked, objects.stats(asked), strict=True)
-    entries = [Entry(key, stat.size, stat.stamp) for key, stat in found if stat]
+    entries = [Entry(key, stat.size, stat.revision, stat.proof) for key, stat in found if stat]
     taken = fingerprint(objects, metadata, entries, keys)
-    is_whole = len(asked) == math.prod(keys.counts) and all(entry.stamp for entry in entries)
-    return replace(taken, is_listed=False, chunks=taken.chunks if is_whole else None)
+    return taken if len(asked) == math.prod(keys.counts) else replace(taken, chunks=None)
 
 
 def file_fingerprint(place: Objects, key: str = "") -> Fingerprint:
@@ -128,15 +118,14 @@ def file_fingerprint(place: Objects, key: str = "") -> Fingerprint:
 
 
 def files_fingerprint(place: Objects, keys: Sequence[str], metadata: Any) -> Fingerprint:
-    summary, is_stamped = _Summary(), True
+    summary = _Summary()
     for key in keys:
         with reported(f"read {place.child(key).name}"):
             if (stat := place.stats([key])[0]) is None:
                 raise FileNotFoundError("there is no such file")
-        summary.add(key, _number(Entry(key, stat.size, stat.stamp)))
-        is_stamped &= bool(stat.stamp)
+        summary.add(Entry(key, stat.size, stat.revision, stat.proof))
     with reported(f"read {place.name}"):
-        return replace(summary.fingerprint(place, metadata), is_listed=is_stamped)
+        return summary.fingerprint(place, metadata)
 
 
 def sample(objects: Objects, keys: Iterable[str]) -> str:
@@ -146,25 +135,31 @@ def sample(objects: Objects, keys: Iterable[str]) -> str:
     return found.hexdigest()[:32]
 
 
-def _number(entry: Entry) -> int:
-    return int(digest(entry), 16)
-
-
 @dataclass
 class _Summary:
     """A sum does not depend on the order, so a listing need not be held or sorted."""
 
     total: int = 0
+    proofs: int = 0
     ends: tuple[str, ...] = ()
+    newest: float = 0.0
 
-    def add(self, key: str, number: int) -> None:
-        self.total += number
-        self.ends = (min((key, *self.ends)), max((key, *self.ends)))
-
-    def __add__(self, other: "_Summary") -> "_Summary":
-        ends = self.ends + other.ends
-        return _Summary(self.total + other.total, (min(ends), max(ends)))
+    def add(self, entry: Entry) -> int:
+        """Gives the entry's number, which is never 0."""
+        text = f"{entry.key} {entry.size} {entry.revision} {entry.proof}"
+        hashed = hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=8)
+        number = int.from_bytes(hashed.digest()) | 1
+        self.total += int(digest(entry[:3]), 16)
+        self.proofs += number
+        self.ends = (min((entry.key, *self.ends)), max((entry.key, *self.ends)))
+        self.newest = max(self.newest, entry.changed)
+        return number
 
     def fingerprint(self, objects: Objects, metadata: Any) -> Fingerprint:
+        # Until the clock has moved on, another change would leave the newest proof as it is.
+        tick = _FINE_TICK if self.newest % 1 else _COARSE_TICK
+        time.sleep(min(tick, max(0.0, self.newest + tick - time.time())))
         sampled = tuple(dict.fromkeys(self.ends))
-        return Fingerprint(digest(metadata), digest(self.total), sampled, sample(objects, sampled))
+        return Fingerprint(
+            digest(metadata), digest(self.total), sampled, sample(objects, sampled), self.proofs
+        )

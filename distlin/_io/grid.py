@@ -51,6 +51,14 @@ def view(array: Array, region: Region) -> Array:
     return array[index]  # type: ignore[no-any-return]
 
 
+def within(region: Region, outer: Region) -> Region:
+    """Where a region lies in an array that holds just `outer`."""
+    pairs = zip(region, outer, strict=True)
+    return tuple(
+        slice(axis.start - around.start, axis.stop - around.start) for axis, around in pairs
+    )
+
+
 def region_of(index: Sequence[int], chunk: Sequence[int], shape: Sequence[int]) -> Region:
     return tuple(
         slice(i * size, min((i + 1) * size, length))

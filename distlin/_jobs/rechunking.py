@@ -18,25 +18,28 @@ from distlin._arrays.layers import read_blocks
 from distlin._arrays.open import check_core_axes
 from distlin._io import grid
 from distlin._io.coordinates import plain_attributes
-from distlin._io.errors import reported
+from distlin._io.errors import RefusedError, reported
 from distlin._io.grid import Shape, grow
 from distlin._io.limits import check_block_count
 from distlin._io.nodes import find_node
 from distlin._io.opened import OpenedArray
 from distlin._io.packing import Packing
 from distlin._io.places.locate import Location, Options, locate
-from distlin._io.places.objects import WritableObjects
+from distlin._io.places.objects import join
 from distlin._io.sources.openers import open_source
 from distlin._io.sources.source import Source
 from distlin._io.target.lease import zarr_keys
+from distlin._io.target.ledger import STAGE, Ledger, read_table
+from distlin._io.target.replacing import is_half_replaced, move_into_place
 from distlin._jobs.blocks.fusion import fuse
+from distlin._jobs.blocks.stamps import take_stamps
 from distlin._jobs.graph.lifting import JobGraph
-from distlin._jobs.identity.record import identify
+from distlin._jobs.identity.identifying import identify
 from distlin._jobs.outputs.layout import new_output
 from distlin._jobs.outputs.names import output_dims
 from distlin._jobs.outputs.results import SINGLE, Results, as_results
-from distlin._jobs.planning.plan import Plan, Resume, make_plan
-from distlin._jobs.running.checking import probe
+from distlin._jobs.planning.plan import JobPlan, Request, Resume, make_plan
+from distlin._jobs.running.checking import check_blocks
 from distlin._jobs.running.job import Job, StoreReport
 
 # The most pieces that a stage cuts a block into. More would save stages, but make tiny objects.
@@ -83,31 +86,29 @@ def rechunk(
     *_, (block, _) = _stages(opened, core, block_size)
     dims = output_dims(results, graph)[member]
     output = new_output(results, member, dims, block, block, compressors)
-    plan = make_plan(results, graph, identity, {member: output}, place, resume, overwrite)
-    job = Job(plan, began)
+    if (resume or overwrite) and is_half_replaced(place):
+        move_into_place(place)
+    plan = make_plan(Request(results, graph, identity, {member: output}, resume, overwrite), place)
 
     stages = list(_stages(opened, core, plan.manifest.operations[0]["block_size"]))[:-1]
-    places = [place.child(output.path).child(f"stage-{n + 1}") for n in range(len(stages))]
     for block, _ in stages:
         check_block_count(math.prod(grid.counts(opened.shape, block)), f"a stage of {place.name}")
-    # A copy has no opaque steps, and one block of it may need all of the source.
-    if not all(fingerprint.is_listed for _, fingerprint in identity.sources):
-        probe(plan, progress)
+    if not stages:
+        return Job(plan, began, progress).run()
+    is_same = _check_source(plan, _stage(opened, *stages[0]), progress)
+    job = Job(plan, began, progress, trusts_inputs=is_same)
+    job.ignore_stamps()
     if job.is_finished:
-        report = job.run(progress)
-    else:
-        job.start()
-        if job.plan.progress.blocks_done < job.plan.progress.blocks_total:
-            for stage_place, (block, chunks) in zip(places, stages, strict=True):
-                opened = _run_stage(plan, opened, stage_place, block, chunks, progress)
-            staged = JobGraph({member: _lazy(opened)})
-            job.plan = replace(job.plan, graph=staged, fused=fuse(staged, plan.manifest.outputs))
-        report = job.complete(progress)
-    with reported(f"tidy {place.name}"):
-        for stage_place in places:
-            stage_place.delete(zarr_keys(stage_place))
-        place.remove_empty_folders()
-    return report
+        return job.run()
+    job.start()
+    if not job.plan.ledger.done.all():
+        for number, stage in enumerate(stages):
+            opened = _run_stage(job, _stage(opened, *stage), number, is_same, progress)
+        staged = JobGraph({member: _lazy(opened)})
+        request = replace(plan.request, graph=staged, identity=identify(staged))
+        fused = fuse(staged, plan.manifest, request.identity.places_of)
+        job.plan = replace(job.plan, request=request, fused=fused)
+    return job.complete()
 
 
 def _copy_of(source: Any, name: str | None, options: Options) -> tuple[Results, OpenedArray]:
@@ -138,26 +139,53 @@ def _lazy(opened: OpenedArray) -> Any:
     return read_blocks(opened, normalize_chunks(-1, opened.shape) if opened.shape else ())
 
 
-def _run_stage(
-    plan: Plan,
-    opened: OpenedArray,
-    place: WritableObjects,
-    block: Shape,
-    chunks: Shape,
-    progress: bool | None,
-) -> OpenedArray:
+def _stage(opened: OpenedArray, block: Shape, chunks: Shape) -> Request:
     results = as_results(_lazy(opened))
     graph = JobGraph(results.arrays)
     output = new_output(results, SINGLE, output_dims(results, graph)[SINGLE], block, chunks, "auto")
-    identity = replace(plan.identity, origins={SINGLE: []})
+    return Request(results, graph, identify(graph), {SINGLE: output}, resume=True)
+
+
+def _source_key(plan: JobPlan) -> str:
+    """Keeps the first stage's table. One block of the copy may need all of the source."""
+    return join(plan.manifest.ledger_folder, "source")
+
+
+def _check_source(plan: JobPlan, first: Request, progress: bool | None) -> bool:
+    """Raises if the source has changed since the first stage read it. False if that is unknown."""
+    ledger = Ledger.empty(first.outputs.values())
+    if not (
+        plan.earlier and (table := read_table(plan.target, _source_key(plan), ledger.blocks_total))
+    ):
+        return False
+    ledger.rows, ledger.done[...] = table[0], True
+    ledger.rows["is_flushed"] = True  # Its chunks are gone, and only the inputs are to be read.
+    manifest = replace(plan.manifest, outputs=first.outputs)
+    fused = fuse(first.graph, manifest, first.identity.places_of)
+    stage = replace(plan, request=first, manifest=manifest, ledger=ledger, fused=fused)
+    check_blocks(stage, take_stamps(first.graph, first.identity, first.outputs), progress)
+    return True
+
+
+def _run_stage(
+    job: Job, request: Request, number: int, has_same_source: bool, progress: bool | None
+) -> OpenedArray:
+    (output,) = job.plan.manifest.outputs.values()
+    place = job.plan.target.child(join(output.path, f"{STAGE}{number + 1}"))
     # A kill while the stages were being deleted may have left chunks without their metadata.
     if find_node(place) is None:
-        place.delete(zarr_keys(place))
-    stage = make_plan(
-        results, graph, identity, {SINGLE: output}, place, resume=True, overwrite=False
-    )
-    Job(stage, time.perf_counter()).run(progress)
-    return _as_stored(open_source(place), Packing(opened.dtype))
+        job.lease.delete(join(output.path, place.own_key, key) for key in zarr_keys(place))
+    try:
+        plan = make_plan(request, place)
+    except RefusedError:  # An intermediate copy that does not fit this job can be made again.
+        plan = make_plan(replace(request, resume=False, overwrite=True), place)
+    is_read = has_same_source and bool(plan.earlier and plan.earlier.manifest.state == "finished")
+    Job(plan, time.perf_counter(), progress, is_scratch=True, trusts_inputs=is_read).run()
+    if number == 0:
+        with reported(f"read {place.name}"):
+            table = place.get(plan.manifest.table_key) or b""
+        job.lease.put({_source_key(job.plan): [table]}, "now")
+    return _as_stored(open_source(place), Packing(output.dtype))
 
 
 def _stages(opened: OpenedArray, core: Shape, block_size: int) -> Iterator[tuple[Shape, Shape]]:

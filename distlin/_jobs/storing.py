@@ -10,12 +10,14 @@ from dask.system import CPU_COUNT
 
 from distlin._io.places.locate import Location, Options, locate
 from distlin._io.target.output import StoredOutput
+from distlin._io.target.replacing import is_half_replaced, move_into_place
+from distlin._jobs.blocks.stamps import take_stamps
 from distlin._jobs.graph.lifting import JobGraph
-from distlin._jobs.identity.record import identify
+from distlin._jobs.identity.identifying import identify
 from distlin._jobs.outputs.layout import lay_out
 from distlin._jobs.outputs.results import as_results
-from distlin._jobs.planning.plan import Plan, Resume, make_plan, with_digests
-from distlin._jobs.running.checking import probe
+from distlin._jobs.planning.plan import Request, Resume, make_plan
+from distlin._jobs.running.checking import check_blocks
 from distlin._jobs.running.job import Job, StoreReport
 
 # Measured by the benchmarks: Python with the libraries and a kernel loaded, what each worker adds,
@@ -45,11 +47,13 @@ def store(
             `xarray.Dataset` or a `DataArray` becomes a group that `xarray.open_zarr` opens.
         target: A path or a URL.
         resume: Start the job, or compute the blocks that it still lacks. It is refused if the
-            job has changed. Where the graph holds steps other than distlin's, finished blocks are
-            first computed again and compared. "unchecked" skips that, for a job with random steps.
-        overwrite: Replace the Zarr array or group at `target`.
-        update: Resume, and also compute again the blocks whose input objects have changed. It is
-            refused unless each input comes through `dl.open` and steps that work entry by entry.
+            job has changed. If a Dask step runs code that distlin cannot describe, every finished
+            block is first computed again and compared. "unchecked" skips that, as a job with
+            random steps needs.
+        overwrite: Replace the Zarr array or group at `target`. If the job might read that, it is
+            kept until the new one is finished.
+        update: Resume, and also compute again the blocks whose inputs have changed. It is refused
+            if a Dask step runs code that distlin cannot describe.
         chunks: The batch shape of the chunks that readers want, or lengths by dimension name. Each
             block is then one shard of such chunks. By default each block is one chunk. A resumed
             job keeps the chunks that it began with.
@@ -67,10 +71,11 @@ def store(
         MatrixError: A matrix failed. Finished blocks are kept for `resume`.
     """
     began = time.perf_counter()
-    plan = _plan(results, target, resume, overwrite, update, chunks, compressors, storage_options)
-    job = Job(plan, began)
-    probe(plan, progress)
-    return job.run(progress)
+    place = locate(target, storage_options, "store: target")
+    request = _request(results, resume, overwrite, update, chunks, compressors)
+    if (resume or update or overwrite) and is_half_replaced(place):
+        move_into_place(place)
+    return Job(make_plan(request, place), began, progress).run()
 
 
 @dataclass(frozen=True)
@@ -111,45 +116,43 @@ def dry_run(
     threads: int | None = None,
     workers: int = 0,
 ) -> Estimate:
-    """Plan a job as `store` would, but compute and write nothing. So no block is compared.
+    """Plan a job as `store` would, but write nothing.
+
+    Finished blocks are checked only for an update, or if an input seems to have changed.
 
     Args:
         threads: How many tasks run at once, over all workers. By default, one for each core.
         workers: How many worker processes there are beside this one.
     """
-    plan = _plan(results, target, resume, overwrite, update, chunks, compressors, storage_options)
-    left = plan.progress.blocks_total - plan.progress.blocks_done
+    request = _request(results, resume, overwrite, update, chunks, compressors)
+    plan = make_plan(request, locate(target, storage_options, "store: target"))
+    done = plan.ledger.blocks_done
+    if plan.earlier and (update or plan.earlier.resumption.changed_input):
+        stamps = take_stamps(request.graph, request.identity, plan.manifest.outputs)
+        done = int(check_blocks(plan, stamps, False).done.sum())
+    left = plan.ledger.blocks_total - done
     at_once = min(left, threads or dask.config.get("num_workers", None) or CPU_COUNT)
     fixed = _PROCESS_BYTES + workers * _WORKER_BYTES
     task_bytes = _CLUSTER_TASK_BYTES if workers else _TASK_BYTES
     return Estimate(
-        target=plan.target.name,
+        target=plan.name,
         operations=plan.operations,
         outputs=plan.manifest.outputs,
         matrices=plan.matrices,
-        blocks_total=plan.progress.blocks_total,
-        blocks_done=plan.progress.blocks_done,
-        input_bytes=sum(math.prod(s.shape) * s.dtype.itemsize for s, _ in plan.identity.sources),
+        blocks_total=plan.ledger.blocks_total,
+        blocks_done=done,
+        input_bytes=sum(math.prod(s.shape) * s.dtype.itemsize for s, _ in request.identity.opened),
         output_bytes=sum(output.nbytes for output in plan.manifest.outputs.values()),
         block_bytes=plan.block_bytes,
         peak_bytes=fixed + at_once * plan.block_bytes + left * task_bytes,
     )
 
 
-def _plan(
-    given: Any,
-    target: Location,
-    resume: Resume,
-    overwrite: bool,
-    update: bool,
-    chunks: Any,
-    compressors: Any,
-    options: Options,
-) -> Plan:
-    place = locate(target, options, "store: target")
+def _request(
+    given: Any, resume: Resume, overwrite: bool, update: bool, chunks: Any, compressors: Any
+) -> Request:
     results = as_results(given)
     graph = JobGraph(results.arrays)
     outputs = lay_out(results, graph, compressors, chunks)
     identity = identify(graph, results.originals)
-    plan = make_plan(results, graph, identity, outputs, place, resume, overwrite, bool(update))
-    return with_digests(plan)
+    return Request(results, graph, identity, outputs, resume, overwrite, bool(update))

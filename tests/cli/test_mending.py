@@ -22,14 +22,14 @@ def test_failures_are_listed_with_coordinates_and_mended(distlin):
     assert "`distlin failures` says which" in distlin(run).out
 
     assert [line.split() for line in distlin("failures out.zarr").out.splitlines()] == [
-        ["INDEX", "depth", "site", "time", "STATUS"],
-        ["(1,", "2)", "0.1", "Lima", "2020-01-01T12:00", "SINGULAR"],
-        ["(3,", "0)", "0.0", "Oslo", "2020-01-02T12:00", "NON_FINITE_INPUT"],
+        ["INDEX", "depth", "site", "time", "STATUS", "OPERATION"],
+        ["(1,", "2)", "0.1", "Lima", "2020-01-01T12:00", "SINGULAR", "inv"],
+        ["(3,", "0)", "0.0", "Oslo", "2020-01-02T12:00", "NON_FINITE_INPUT", "inv"],
     ]
     first = distlin("failures out.zarr --limit 1 --json")
     labels = {"depth": 0.1, "site": "Lima", "time": "2020-01-01T12:00"}
     assert first.json["failures"] == [
-        {"index": [1, 2], "status": "SINGULAR", "coordinates": labels}
+        {"index": [1, 2], "status": "SINGULAR", "operation": "inv", "coordinates": labels}
     ]
     assert first.json["truncated"]
     assert "a higher --limit" in first.err

@@ -83,7 +83,7 @@ def test_it_stops_at_a_bad_matrix_and_its_advice_finishes_the_job(distlin):
     finished = distlin(f"{command} --on-error nan --resume")
 
     assert "more were there already" in finished.out
-    assert "Failed matrices: 1 SINGULAR." in finished.out
+    assert "Failed matrices: 1 SINGULAR in inv." in finished.out
     assert_same_bits(read("out.zarr"), dl.inv(values, return_status=True)._asdict())
     assert "nothing to compute" in distlin(f"{command} --on-error nan --resume").out
 

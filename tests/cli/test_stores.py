@@ -26,7 +26,7 @@ def test_info_shows_shapes_progress_failures_and_origin(distlin, tmp_path):
     assert lines[1:6] == [
         "State finished",
         "Blocks 4 of 4 done",
-        "Failed 1 NOT_POSITIVE_DEFINITE",
+        "Failed 1 NOT_POSITIVE_DEFINITE in cholesky",
         "Operation cholesky (upper=True)",
         f"Input {tmp_path / 'a.zarr'}",
     ]

@@ -8,6 +8,9 @@ import signal
 import sys
 
 import dask
+import dask.array as da
+import numpy as np
+import zarr
 
 import distlin as dl
 
@@ -25,6 +28,16 @@ def two_outputs(target, **options):
 
 def eigh(target, **options):
     return dl.store(dl.eigh(dl.open("a.zarr"), return_status=True), target, **options)
+
+
+def negate(target, **options):
+    """Reads its own target."""
+
+    def read(index):
+        return -zarr.open_array(f"{target}/t", mode="r")[index]
+
+    values = da.arange(6, chunks=3).map_blocks(read, meta=np.empty(0))
+    return dl.store({"t": values}, target, **options)
 
 
 def rechunk(target, **options):

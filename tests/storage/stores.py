@@ -34,6 +34,11 @@ def edit_json(path, change):
     Path(path).write_text(json.dumps(document))
 
 
+def edit_record(path, change):
+    change(job := record(path))
+    edit_json(f"{path}/zarr.json", lambda root: root["attributes"].update(distlin=json.dumps(job)))
+
+
 def flip_bit(path, position):
     data = bytearray(Path(path).read_bytes())
     data[position] ^= 0x10

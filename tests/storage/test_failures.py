@@ -47,10 +47,11 @@ def test_a_limit_gives_the_first_and_warns(stored, limit):
     assert listed("out.zarr", limit=7) == ALL
 
 
-def test_only_blocks_with_the_failures_asked_for_are_read(stored):
-    for chunk in Path("out.zarr/status/c").glob("*/*"):
-        if chunk.relative_to("out.zarr/status/c").parts not in [("0", "2"), ("1", "1")]:
-            chunk.write_bytes(b"damaged")
+def test_only_the_notes_of_the_failures_asked_for_are_read(stored):
+    notes = Path("out.zarr/result/ledger").glob("failed.*")
+    for path in (*Path("out.zarr/status/c").glob("*/*"), *notes):
+        if "s1x" not in path.name:
+            path.write_bytes(b"damaged")
     for status in (Status.NON_FINITE_INPUT, "non_finite_input", [1, Status.OVERFLOW]):
         assert listed("out.zarr", status=status) == NON_FINITE
     assert dl.failures("out.zarr", status=Status.OVERFLOW).index.shape == (0, 2)
@@ -64,11 +65,11 @@ def test_an_unfinished_store_has_those_of_its_finished_blocks(stored):
     assert listed("out.zarr") == [at for at in ALL if at != (1, 2)]
 
 
-def test_copies_that_lack_the_tallies_are_read_whole(stored, web):
+def test_copies_that_lack_the_ledger_are_read_whole(stored, web):
     xr.open_zarr("out.zarr").drop_encoding().to_zarr("copy.zarr", consolidated=False)
     shutil.make_archive("out", "zip", "out.zarr")
     assert listed("copy.zarr") == listed("out.zip") == listed(f"{web.url}/out.zarr") == ALL
-    shutil.rmtree("out.zarr/status/failed")
+    shutil.rmtree("out.zarr/result/ledger")
     assert listed("out.zarr") == ALL
 
 
@@ -80,9 +81,15 @@ def test_name_picks_among_several(stored):
     }
     dl.store(statuses, "two.zarr")
     assert (listed("two.zarr", "inv_status"), listed("two.zarr", "det_status")) == (ALL, NON_FINITE)
-    for name, text in [(None, "name one"), ("status", "no status 'status'")]:
-        with pytest.raises(dl.StoreError, match=f"{text}; it holds det_status, inv_status"):
-            dl.failures("two.zarr", name)
+    assert listed("two.zarr") == ALL
+    assert sorted(listed("two.zarr", "inv") + listed("two.zarr", "det")) == ALL
+    with pytest.raises(dl.StoreError, match=r"no status 'status'.*; it holds det_status, inv_st"):
+        dl.failures("two.zarr", "status")
+
+
+def test_no_status_needs_to_be_stored(stored):
+    dl.store(dl.inv(dl.open("a.zarr"), on_error="nan"), "bare.zarr")
+    assert listed("bare.zarr") == ALL
 
 
 @pytest.mark.parametrize(("batch", "expected"), [((), (1, 0)), ((0, 3), (0, 2))])
@@ -93,9 +100,8 @@ def test_one_matrix_and_none(batch, expected):
 
 
 def test_refusals(stored):
-    dl.store(dl.inv(dl.open("a.zarr"), on_error="nan"), "bare.zarr")
     np.save("a.npy", np.ones(3))
-    for store in ("bare.zarr", "a.zarr", "a.npy"):
+    for store in ("a.zarr", "a.npy"):
         with pytest.raises(dl.StoreError, match=r"holds no status.*return_status=True"):
             dl.failures(store)
     for status in (Status.OK, Status.NOT_COMPUTED, "bad", 2.5):

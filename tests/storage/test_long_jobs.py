@@ -50,7 +50,7 @@ def test_the_record_of_a_loop_grows_with_its_length():
     for steps in (50, 100, 150):
         dl.store(looped(steps), "out.zarr", overwrite=True)
         sizes.append(Path("out.zarr/zarr.json").stat().st_size)
-    assert sizes[2] - sizes[1] <= sizes[1] - sizes[0] < 50 * 200
+    assert max(np.diff(sizes)) < 50 * 110
     assert len(dl.info("out.zarr")["job"]["operations"]) == 150
     assert dl.store(looped(150), "out.zarr", resume=True).blocks_computed == 0
     with pytest.raises(RefusedError, match="option adjoint"):

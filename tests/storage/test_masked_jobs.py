@@ -1,5 +1,6 @@
 """Jobs with `where`: empty blocks read nothing, and skipped matrices are no failures."""
 
+import multiprocessing
 from pathlib import Path
 
 import numpy as np
@@ -75,3 +76,23 @@ def test_skipped_matrices_are_stored_as_such_and_reported_nowhere():
     assert files("out.zarr") == files("fresh.zarr")
     with pytest.raises(dl.StoreError, match="option where"):
         dl.store(dl.inv(dl.open("a.zarr"), return_status=True), "out.zarr", resume=True)
+
+
+def _store_with_a_mask(target):
+    """Dask computes the matrices, so the mask is looked at before the run."""
+    x = dl.open("a.zarr").map_blocks(np.copy)
+    dl.store(dl.inv(x, where=dl.open("mask.zarr") > 0, on_error="nan"), target)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_in_a_forked_child():
+    _store_with_a_mask("parent.zarr")
+    dl.open("mask.zarr").compute()  # Dask's own pool now has threads, which a child lacks.
+    child = multiprocessing.get_context("fork").Process(
+        target=_store_with_a_mask, args=["out.zarr"]
+    )
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+    assert_array_equal(dl.open("out.zarr"), dl.open("parent.zarr"))

@@ -116,12 +116,12 @@ def test_names_that_the_file_system_takes_for_one_are_refused(names, monkeypatch
         assert [dl.open("out.zarr", name).compute()[0] for name in names] == [0, 1]
 
 
-def test_the_folder_for_digests_is_passed_over_and_replaced(a):
+def test_the_ledger_is_passed_over_and_replaced(a):
     dl.store(dl.open("a.zarr"), "out.zarr")
     dl.store(dl.open("out.zarr"), "next.zarr")
-    Path("out.zarr/digests/block.3-0123456789abcdef").touch()
+    Path("out.zarr/ledger/block.9-1-1-1-0").touch()
     assert not dl.verify("out.zarr").damaged
     assert not dl.store(dl.open("a.zarr"), "out.zarr", resume=True).blocks_computed
     assert not dl.store(dl.open("out.zarr"), "next.zarr", resume=True).blocks_computed
     dl.store(np.ones(2), "out.zarr", overwrite=True)
-    assert sorted(files("out.zarr")) == ["c/0", "zarr.json"]
+    assert sorted(files("out.zarr")) == ["c/0", "ledger/table", "zarr.json"]

@@ -6,9 +6,11 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+import zarr
 
 import distlin as dl
 from distlin import Status
+from distlin._cli import main
 from tests.storage.stores import files, spd, write
 
 FOUND = {Status.NON_FINITE_INPUT: 1, Status.SINGULAR: 3}
@@ -58,13 +60,43 @@ def test_without_a_stored_status_the_operations_are_counted_over_all_runs(job):
         assert (report.blocks_computed, report.failures) == (computed, FOUND)
     assert dl.info("out.zarr")["job"]["failures"] == {"NON_FINITE_INPUT": 1, "SINGULAR": 3}
     assert not dl.store(np.ones(3), "out.zarr", overwrite=True).failures
-    assert sorted(files("out.zarr")) == ["c/0", "zarr.json"]
+    assert sorted(files("out.zarr")) == ["c/0", "ledger/table", "zarr.json"]
 
 
-def test_a_matrix_counts_once_for_each_cause():
-    lazy = dl.open("a.zarr")
-    results = {"x": inverse(), "l": dl.cholesky(lazy, on_error="nan") + 0, "y": inverse() + 0}
-    assert dl.store(results, "out.zarr").failures == {**FOUND, Status.NOT_POSITIVE_DEFINITE: 3}
+def test_a_status_beside_an_operation_without_one_hides_nothing():
+    w, v, status = dl.eigh(dl.open("a.zarr"), return_status=True)
+    report = dl.store({"w": w, "v": v, "status": status, "x": inverse()}, "out.zarr")
+    assert report.failures == FOUND
+    assert report.failures_by_operation["inv"][Status.SINGULAR] == 3
+    assert dl.failures("out.zarr").index.tolist() == [[1], [2], [31], [44]]
+
+
+@pytest.mark.parametrize("between", [lambda x: x, np.transpose], ids=["fused", "run by Dask"])
+def test_a_matrix_counts_once_by_its_first_failure_whose_operation_is_named(between, capsys):
+    x, first = dl.inv(dl.open("a.zarr"), return_status=True)
+    x = x.map_blocks(lambda block: between(between(block))) if between is np.transpose else x
+    det, second = dl.det(x, return_status=True)
+    report = dl.store({"det": det, "inv_status": first, "det_status": second}, "out.zarr")
+    assert (report.failures, report.failures_by_operation) == (FOUND, {"inv": FOUND})
+    counts = dl.info("out.zarr")["job"]["failures_by_operation"]
+    assert counts == {"inv": {"NON_FINITE_INPUT": 1, "SINGULAR": 3}}
+    assert dl.failures("out.zarr").operation.tolist() == ["inv"] * 4
+    assert main(["info", "out.zarr"]) == 0
+    assert "1 NON_FINITE_INPUT in inv, 3 SINGULAR in inv" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("after", [lambda x: x, lambda x: x.sum(0)], ids=["fused", "run by Dask"])
+def test_the_matrix_that_stopped_a_job_is_counted_until_it_is_mended(after, a, capsys):
+    a[[1, 2, 31]] = np.eye(3)
+    write("a.zarr", a)
+    with pytest.raises(dl.MatrixError):
+        dl.store(after(dl.inv(dl.open("a.zarr"))), "out.zarr")
+    assert dl.info("out.zarr")["job"]["failures_by_operation"] == {"inv": {"SINGULAR": 1}}
+    assert main(["failures", "out.zarr"]) == 0
+    assert "(44,)" in capsys.readouterr().out
+    zarr.open_array("a.zarr")[44] = np.eye(3)
+    assert not dl.store(after(dl.inv(dl.open("a.zarr"))), "out.zarr", update=True).failures
+    assert dl.info("out.zarr")["job"]["failures"] == {}
 
 
 def test_only_what_a_slice_needs_is_computed_and_counted():
@@ -92,4 +124,5 @@ def test_only_uint8_is_taken_for_a_status():
     assert not dl.store({"qc_status": flags}, "own.zarr").failures
     assert dl.store({"qc_status": flags, "x": inverse()}, "both.zarr").failures == FOUND
     stored = {"qc_status": flags.astype("u1"), "x": inverse()}
-    assert dl.store(stored, "status.zarr").failures == {Status.SINGULAR: 45}
+    found = dl.store(stored, "status.zarr").failures_by_operation
+    assert found == {"inv": FOUND, "qc_status": {Status.SINGULAR: 41}}

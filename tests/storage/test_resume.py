@@ -22,7 +22,7 @@ def test_a_stop_at_a_bad_matrix_resumes_on_the_recorded_grid(block_size, own_cod
 
     def job(**options):
         lazy = dl.open("a.zarr")
-        factor = dl.cholesky(lazy * 1 if own_code else lazy, **options)
+        factor = dl.cholesky(lazy.map_blocks(lambda x: x) if own_code else lazy, **options)
         return {"l": factor, "x": dl.solve_triangular(factor, np.ones((45, 3, 1)), **options)}
 
     dl.store(job(on_error="nan"), "clean.zarr")
@@ -35,9 +35,11 @@ def test_a_stop_at_a_bad_matrix_resumes_on_the_recorded_grid(block_size, own_cod
         report = dl.store(job(on_error="nan"), "out.zarr", resume=True, compressors=None)
     assert (report.blocks_total, report.blocks_computed) == (5, left)
     assert 0 < left < 5
-    runs = 5 if own_code else left  # Own code has the few finished blocks compared.
+    runs = 5 if own_code else left  # Own code has the finished blocks compared.
     assert kernel_runs() - before == {"cholesky": runs, "solve_triangular": runs}
-    assert files("out.zarr") == files("clean.zarr")
+    resumed, clean = files("out.zarr"), files("clean.zarr")
+    # The table also has the blocks of the steps that Dask runs.
+    assert {key for key in clean if resumed[key] != clean[key]} <= {"l/ledger/table"}
 
 
 def test_resume_starts_a_job_and_leaves_a_finished_one_alone(a):
@@ -56,21 +58,21 @@ def test_failures_are_counted_over_the_whole_store(a):
         return {"inv": inverse, "status": status, "det_status": dl.det(lazy, return_status=True)[1]}
 
     write("a.zarr", a)
-    expected = {dl.Status.SINGULAR: 3, dl.Status.NON_FINITE_INPUT: 2}
+    expected = {dl.Status.SINGULAR: 3, dl.Status.NON_FINITE_INPUT: 1}
     assert dl.store(job(), "out.zarr").failures == expected
     Path("out.zarr/inv/c/3/0/0").unlink()
     for computed in (1, 0):
         report = dl.store(job(), "out.zarr", resume=True)
         assert (report.blocks_computed, report.failures) == (computed, expected)
-    assert dl.info("out.zarr")["job"]["failures"] == {"SINGULAR": 3, "NON_FINITE_INPUT": 2}
+    assert dl.info("out.zarr")["job"]["failures"] == {"SINGULAR": 3, "NON_FINITE_INPUT": 1}
 
 
 def solved(first="a.zarr", second="b.zarr", shift=1.0, **options):
     return dl.solve(dl.open(first), dl.matmul(dl.open(second) + 0, shift * np.eye(3)), **options)
 
 
-def touch():
-    os.utime("b.zarr/c/2/0/0", ns=(1, 1))
+def edit():
+    zarr.open_array("b.zarr")[20] = np.eye(3)
     return solved()
 
 
@@ -92,7 +94,7 @@ def other_engine():
 @pytest.mark.parametrize(
     ("changed", "text"),
     [
-        (touch, r"input \S*b.zarr differs in its objects"),
+        (edit, r"input \S*b.zarr differs in its objects"),
         (lose_chunk, r"input \S*a.zarr differs in its objects"),
         (set_attribute, r"input \S*a.zarr differs in its metadata"),
         (other_engine, "distlin.engine was simd"),

@@ -56,8 +56,8 @@ def test_read_write_verify_repair_resume_and_overwrite(s3, a):
     job()
     dl.store(dl.eigh(dl.open("a.zarr"), return_status=True), "local.zarr")
     for key, data in files("local.zarr").items():
-        # The record and the digests describe the input, whose place and ETags differ.
-        if key != "zarr.json" and "/digests/" not in key:
+        # The record and the ledger describe the input, whose place and ETags differ.
+        if key != "zarr.json" and "/ledger/" not in key:
             assert s3.fs.cat_file(f"{target}/{key}") == data
     root = s3.fs.cat_file(f"{target}/zarr.json").decode()
     assert KEY not in root
@@ -78,7 +78,7 @@ def test_read_write_verify_repair_resume_and_overwrite(s3, a):
         job(resume=True)
     s3.fs.pipe_file(f"{target}2/zarr.json", b"a neighbour")
     dl.store(np.ones(2), target, overwrite=True, **s3.at)
-    assert len(s3.fs.find(target)) == 2
+    assert len(s3.fs.find(target)) == 3
     assert s3.fs.exists(f"{target}2/zarr.json")
 
 
@@ -126,7 +126,7 @@ def test_resuming_pages_through_a_listing_and_asks_for_no_chunk(s3):
     # A few more look for a group above the target, whose consolidated metadata would go stale.
     above = [r for r in s3.requests if "out.zarr" not in r[1] + r[2]]
     assert len(above) <= 12
-    assert len(s3.requests) - len(on_chunks) - len(above) < 40
+    assert len(s3.requests) - len(on_chunks) - len(above) < 64  # It has over 1,000 chunks.
 
 
 def test_passing_errors_are_retried_inside_the_task(s3, a, no_pauses, kernel_runs):

@@ -1,5 +1,6 @@
 """A resumed store equals a fresh run, or the resume is refused before anything is written."""
 
+import gc
 import os
 import random
 import shutil
@@ -18,10 +19,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import distlin as dl
 from distlin._jobs import RefusedError
-from distlin._jobs.running.checking import SAMPLED_BLOCKS, agree
-from tests.storage.stores import files, record, spd, write
+from distlin._jobs.identity.rounding import agree
+from tests.storage.stores import edit_record, files, flip_bit, record, spd, write
 
-COUNT = 200  # twenty blocks, so that a sample misses most of them
+COUNT = 200  # twenty blocks
 
 
 @pytest.fixture
@@ -96,7 +97,7 @@ EDITS = {
 def test_an_edited_job_is_refused_and_the_same_one_resumes(edit, a):
     dl.store(EDITS[edit](opened(), 1), "out.zarr")
     clean = files("out.zarr")
-    assert_refused(EDITS[edit](opened(), 2), 'comes out other.*resume="unchecked"')
+    assert_refused(EDITS[edit](opened(), 2), "comes out other")
     unfinish(2, 15)
     assert_refused(EDITS[edit](opened(), 2), "comes out other")
     assert dl.store(EDITS[edit](opened(), 1), "out.zarr", resume=True).blocks_computed == 2
@@ -125,14 +126,111 @@ def test_a_change_that_no_graph_shows_is_found_among_blank_blocks(blank, a, monk
     assert_refused(job(), r"result\[60:70\]")
 
 
-def test_only_jobs_with_opaque_steps_compare_blocks_and_only_a_few(a, kernel_runs):
-    cut = dl.open("a.zarr", chunks=(10, 1, 3)).rechunk((20, 3, 3))
-    for x, compared in [(opened(), 0), (cut, 0), (opened() * 2, SAMPLED_BLOCKS)]:
-        dl.store(dl.inv(x), "out.zarr", overwrite=True)
-        unfinish(3)
-        before = kernel_runs()
-        assert dl.store(dl.inv(x), "out.zarr", resume=True).blocks_computed == 1
-        assert kernel_runs() - before == {"inv": 1 + compared}
+def with_xarray(x):
+    array = xr.DataArray(x, dims=("n", "i", "j"))
+    return (array.where(array < 99, 0).clip(-99).fillna(1) * 2).transpose("n", "j", "i").data
+
+
+DESCRIBED = {
+    "nothing": lambda x: x,
+    "rechunk": lambda x: x.rechunk((10, 1, 3)).rechunk((10, 3, 3)),
+    "arithmetic": lambda x: da.maximum(abs(x * 2 + np.eye(3)), 1e-6).astype("f8"),
+    "slices": lambda x: x[::-1, :2, :2].swapaxes(1, 2),
+    "xarray": with_xarray,
+    "reduction": lambda x: x + x.mean(axis=0),
+    "concatenate": lambda x: da.concatenate([x[100:], x[:100]]),
+    "from_zarr": lambda x: da.from_zarr("a.zarr"),
+}
+
+
+@pytest.mark.parametrize("step", DESCRIBED)
+def test_described_steps_resume_without_computing_a_finished_block(step, a, kernel_runs, capsys):
+    dl.store(dl.inv(DESCRIBED[step](opened())), "out.zarr")
+    unfinish(3)
+    before = kernel_runs()
+    report = dl.store(dl.inv(DESCRIBED[step](opened())), "out.zarr", resume=True)
+    assert (report.blocks_computed, kernel_runs() - before) == (1, {"inv": 1})
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("step", ["arithmetic", "slices", "xarray", "from_zarr"])
+def test_entrywise_steps_run_inside_the_task_of_their_block(step, a):
+    sizes = []
+
+    def counting(graph, keys, **options):
+        sizes.append(sum(isinstance(task, dask.task_spec.Task) for task in graph.values()))
+        return dask.get(graph, keys, **options)
+
+    result = DESCRIBED[step](dl.inv(DESCRIBED[step](opened())))
+    with dask.config.set(scheduler=counting):
+        assert [dl.store(result, "out.zarr").blocks_total] == sizes
+    assert_array_equal(dl.open("out.zarr"), result)
+
+
+def test_behind_an_opaque_step_every_block_is_compared_and_that_is_said(a, kernel_runs, capsys):
+    def denoise(block):
+        return block
+
+    dl.store(dl.inv(opened().map_blocks(denoise)), "out.zarr")
+    unfinish(3)
+    before = kernel_runs()
+    dl.store(dl.inv(opened().map_blocks(denoise)), "out.zarr", resume=True)
+    assert kernel_runs() - before == {"inv": 20}
+    said = capsys.readouterr().err
+    assert all(text in said for text in ("19 finished blocks", "step denoise", "To avoid this"))
+
+
+def test_a_floor_that_is_edited_within_rounding_is_refused():
+    values = np.broadcast_to(np.diag([0, 1e3, 1e3]), (COUNT, 3, 3)).astype("f4")
+    values[:, 0, 0] = np.where(np.arange(COUNT) == 77, 0, 1e3)
+    write("a.zarr", values)
+    dl.store(da.maximum(dl.eigvalsh(opened()), 1e-6), "out.zarr")
+    assert_refused(da.maximum(dl.eigvalsh(opened()), 1e-4), r"result\[\d+:\d+\] now comes out")
+
+
+def test_an_unseen_edit_is_found_to_the_bit_here_and_within_rounding_elsewhere(a, monkeypatch):
+    side = Path("factor.txt")
+
+    def job():
+        return opened().map_blocks(lambda x: x * float(side.read_text()), meta=a[:0])
+
+    side.write_text("1")
+    dl.store(job(), "out.zarr")
+    side.write_text(repr(1 + 2**-52))
+    assert_refused(job(), "comes out other")
+    monkeypatch.setattr("distlin._jobs.blocks.actions.this_machine", lambda: 1)
+    assert dl.store(job(), "out.zarr", resume=True).blocks_computed == 0
+    side.write_text("1.00001")
+    assert_refused(job(), "comes out other")
+
+
+def test_a_new_option_at_its_default_leaves_a_job_the_same(a, kernel_runs):
+    dl.store(dl.inv(opened()), "out.zarr")
+    unfinish(3)
+    edit_record("out.zarr", lambda job: job["operations"][0]["options"].pop("adjoint"))
+    assert_refused(dl.inv(opened(), adjoint=True), "option adjoint of inv was False")
+    before = kernel_runs()
+    dl.store(dl.inv(opened()), "out.zarr", resume=True)
+    assert kernel_runs() - before == {"inv": 1}
+
+
+def test_numpy_s_precision_makes_another_job(a):
+    dl.store(dl.inv(opened().astype("f4")), "out.zarr")
+    assert_refused(dl.linalg.inv(opened().astype("f4")), "option double")
+
+
+def test_a_function_that_another_version_traced_is_known_by_its_blocks(a, capsys):
+    def job(factor):
+        return dl.vectorize(lambda m: factor * m, signature="(n,n)->(n,n)")(opened())
+
+    dl.store(job(2.0), "out.zarr")
+    unfinish(3)
+    edit_record("out.zarr", lambda job: job["operations"][0]["options"].update(digest="other"))
+    edit_record("out.zarr", lambda job: job["steps"].update(source="other"))
+    assert_refused(job(3.0), "comes out other")
+    assert dl.store(job(2.0), "out.zarr", resume=True).blocks_computed == 1
+    assert "another version of distlin traced" in capsys.readouterr().err
+    assert_array_equal(dl.open("out.zarr"), 2 * a)
 
 
 def test_random_steps_resume_only_unchecked(a):
@@ -157,10 +255,12 @@ def test_a_finished_block_with_failures_is_compared_under_either_policy(a):
         assert dl.store(step(dl.inv(opened() * 2)), "out.zarr", resume=True).blocks_computed == 1
 
 
-def test_a_damaged_block_that_is_compared_is_named(a):
-    dl.store(opened() * 2, "out.zarr")
-    Path("out.zarr/c/0/0/0").write_bytes(b"damaged")
-    assert_refused(opened() * 2, "c/0/0/0 is damaged.*verify")
+def test_a_damaged_block_that_is_compared_is_written_again(a):
+    job = opened().map_blocks(lambda x: 2 * x)
+    dl.store(job, "out.zarr")
+    flip_bit("out.zarr/c/0/0/0", 40)
+    assert dl.store(job, "out.zarr", resume=True).blocks_computed == 1
+    assert_array_equal(dl.open("out.zarr"), 2 * a)
 
 
 def as_dataset(values):
@@ -196,7 +296,7 @@ def test_an_input_of_another_library_is_fingerprinted_and_protected(name):
     save(spd(COUNT), "in/a")
     save(spd(COUNT) + one_entry(1), "in/b")
     dl.store(dl.inv(read("in/a")), "out.zarr")
-    unfinish(7)
+    unfinish(6)
     assert_refused(dl.inv(read("in/b")), r"input \S*in[/\\]b\S* differs from \S*in[/\\]a")
     assert dl.store(dl.inv(read("in/a")), "out.zarr", resume=True).blocks_computed == 1
     with pytest.raises(RefusedError, match="inside the input"):
@@ -209,6 +309,9 @@ def test_an_input_of_another_library_is_fingerprinted_and_protected(name):
 
     with dask.config.set(scheduler=touching), pytest.raises(dl.StoreError, match="changed while"):
         dl.store(dl.inv(read("in/a")), "other.zarr")
+    assert dl.store(dl.inv(read("in/a")), "out.zarr", resume=True).blocks_computed == 0
+    gc.collect()  # xarray has opened the file again, and closes it only with the last array.
+    save(spd(COUNT) + one_entry(1), "in/a")
     for resume in (True, "unchecked"):
         assert_refused(dl.inv(read("in/a")), r"input \S*in[/\\]a\S* differs in its objects", resume)
 
@@ -310,7 +413,7 @@ def test_an_unchanged_job_reads_the_same_in_a_new_process(a):
     for name in names:
         next(path for path in Path(name).rglob("c/0/0/0")).unlink()
     assert run("2") == "[1, 1, 1, 1]\n"
-    assert list(map(record, names)) == first  # So a sample of the blocks was enough.
+    assert list(map(record, names)) == first
 
 
 @pytest.mark.parametrize("step", [lambda x: x, lambda x: x + 0], ids=["fused", "run by Dask"])

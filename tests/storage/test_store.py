@@ -99,7 +99,7 @@ def test_numpy_zarr_and_masked_arrays_and_none(a):
 
 def test_chunks_that_are_all_nan_are_written_too():
     dl.store(da.full((4, 2), np.nan, chunks=2), "out.zarr")
-    assert sorted(files("out.zarr")) == ["c/0/0", "c/1/0", "zarr.json"]
+    assert sorted(files("out.zarr")) == ["c/0/0", "c/1/0", "ledger/table", "zarr.json"]
 
 
 def test_what_is_not_written_reads_as_blank_and_is_refused(a):

@@ -54,7 +54,14 @@ def test_overwrite_replaces_the_node_and_nothing_else(zarr_format, a):
     Path("out.zarr/sub/2024").write_text("mine too")
     Path("out.zarr/link").symlink_to(Path("a.zarr").resolve())
     dl.store({"link": np.ones(3)}, "out.zarr", overwrite=True)
-    expected = ["link/c/0", "link/zarr.json", "notes.txt", "sub/2024", "zarr.json"]
+    expected = [
+        "link/c/0",
+        "link/ledger/table",
+        "link/zarr.json",
+        "notes.txt",
+        "sub/2024",
+        "zarr.json",
+    ]
     assert sorted(files("out.zarr")) == expected
     assert_array_equal(dl.open("a.zarr"), a)
 
@@ -65,7 +72,7 @@ def test_overwrite_leaves_no_old_chunk_to_be_read_as_new(a):
         dl.store(dl.cholesky(-dl.open("a.zarr")), "out.zarr", overwrite=True)
     assert np.isnan(zarr.open_array("out.zarr")[:]).all()
     dl.store(np.ones(3), "out.zarr", overwrite=True)  # c/0 was a folder, and is now a file.
-    assert sorted(files("out.zarr")) == ["c/0", "zarr.json"]
+    assert sorted(files("out.zarr")) == ["c/0", "ledger/table", "zarr.json"]
 
 
 def opened_by_xarray(**options):

@@ -115,7 +115,7 @@ def test_inputs_with_other_chunks_axes_and_broadcasting(seed):
         assert_updates(job, len(set(zip(rows // 3, columns // 2, strict=True))))
 
 
-def test_a_file_changes_as_a_whole_and_a_shard_too(a):
+def test_in_a_file_or_a_shard_only_the_values_that_changed_count(a):
     np.save("b.npy", np.ones((45, 3, 1)))
     write("a.zarr", a, shards=(20, 3, 3))
 
@@ -126,10 +126,10 @@ def test_a_file_changes_as_a_whole_and_a_shard_too(a):
     np.save("b.npy", np.arange(135.0).reshape(45, 3, 1))
     assert_updates(job, 5)
     mend(21, np.eye(3))
-    assert_updates(job, 2)
+    assert_updates(job, 1)
 
 
-def test_a_series_changes_file_by_file(a):
+def test_a_series_of_files(a):
     def save(start, stop):
         part = xr.Dataset({"a": (("n", "i", "j"), a[start:stop])}, {"n": np.arange(start, stop)})
         part.to_netcdf(f"part-{start}.nc", engine="scipy")
@@ -142,7 +142,7 @@ def test_a_series_changes_file_by_file(a):
     assert_updates(job, 5)
     a[13] = np.eye(3)
     save(12, 25)
-    assert_updates(job, 2)
+    assert_updates(job, 1)
 
 
 def test_shards_for_readers_are_updated_whole(a):
@@ -251,20 +251,30 @@ def test_a_kill_before_each_change_to_the_disk():
     assert change > 15
 
 
-UNTRACEABLE = {
-    "getitem does not": lambda: opened()[::-1],
-    "getitem does not work": lambda: opened()[:1] + opened(),
-    "mean_agg-aggregate does not": lambda: opened() - opened().mean(axis=0),
-    "flip does not": lambda: opened().map_blocks(np.flip),
-    "a.zarr is not read through dl.open": lambda: da.from_zarr("a.zarr") * 2,
+OTHER_STEPS = {
+    "reversed": (lambda: opened()[::-1], 1),
+    "one matrix for all": (lambda: opened()[:1] + opened(), 5),
+    "a reduction": (lambda: opened() - opened().mean(axis=0), 5),
+    "a function of NumPy": (lambda: opened().map_blocks(np.flip), 1),
+    "from_zarr": (lambda: da.from_zarr("a.zarr") * 2, 1),
 }
 
 
-@pytest.mark.parametrize("reason", UNTRACEABLE)
-def test_steps_that_hide_the_inputs_of_a_block_are_refused(reason, a):
-    dl.store(UNTRACEABLE[reason](), "out.zarr", update=True)
+@pytest.mark.parametrize("step", OTHER_STEPS)
+def test_other_steps_that_are_described(step, a):
+    job, blocks = OTHER_STEPS[step]
+    dl.store(job(), "out.zarr", update=True)
     mend(0, 1)
-    assert_refused(UNTRACEABLE[reason](), reason)
+    assert_updates(job, blocks)
+
+
+def test_an_opaque_step_is_refused(a):
+    def denoise(block):
+        return block
+
+    dl.store(opened().map_blocks(denoise), "out.zarr", update=True)
+    mend(0, 1)
+    assert_refused(opened().map_blocks(denoise), "step denoise runs code")
 
 
 def test_another_job_is_refused(a):
@@ -272,9 +282,10 @@ def test_another_job_is_refused(a):
     dl.store(dl.solve(opened() * 2, opened("b")), "out.zarr")
     mend(0, np.eye(3))
     assert_refused(dl.matmul(opened() * 2, opened("b")), "operations were solve")
-    assert_refused(dl.solve(opened("b") * 2, opened()), r"b.zarr differs from \S*a.zarr")
+    assert_refused(dl.solve(opened("b") * 2, opened()), r"have the input \S*b.zarr")
     assert_refused(dl.solve(opened() * 3, opened("b")), "comes out other")
-    assert_refused(dl.solve(opened() * 2, dl.open(write("c.zarr", a))), r"have the input \S*c.zarr")
+    other = dl.open(write("c.zarr", a))
+    assert_refused(dl.solve(opened() * 2, other), r"have the input \S*c.zarr")
     write("a.zarr", 2 * a)
     assert_refused(dl.solve(opened() * 3, opened("b")), "Dask steps has changed")
     write("a.zarr", a[:1])
@@ -295,20 +306,9 @@ def test_a_changed_function_is_named_and_a_copy_is_offered_no_update(a):
         dl.rechunk("a.zarr", "copy.zarr", 0, resume=True)
 
 
-def test_a_change_that_sizes_and_times_hide_is_refused():
-    write("a.zarr", spd(45), compressors=None)
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"damaged")])
+def test_without_the_table_every_block_is_compared(damage, a):
     dl.store(opened(), "out.zarr")
-    before = os.stat("a.zarr/c/0/0/0")
+    damage(Path("out.zarr/ledger/table"))
     mend(0, 1)
-    os.utime("a.zarr/c/0/0/0", ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert_refused(opened(), "do not show where")
-
-
-def test_damaged_digests_are_refused_and_a_resume_restores_missing_ones(a):
-    dl.store(opened(), "out.zarr")
-    (digests,) = Path("out.zarr/digests").iterdir()
-    digests.unlink()
-    assert dl.store(opened(), "out.zarr", resume=True).blocks_computed == 0
-    digests.write_bytes(digests.read_bytes()[:-1])
-    mend(0, 1)
-    assert_refused(opened(), "digests of its blocks are missing or damaged")
+    assert_updates(opened, 1)

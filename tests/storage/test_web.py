@@ -21,7 +21,7 @@ import distlin as dl
 from distlin._cli import main
 from distlin._io.fingerprint import file_fingerprint
 from distlin._io.places.locate import locate
-from distlin._io.sources import zarr as zarr_source
+from distlin._io.sources.openers import open_source
 from tests.storage.servers import serving, static_files
 from tests.storage.stores import files, spd, write
 
@@ -124,9 +124,9 @@ def test_a_store_of_zarr_python_that_cannot_list_is_a_job_s_input(web, a):
         array = zarr.open_array(store, mode="r")
         dl.store(dl.open(array), "out.zarr", overwrite=True)
         assert_array_equal(dl.open("out.zarr"), a)
-        before = zarr_source.array_fingerprint(array)
         os.rename("a.zarr/c/2", "aside")
-        assert zarr_source.array_fingerprint(array) != before
+        with pytest.raises(dl.StoreError, match="differs in its objects"):
+            dl.store(dl.open(array), "out.zarr", resume=True)
         os.rename("aside", "a.zarr/c/2")
 
 
@@ -194,7 +194,7 @@ def test_a_group_without_an_index_page(zarr_format, web, plain_url):
 
 def test_a_changed_chunk_refuses_a_resume(web, plain_url, a):
     for number, url in enumerate([web.url, plain_url]):
-        # Chunks of one size, so that only a stamp can show the change.
+        # Chunks of one size, so that only a revision can show the change.
         write("a.zarr", a, compressors=None)
         backdate("a.zarr")
 
@@ -214,17 +214,16 @@ def test_the_fingerprint_of_a_file_that_was_just_written_lasts(plain_url):
     Path("a.nc").write_bytes(b"new")
     place = locate(f"{plain_url}/a.nc", None, "source")
     first = file_fingerprint(place)
-    assert first.is_listed
     assert file_fingerprint(place) == first
 
 
 def test_a_fingerprint_asks_for_a_bounded_number_of_chunks(web, monkeypatch):
     monkeypatch.setattr("distlin._io.fingerprint._MOST_UNLISTED_CHUNKS", 3)
     zarr.create_array("a.zarr", shape=(10**6, 10**6 + 1), chunks=(1, 1), dtype="f4")
-    found = zarr_source.array_fingerprint(zarr.open_array(f"{web.url}/a.zarr", mode="r"))
+    found = open_source(f"{web.url}/a.zarr").fingerprint()
     asked = {path.removeprefix("/a.zarr/c/") for _, path, _ in web.requests if "/c/" in path}
     assert asked == {"0/0", "499999/1000000", "999999/1000000"}
-    assert not found.is_listed
+    assert found.chunks is None
 
 
 def test_info_and_verify_of_a_job_on_the_web(web):
@@ -236,6 +235,7 @@ def test_info_and_verify_of_a_job_on_the_web(web):
     Path("out.zarr/status/c/1").unlink()
     assert list(dl.verify(url).damaged) == ["status/c/1"]
     dl.verify("out.zarr", repair=True)
-    assert dl.info(url)["job"] == {**dl.info("out.zarr")["job"], "blocks_done": 3, "failures": None}
+    unknown = {"failures": None, "failures_by_operation": None}
+    assert dl.info(url)["job"] == {**dl.info("out.zarr")["job"], "blocks_done": 3, **unknown}
     assert main(["info", url]) == 0
     assert not dl.verify(url).damaged

@@ -70,7 +70,7 @@ class Zipped(Objects):
             raise DamagedError(f"{self.name}: {key} is damaged: {error}") from error
 
     def stat(self, key: str) -> Stat | None:
-        """A member has the stamp of the whole file."""
+        """A member has the revision of the whole file."""
         try:
             archive, stat = self.file.current()
             return stat._replace(size=archive.getinfo(join(self.prefix, key)).file_size)
@@ -85,7 +85,7 @@ class Zipped(Objects):
         members = {member.filename: member for member in self.file.current()[0].infolist()}
         for name, member in members.items():
             if name.startswith(prefix) and not member.is_dir():
-                yield Entry(name[len(prefix) :], member.file_size, str(member.CRC))
+                yield Entry(name[len(prefix) :], member.file_size, str(member.CRC), str(member.CRC))
 
 
 @dataclass(frozen=True)
@@ -137,9 +137,10 @@ class InZarrStore(Objects):
             key = path[len(prefix) :]
             if isinstance(self.store, MemoryStore):
                 data = self.get(key) or b""
-                yield Entry(key, len(data), hashlib.sha256(data).hexdigest())
+                checksum = hashlib.sha256(data).hexdigest()
+                yield Entry(key, len(data), checksum, checksum)
             else:
-                yield Entry(key, 0, version)
+                yield Entry(key, 0, version, version)
 
     def folders(self) -> list[str]:
         names = self._list(self.store.list_dir, self.prefix)
@@ -167,7 +168,7 @@ class InObstore(InZarrStore):
     def stat(self, key: str) -> Stat | None:
         with suppress(FileNotFoundError):
             found = request(lambda: self.store.store.head(join(self.prefix, key)))
-            return Stat(found["size"], found["e_tag"] or "")
+            return Stat(found["size"], found["e_tag"] or "", proof=found["e_tag"] or "")
         return None
 
     def listing(self) -> Iterator[Entry]:
@@ -175,7 +176,8 @@ class InObstore(InZarrStore):
             found = request(lambda: self.store.store.list(self.prefix or None).collect())
         for item in found:
             key = item["path"][len(self.prefix) :].lstrip("/")
-            yield Entry(key, item["size"], item["e_tag"] or str(item["last_modified"]))
+            tag = item["e_tag"] or ""
+            yield Entry(key, item["size"], tag or str(item["last_modified"]), tag)
 
 
 def _byte_range(start: int, stop: int | None) -> ByteRequest:

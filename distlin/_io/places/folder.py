@@ -1,34 +1,49 @@
 """Objects as files in a folder."""
 
+import errno
 import os
+import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from distlin._core.threads import InterruptiblePool
 from distlin._io.places.objects import (
     ABSENT,
     Entry,
+    Flush,
     Guard,
     Objects,
     Parts,
     Stat,
     WritableObjects,
-    is_clutter,
+    is_desktop_file,
+    is_partial,
     join,
+    proof_of,
 )
 
 # Seconds before each further attempt to rename or delete a file.
 _PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)
+_PARALLEL_FLUSHES = 16
+_KEYS_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
 class Folder(WritableObjects):
-    fences_writes = True
+    """Every change passes through a temporary file or folder, and then through its guard.
+
+    A job that takes the store over makes the guards of others fail, and then removes what is
+    temporary. So a change that has passed its guard either lands before that, or cannot land.
+    """
+
+    fences_writes = needs_flush = True
+    proofs_can_return = False
     path: str  # absolute, because a worker has its own working directory
 
     @property
@@ -72,35 +87,116 @@ class Folder(WritableObjects):
                 for item in found:
                     key = join(prefix, item.name)
                     if item.is_dir():
-                        if not is_clutter(f"{key}/"):  # It may belong to another user.
+                        if not is_desktop_file(f"{key}/"):  # It may belong to another user.
                             pending.append(key)
                         continue
                     with suppress(FileNotFoundError):
                         status = item.stat()
-                        yield Entry(key, status.st_size, str(status.st_mtime_ns))
+                        revision, proof = str(status.st_mtime_ns), proof_of(status)
+                        yield Entry(key, status.st_size, revision, proof, status.st_ctime)
 
     def folders(self) -> list[str]:
         with os.scandir(self.path) as found:
             return sorted(item.name for item in found if item.is_dir())
 
     def create(self, key: str, data: bytes) -> None:
+        made = [path for path in Path(self.path, key).parents if not path.exists()]
         os.makedirs(self.path, exist_ok=True)
         temporary = self._temporary()
         try:
-            _write(temporary, [data], durable=True)
+            _write([data], "now", temporary)
             _link(temporary, os.path.join(self.path, key))
         finally:
             _delete(temporary)
+        for folder in (self.path, *(str(path.parent) for path in made)):
+            _flush(folder)
 
-    def put(self, objects: Mapping[str, Parts], guard: Guard, durable: bool = False) -> None:
-        # A job that takes the store over makes `guard` fail, and then deletes temporary files.
-        # So a write that has passed the guard either lands before that, or has no file to rename.
-        staged = {key: self._temporary() for key in objects}
+    def put(self, objects: Mapping[str, Parts], guard: Guard, flush: Flush = "never") -> None:
+        self._place({key: partial(_write, parts, flush) for key, parts in objects.items()}, guard)
+        if flush == "now":
+            for folder in self._folders_of(objects):
+                _flush(folder)
+
+    def copy(self, keys: Mapping[str, str], guard: Guard) -> None:
+        links = [(new, partial(_link, self.child(old).path)) for new, old in keys.items()]
+        for start in range(0, len(links), _KEYS_AT_ONCE):
+            self._place(dict(links[start : start + _KEYS_AT_ONCE]), guard)
+
+    def delete(self, keys: Sequence[str], guard: Guard) -> None:
+        if not keys:
+            return
+        os.mkdir(trash := self._temporary())
         try:
-            for key, parts in objects.items():
-                _write(staged[key], parts, durable)
             guard()
-            for key in objects:
+            for key in keys:
+                move = partial(os.replace, self.child(key).path, os.path.join(trash, "deleted"))
+                try:
+                    _once_released(move)
+                except FileNotFoundError:
+                    if not os.path.isdir(trash):
+                        guard()
+                        raise
+                # A rename between two links to one file would leave both.
+                _delete(os.path.join(trash, "deleted"))
+        finally:
+            shutil.rmtree(trash, ignore_errors=True)
+
+    def stop_other_writers(self, guard: Guard) -> None:
+        paths = [os.path.join(self.path, n) for n in os.listdir(self.path) if is_partial(n)]
+        if paths:
+            guard()  # So none of them belongs to a later run.
+        for path in paths:
+            while os.path.isdir(path):
+                with suppress(FileNotFoundError):
+                    os.rename(path, moved := self._temporary())
+                    shutil.rmtree(moved)
+            _delete(path)
+
+    def flush(self, keys: Iterable[str]) -> None:
+        keys = list(keys)
+        paths = [*(self.child(key).path for key in keys), *self._folders_of(keys)]
+        with InterruptiblePool(_PARALLEL_FLUSHES) as pool:
+            for start in range(0, len(paths), _KEYS_AT_ONCE):
+                list(pool.map(_flush, paths[start : start + _KEYS_AT_ONCE]))
+
+    def has_links(self) -> bool:
+        walk = os.walk(self.path)
+        return any(os.path.islink(os.path.join(p, n)) for p, a, b in walk for n in (*a, *b))
+
+    def remove_links(self) -> None:
+        for parent, folders, _ in os.walk(self.path):
+            for folder in folders:
+                if (path := Path(parent, folder)).is_symlink():
+                    path.unlink()
+
+    def remove_empty_folders(self) -> None:
+        """Also those with only files such as `.DS_Store`, as a new chunk may need their name."""
+        for parent, _, names in os.walk(self.path, topdown=False):
+            below = Path(parent).relative_to(self.path).as_posix()
+            if (
+                below != "."
+                and not is_partial(below)
+                and all(is_desktop_file(join(below, name)) for name in names)
+            ):
+                with suppress(OSError):  # It holds a folder that is not empty.
+                    for name in names:
+                        _delete(os.path.join(parent, name))
+                    os.rmdir(parent)
+
+    def overlaps(self, other: Objects) -> bool:
+        if not isinstance(other, Folder):
+            return False
+        paths = (other.path, *_links_in(other.path))  # An input may link to another's chunks.
+        return _holds(other.path, self.path) or any(_holds(self.path, path) for path in paths)
+
+    def _place(self, makers: Mapping[str, Callable[[str], None]], guard: Guard) -> None:
+        """Has each file made under a temporary name, and then renames them in order."""
+        staged = {key: self._temporary() for key in makers}
+        try:
+            for key, make in makers.items():
+                make(staged[key])
+            guard()
+            for key in makers:
                 final = os.path.join(self.path, key)
                 os.makedirs(os.path.dirname(final), exist_ok=True)
                 _rename(staged[key], final)
@@ -112,42 +208,38 @@ class Folder(WritableObjects):
             for temporary in staged.values():
                 _delete(temporary)
 
-    def delete(self, keys: Iterable[str]) -> None:
-        for key in keys:
-            _delete(os.path.join(self.path, key))
-
-    def remove_links(self) -> None:
-        for parent, folders, _ in os.walk(self.path):
-            for folder in folders:
-                if (path := Path(parent, folder)).is_symlink():
-                    path.unlink()
-
-    def remove_empty_folders(self) -> None:
-        """Clutter does not keep a folder, since a new chunk may need that folder's name."""
-        for parent, _, names in os.walk(self.path, topdown=False):
-            below = Path(parent).relative_to(self.path).as_posix()
-            if below != "." and all(is_clutter(join(below, name)) for name in names):
-                with suppress(OSError):  # It holds a folder that is not empty.
-                    self.delete(join(below, name) for name in names)
-                    os.rmdir(parent)
-
-    def overlaps(self, other: Objects) -> bool:
-        if not isinstance(other, Folder):
-            return False
-        paths = (other.path, *_links_in(other.path))  # An input may link to another's chunks.
-        return _holds(other.path, self.path) or any(_holds(self.path, path) for path in paths)
+    def _folders_of(self, keys: Iterable[str]) -> set[str]:
+        nearest = {os.path.dirname(key) for key in keys}
+        return {str(self.path / above) for key in nearest for above in Path(key, "_").parents}
 
     def _temporary(self) -> str:
         return os.path.join(self.path, f"{uuid.uuid4().hex}.partial")
 
 
-def _write(path: str, parts: Parts, durable: bool) -> None:
+def _write(parts: Parts, flush: Flush, path: str) -> None:
     # Python's buffer passes large parts straight to the system, and completes short writes.
     with open(path, "xb") as file:
         file.writelines(parts)
-        if durable:
-            file.flush()
+        file.flush()
+        if flush == "now":
             os.fsync(file.fileno())
+        elif flush == "begin" and hasattr(os, "posix_fadvise"):
+            # Linux starts to write the file out, and does not wait for that.
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _flush(path: str) -> None:
+    """Windows flushes only a file that is open for writing, and some file systems no folder."""
+    try:
+        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        is_refused = error.errno in (errno.EINVAL, errno.EACCES, errno.ENOTSUP)
+        if not (isinstance(error, ABSENT) or (is_refused and os.path.isdir(path))):
+            raise
 
 
 def _link(temporary: str, final: str) -> None:

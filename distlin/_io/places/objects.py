@@ -6,16 +6,18 @@ import re
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, BinaryIO, ClassVar, NamedTuple, Self
+from typing import Any, BinaryIO, ClassVar, Literal, NamedTuple, Self
 
 Parts = Sequence[Any]  # Buffers that make one object when joined.
 Guard = Callable[[], None]
+# When written objects go to the disk: in the system's own time, from now on, or before they show.
+Flush = Literal["never", "begin", "now"]
 
 ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
-_PARTIAL = re.compile(r"[0-9a-f]{32}\.partial$")
+_PARTIAL = re.compile(r"[0-9a-f]{32}\.partial(/deleted)?$")
 # What file managers, archivers and file servers leave in any folder that they show.
-_CLUTTER = re.compile(
+_DESKTOP_FILES = re.compile(
     r"(^|/)(\.DS_Store|\._[^/]*|\.localized|Icon\r|\.directory|\.hidden|\.nfs[0-9a-f]+"
     r"|(eh)?thumbs\.db|desktop\.ini)$"
     r"|(^|/)(__MACOSX|\.AppleDouble|\.Spotlight-V100|\.fseventsd|\.Trash[^/]*|@eaDir)/",
@@ -24,33 +26,51 @@ _CLUTTER = re.compile(
 
 
 class Entry(NamedTuple):
+    """An object in a listing.
+
+    Attributes:
+        revision: A time, an ETag or a checksum.
+        proof: Differs after any change, even one that keeps the size and the time. Empty where
+            the place has no such thing.
+        changed: When `proof` last changed, in seconds since 1970, if it holds a time.
+    """
+
     key: str
     size: int
-    stamp: str  # a time, an ETag or a checksum
+    revision: str
+    proof: str = ""
+    changed: float = 0.0
 
 
 class Stat(NamedTuple):
     """One look at an object.
 
     Attributes:
-        stamp: Changes when the object is written. It is empty where the place has no such thing.
+        revision: Changes when the object is written. It is empty where the place has no such thing.
         machine: For a file, where it was seen. Another machine may hold a copy with another time.
+        proof: As in an `Entry`.
     """
 
     size: int
-    stamp: str = ""
+    revision: str = ""
     machine: str = ""
+    proof: str = ""
 
     @classmethod
     def of_file(cls, status: os.stat_result) -> "Stat":
-        return cls(status.st_size, str(status.st_mtime_ns), socket.gethostname())
+        return cls(status.st_size, str(status.st_mtime_ns), socket.gethostname(), proof_of(status))
 
     def was_rewritten(self, now: "Stat | None") -> bool:
         """Whether a later look shows that the object was written again. False if it cannot tell."""
         if now is None or now.size != self.size:
             return True
-        comparable = self.stamp and now.stamp and self.machine == now.machine
-        return bool(comparable) and self.stamp != now.stamp
+        comparable = self.revision and now.revision and self.machine == now.machine
+        return bool(comparable) and self.revision != now.revision
+
+
+def proof_of(status: os.stat_result) -> str:
+    """No program can set a file's ctime. But on Windows that is the time of its creation."""
+    return "" if os.name == "nt" else f"{status.st_ino} {status.st_ctime_ns}"
 
 
 def is_partial(key: str) -> bool:
@@ -58,8 +78,8 @@ def is_partial(key: str) -> bool:
     return bool(_PARTIAL.search(key))
 
 
-def is_clutter(key: str) -> bool:
-    return bool(_CLUTTER.search(key))
+def is_desktop_file(key: str) -> bool:
+    return bool(_DESKTOP_FILES.search(key))
 
 
 def join(*keys: str) -> str:
@@ -68,6 +88,11 @@ def join(*keys: str) -> str:
 
 class Objects(ABC):
     """The objects under one prefix. Instances can be pickled, and all I/O errors are OSError."""
+
+    # Whether an object that is changed and then restored has its old proof again.
+    proofs_can_return: ClassVar[bool] = True
+    # Whether a power cut can damage an object that has been written.
+    needs_flush: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -114,8 +139,8 @@ class Objects(ABC):
         """Every object, at any depth, in any order. May raise UnlistableError."""
 
     def entries(self) -> Iterator[Entry]:
-        """The listing without clutter such as `.DS_Store`, which is no part of any store."""
-        return (entry for entry in self.listing() if not is_clutter(entry.key))
+        """The listing without files such as `.DS_Store`, which are no part of any store."""
+        return (entry for entry in self.listing() if not is_desktop_file(entry.key))
 
     def folders(self) -> list[str]:
         return sorted({entry.key.split("/")[0] for entry in self.entries() if "/" in entry.key})
@@ -135,15 +160,28 @@ class WritableObjects(Objects):
         """Writes an object atomically, or raises FileExistsError if there is one."""
 
     @abstractmethod
-    def put(self, objects: Mapping[str, Parts], guard: Guard, durable: bool = False) -> None:
+    def put(self, objects: Mapping[str, Parts], guard: Guard, flush: Flush = "never") -> None:
         """Writes each object atomically, in order, unless `guard` raises first."""
 
     @abstractmethod
-    def delete(self, keys: Iterable[str]) -> None: ...
+    def copy(self, keys: Mapping[str, str], guard: Guard) -> None:
+        """Gives each new key the contents of an existing one, unless `guard` raises first."""
+
+    @abstractmethod
+    def delete(self, keys: Sequence[str], guard: Guard) -> None:
+        """Deletes the objects that exist, unless `guard` raises first."""
 
     @abstractmethod
     def overlaps(self, other: Objects) -> bool:
         """Whether this place is, holds or lies inside the other."""
+
+    def stop_other_writers(self, guard: Guard) -> None:
+        """Makes the writes and deletions fail that have passed their guard, but not yet landed."""
+        return
+
+    def flush(self, keys: Iterable[str]) -> None:
+        """Returns once these objects, or their absence, would outlast a power cut."""
+        return
 
     def remove_links(self) -> None:
         """Removes links to folders, so that nothing is deleted or written through them."""

@@ -1,21 +1,31 @@
 """Objects behind a URL, through fsspec."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import partial
 from http import HTTPStatus
 from typing import Any, Self, TypeVar
 
 from distlin._core.threads import InterruptiblePool
 from distlin._io.errors import RequestError, UnlistableError, is_forbidden, with_retries
-from distlin._io.places.objects import Entry, Guard, Objects, Parts, Stat, WritableObjects, join
+from distlin._io.places.objects import (
+    Entry,
+    Flush,
+    Guard,
+    Objects,
+    Parts,
+    Stat,
+    WritableObjects,
+    join,
+)
 from distlin._io.places.requests import public, request, request_once
 
 T = TypeVar("T")
 
 _PARALLEL_REQUESTS = 16
-_STAMPS = ("ETag", "etag", "LastModified", "last_modified", "mtime", "created")
+_REVISIONS = ("ETag", "etag", "LastModified", "last_modified", "mtime", "created")
 _ALSO_IF_MISSING = (
     "a missing object gets that answer too if the credentials may not list the bucket"
 )
@@ -23,6 +33,7 @@ _ALSO_IF_MISSING = (
 
 @dataclass(frozen=True)
 class Remote(WritableObjects):
+    proofs_can_return = False  # The server adds its own time to the ETag.
     filesystem: Any = field(repr=False)
     path: str = field(repr=False)
 
@@ -45,7 +56,7 @@ class Remote(WritableObjects):
         details = self._fetch(self.filesystem.info, key)
         if details is None or details["type"] == "directory":
             return None
-        return Stat(details["size"] or 0, _stamp(details))
+        return Stat(details["size"] or 0, _revision(details), proof=_proof(details))
 
     def stats(self, keys: Sequence[str]) -> list[Stat | None]:
         with InterruptiblePool(_PARALLEL_REQUESTS) as pool:
@@ -58,7 +69,9 @@ class Remote(WritableObjects):
         for path, details in found.items():
             if not path.endswith("/"):  # Some S3 tools mark folders with such empty objects.
                 key = path[len(self.path) :].lstrip("/")
-                yield Entry(key, details["size"] or 0, _stamp(details))
+                time = details.get("LastModified", details.get("last_modified"))
+                changed = time.timestamp() if isinstance(time, datetime) else 0.0
+                yield Entry(key, details["size"] or 0, _revision(details), _proof(details), changed)
 
     def folders(self) -> list[str]:
         found = self._list(self.filesystem.ls)
@@ -84,7 +97,7 @@ class Remote(WritableObjects):
                 raise
             self._request(write)
 
-    def put(self, objects: Mapping[str, Parts], guard: Guard, durable: bool = False) -> None:
+    def put(self, objects: Mapping[str, Parts], guard: Guard, flush: Flush = "never") -> None:
         def attempt() -> None:
             guard()  # again in each attempt, as the store may be taken over during a pause
             for key, parts in objects.items():
@@ -93,14 +106,20 @@ class Remote(WritableObjects):
 
         with_retries(attempt)
 
-    def delete(self, keys: Iterable[str]) -> None:
+    def copy(self, keys: Mapping[str, str], guard: Guard) -> None:
+        def copy_one(key: str) -> None:
+            paths = join(self.path, keys[key]), join(self.path, key)
+            self._request(partial(self.filesystem.cp_file, *paths))
+
+        _each_guarded(copy_one, list(keys), guard)
+
+    def delete(self, keys: Sequence[str], guard: Guard) -> None:
         def delete_one(key: str) -> None:
             # fsspec's bulk `rm` would expand wildcards in the user's path.
             with suppress(FileNotFoundError):
                 self._request(partial(self.filesystem.rm_file, join(self.path, key)))
 
-        with InterruptiblePool(_PARALLEL_REQUESTS) as pool:
-            list(pool.map(delete_one, keys))
+        _each_guarded(delete_one, keys, guard)
 
     def overlaps(self, other: Objects) -> bool:
         mine, theirs = (_comparable(place.name) for place in (self, other))
@@ -136,8 +155,20 @@ class Remote(WritableObjects):
             raise UnlistableError(f"{error}; the credentials need permission to list") from error
 
 
-def _stamp(details: Mapping[str, Any]) -> str:
-    return " ".join(str(details[name]) for name in _STAMPS if name in details)
+def _each_guarded(change: Callable[[str], None], keys: Sequence[str], guard: Guard) -> None:
+    """Nothing can stop a request once it has passed the guard, so only a few pass at a time."""
+    with InterruptiblePool(_PARALLEL_REQUESTS) as pool:
+        for start in range(0, len(keys), _PARALLEL_REQUESTS):
+            guard()
+            list(pool.map(change, keys[start : start + _PARALLEL_REQUESTS]))
+
+
+def _proof(details: Mapping[str, Any]) -> str:
+    return _revision(details) if details.get("ETag") or details.get("etag") else ""
+
+
+def _revision(details: Mapping[str, Any]) -> str:
+    return " ".join(str(details[name]) for name in _REVISIONS if name in details)
 
 
 def _comparable(url: str) -> str:

@@ -4,6 +4,7 @@ The requests are made here, in the session of fsspec's file system. Its own meth
 failure to get a size as "not found", and take a whole object for the range that was asked for.
 """
 
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -44,6 +45,7 @@ class _ErrorReply(Exception):
 class Web(Remote):
     """`query` is the URL's part from "?" on, which often holds a token. It follows each key."""
 
+    proofs_can_return = True
     query: str = field(default="", repr=False)
 
     @property
@@ -71,12 +73,17 @@ class Web(Remote):
         if reply is None:
             return None
         size = len(reply.body) or int(reply.headers.get("Content-Length", 0))
-        return Stat(size, reply.headers.get("ETag") or _settled_time(reply.headers))
+        tag = reply.headers.get("ETag", "")
+        # Most servers make an ETag of just the file's time and size. Only a checksum is a proof.
+        is_checksum = re.fullmatch(r'(W/)?"[0-9a-f]{32,}(-\d+)?"', tag)
+        return Stat(size, tag or _settled_time(reply.headers), proof=tag if is_checksum else "")
 
     def stats(self, keys: Sequence[str]) -> list[Stat | None]:
         """Waits for the times of new objects to settle, so that a later call gives the same."""
         found = super().stats(keys)
-        unstamped = [key for key, stat in zip(keys, found, strict=True) if stat and not stat.stamp]
+        unstamped = [
+            key for key, stat in zip(keys, found, strict=True) if stat and not stat.revision
+        ]
         reply = self._send("HEAD", unstamped[0], _AS_STORED) if unstamped else None
         if reply and "Last-Modified" in reply.headers:
             time.sleep(_SETTLING_SECONDS)

@@ -58,9 +58,9 @@ class InputFile:
         with reported(f"read {self.path}", RefusedError):
             if (stat := self.place.stat("")) is None:
                 raise gone(self.path)
-            is_stamped = self.remote and stat.stamp and self.stat.stamp  # That spares requests.
+            is_dated = self.remote and stat.revision and self.stat.revision  # It spares requests.
             if self.stat.was_rewritten(stat) or not (
-                is_stamped or sample(self.place, [""]) == self.ends
+                is_dated or sample(self.place, [""]) == self.ends
             ):
                 raise replaced(self.path)
 

@@ -61,7 +61,7 @@ class Sliced(Source):
 
     def fingerprint(self) -> Fingerprint:
         metadata = digest([self.shape, self.dtype.str])
-        return Fingerprint(metadata, "", (), self.sample(()), is_listed=False, is_blind=True)
+        return Fingerprint(metadata, "", (), self.sample(()))
 
     def sample(self, keys: Iterable[str]) -> str:
         last = tuple(slice(max(0, length - 1), length) for length in self.shape)

@@ -14,8 +14,6 @@ from distlin._io.fingerprint import Fingerprint
 from distlin._io.grid import Region, Shape
 from distlin._io.places.objects import Objects
 
-PACKING_ATTRIBUTES = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
-
 
 class Membership(NamedTuple):
     """An array's name in the group through which it was opened, and that group's attributes."""

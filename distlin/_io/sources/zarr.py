@@ -1,7 +1,7 @@
 """Zarr arrays of format 2 or 3, in a folder, a zip file, behind a URL or in a `zarr.Array`."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -101,7 +101,7 @@ class ZarrArray(Source):
         self.dtype = stored if stored.isnative else stored.newbyteorder()
         self.attributes = self._cf_attributes()
         self._check_sizes()
-        self._watch = ArrayWatch.begin(node, self.key((0,) * len(self.shape)))
+        self._watch = ArrayWatch.begin(node, self.key((0,) * len(self.shape)), complete)
 
     @property
     def fill_value(self) -> Any:
@@ -154,7 +154,16 @@ class ZarrArray(Source):
         self._watch.check()
 
     def fingerprint(self) -> Fingerprint:
-        return _fingerprint(self.node, self.shape, self.stored_chunk, self.key)
+        objects, document, chunk = self.objects, self.node.document, self.stored_chunk
+        counts = grid.counts(self.shape, chunk)
+        keys = ChunkKeys(digest(encoding_of(self.node)), chunk, counts, self.key)
+        with reported(f"list {objects.name}"):
+            try:
+                if isinstance(objects, InZarrStore) and not isinstance(objects.store, MemoryStore):
+                    return _fingerprint_in_store(objects, document, keys)
+                return fingerprint(objects, document, _chunks_in(objects), keys)
+            except UnlistableError:
+                return unlisted_fingerprint(objects, document, keys)
 
     def sample(self, keys: Iterable[str]) -> str:
         return sample(self.objects, keys)
@@ -235,45 +244,22 @@ def _check_chunk_shape(document: Json) -> None:
         raise ValueError(f"chunks of {chunks} do not fit the shape {shape}")
 
 
-def array_fingerprint(array: zarr.Array[Any]) -> Fingerprint:
-    """Of an array that another library reads. It need not be one that distlin could read."""
-    chunk = tuple(max(1, length) for length in array.shards or array.chunks)
-    node = require_node(objects_of(array))
-    return _fingerprint(node, array.shape, chunk, array.metadata.encode_chunk_key)
-
-
-def _fingerprint(
-    array: Node, shape: Shape, chunk: Shape, key_of: Callable[[Shape], str]
-) -> Fingerprint:
-    objects = array.objects
-    keys = ChunkKeys(digest(encoding_of(array)), chunk, grid.counts(shape, chunk), key_of)
-    with reported(f"list {objects.name}"):
-        try:
-            if isinstance(objects, InZarrStore) and not isinstance(objects.store, MemoryStore):
-                return _fingerprint_in_store(objects, array.document, keys)
-            return fingerprint(objects, array.document, _chunks_in(objects), keys)
-        except UnlistableError:
-            return unlisted_fingerprint(objects, array.document, keys)
-
-
 def _fingerprint_in_store(objects: InZarrStore, document: Json, keys: ChunkKeys) -> Fingerprint:
-    """A wrapper has no times of its own, but what it wraps may have them."""
+    """A wrapper may change the bytes, so the objects behind it show changes but prove nothing."""
     behind = footprint(objects)
     try:
         chunks = list(_chunks_in(behind)) or list(_chunks_in(objects))
     except UnlistableError:
         if type(behind) is not InZarrStore:
             taken = unlisted_fingerprint(behind, document, keys)
-            # A worker takes its sample through the wrapper, which may change the bytes.
-            return replace(taken, sample=sample(objects, taken.sampled), is_blind=not taken.sampled)
+            return replace(taken, sample=sample(objects, taken.sampled), chunks=None)
         chunks = []  # It could tell only sizes, and only by fetching every chunk.
-    taken = replace(fingerprint(objects, document, chunks, keys), is_listed=False)
-    is_stamped = chunks and all(entry.stamp for entry in chunks)
-    return taken if is_stamped else replace(taken, is_blind=True, chunks=None)
+    taken = fingerprint(objects, document, chunks, keys)
+    return taken if chunks and behind == objects else replace(taken, chunks=None)
 
 
 def _chunks_in(objects: Objects) -> Iterator[Entry]:
-    return (e for e in objects.listing() if e.key[:1] in "c0123456789" and not is_partial(e.key))
+    return (e for e in objects.entries() if e.key[:1] in "c0123456789" and not is_partial(e.key))
 
 
 def root_of(place: Objects) -> Node:
@@ -306,6 +292,11 @@ def _open(given: Any, name: str | None, allow_incomplete: bool) -> ZarrArray:
 
 
 def _check_finished(node: Node, state: str | None, allow_incomplete: bool) -> None:
+    if state == "replacing":
+        raise RefusedError(
+            f"{node.objects.name} is being replaced; if that was cut short, `distlin verify "
+            "--repair` completes it"
+        )
     if state == "clearing" or (state == "unfinished" and not allow_incomplete):
         raise RefusedError(
             f"{node.objects.name} is unfinished; run its job again with resume, or open it with "

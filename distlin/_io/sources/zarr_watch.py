@@ -1,14 +1,17 @@
-"""Notices that a Zarr array was replaced after it was opened."""
+"""Notices that a Zarr array was replaced or updated after it was opened."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from distlin._io.errors import reported
+from distlin._io.codecs import CHECKSUM_BYTES
+from distlin._io.errors import RefusedError, RequestError, is_forbidden, reported
 from distlin._io.fingerprint import digest
 from distlin._io.nodes import Node, find_node
-from distlin._io.places.objects import Stat
-from distlin._io.sources.source import PACKING_ATTRIBUTES, gone, replaced
+from distlin._io.packing import DECODING_ATTRIBUTES
+from distlin._io.places.objects import Objects, Stat
+from distlin._io.sources.source import gone, replaced
+from distlin._io.target.manifest import job_behind
 
 
 @dataclass(frozen=True)
@@ -17,35 +20,47 @@ class ArrayWatch:
 
     Its metadata is also written by an edit of attributes and by an append, which leave what was
     opened readable. Its first chunk tells those from a replacement with the same layout.
+
+    An update leaves the metadata of a group's members alone, but always changes the ledger's table.
+    `table` is where that lies, if a job had finished the array, and the checksum at its end.
     """
 
     node: Node
     chunk_key: str
     chunk_stat: Stat | None
+    table: tuple[Objects, bytes | None] | None
 
     @classmethod
-    def begin(cls, node: Node, chunk_key: str) -> "ArrayWatch":
-        chunk_stat = None
-        if all(stat is None or stat.stamp for stat in node.stats.values()):
+    def begin(cls, node: Node, chunk_key: str, is_finished: bool) -> "ArrayWatch":
+        chunk_stat = table = None
+        root, manifest = (is_finished and job_behind(node)) or (node, None)
+        if manifest and manifest.outputs:
+            place = root.objects.child(manifest.table_key)
+            with reported(f"read {place.name}", RefusedError):
+                table = place, _checksum_of(place)
+        if all(stat is None or stat.revision for stat in node.stats.values()):
             with suppress(OSError):  # Reading that chunk will report it.
                 chunk_stat = node.objects.stat(chunk_key)
-        return cls(node, chunk_key, chunk_stat)
+        return cls(node, chunk_key, chunk_stat, table)
 
     def check(self) -> None:
         """Raises StoreError if the array is gone or was replaced."""
         objects = self.node.objects
         with reported(f"read {objects.name}"):
-            if self._has_same_remote_stamps():
-                return
-            if (now := find_node(objects)) is None:
-                raise gone(objects.name)
-            if self._was_replaced_by(now):
+            if not self._has_same_remote_revisions():
+                if (now := find_node(objects)) is None:
+                    raise gone(objects.name)
+                if self._was_replaced_by(now):
+                    raise replaced(objects.name)
+            if self.table and _checksum_of(self.table[0]) != self.table[1]:
                 raise replaced(objects.name)
 
-    def _has_same_remote_stamps(self) -> bool:
+    def _has_same_remote_revisions(self) -> bool:
         """Saves requests. Local metadata is always read again, as file times may be too coarse."""
         stats = self.node.stats
-        if not stats or any(stat and (stat.machine or not stat.stamp) for stat in stats.values()):
+        if not stats or any(
+            stat and (stat.machine or not stat.revision) for stat in stats.values()
+        ):
             return False
         return all(self.node.objects.stat(key) == stat for key, stat in stats.items())
 
@@ -65,6 +80,15 @@ class ArrayWatch:
         return first is not None and first.was_rewritten(before.objects.stat(self.chunk_key))
 
 
+def _checksum_of(table: Objects) -> bytes | None:
+    try:
+        return table.get("", -CHECKSUM_BYTES)
+    except RequestError as error:
+        if not is_forbidden(error):  # The credentials may reach only this array.
+            raise
+        return None
+
+
 def _equal(first: Any, second: Any) -> bool:
     return bool(first == second) or digest(first) == digest(second)  # NaN is not equal to itself.
 
@@ -76,7 +100,7 @@ def encoding_of(array: Node) -> list[Any]:
     return [
         [array.document.get(key) for key in (*keys, *keys_of_format_2)],
         array.document.get("dimension_separator") or ".",
-        [array.attributes.get(key) for key in PACKING_ATTRIBUTES],
+        [array.attributes.get(key) for key in DECODING_ATTRIBUTES],
         array.dims,
     ]
 

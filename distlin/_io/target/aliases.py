@@ -45,7 +45,7 @@ def _is_same(place: WritableObjects, other: Objects) -> bool:
     try:
         return _get(other, key) == key.encode()
     finally:
-        place.delete([key])
+        place.delete([key], guard=lambda: None)
 
 
 def _get(place: Objects, key: str) -> bytes | None:

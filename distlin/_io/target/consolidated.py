@@ -10,6 +10,7 @@ from distlin._io.errors import RefusedError, reported
 from distlin._io.nodes import METADATA, Node, copies_in, find_node
 from distlin._io.places.objects import WritableObjects, join
 from distlin._io.target.lease import write_if_unchanged
+from distlin._io.target.ledger import REPLACEMENT
 
 _FORMAT_2_COPY = ".zmetadata"
 _MOST_ATTEMPTS = 20
@@ -23,6 +24,8 @@ def consolidated(copies: dict[str, Json]) -> Json:
 def refresh_groups_above(target: WritableObjects) -> None:
     """xarray trusts a group's copy, so a stale one would hide the target or misread it."""
     path, place = "", target
+    if (above := target.parent()) and above.own_key == REPLACEMENT:
+        return
     while (above := place.parent()) and above != place and (group := _group_at(above)):
         path, place = join(os.path.basename(place.name), path), above
         with reported(f"update the consolidated metadata of {place.name}"):
@@ -61,7 +64,7 @@ def _members(group: Node, path: str) -> Iterator[tuple[str, Json]]:
     for name in group.objects.folders():
         with suppress(RefusedError):
             member = find_node(group.objects.child(name))
-            if member is None or member.document["zarr_format"] != 3:
+            if member is None or name == REPLACEMENT or member.document["zarr_format"] != 3:
                 continue
             if member.is_array:
                 yield join(path, name), member.document
@@ -79,4 +82,4 @@ def _forget_member(place: WritableObjects, path: str) -> None:
         kept = {key: copy for key, copy in copies.items() if not key.startswith(f"{path}/")}
         if len(kept) < len(copies):
             content = json.dumps({**document, "metadata": kept}, indent=2).encode()
-            place.put({_FORMAT_2_COPY: [content]}, lambda: None, durable=True)
+            place.put({_FORMAT_2_COPY: [content]}, lambda: None, "now")

@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,14 +12,16 @@ from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError, reported, retried
 from distlin._io.limits import MOST_METADATA_BYTES
 from distlin._io.nodes import METADATA, METADATA_NAMES, encode_json, find_node
-from distlin._io.places.objects import Objects, Parts, WritableObjects, is_partial
-from distlin._io.target.manifest import ATTRIBUTE, JobManifest
+from distlin._io.places.objects import Flush, Objects, Parts, WritableObjects, is_partial
+from distlin._io.target.ledger import REPLACEMENT
+from distlin._io.target.manifest import JobManifest, State, with_manifest
+from distlin._io.target.old_formats import OLD_KEY
 
 # Matches just before the key of a chunk, or of what distlin keeps beside the chunks.
 _ARRAY_OBJECT = re.compile(
-    r"(?:^|/)(?=(c([./]\d+)*|\d+([./]\d+)*|(failed|digests)/(block|region)[-.\da-fox]*)$)"
+    r"(?:^|/)(?=(c([./]\d+)*|\d+([./]\d+)*"
+    rf"|ledger/(table|source|(block|failed)\.[-.\w]+)|{OLD_KEY})$)"
 )
-_DELETES_PER_CHECK = 1000
 
 
 @dataclass(frozen=True)
@@ -40,24 +42,27 @@ class WriteLease:
                 "target over, or it is not on storage that the client and all workers share"
             )
 
-    def put(self, objects: Mapping[str, Parts]) -> None:
+    def put(self, objects: Mapping[str, Parts], flush: Flush = "never") -> None:
         """Writes whole objects. It is safe to repeat."""
         if objects:
             action = f"write {list(objects)[-1]} in {self.objects.name}"
-            retried(partial(self._put_once, objects), action)
+            retried(partial(self._put_once, objects, flush), action)
 
-    def _put_once(self, objects: Mapping[str, Parts]) -> None:
-        self.objects.put(objects, self.check)
+    def _put_once(self, objects: Mapping[str, Parts], flush: Flush) -> None:
+        self.objects.put(objects, self.check, flush)
         # Another job may have replaced the store during the write, and would take these chunks for
         # its own, so they are removed. A later run of the same job can use them.
         if self.job and self.job.encode() not in (self.objects.get(METADATA) or b""):
-            self.objects.delete(objects)
+            self.objects.delete(list(objects), lambda: None)
             self.check()
 
-    def delete(self, keys: Sequence[str]) -> None:
-        for start in range(0, len(keys), _DELETES_PER_CHECK):
-            self.check()
-            self.objects.delete(keys[start : start + _DELETES_PER_CHECK])
+    def delete(self, keys: Iterable[str]) -> None:
+        with reported(f"delete from {self.objects.name}"):
+            self.objects.delete(list(keys), self.check)
+
+    def flush(self, keys: Iterable[str]) -> None:
+        with reported(f"flush {self.objects.name} to disk"):
+            self.objects.flush(keys)
 
     def create(self, root: Json) -> None:
         with reported(f"create {self.objects.name}", RefusedError):
@@ -68,22 +73,29 @@ class WriteLease:
 
     def replace_root(self, root: Json) -> None:
         with reported(f"write {METADATA} in {self.objects.name}"):
-            self.objects.put({METADATA: [_encode_root(root)]}, self.check, durable=True)
+            self.objects.put({METADATA: [_encode_root(root)]}, self.check, "now")
 
     def take_over(self, root: Json, seen: bytes | None) -> None:
         """Replaces the root's metadata, provided that it is still what was `seen`."""
         with reported(f"write {METADATA} in {self.objects.name}", RefusedError):
             write_if_unchanged(self.objects, root, seen)
+            self.objects.stop_other_writers(self.check)
 
-    def clear(self, seen: bytes | None) -> None:
-        """Deletes the store, but for a root in the state "clearing" and files not of Zarr."""
+    def clear(self, seen: bytes | None, state: State = "clearing") -> None:
+        """Deletes the store, but for files not of Zarr and for a root that has this state."""
         group = {"zarr_format": 3, "node_type": "group"}
-        self.take_over(with_manifest(group, JobManifest("clearing", self.run)), seen)
+        self.take_over(with_manifest(group, JobManifest(state, self.run)), seen)
+        kept = (REPLACEMENT,) if state == "replacing" else ()
         with reported(f"clear {self.objects.name}"):
             self.objects.remove_links()
             # A write that another run began may land after a listing.
-            while keys := [key for key in zarr_keys(self.objects) if key != METADATA]:
+            while keys := [
+                key
+                for key in zarr_keys(self.objects)
+                if key != METADATA and not key.startswith(kept)
+            ]:
                 self.delete(keys)
+                self.flush(keys)  # After a power cut, an old chunk could pass for a new one.
             self.objects.remove_empty_folders()
 
 
@@ -92,12 +104,7 @@ def write_if_unchanged(objects: WritableObjects, root: Json, seen: bytes | None)
         if root_bytes(objects) != seen:
             raise RefusedError(f"another job has just changed {objects.name}; try again")
 
-    objects.put({METADATA: [_encode_root(root)]}, check_unchanged, durable=True)
-
-
-def with_manifest(root: Json, manifest: JobManifest) -> Json:
-    attributes = {**root.get("attributes", {}), ATTRIBUTE: manifest.to_attribute()}
-    return {**root, "attributes": attributes}
+    objects.put({METADATA: [_encode_root(root)]}, check_unchanged, "now")
 
 
 def root_bytes(objects: Objects) -> bytes | None:

@@ -5,9 +5,11 @@ It is the attribute "distlin" of the store's root. docs/stores.md describes its 
 
 import json
 import math
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from distlin._core.status import Status
 from distlin._io import grid
@@ -15,15 +17,19 @@ from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError
 from distlin._io.limits import check_block_count
 from distlin._io.nodes import Node, broken, copies_in, find_node
+from distlin._io.places.objects import join
+from distlin._io.target import old_formats
+from distlin._io.target.failures import split_cause
 from distlin._io.target.output import StoredOutput
 
-FORMAT = 2
+FORMAT = 3
 ATTRIBUTE = "distlin"
 MEMBER = "written by distlin"  # the same attribute, on the arrays of a group
 
 _INVALID = (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 
-State = Literal["clearing", "unfinished", "finished"]
+State = Literal["clearing", "replacing", "unfinished", "finished"]
+FailureCounts = dict[str, dict[Status, int]]  # The number of matrices by operation and status.
 
 
 @dataclass(frozen=True)
@@ -31,16 +37,16 @@ class JobManifest:
     """A job.
 
     Attributes:
-        state: "clearing" while `overwrite` deletes what was there before.
+        state: "clearing" while `overwrite` deletes what was there before, and "replacing" while
+            it moves a finished store into its place.
         run: Names the one run that may write. A finished job has none.
         job: Stays the same over a job's runs. Only jobs on object storage need one.
+        steps: Digests of how the outputs are computed. An old format has none.
         origins: For each output, the operation or the inputs that it comes from.
         coordinates: A digest of each coordinate.
-        failures: The totals, once finished.
-        format: A job keeps the format that it began with.
-        opaque: The `digest` and the stored `inputs` of the steps that distlin cannot describe.
-            None if there are none, and always in format 1.
         attributes: A digest of the attributes that the job writes.
+        failures: The totals, once finished.
+        began_in: The format of its first run. A store from an old one keeps its labels.
     """
 
     state: State
@@ -49,47 +55,74 @@ class JobManifest:
     version: str = ""
     inputs: list[Json] = field(default_factory=list)
     operations: list[Json] = field(default_factory=list)
+    steps: Json = field(default_factory=dict)
     origins: dict[str, list[str]] = field(default_factory=dict)
     outputs: dict[str, StoredOutput] = field(default_factory=dict)
     coordinates: dict[str, str] = field(default_factory=dict)
-    failures: dict[Status, int] = field(default_factory=dict)
-    format: int = FORMAT
-    opaque: Json | None = None
     attributes: str = ""
+    failures: FailureCounts = field(default_factory=dict)
+    format: int = FORMAT
+    began_in: int = FORMAT
 
-    def to_attribute(self) -> Json | str:
-        """Since format 2 it is text, because netCDF has no nested attributes."""
-        entry = self.to_json()
-        return entry if self.format == 1 else json.dumps(entry, separators=(",", ":"))
+    @property
+    def ledger_folder(self) -> str:
+        """It lies in an array, since Zarr warns of a plain folder in a group."""
+        return join(min(output.path for output in self.outputs.values()), "ledger")
+
+    @property
+    def table_key(self) -> str:
+        return join(self.ledger_folder, "table")
+
+    @property
+    def statuses(self) -> list[str]:
+        return sorted(name for name, output in self.outputs.items() if output.holds_status)
+
+    def ranks_of_status(self, name: str) -> tuple[int, int]:
+        """Those of a stored status that none of the operations gave, and of its non-finite inputs.
+
+        The order of such statuses is unknown, but an operation sees a failed matrix as non-finite.
+        """
+        rank = len(self.operations) + self.statuses.index(name)
+        return rank, rank + len(self.statuses)
+
+    def name_of(self, rank: int) -> str:
+        """The operation or the stored status with this rank. Empty if an old store did not say."""
+        names = [*(str(entry["name"]) for entry in self.operations), *self.statuses * 2]
+        return names[rank] if rank < len(names) else ""
+
+    def named(self, counts: Mapping[int, int]) -> FailureCounts:
+        """From the number of matrices by cause."""
+        found: dict[str, Counter[Status]] = {}
+        for (rank, status), count in sorted((split_cause(c), n) for c, n in counts.items()):
+            found.setdefault(self.name_of(rank), Counter())[status] += count
+        return {name: dict(counts) for name, counts in found.items()}
 
     def to_json(self) -> Json:
-        since_format_2 = {"opaque": self.opaque, "attributes": self.attributes}
         return {
             "format": self.format,
+            "began_in": self.began_in,
             "state": self.state,
             "run": self.run,
             "job": self.job,
             "version": self.version,
             "inputs": self.inputs,
             "operations": self.operations,
+            "steps": self.steps,
             "outputs": {
                 name: {"from": self.origins[name], **output.to_json()}
                 for name, output in self.outputs.items()
             },
             "coordinates": self.coordinates,
-            "failures": {status.name: count for status, count in sorted(self.failures.items())},
-            **(since_format_2 if self.format > 1 else {}),
+            "attributes": self.attributes,
+            "failures": {name: spelled(counts) for name, counts in self.failures.items()},
         }
 
     @classmethod
     def from_json(cls, entry: Json) -> "JobManifest":
-        if entry["state"] not in ("clearing", "unfinished", "finished"):
+        if entry["state"] not in get_args(State):
             raise ValueError(f"its state is {entry['state']!r}")
         if any("/" in name or name.startswith(".") for name in entry["coordinates"]):
             raise ValueError("a coordinate lies outside the store")
-        if opaque := entry.get("opaque"):
-            inputs = [{"name": given["name"], **given} for given in opaque["inputs"]]
-            opaque = {"digest": opaque["digest"], "inputs": inputs}
         return cls(
             state=entry["state"],
             run=entry["run"],
@@ -100,16 +133,46 @@ class JobManifest:
                 {**step, "name": step["name"], "options": dict(step["options"])}
                 for step in entry["operations"]
             ],
+            steps=dict(entry["steps"]),
             origins={name: output["from"] for name, output in entry["outputs"].items()},
             outputs={
                 name: StoredOutput.from_json(output) for name, output in entry["outputs"].items()
             },
             coordinates=dict(entry["coordinates"]),
-            failures={Status[name]: int(count) for name, count in entry["failures"].items()},
+            attributes=entry["attributes"],
+            failures={
+                name: {Status[status]: int(count) for status, count in counts.items()}
+                for name, counts in entry["failures"].items()
+            },
             format=entry["format"],
-            opaque=opaque,
-            attributes=entry.get("attributes", ""),
+            began_in=int(entry["began_in"]),
         )
+
+
+def by_status(failures: FailureCounts) -> dict[Status, int]:
+    return dict(sorted(sum(map(Counter, failures.values()), Counter[Status]()).items()))
+
+
+def spelled(counts: Mapping[Status, int]) -> dict[str, int]:
+    return {status.name: count for status, count in counts.items()}
+
+
+def with_manifest(root: Json, manifest: JobManifest) -> Json:
+    return _with_record(root, manifest.to_json())
+
+
+def with_fields(root: Json, **fields: Any) -> Json:
+    """The root with these fields of its record changed. The record keeps its format."""
+    entry = root["attributes"][ATTRIBUTE]
+    return _with_record(
+        root, {**(json.loads(entry) if isinstance(entry, str) else entry), **fields}
+    )
+
+
+def _with_record(root: Json, entry: Json) -> Json:
+    """The record is text, because netCDF has no nested attributes."""
+    text = json.dumps(entry, separators=(",", ":"))
+    return {**root, "attributes": {**root.get("attributes", {}), ATTRIBUTE: text}}
 
 
 def manifest_of(node: Node) -> JobManifest | None:
@@ -125,7 +188,8 @@ def manifest_of(node: Node) -> JobManifest | None:
                 f"{node.objects.name} has a job record of format {fields.get('format')!r:.40}, "
                 f"but this version of distlin reads formats up to {FORMAT}; upgrade distlin"
             )
-        manifest = JobManifest.from_json(fields)
+        is_old = fields["format"] < FORMAT
+        manifest = JobManifest.from_json(old_formats.upgraded(fields) if is_old else fields)
     except _INVALID as error:
         raise broken(node.objects, f"its job record is not valid ({error!r})") from error
     for output in manifest.outputs.values():
@@ -147,16 +211,21 @@ def job_of(root: Node) -> JobManifest | None:
     return None
 
 
-def state_of(array: Node) -> State | None:
-    """The state of the job that wrote this array, or None if distlin did not write it."""
+def job_behind(array: Node) -> tuple[Node, JobManifest | None] | None:
+    """The root and the record of the job that wrote this array, unless distlin did not write it."""
     if ATTRIBUTE not in array.attributes:
         return None
     manifest, group = manifest_of(array), None
     if manifest is None and (above := array.objects.parent()) and (group := find_node(above)):
         manifest = manifest_of(group)
-    if manifest and manifest.state != "finished":
-        return manifest.state
-    return None if _is_copy(array, group) else "finished"
+    is_finished = manifest is None or manifest.state == "finished"
+    return None if is_finished and _is_copy(array, group) else (group or array, manifest)
+
+
+def state_of(array: Node) -> State | None:
+    if (found := job_behind(array)) is None:
+        return None
+    return found[1].state if found[1] else "finished"
 
 
 def _is_copy(array: Node, group: Node | None) -> bool:

@@ -1,8 +1,6 @@
 """An array that a job writes: its metadata, and the objects for one block of it."""
 
 import math
-import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -11,7 +9,6 @@ import numpy as np
 
 from distlin._core.dtypes import DType
 from distlin._core.operation import Array
-from distlin._core.status import Status
 from distlin._io import grid
 from distlin._io.chunks import Chunks, Shards, layout_of, sharding_of
 from distlin._io.codecs import Json
@@ -19,10 +16,8 @@ from distlin._io.errors import DamagedError, retried
 from distlin._io.grid import Region, Shape
 from distlin._io.nodes import is_status
 from distlin._io.places.objects import Objects, Parts, join
-from distlin._io.target.failures import parse_counts
 
-_TALLY = re.compile(r"failed/block((?:\.\d+)*)((?:-\d+x\d+)+)")
-_FAILURES = [int(status) for status in Status if status not in (Status.OK, Status.SKIPPED)]
+BlockGrid = tuple[Shape, Shape]  # A batch and its block. Outputs that share both share tasks.
 
 
 @dataclass(frozen=True)
@@ -71,6 +66,10 @@ class StoredOutput:
     @property
     def batch(self) -> Shape:
         return self.shape[: len(self.block)]
+
+    @property
+    def grid(self) -> BlockGrid:
+        return self.batch, self.block
 
     @property
     def core(self) -> Shape:
@@ -134,12 +133,6 @@ class StoredOutput:
                 raise DamagedError(f"{target.name}: chunk {key} is damaged: {error}") from error
         return values
 
-    def tally_key(self, index: Shape, failures: Mapping[int, int]) -> str:
-        """The key of an empty object. It counts a block's failures, so a listing has them all."""
-        place = "".join(f".{i}" for i in index)
-        tally = "".join(f"-{code}x{count}" for code, count in sorted(failures.items()))
-        return join(self.path, "failed", f"block{place}{tally}")
-
     @cached_property
     def _layout(self) -> Chunks | Shards:
         layout = layout_of(self.codecs, self.chunks)
@@ -152,18 +145,3 @@ def blank(dtype: DType) -> Any:
     if dtype.kind == "u":
         return int(np.iinfo(dtype).max)
     return {"b": False, "i": -1, "f": np.nan, "c": complex(np.nan, np.nan)}[dtype.kind]
-
-
-def count_failures(status: Array) -> dict[int, int]:
-    if not status.any():
-        return {}
-    failed = status[status != 0]
-    counts = {code: int(np.count_nonzero(failed == code)) for code in _FAILURES}
-    return {code: count for code, count in counts.items() if count}
-
-
-def parse_tally(key: str) -> tuple[Shape, dict[int, int]] | None:
-    """The block and its failures, if this key under an output's path is a tally."""
-    if not (match := _TALLY.fullmatch(key)):
-        return None
-    return tuple(map(int, match[1].split(".")[1:])), parse_counts(match[2])

@@ -1,23 +1,33 @@
-"""The tasks that write: one block of every output, or a note of a call's failures."""
+"""What a block's task does: it writes the block, or checks that a finished one is still right."""
 
 import math
+import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from enum import Enum
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from distlin._core.errors import MatrixError
 from distlin._core.operation import Array
 from distlin._core.status import has_failed
 from distlin._io import grid
-from distlin._io.errors import retried
+from distlin._io.errors import DamagedError, retried
 from distlin._io.fingerprint import Fingerprint
 from distlin._io.grid import Region, Shape
 from distlin._io.opened import OpenedArray
-from distlin._io.places.objects import Parts
-from distlin._io.target.failures import as_flags, encode_note
+from distlin._io.places.objects import Flush, Objects, Parts
+from distlin._io.target.failures import BY_DASK, STOPPED, causes_of, encode_note, parse_note
 from distlin._io.target.lease import WriteLease
-from distlin._io.target.output import count_failures
+from distlin._io.target.ledger import receipt_key
+from distlin._jobs.blocks.noting import Failed
 from distlin._jobs.blocks.recipe import BlockRecipe
+from distlin._jobs.graph.needs import on_batch
+from distlin._jobs.identity.comparing import Resumption
+from distlin._jobs.identity.machine import this_machine
+from distlin._jobs.identity.rounding import agree, are_identical
 from distlin._jobs.watching.events import BlockReport
 
 
@@ -48,53 +58,234 @@ class VisibilityCheck:
         return VisibilityCheck, (self.lease, self.sources)  # Each process has to look for itself.
 
 
+class CallPlace(NamedTuple):
+    """One block of a call that Dask runs. `rank` is the call's place among the operations."""
+
+    rank: int
+    batch: Shape
+    region: Region
+
+    def notes(self, folder: str, owner: str, status: Array) -> dict[str, bytes]:
+        if not has_failed(status).any():
+            return {}
+        region = self.region
+        if len(region) > status.ndim:  # Its sizes are unknown.
+            region = (*region[:-1], slice(0, status.size))
+        return encode_note(folder, owner, self.batch, region, causes_of(status, self.rank))
+
+
 @dataclass(frozen=True)
 class BlockWriter:
-    """`notes_path` is the output under which failures are noted. None if a status is stored."""
+    """Writes blocks.
+
+    Attributes:
+        folder: That of the ledger.
+        blocking: A digest of the blocks of Dask's steps, which decide the last bits of a sum.
+        flusher: The host that will flush the store. None if nothing is to be flushed.
+    """
 
     lease: WriteLease
     check: VisibilityCheck
-    notes_path: str | None
+    folder: str
+    blocking: int
+    flusher: str | None
 
-    def __call__(self, recipe: BlockRecipe, index: Shape, given: Sequence[Any]) -> BlockReport:
+    def __call__(
+        self, recipe: BlockRecipe, index: Shape, order: tuple[int, int], given: Sequence[Any]
+    ) -> BlockReport:
         self.check.once()
-        region = recipe.region(index)
+        (number, stamp), region = order, recipe.region(index)
         started = time.perf_counter()
-        evaluation = recipe.evaluate(region, given)
+        found = recipe.evaluate(region, given, on_stop=self._note_stop)
         computed = time.perf_counter()
 
-        # Counts of failures are written first, because a block with all its chunks is finished.
-        objects: dict[str, Parts] = {}
-        if evaluation.failed is not None:
-            objects.update(self._note(recipe.batch, region, evaluation.failed))
+        # The receipt comes first, so that no chunk is ever there without one.
+        notes, machine = found.failed.notes(self.folder, number), this_machine() ^ self.blocking
+        receipt = receipt_key(self.folder, number, found.checksum, stamp, machine, len(notes))
         chunks: dict[str, Parts] = {}
-        for (output, _), values in zip(recipe.writes, evaluation.outputs, strict=True):
-            if output.holds_status and (tally := count_failures(values)):
-                objects[output.tally_key(index, tally)] = []
+        for (output, _), values in zip(recipe.writes, found.outputs, strict=True):
             chunks.update(output.encode(region, values))
-        self.lease.put(objects | chunks)
+        self.lease.put({receipt: [], **_as_parts(notes), **chunks}, self._flush)
         return BlockReport(
-            grid=(recipe.batch, recipe.block),
-            index=index,
+            number=number,
             matrices=math.prod(grid.extent(region)),
-            bytes_read=evaluation.bytes_read,
+            bytes_read=found.bytes_read,
             bytes_written=sum(len(part) for parts in chunks.values() for part in parts),
-            seconds_reading=evaluation.seconds_reading,
-            seconds_computing=computed - started - evaluation.seconds_reading,
+            seconds_reading=found.seconds_reading,
+            seconds_computing=computed - started - found.seconds_reading,
             seconds_writing=time.perf_counter() - computed,
         )
 
-    def note_failures(
-        self, batch: Shape, region: Region, results: tuple[Array, ...]
-    ) -> tuple[Array, ...]:
-        """Passes on the results of a call that Dask runs, of which the last is the status."""
-        status = results[-1]
-        if has_failed(status).any():
-            if len(region) > status.ndim:  # See `_CallTasks._place`.
-                region = (*region[:-1], slice(0, status.size))
-            self.lease.put(self._note(batch, region, as_flags(status)))
+    def run_call(
+        self, place: CallPlace, has_status: bool, run: Callable[..., Any], *arguments: Any
+    ) -> Any:
+        """Runs one block of a call for Dask, and notes its failures."""
+        try:
+            results = run(*arguments)
+        except MatrixError as error:
+            batch, region = ((), ()) if error.index is None else place[1:]
+            need = on_batch(batch, 0, len(batch))
+            self._note_stop(Failed(batch, region).add_error(error, place.rank, need))
+            raise
+        if has_status:
+            notes = place.notes(self.folder, BY_DASK, results[-1])
+            # No receipt would show that a power cut has lost such a note.
+            self.lease.put(_as_parts(notes), "now" if self.flusher else "never")
         return results
 
-    def _note(self, batch: Shape, region: Region, flags: Array) -> dict[str, Parts]:
-        assert self.notes_path is not None
-        return encode_note(self.notes_path, batch, region, flags)
+    def _note_stop(self, failed: Failed) -> None:
+        self.lease.put(_as_parts(failed.notes(self.folder, STOPPED)))
+
+    @property
+    def _flush(self) -> Flush:
+        """One machine cannot flush what another has written."""
+        if self.flusher is None:
+            return "never"
+        return "begin" if self.flusher == socket.gethostname() else "now"
+
+
+class Work(Enum):
+    """What it takes to know that a finished block is still right."""
+
+    NOTHING = "nothing"
+    READ = "read its inputs"
+    COMPUTE = "compute it"
+
+
+class Inspection(NamedTuple):
+    """The order to check one block.
+
+    Attributes:
+        read, machine: From its row.
+        has_same_inputs: Whether that is known without reading them.
+        unflushed_notes: The keys of its notes if a power cut may have torn it, and otherwise None.
+    """
+
+    number: int
+    work: Work
+    read: int
+    machine: int
+    has_same_inputs: bool
+    unflushed_notes: tuple[str, ...] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding(BlockReport):
+    """What the check of a block found. For a call that Dask runs, `number` is None.
+
+    Attributes:
+        is_right: False if the block has to be written again.
+        agrees: Whether it was computed, and came out as it is stored but for rounding.
+        read, machine: For its row.
+        notes: If it was computed, its notes by key, with the content of those that are not stored.
+    """
+
+    is_right: bool = True
+    agrees: bool = False
+    read: int = 0
+    machine: int = 0
+    notes: dict[str, bytes | None] | None = None
+
+
+@dataclass(frozen=True)
+class BlockChecker:
+    """Checks finished blocks, and raises RefusedError for one that shows another job.
+
+    Attributes:
+        updates: Whether a block whose inputs have changed is to be written again.
+        if_read_differs, if_result_differs: The reasons and the advice for refusals.
+    """
+
+    target: Objects
+    check: VisibilityCheck
+    folder: str
+    blocking: int
+    resumption: Resumption
+    updates: bool
+    if_read_differs: tuple[str, str]
+    if_result_differs: tuple[str, str]
+
+    def __call__(
+        self, recipe: BlockRecipe, index: Shape, order: Inspection, given: Sequence[Any]
+    ) -> Finding:
+        self.check.once()
+        region = recipe.region(index)
+        matrices = math.prod(grid.extent(region))
+        stale = Finding(order.number, matrices, is_right=False)
+        try:
+            stored = self._stored(recipe, region, order)
+        except DamagedError:
+            return stale
+        if order.work is Work.COMPUTE:
+            return self._compare(recipe, region, order, given, stored) or stale
+        if order.work is Work.READ and recipe.evaluate(region, given, True).checksum != order.read:
+            if not self.updates:
+                raise self.resumption.refusal(*self.if_read_differs)
+            return stale
+        return Finding(order.number, matrices, read=order.read, machine=order.machine)
+
+    def find_notes(self, place: CallPlace, results: tuple[Array, ...]) -> Finding:
+        return Finding(
+            None, 0, notes=self._unstored(place.notes(self.folder, BY_DASK, results[-1]))
+        )
+
+    def _stored(self, recipe: BlockRecipe, region: Region, order: Inspection) -> list[Array]:
+        if order.work is not Work.COMPUTE:
+            if order.unflushed_notes is None:
+                return []
+            for note in filter(None, (parse_note(self.target, k) for k in order.unflushed_notes)):
+                note.read()
+        return [output.read(self.target, region) for output, _ in recipe.writes]
+
+    def _compare(
+        self,
+        recipe: BlockRecipe,
+        region: Region,
+        order: Inspection,
+        given: Sequence[Any],
+        stored: list[Array],
+    ) -> Finding | None:
+        found, here = recipe.evaluate(region, given), this_machine() ^ self.blocking
+        is_comparable = order.read >> 32 == recipe.reads_digest
+        has_changed = is_comparable and found.checksum != order.read
+        is_same = order.has_same_inputs or (is_comparable and recipe.reads_all_inputs)
+        may_update = self.updates and (has_changed or not is_same)
+        is_exact = self.resumption.is_edited or order.machine == here
+
+        machine, is_right = here, True
+        for (output, _), old, values in zip(recipe.writes, stored, found.outputs, strict=True):
+            new = np.asarray(values, output.dtype)
+            if are_identical(old, new):
+                continue
+            machine, agrees = order.machine, not is_exact and agree(old, new, len(region))
+            if may_update and not agrees:
+                return None
+            if has_changed and not may_update:
+                raise self.resumption.refusal(*self.if_read_differs)
+            if not agrees:
+                where = ", ".join(f"{axis.start}:{axis.stop}" for axis in region) or "..."
+                reason, advice = self.if_result_differs
+                raise self.resumption.refusal(
+                    f"{output.path or 'result'}[{where}] {reason}", advice
+                )
+            is_right = not may_update  # A small change of an input looks like rounding.
+        return Finding(
+            order.number,
+            math.prod(grid.extent(region)),
+            found.bytes_read,
+            is_right=is_right,
+            agrees=True,
+            read=found.checksum,
+            machine=machine,
+            notes=self._unstored(found.failed.notes(self.folder, order.number)),
+        )
+
+    def _unstored(self, notes: dict[str, bytes]) -> dict[str, bytes | None]:
+        def look() -> dict[str, bytes | None]:
+            return {k: None if self.target.get(k) == note else note for k, note in notes.items()}
+
+        return retried(look, f"read {self.target.name}")
+
+
+def _as_parts(objects: dict[str, bytes]) -> dict[str, Parts]:
+    return {key: [content] for key, content in objects.items()}

@@ -8,51 +8,36 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.system import CPU_COUNT
 
 from distlin._core.operation import Array
-from distlin._io import grid
+from distlin._core.threads import InterruptiblePool
 from distlin._io.grid import Shape
-from distlin._jobs.blocks.recipe import BlockRecipe, Given, Slot
-from distlin._jobs.graph.lifting import Node, OpaqueNode, RechunkNode, SourceNode, ValuesNode
+from distlin._jobs.blocks.fusion import Fused
+from distlin._jobs.blocks.recipe import Given, is_empty
 
 
-def is_cheap(mask: Node, rank: int) -> bool:
-    """Whether it comes entry by entry from arrays that hold no matrices."""
-    pending, seen = [mask], {mask}
-    while pending:
-        node = pending.pop()
-        if not (
-            isinstance(node, ValuesNode | RechunkNode)
-            or (isinstance(node, SourceNode) and len(node.chunks) <= rank)
-            or (isinstance(node, OpaqueNode) and node.entrywise is not None)
-        ):
-            return False
-        pending += (new := {link.node for link in node.inputs} - seen)
-        seen |= new
-    return True
-
-
-def needless_inputs(
-    recipe: BlockRecipe, masks: dict[Slot, da.Array], blocks: Sequence[Shape]
-) -> list[set[int]]:
+def needless_inputs(part: Fused, blocks: Sequence[Shape]) -> list[set[int]]:
     """For each block, the positions of the given arrays that it can do without."""
+    recipe, masks = part.recipe, part.cheap_masks
 
-    def needless(empty: set[Slot]) -> set[int]:
-        needed = recipe.needed_steps(empty) | {number for number, _ in empty}
-        steps = enumerate(recipe.steps)
+    def needless(empty: set[int]) -> set[int]:
+        needed, steps = recipe.needed_steps(empty), enumerate(recipe.steps)
         return {s.position for n, s in steps if isinstance(s, Given) and n not in needed}
 
     if not masks or not needless(set(masks)):
         return [set()] * len(blocks)
-    counts = grid.counts(recipe.batch, recipe.block)
-    selects = {slot: np.broadcast_to(_any_by_block(mask), counts) for slot, mask in masks.items()}
-    return [needless({slot for slot in masks if not selects[slot][index]}) for index in blocks]
+    empty = {number: _empty_blocks(mask.array) for number, mask in masks.items()}
+    regions = map(recipe.region, blocks)
+    return [needless({n for n in masks if empty[n][masks[n].index(region)]}) for region in regions]
 
 
-def _any_by_block(mask: da.Array) -> Any:
-    marks = mask.map_blocks(_any, chunks=(1,) * mask.ndim, meta=np.empty((0,) * mask.ndim, bool))
-    return marks.compute(scheduler="threads")  # Workers have not been checked yet.
+def _empty_blocks(mask: da.Array) -> Any:
+    marks = mask.map_blocks(_mark, chunks=(1,) * mask.ndim, meta=np.empty((0,) * mask.ndim, bool))
+    # Workers have not been checked yet, and the threads of Dask's own pool do not outlive a fork.
+    with InterruptiblePool(CPU_COUNT) as pool:
+        return marks.compute(scheduler="threads", pool=pool)
 
 
-def _any(block: Array) -> Array:
-    return np.full((1,) * np.ndim(block), np.any(np.ma.filled(block, 0)))
+def _mark(block: Array) -> Array:
+    return np.full((1,) * np.ndim(block), is_empty(block))

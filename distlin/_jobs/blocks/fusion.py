@@ -1,28 +1,57 @@
 """Fuses a job's graph into one recipe for each grid of blocks.
 
-A recipe reads opened stores and runs distlin's calls itself, on any grid. Everything else stays
-with Dask, which hands its results to the recipe block by block.
+A recipe reads the sources, and runs the calls and entrywise steps on just the regions that a block
+needs. Everything else stays with Dask, which hands its results to the recipe block by block.
 """
 
+import bisect
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import dask.array as da
-from dask.array.core import normalize_chunks
+import numpy as np
 
 from distlin._arrays.blocks import reblock
-from distlin._arrays.layers import Chunks, Operand
-from distlin._io.grid import Shape
-from distlin._io.target.output import StoredOutput
-from distlin._io.target.progress import BlockGrid, grid_of
-from distlin._jobs.blocks.early_masks import is_cheap
-from distlin._jobs.blocks.recipe import BlockRecipe, Compute, Given, Read, Slot, Step
-from distlin._jobs.graph.lifting import CallNode, JobGraph, Node, SourceNode, ValuesNode
+from distlin._arrays.layers import Operand
+from distlin._io import grid
+from distlin._io.grid import Region, Shape
+from distlin._io.target.manifest import JobManifest
+from distlin._io.target.output import BlockGrid, StoredOutput
+from distlin._jobs.blocks.recipe import Apply, BlockRecipe, Compute, Given, Instruction, Read, Slot
+from distlin._jobs.graph.lifting import JobGraph, call_behind, upstream
+from distlin._jobs.graph.needs import Need, fixed, on_batch, region_for, through
+from distlin._jobs.graph.nodes import (
+    CallNode,
+    DaskNode,
+    EntrywiseNode,
+    JobNode,
+    Link,
+    RechunkNode,
+    SourceNode,
+    ValuesNode,
+)
 
-_Writes = Mapping[BlockGrid, list[tuple[StoredOutput, Operand]]]
+# A rechunk is passed over, unless it joins so many blocks that their inputs would not fit in one
+# task, or cuts stored chunks into so many pieces that each would be decoded too often.
+_MOST_JOINED, _MOST_PIECES = 4, 8
+
+_Demand = tuple[BlockGrid, Need]
+
+
+@dataclass(frozen=True)
+class Handed:
+    """A Dask array that has one block for what each block of the job needs of it."""
+
+    array: da.Array
+    need: Need
+    edges: list[list[int]]
+
+    def index(self, region: Region) -> Shape:
+        starts = zip(self.edges, region_for(self.need, region), strict=True)
+        return tuple(min(bisect.bisect(e, axis.start), len(e) - 1) - 1 for e, axis in starts)
 
 
 @dataclass(frozen=True)
@@ -31,144 +60,234 @@ class Fused:
 
     Attributes:
         nodes: Those that the recipe runs itself.
-        given: The arrays whose blocks Dask hands to it, each with the rank of its batch.
-        cheap_masks: Those that can be looked at before the run, on the recipe's blocks.
+        given: The arrays whose blocks Dask hands to it.
+        cheap_masks: Those that can be looked at before the run, by the number of their calls.
         peak_bytes: The memory of one task, with that of the largest of distlin's that feed it.
     """
 
     recipe: BlockRecipe
-    nodes: tuple[Node, ...]
-    given: tuple[tuple[da.Array, int], ...]
-    cheap_masks: dict[Slot, da.Array]
+    nodes: tuple[JobNode, ...]
+    given: tuple[Handed, ...]
+    cheap_masks: dict[int, Handed]
     peak_bytes: int
 
-    def keys_given(self, index: Shape) -> Iterator[tuple[Any, ...]]:
-        for array, rank in self.given:
-            own = zip(index[len(index) - rank :], array.numblocks, strict=False)
-            yield (array.name, *(i if n > 1 else 0 for i, n in own), *[0] * (array.ndim - rank))
+
+def output_need(output: StoredOutput) -> Need:
+    return on_batch(output.shape, len(output.core), len(output.block))
 
 
-def fuse(graph: JobGraph, outputs: Mapping[str, StoredOutput]) -> dict[BlockGrid, Fused]:
-    writes = defaultdict(list)
-    for name, output in outputs.items():
-        if output.nbytes:
-            writes[grid_of(output)].append((output, graph.outputs[name]))
-    runners = _runners(graph, writes)
-    feeding = max((_task_bytes(node) for node, by in runners.items() if by is None), default=0)
+def fuse(
+    graph: JobGraph, manifest: JobManifest, places: Mapping[JobNode, int]
+) -> dict[BlockGrid, Fused]:
+    """`places` are those of the sources among the inputs, and of the calls among the operations."""
+    outputs = {name: output for name, output in manifest.outputs.items() if output.nbytes}
+    uses, left_to_dask = _demands(graph, outputs)
+    feeding = max(map(_task_bytes, left_to_dask), default=0)
+    builders = {output.grid: _Builder(graph, output.grid, places) for output in outputs.values()}
+    for node in graph.nodes:
+        for blocks, need in uses.get(node, ()):
+            builders[blocks].add(node, need)
 
     fused = {}
-    for blocks, members in writes.items():
-        builder = _Builder(graph, blocks[1])
-        for node in graph.nodes:
-            if isinstance(node, CallNode) and runners.get(node) == blocks:
-                builder.add_call(node)
-        slots = tuple((output, builder.slot(array, len(output.core))) for output, array in members)
-        recipe = BlockRecipe(*blocks, tuple(builder.steps), slots)
-        peak = recipe.peak_bytes + (feeding if builder.given else 0)
-        nodes, given = tuple(builder.nodes), tuple(builder.given)
-        fused[blocks] = Fused(recipe, nodes, given, builder.cheap_masks(), peak)
+    for blocks, builder in builders.items():
+        own = {name: output for name, output in outputs.items() if output.grid == blocks}
+        writes = tuple((o, builder.slot(graph.outputs[n], output_need(o))) for n, o in own.items())
+        statuses = {
+            name: manifest.ranks_of_status(name)
+            for name, output in own.items()
+            if output.holds_status and not any(map(_is_status, upstream(graph.outputs[name])))
+        }
+        recipe = BlockRecipe(*blocks, tuple(builder.steps), writes, statuses)
+        peak = recipe.peak_bytes + (0 if recipe.reads_all_inputs else feeding)
+        masks = {} if recipe.reads_all_inputs else builder.cheap_masks()
+        fused[blocks] = Fused(recipe, tuple(builder.nodes), tuple(builder.given), masks, peak)
     return fused
 
 
-def _runners(graph: JobGraph, writes: _Writes) -> dict[Node, BlockGrid | None]:
-    """The grid whose recipe runs each call, and None for each node that Dask runs.
+def _demands(
+    graph: JobGraph, outputs: Mapping[str, StoredOutput]
+) -> tuple[dict[JobNode, list[_Demand]], set[JobNode]]:
+    """The regions of each node that recipes compute, and the nodes that Dask runs."""
+    wanted: dict[JobNode, dict[_Demand, None]] = defaultdict(dict)
+    left_to_dask: set[JobNode] = set()
 
-    A recipe runs a call if it alone needs the results, and needs them block for block.
-    """
-    users: dict[Node, set[BlockGrid | None]] = defaultdict(set)
-
-    def use(array: Operand, core_rank: int, user: BlockGrid | None) -> None:
-        node, call = graph.link(array).node, graph.call_behind(array)
-        if user and isinstance(node, SourceNode):
-            return  # Every recipe reads a source for itself.
-        batch = array.chunks[: len(array.chunks) - core_rank]
-        fits = user and call and call.batch == batch and tuple(map(sum, batch)) == user[0]
-        users[node].add(user if fits else None)
-
-    for blocks, members in writes.items():
-        for output, array in members:
-            use(array, len(output.core), blocks)
-    runners = {}
-    for node in reversed(graph.nodes):
-        if node not in users:
-            continue
-        runners[node] = next(iter(users[node])) if len(users[node]) == 1 else None
-        if isinstance(node, CallNode):
-            for operand, core in zip(node.operands, node.call.input_cores, strict=True):
-                use(operand, len(core), runners[node])
+    def want(link: Link, blocks: BlockGrid, need: Need) -> None:
+        if (own := _own_need(link, need)) is None:
+            left_to_dask.add(link.node)
         else:
-            for link in node.inputs:
-                users[link.node].add(None)
-    return runners
+            wanted[link.node][blocks, own] = None
+
+    for name, output in sorted(outputs.items()):
+        want(graph.outputs[name], output.grid, output_need(output))
+    grains, uses = _grains(graph), {}
+    for node in reversed(graph.nodes):
+        own = list(wanted[node])
+        is_fusable = isinstance(node, SourceNode) or node.edges is not None
+        if isinstance(node, RechunkNode) and is_fusable:
+            is_fusable = not any(_is_needed(node, grains[node], *use) for use in own)
+        if isinstance(node, CallNode):  # No matrix is computed twice.
+            is_fusable &= node not in left_to_dask and len(own) == 1 and _is_partition(*own[0])
+        if is_fusable:
+            uses[node] = own
+            for blocks, need in own:
+                for link, edge in zip(node.inputs, node.edges or (), strict=True):
+                    want(link, blocks, through(edge, need))
+        if node in left_to_dask or (own and not is_fusable):
+            left_to_dask.update([node, *(link.node for link in node.inputs)])
+    return uses, left_to_dask
+
+
+def _own_need(link: Link, need: Need) -> Need | None:
+    """What the node is to compute for that. None if only Dask can."""
+    node = link.node
+    if isinstance(node, CallNode):
+        is_batchwise = call_behind(link) and not any(s.step for s in need[len(node.batch) :])
+        return need[: len(node.batch)] if is_batchwise else None
+    if isinstance(node, SourceNode):  # Whole stored chunks, so that `a[:, 0] + a[:, 1]` reads once.
+        return tuple(
+            s if s.step else fixed(s.low // unit * unit, min(length, -(-s.high // unit) * unit))
+            for s, unit, length in zip(need, node.source.grain, node.source.shape, strict=True)
+        )
+    return need
+
+
+def _is_partition(blocks: BlockGrid, need: Need) -> bool:
+    cut = {axis for axis, count in enumerate(grid.counts(*blocks)) if count > 1}
+    return cut <= {span.axis for span in need if span.step}
+
+
+def _is_needed(node: RechunkNode, grain: dict[int, int], blocks: BlockGrid, need: Need) -> bool:
+    wanted, before = grid.extent(region_for(need, grid.whole(blocks[1]))), node.inputs[0].array
+    sizes = zip(wanted, _largest_block(node.array), _largest_block(before), strict=True)
+    joined = math.prod(max(1, min(size, own) / was) for size, own, was in sizes)
+    pieces = math.prod(max(1, grain.get(axis, 1) / max(1, n)) for axis, n in enumerate(wanted))
+    return joined > _MOST_JOINED or pieces > _MOST_PIECES or "p2p" in node.name
+
+
+def _grains(graph: JobGraph) -> dict[JobNode, dict[int, int]]:
+    """For each node's axes, the smallest piece that its sources give without waste."""
+    grains: dict[JobNode, dict[int, int]] = {}
+    for node in graph.nodes:
+        grain = grains[node] = {}
+        if isinstance(node, SourceNode):
+            grain.update(enumerate(map(min, node.source.grain, node.source.shape)))
+        for below, edge in zip(node.inputs, node.edges or (), strict=False):
+            for axis, span in enumerate(edge):
+                if span.step:
+                    unit = grains[below.node].get(axis, 1) // abs(span.step)
+                    grain[span.axis] = max(grain.get(span.axis, 1), unit)
+    return grains
 
 
 @dataclass
 class _Builder:
     graph: JobGraph
-    block: Shape
-    steps: list[Step] = field(default_factory=list)
-    nodes: list[Node] = field(default_factory=list)
-    given: list[tuple[da.Array, int]] = field(default_factory=list)
-    _masks: dict[Slot, Operand] = field(default_factory=dict)
-    _numbers: dict[Any, int] = field(default_factory=dict)
+    blocks: BlockGrid
+    places: Mapping[JobNode, int]
+    steps: list[Instruction] = field(default_factory=list)
+    nodes: list[JobNode] = field(default_factory=list)
+    given: list[Handed] = field(default_factory=list)
+    _masks: dict[int, tuple[Link, Need]] = field(default_factory=dict)
+    _slots: dict[tuple[Any, Need | None], Slot] = field(default_factory=dict)
 
-    def add_call(self, node: CallNode) -> None:
-        cores = zip(node.operands, node.call.input_cores, strict=True)
-        operands = tuple(self.slot(operand, len(core)) for operand, core in cores)
-        self._add(node, Compute(node.call, operands))
+    def add(self, node: JobNode, need: Need) -> None:
+        needs = [through(edge, need) for edge in node.edges or ()]
+        operands = tuple(map(self.slot, node.inputs, needs))
         self.nodes.append(node)
-        if node.call.is_masked:
-            self._masks[operands[-1]] = node.operands[-1]
+        if isinstance(node, SourceNode):
+            key = self.places[node], need  # A script may open one store once, or for each use.
+            read = Read(need=need, source=node.source, place=self.places[node])
+            slot = self._slots[key] = self._slots.get(key) or self._append(read)
+        elif isinstance(node, CallNode):
+            rank = self.places[node]
+            slot = self._append(Compute(need=need, operands=operands, call=node.call, rank=rank))
+            if node.call.is_masked:
+                self._masks[slot.step] = node.inputs[-1], needs[-1]
+        elif isinstance(node, EntrywiseNode):
+            size = node.dtype.itemsize
+            slot = self._append(
+                Apply(need=need, operands=operands, function=node.function, itemsize=size)
+            )
+        else:
+            slot = operands[0]
+        self._slots[node, need] = slot
 
-    def cheap_masks(self) -> dict[Slot, da.Array]:
+    def slot(self, link: Link, need: Need) -> Slot:
+        """Where the recipe has this region. If it does not compute that, Dask hands it over."""
+        assert link.array is not None
+        own = _own_need(link, need)
+        if own is not None and (slot := self._slots.get((link.node, own))):
+            held = own + tuple(fixed(0, length) for length in link.array.shape[len(own) :])
+            if held == need:
+                return slot._replace(position=slot.position + link.position)
+            part = tuple(
+                slice(None) if s.step else slice(s.low - around.low, s.high - around.low)
+                for s, around in zip(need, held, strict=True)
+            )
+            return Slot(slot.step, link.position, part)
+        if (link.array.name, need) not in self._slots:
+            is_constant = not any(map(_varies, upstream(link)))
+            position, size = len(self.given), link.array.dtype.itemsize
+            self.given.append(self._handed(link, need))
+            step = Given(need=need, position=position, itemsize=size, is_constant=is_constant)
+            self._slots[link.array.name, need] = self._append(step)
+        return self._slots[link.array.name, need]
+
+    def cheap_masks(self) -> dict[int, Handed]:
+        """Those that come entry by entry from arrays that hold no matrices."""
+
+        def is_cheap(link: Link) -> bool:
+            if isinstance(link.node, SourceNode):
+                return len(link.node.source.shape) <= len(self.blocks[0])
+            return not isinstance(link.node, CallNode) and (
+                link.node.edges is not None or not _varies(link)
+            )
+
+        masks = self._masks.items()
         return {
-            slot: self._on_blocks(mask, len(mask.chunks))
-            for slot, mask in self._masks.items()
-            if self.given and is_cheap(self.graph.link(mask).node, len(self.block))
+            n: self._handed(*mask) for n, mask in masks if all(map(is_cheap, upstream(mask[0])))
         }
 
-    def slot(self, array: Operand, core_rank: int) -> Slot:
-        """Where the recipe has this array. The first use of an input adds the step that gets it."""
-        node, position = self.graph.link(array)
-        if node in self._numbers:
-            return self._numbers[node], position
-        rank = len(array.chunks) - core_rank
-        key = (node.source.token if isinstance(node, SourceNode) else array.name, rank)
-        if key in self._numbers:
-            return self._numbers[key], 0
-        if isinstance(node, SourceNode):
-            self.nodes.append(node)
-            return self._add(key, Read(node.source, rank)), 0
-        return self._add(key, self._give(array, rank)), 0
-
-    def _add(self, key: Any, step: Step) -> int:
-        self._numbers[key] = len(self.steps)
+    def _append(self, step: Instruction) -> Slot:
         self.steps.append(step)
-        return self._numbers[key]
+        return Slot(len(self.steps) - 1)
 
-    def _give(self, array: Operand, rank: int) -> Given:
-        self.given.append((lazy := self._on_blocks(array, rank), rank))
-        return Given(len(self.given) - 1, _largest_block(lazy.chunks) * array.dtype.itemsize)
+    def _handed(self, link: Link, need: Need) -> Handed:
+        assert link.array is not None
+        edges = []
+        for span, length in zip(need, link.array.shape, strict=True):
+            ends = np.unique(
+                np.concatenate([[0, length], *span.over_blocks(*self.blocks)])
+            ).tolist()
+            edges.append(ends if length else [0, 0])
+        chunks = tuple(tuple(np.diff(ends).tolist()) for ends in edges)
+        if isinstance(link.node, ValuesNode) and chunks != link.array.chunks:
+            return Handed(reblock(link.node.values, chunks), need, edges)
+        return Handed(reblock(self.graph.dask_array(link.array), chunks), need, edges)
 
-    def _on_blocks(self, array: Operand, rank: int) -> da.Array:
-        node, shape = self.graph.link(array).node, tuple(map(sum, array.chunks))
-        block = (*self.block[len(self.block) - rank :], *[-1] * (len(shape) - rank))
-        chunks = normalize_chunks(block, shape)
-        if isinstance(node, ValuesNode) and chunks != array.chunks:
-            return reblock(node.values, chunks)
-        return reblock(self.graph.dask_array(array), chunks)
+
+def _varies(link: Link) -> bool:
+    """Whether its values can change while the job's record stays the same, or may fail."""
+    node = link.node
+    return isinstance(node, SourceNode | CallNode) or (
+        isinstance(node, DaskNode) and not node.digest
+    )
 
 
-def _task_bytes(node: Node) -> int:
+def _is_status(link: Link) -> bool:
+    call = link.node.call if isinstance(link.node, CallNode) else None
+    return bool(call and call.policy.returns_status and link.position == len(call.results) - 1)
+
+
+def _task_bytes(node: JobNode) -> int:
     """The memory of the node's largest task in Dask, as far as it is known."""
-    if isinstance(node, SourceNode):
-        return _largest_block(node.chunks) * node.source.dtype.itemsize
-    if isinstance(node, CallNode):
-        inputs = sum(_largest_block(array.chunks) * array.dtype.itemsize for array in node.operands)
-        return inputs + _largest_block(node.batch) * node.call.output_bytes
-    return 0
+    arrays = [link.array for link in node.inputs if link.array]
+    inputs = sum(math.prod(_largest_block(array)) * array.dtype.itemsize for array in arrays)
+    if isinstance(node, CallNode) and node.edges is not None:
+        return inputs + math.prod(map(max, node.batch)) * node.call.output_bytes
+    return inputs
 
 
-def _largest_block(chunks: Chunks) -> int:
-    """Its entries, or 0 if sizes are unknown."""
-    return 0 if math.isnan(sum(map(sum, chunks))) else math.prod(map(max, chunks))
+def _largest_block(array: Operand | None) -> Shape:
+    """1 on an axis whose sizes are unknown."""
+    return tuple(max(1, *sizes) for sizes in array.chunks) if array else ()

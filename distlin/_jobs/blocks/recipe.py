@@ -1,182 +1,264 @@
-"""The work on one block: what to read, which calls to run, and when each array can be freed."""
+"""The work on one block: what to read, which steps to run, and when each array can be freed."""
 
 import math
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import google_crc32c
 import numpy as np
 
 from distlin._arrays.task import run_block, skip_block
 from distlin._core.call import Call
+from distlin._core.devices import to_host
 from distlin._core.dtypes import working_dtype
-from distlin._core.errors import StoreError
+from distlin._core.errors import MatrixError, StoreError
 from distlin._core.operation import Array
-from distlin._core.status import has_failed
 from distlin._io import grid
+from distlin._io.codecs import as_bytes
+from distlin._io.fingerprint import digest
 from distlin._io.grid import Region, Shape
-from distlin._io.opened import OpenedArray
-from distlin._io.target.failures import as_flags
 from distlin._io.target.output import StoredOutput
+from distlin._jobs.blocks.noting import Failed
+from distlin._jobs.graph.needs import Need, region_for
+from distlin._jobs.graph.nodes import Function, Readable
 from distlin._jobs.outputs.results import unmasked
 
-Slot = tuple[int, int]  # a step's number, and the position among its results
+
+class Slot(NamedTuple):
+    """A step's number, the position among its results, and the part of that which is meant."""
+
+    step: int
+    position: int = 0
+    part: Region | None = None
 
 
-@dataclass(frozen=True)
-class Read:
-    source: OpenedArray
-    batch_rank: int
+@dataclass(frozen=True, kw_only=True)
+class Instruction:
+    """`need` is the region of its array that a block needs. For a call, it is of the batch."""
 
-    def region(self, batch: Region) -> Region:
-        """What a region of the job's batch needs of this source, which may be broadcast."""
-        shape, own = self.source.shape, batch[len(batch) - self.batch_rank :]
-        spans = (slice(0, 1) if n == 1 else axis for axis, n in zip(own, shape, strict=False))
-        return (*spans, *grid.whole(shape[self.batch_rank :]))
+    need: Need
+    operands: tuple[Slot, ...] = ()
 
 
-@dataclass(frozen=True)
-class Given:
-    """A block that Dask computes, and hands to the task, unless a mask makes it needless."""
+@dataclass(frozen=True, kw_only=True)
+class Read(Instruction):
+    """`place` is that of the source among the job's inputs."""
+
+    source: Readable
+    place: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Given(Instruction):
+    """A block that Dask computes and hands to the task, unless a mask makes it needless."""
 
     position: int
-    nbytes: int
+    itemsize: int
+    is_constant: bool
 
 
-@dataclass(frozen=True)
-class Compute:
-    """If `notes_failures`, the call's last result is a status that is to be counted."""
+@dataclass(frozen=True, kw_only=True)
+class Apply(Instruction):
+    function: Function
+    itemsize: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compute(Instruction):
+    """`rank` is the call's place among the job's operations."""
 
     call: Call
-    operands: tuple[Slot, ...]
-    notes_failures: bool = False
-
-    @property
-    def mask(self) -> Slot | None:
-        return self.operands[-1] if self.call.is_masked else None
+    rank: int
 
 
-Step = Read | Given | Compute
+@dataclass
+class Evaluation:
+    """`checksum` is a row's `read`."""
 
-
-class Evaluation(NamedTuple):
-    """`failed` has the flags of the failures to note, if there were any."""
-
-    outputs: list[Array]
-    failed: Array | None
-    bytes_read: int
-    seconds_reading: float
+    failed: Failed
+    outputs: list[Array] = field(default_factory=list)
+    checksum: int = 0
+    bytes_read: int = 0
+    seconds_reading: float = 0.0
 
 
 @dataclass(frozen=True)
 class BlockRecipe:
-    """The same for every block of a batch, so its size does not depend on their number."""
+    """The same for every block of a batch, so its size does not depend on their number.
+
+    Attributes:
+        statuses: The ranks of the failures in those writes that no call of the job accounts for.
+    """
 
     batch: Shape
     block: Shape
-    steps: tuple[Step, ...]
+    steps: tuple[Instruction, ...]
     writes: tuple[tuple[StoredOutput, Slot], ...]
+    statuses: dict[str, tuple[int, int]]
 
     def region(self, index: Shape) -> Region:
         return grid.region_of(index, self.block, self.batch)
 
-    def evaluate(self, region: Region, given: Sequence[Any]) -> Evaluation:
-        values: dict[Slot, Any] = {}
-        failed, bytes_read, seconds = None, 0, 0.0
+    @cached_property
+    def reads_digest(self) -> int:
+        """The upper half of its checksums. Only those of the same reads can be compared."""
+        reads = sorted({(step.place, step.need) for step in self.steps if isinstance(step, Read)})
+        return int(digest([reads, self.reads_all_inputs])[:8], 16) | 1
 
-        def fetch(number: int, step: Read | Given) -> None:
-            nonlocal bytes_read, seconds
+    @property
+    def reads_all_inputs(self) -> bool:
+        return all(step.is_constant for step in self.steps if isinstance(step, Given))
+
+    def evaluate(
+        self,
+        region: Region,
+        given: Sequence[Any],
+        only_reads: bool = False,
+        on_stop: Callable[[Failed], None] | None = None,
+    ) -> Evaluation:
+        """Runs the steps. `on_stop` hears of a matrix that raises an error."""
+        values: dict[tuple[int, int], Any] = {}
+        found = Evaluation(Failed(self.batch, region), checksum=self.reads_digest << 32)
+        empty: set[int] = set()
+
+        def take(slot: Slot) -> Any:
+            array = values[slot[:2]]
+            return array if slot.part is None else array[slot.part]
+
+        def run(number: int, step: Instruction) -> Sequence[Any]:
+            part = region_for(step.need, region)
             if isinstance(step, Given):
-                if (block := given[step.position]) is None:
+                if given[step.position] is None:
                     raise StoreError("a mask changed while the job ran; run the job again")
-                values[number, 0] = block
-                return
-            started = time.perf_counter()
-            values[number, 0] = step.source.read(step.region(region))
-            seconds += time.perf_counter() - started
-            bytes_read += values[number, 0].nbytes
+                return [given[step.position]]
+            if isinstance(step, Read):
+                return [_read(step, part, found)]
+            if isinstance(step, Apply):
+                return [step.function(list(map(take, step.operands)), grid.extent(part))]
+            assert isinstance(step, Compute)
+            if number in empty:
+                return skip_block(step.call, part)
+            try:
+                results = run_block(step.call, part, *map(take, step.operands))
+            except MatrixError as error:
+                if on_stop:
+                    on_stop(Failed(self.batch, region).add_error(error, step.rank, step.need))
+                raise
+            if step.call.policy.returns_status:
+                found.failed.add(results[-1], step.need, step.rank)
+            return results
 
-        for number, mask in self._masks.items():
-            fetch(number, mask)
-        empty = {slot for slot, mask in values.items() if not np.any(np.ma.filled(mask, 0))}
-        needed = self.needed_steps(empty)
+        for number in self._before_masks:
+            values[number, 0] = run(number, self.steps[number])[0]
+        empty |= {
+            n for n, mask in self.masks.items() if mask[:2] in values and is_empty(take(mask))
+        }
+        needed = self.needed_steps(empty).difference(self._before_masks)
         for number, step in enumerate(self.steps):
-            if number not in needed or number in self._masks:
-                pass
-            elif not isinstance(step, Compute):
-                fetch(number, step)
-            else:
-                if step.mask in empty:
-                    results = skip_block(step.call, region)
-                else:
-                    results = run_block(step.call, region, *(values[s] for s in step.operands))
-                if step.notes_failures and has_failed(results[-1]).any():
-                    failed = as_flags(results[-1]) | (0 if failed is None else failed)
-                values.update(((number, i), result) for i, result in enumerate(results))
-                del results
-            for slot in self._freed_after[number]:
-                values.pop(slot, None)
-        outputs = [_conformed(output, region, values[slot]) for output, slot in self.writes]
-        return Evaluation(outputs, failed, bytes_read, seconds)
+            if number in needed and only_reads and isinstance(step, Read):
+                run(number, step)
+            elif number in needed and not only_reads:
+                values.update(((number, i), array) for i, array in enumerate(run(number, step)))
+            for freed in self._freed_after[number]:
+                values.pop(freed, None)
+        for output, slot in () if only_reads else self.writes:
+            found.outputs.append(array := _conformed(output, region, take(slot)))
+            if ranks := self.statuses.get(output.path):
+                found.failed.add_stored(array, output.shape, ranks)
+        return found
 
-    def needed_steps(self, empty_masks: set[Slot]) -> set[int]:
-        """The steps to run. A call that can fail always runs, since its failures count."""
-        needed = {number for _, (number, _) in self.writes}
+    def needed_steps(self, empty: Collection[int]) -> set[int]:
+        """The steps to run if these calls select nothing. Failures count, so other calls do run."""
+        needed = {slot.step for _, slot in self.writes}
         for number, step in reversed(list(enumerate(self.steps))):
-            if isinstance(step, Compute) and (number in needed or step.call.op.can_fail):
+            if number in needed or (isinstance(step, Compute) and step.call.op.can_fail):
                 needed.add(number)
-                if step.mask not in empty_masks:
-                    needed.update(operand for operand, _ in step.operands)
-        return needed
+                if number not in empty:
+                    needed.update(slot.step for slot in step.operands)
+        return needed | set(self._before_masks)
 
     @cached_property
-    def _masks(self) -> dict[int, Read | Given]:
-        """They are fetched first, since they may make other steps needless."""
-        slots = {step.mask for step in self.steps if isinstance(step, Compute)}
-        numbered = enumerate(self.steps)
-        return {n: s for n, s in numbered if (n, 0) in slots and not isinstance(s, Compute)}
+    def masks(self) -> dict[int, Slot]:
+        """By the number of their calls."""
+        steps = enumerate(self.steps)
+        return {n: s.operands[-1] for n, s in steps if isinstance(s, Compute) and s.call.is_masked}
+
+    @cached_property
+    def _before_masks(self) -> list[int]:
+        """The steps of the masks that need no call. They come first, as they may spare others."""
+        plain: set[int] = set()
+        for number, step in enumerate(self.steps):
+            if not isinstance(step, Compute) and all(s.step in plain for s in step.operands):
+                plain.add(number)
+        wanted = plain & {mask.step for mask in self.masks.values()}
+        for number, step in reversed(list(enumerate(self.steps))):
+            if number in wanted:
+                wanted.update(slot.step for slot in step.operands)
+        return sorted(wanted)
 
     @property
     def peak_bytes(self) -> int:
         """The most memory that the arrays of one task take."""
-        region, matrices = grid.whole(self.block), math.prod(self.block)
-        sizes: dict[Slot, int] = {}
-        alive = peak = sum(step.nbytes for step in self.steps if isinstance(step, Given))
+        sizes: dict[tuple[int, int], int] = {}
+        alive = peak = 0
         for number, step in enumerate(self.steps):
-            if isinstance(step, Read):
-                part, source = step.region(region), step.source
-                made = [math.prod(grid.extent(part)) * source.dtype.itemsize]
-                working = made[0] + source.scratch_bytes(part)
-            elif isinstance(step, Given):  # Dask holds it until the task ends.
-                made, working = [0], 0
-            else:
+            part = region_for(step.need, grid.whole(self.block))
+            entries = math.prod(grid.extent(part))
+            if isinstance(step, Compute):
                 call = step.call
-                made = [matrices * math.prod(r.core) * r.dtype.itemsize for r in call.results]
-                working = matrices * call.output_bytes
+                made = [entries * math.prod(r.core) * r.dtype.itemsize for r in call.results]
+                working = entries * call.output_bytes
                 if working_dtype(call.dtype) != call.dtype:  # It works on copies twice as wide.
                     inputs = sum(map(math.prod, call.input_cores)) * call.dtype.itemsize
-                    working += 2 * (working + matrices * inputs)
+                    working += 2 * (working + entries * inputs)
+            elif isinstance(step, Read):
+                made = [entries * step.source.dtype.itemsize]
+                working = made[0] + step.source.scratch_bytes(part)
+            elif isinstance(step, Apply):
+                made = [working := entries * step.itemsize]
+            elif isinstance(step, Given):  # Dask holds it from the task's start to its end.
+                made, working = [0], 0
+                alive, peak = alive + entries * step.itemsize, peak + entries * step.itemsize
             peak = max(peak, alive + working)
             sizes.update(((number, i), size) for i, size in enumerate(made))
-            alive += sum(made) - sum(sizes[slot] for slot in self._freed_after[number])
+            alive += sum(made) - sum(sizes[freed] for freed in self._freed_after[number])
         written = sum(math.prod((*o.block, *o.core)) * o.dtype.itemsize for o, _ in self.writes)
         # Padding a chunk at the edge, or compressing one, copies it once the inputs are freed.
         return max(peak, 2 * written)
 
     @cached_property
-    def _freed_after(self) -> list[list[Slot]]:
+    def _freed_after(self) -> list[list[tuple[int, int]]]:
         """For each step, the arrays that no later step uses and that are not written."""
-        last_use: dict[Slot, int] = {}
+        last_use: dict[tuple[int, int], int] = {}
         for number, step in enumerate(self.steps):
-            if isinstance(step, Compute):
-                results = [(number, i) for i in range(len(step.call.results))]
-                last_use.update(dict.fromkeys([*step.operands, *results], number))
-        freed: list[list[Slot]] = [[] for _ in self.steps]
-        for slot in last_use.keys() - {slot for _, slot in self.writes}:
-            freed[last_use[slot]].append(slot)
+            count = len(step.call.results) if isinstance(step, Compute) else 1
+            used = [*(slot[:2] for slot in step.operands), *((number, i) for i in range(count))]
+            last_use.update(dict.fromkeys(used, number))
+        freed: list[list[tuple[int, int]]] = [[] for _ in self.steps]
+        for array in last_use.keys() - {slot[:2] for _, slot in self.writes}:
+            freed[last_use[array]].append(array)
         return freed
+
+
+def is_empty(mask: Any) -> bool:
+    return not np.any(np.ma.filled(mask, 0))
+
+
+def _read(step: Read, part: Region, found: Evaluation) -> Any:
+    """The checksum is a sum, as the order of the reads is no part of what a job is."""
+    started = time.perf_counter()
+    array = step.source.read(part)
+    checksum, plain = step.place, to_host(array)
+    for values in (np.ma.getdata(plain), *([plain.mask] if np.ma.is_masked(plain) else ())):
+        checksum = google_crc32c.extend(checksum, as_bytes(np.asarray(values, order="C")))
+    mixed = int(digest([step.place, step.need, checksum])[:8], 16)
+    found.checksum = found.checksum >> 32 << 32 | (found.checksum + mixed) % 2**32
+    found.bytes_read += array.nbytes
+    found.seconds_reading += time.perf_counter() - started
+    return array
 
 
 def _conformed(output: StoredOutput, region: Region, block: Any) -> Array:

@@ -16,19 +16,21 @@ from dask.utils import ensure_dict
 from tlz import merge_with
 
 from distlin._arrays.layers import BlockLayer, CallLayer, Key
-from distlin._core.call import STATUS, Call, Policy, Result
-from distlin._io.grid import Region, Shape
-from distlin._io.target.progress import BlockGrid
-from distlin._jobs.blocks.actions import BlockWriter
+from distlin._core.call import STATUS, Call, Result
+from distlin._io.grid import Shape
+from distlin._io.target.output import BlockGrid
+from distlin._jobs.blocks.actions import BlockChecker, BlockWriter, CallPlace, Inspection, Work
 from distlin._jobs.blocks.early_masks import needless_inputs
 from distlin._jobs.blocks.fusion import Fused
 from distlin._jobs.blocks.recipe import BlockRecipe, Compute
-from distlin._jobs.graph.lifting import CallNode, JobGraph, Node
+from distlin._jobs.graph.nodes import CallNode, JobNode
 from distlin._jobs.watching.events import BlockReport
 
 RECIPE_PREFIX = "recipe-"
 
-BlockAction = Callable[[BlockRecipe, Shape, Sequence[Any]], BlockReport]
+BlockAction = BlockWriter | BlockChecker
+# For each grid, the indices of the chosen blocks, each with what the action is told about it.
+Orders = Mapping[BlockGrid, Sequence[tuple[Shape, Any]]]
 
 # How a fused task combines its steps' annotations, as Dask's own fusion does. Of any other kind,
 # the last step's value holds.
@@ -56,9 +58,9 @@ class Tasks:
 
 
 def build_tasks(
-    graph: JobGraph,
     fused: Mapping[BlockGrid, Fused],
-    blocks: Mapping[BlockGrid, Sequence[Shape]],
+    places: Mapping[JobNode, int],
+    orders: Orders,
     name: str,
     action: BlockAction,
 ) -> Tasks:
@@ -66,56 +68,80 @@ def build_tasks(
     tasks = Tasks()
     needed: set[Any] = set()
     for number, (block_grid, part) in enumerate(fused.items()):
-        if not blocks[block_grid]:
+        if not (chosen := orders[block_grid]):
             continue
         steps = tuple(
-            replace(
-                step, call=_adapted(step.call, action), notes_failures=_is_noted(step.call, action)
-            )
-            if isinstance(step, Compute)
-            else step
+            replace(step, call=_adapted(step.call, action)) if isinstance(step, Compute) else step
             for step in part.recipe.steps
         )
         # As a key of its own, the recipe travels once to each worker and not with each task.
         shared = TaskRef(f"{RECIPE_PREFIX}{name}-{number}")
         tasks.graph[shared.key] = DataNode(shared.key, (action, replace(part.recipe, steps=steps)))
         annotated = [node for node in part.nodes if node.annotations]
-        needless = needless_inputs(part.recipe, part.cheap_masks, blocks[block_grid])
-        for index, left_out in zip(blocks[block_grid], needless, strict=True):
-            keys = enumerate(part.keys_given(index))
-            given = [None if position in left_out else TaskRef(key) for position, key in keys]
-            needed.update(ref.key for ref in given if ref is not None)
+        needless = needless_inputs(part, [index for index, _ in chosen])
+        for (index, order), left_out in zip(chosen, needless, strict=True):
+            given: list[TaskRef | None] = [None] * len(part.given)
+            if given and not (isinstance(order, Inspection) and order.work is Work.NOTHING):
+                region = part.recipe.region(index)
+                for position in set(range(len(given))) - left_out:
+                    handed = part.given[position]
+                    needed.add(source := (handed.array.name, *handed.index(region)))
+                    given[position] = TaskRef(source)
             tasks.keys.append(key := (name, len(tasks.keys)))
-            tasks.graph[key] = Task(key, _run_block, shared, index, *given)
+            tasks.graph[key] = Task(key, _run_block, shared, index, order, *given)
             if annotated:
                 _annotate(tasks, key, annotated, index)
     if needed:
-        arrays = [array for part in fused.values() for array, _ in part.given]
-        _add_dasks_part(tasks, _layers_of(arrays, graph, action), list(needed))
+        arrays = [handed.array for part in fused.values() for handed in part.given]
+        layers = HighLevelGraph.merge(*(array.dask for array in arrays))
+        calls = {
+            node.name: _CallTasks(layers.layers[node.name], node, rank, action)
+            for node, rank in places.items()
+            if isinstance(node, CallNode) and node.name in layers.layers
+        }
+        layers = HighLevelGraph({**layers.layers, **calls}, layers.dependencies)
+        if isinstance(action, BlockChecker):
+            needed |= _add_finders(tasks, layers.cull(needed), calls, name, action)
+        _add_dasks_part(tasks, layers, list(needed))
     return tasks
 
 
-def _run_block(shared: tuple[BlockAction, BlockRecipe], index: Shape, *given: Any) -> BlockReport:
+def _run_block(
+    shared: tuple[BlockAction, BlockRecipe], index: Shape, order: Any, *given: Any
+) -> BlockReport:
     action, recipe = shared
-    return action(recipe, index, given)
-
-
-def _is_noted(call: Call, action: BlockAction) -> bool:
-    notes = isinstance(action, BlockWriter) and action.notes_path is not None
-    return notes and call.op.can_fail and not call.policy.raises
+    return action(recipe, index, order, given)
 
 
 def _adapted(call: Call, action: BlockAction) -> Call:
-    """A call that gives its status if that is noted, and never raises if nothing is written."""
-    if _is_noted(call, action) and not call.policy.returns_status:
-        status = Result(STATUS.name, (), np.dtype(STATUS.dtype))
-        return replace(call, policy=Policy(False, True), results=(*call.results, status))
-    if not isinstance(action, BlockWriter):  # An earlier run may have had on_error="nan".
-        return replace(call, policy=replace(call.policy, raises=False))
-    return call
+    """A call that gives its status unless it raises. A check never does, as it writes nothing."""
+    raises = call.policy.raises and isinstance(action, BlockWriter)
+    if raises or call.policy.returns_status or not call.op.can_fail:
+        return call
+    status = Result(STATUS.name, (), np.dtype(STATUS.dtype))
+    policy = replace(call.policy, raises=False, returns_status=True)
+    return replace(call, policy=policy, results=(*call.results, status))
 
 
-def _annotate(tasks: Tasks, key: Any, nodes: list[Node], index: Shape) -> None:
+def _add_finders(
+    tasks: Tasks,
+    culled: HighLevelGraph,
+    calls: Mapping[str, "_CallTasks"],
+    name: str,
+    checker: BlockChecker,
+) -> set[Any]:
+    """Adds tasks that bring the failures of Dask's calls to the client, and gives their inputs."""
+    inputs: set[Any] = set()
+    for source in culled:
+        call = calls.get(source[0]) if isinstance(source, tuple) else None  # type: ignore[arg-type]
+        if call and call.has_status:
+            inputs.add(source)
+            tasks.keys.append(key := (name, len(tasks.keys)))
+            tasks.graph[key] = Task(key, checker.find_notes, call.place(source), TaskRef(source))
+    return inputs
+
+
+def _annotate(tasks: Tasks, key: Any, nodes: list[JobNode], index: Shape) -> None:
     values = defaultdict(list)
     for node in nodes:
         for kind, value in node.annotations.items():
@@ -126,17 +152,6 @@ def _annotate(tasks: Tasks, key: Any, nodes: list[Node], index: Shape) -> None:
 
 def _as_set(workers: Any) -> set[Any]:
     return set(workers) if isinstance(workers, list | tuple | set) else {workers}
-
-
-def _layers_of(arrays: list[da.Array], graph: JobGraph, action: BlockAction) -> HighLevelGraph:
-    """The arrays' layers, with each call as this run makes it."""
-    merged = HighLevelGraph.merge(*(array.dask for array in arrays))
-    calls = {
-        node.name: _CallTasks(merged.layers[node.name], node, action)
-        for node in graph.nodes
-        if isinstance(node, CallNode) and node.name in merged.layers
-    }
-    return HighLevelGraph({**merged.layers, **calls}, merged.dependencies)
 
 
 def _add_dasks_part(tasks: Tasks, layers: HighLevelGraph, keys: list[Any]) -> None:
@@ -156,22 +171,25 @@ def _add_dasks_part(tasks: Tasks, layers: HighLevelGraph, keys: list[Any]) -> No
 class _CallTasks(BlockLayer):
     """A call that Dask runs, because more than one recipe or an opaque step needs its results."""
 
-    def __init__(self, layer: Any, node: CallNode, action: BlockAction) -> None:
+    def __init__(self, layer: Any, node: CallNode, rank: int, action: BlockAction) -> None:
         super().__init__(node.name, node.batch)
         self._layer: CallLayer = copy.copy(layer)
         self._layer.call = _adapted(node.call, action)
         self.annotations = node.annotations or None
-        self._writer: Any = action if _is_noted(node.call, action) else None
-        self._batch = tuple(map(sum, node.batch))
+        self.has_status = self._layer.call.policy.returns_status
+        self._writer = action if isinstance(action, BlockWriter) and node.call.op.can_fail else None
+        self._rank, self._batch = rank, tuple(map(sum, node.batch))
 
     def task(self, key: Key) -> Task:
         task = self._layer.task(key)
         if self._writer is None:
             return task
-        return Task(key, self._writer.note_failures, *self._place(key[1:]), task)
+        place = self.place(key)
+        return Task(key, self._writer.run_call, place, self.has_status, task.func, *task.args)
 
-    def _place(self, index: Shape) -> tuple[Shape, Region]:
+    def place(self, key: Any) -> CallPlace:
         """Where sizes are unknown, the blocks stand in for the batch, with an axis inside each."""
         if not math.isnan(sum(self._batch)):
-            return self._batch, self.region(index)
-        return (*map(len, self.chunks), 0), (*(slice(i, i + 1) for i in index), slice(0, 0))
+            return CallPlace(self._rank, self._batch, self.region(key[1:]))
+        region = (*(slice(i, i + 1) for i in key[1:]), slice(0, 0))
+        return CallPlace(self._rank, (*map(len, self.chunks), 0), region)

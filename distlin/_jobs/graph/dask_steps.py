@@ -1,111 +1,168 @@
-"""Recognises the Dask steps that work entry by entry, so that a block's inputs can be traced."""
+"""Recognises Dask's entrywise steps, transposes, slices and broadcasts, with their constants."""
 
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from dask.array import chunk
-from dask.blockwise import Blockwise
+from dask.blockwise import Blockwise, blockwise_token
 from dask.highlevelgraph import Layer, MaterializedLayer
-from dask.task_spec import Alias, DataNode, Task
+from dask.task_spec import Alias, Task
 
+from distlin._arrays.layers import Operand
 from distlin._io.grid import Shape
-
-# For each axis of an input, the result's axis that follows it. None if any entry may be read.
-Axes = tuple[int | None, ...]
+from distlin._jobs.graph.describing import describe, is_known_ufunc
+from distlin._jobs.graph.needs import Need, Span, along, fixed, on_batch
+from distlin._jobs.graph.nodes import Function
 
 _OPERATORS = "abs add and_ eq floordiv ge gt invert le lshift lt mod mul ne neg or_ pos pow rshift"
 _NUMPY = "angle around clip fix imag isclose iscomplex isreal nan_to_num real round sinc where"
 _FUNCTIONS = (
     *(getattr(operator, name) for name in (*_OPERATORS.split(), "sub", "truediv", "xor")),
     *(getattr(np, name) for name in _NUMPY.split()),
-    *(np.swapaxes, np.transpose, np.ma.masked_invalid, np.ma.filled, chunk.astype),
+    *(np.ma.masked_invalid, np.ma.filled, chunk.astype),
 )
-_GENERATED = re.compile(r"((ones|zeros|full)_like|eye|arange|linspace)-[0-9a-f]{32}")
-_BROADCAST = re.compile(r"broadcast_to-[0-9a-f]{32}")
+_TOKEN = "-[0-9a-f]{32}"
 
 
 class Entrywise(NamedTuple):
-    """How a step reads its inputs.
+    """`inputs` and `edges` have an item for each time that the step reads an array."""
 
-    Attributes:
-        uses: The position of an input and its axes, for each time that the step reads it.
-        cut: The result's axes that are a part of an input's, or its reverse.
-    """
-
-    uses: tuple[tuple[int, Axes], ...] = ()
-    cut: tuple[int, ...] = ()
+    function: Function
+    digest: str
+    inputs: tuple[str, ...]
+    edges: tuple[Need, ...]
 
 
-def as_entrywise(name: str, layer: Layer, inputs: Mapping[str, Layer]) -> Entrywise | None:
-    """None unless the layer works entry by entry, or holds constants."""
-    if not inputs:
-        return Entrywise() if _GENERATED.fullmatch(name) or _holds_values(layer) else None
+def as_entrywise(
+    layer: Layer, own: Operand, inputs: Mapping[str, Operand | None]
+) -> Entrywise | None:
+    arrays = {name: array for name, array in inputs.items() if array}
+    if not arrays or len(arrays) < len(inputs) or 0 in own.shape:
+        return None
     if isinstance(layer, Blockwise):
-        return _of_blockwise(layer, list(inputs)) if _is_entrywise(layer.task) else None
-    below, *others = inputs.values()
-    before, after = ((each.collection_annotations or {}).get("shape") for each in (below, layer))
-    if others or before is None or after is None or not isinstance(layer, MaterializedLayer):
+        return _of_blockwise(layer, own, arrays)
+    below, *others = arrays.values()
+    if others or not isinstance(layer, MaterializedLayer):
         return None
-    if _BROADCAST.fullmatch(name):
-        return Entrywise(((0, tuple(range(len(after) - len(before), len(after)))),))
-    return _of_indexing(layer, before, after)
+    if re.fullmatch(f"broadcast_to{_TOKEN}", str(own.name)):
+        edge = on_batch(below.shape, 0, len(own.shape))
+        return Entrywise(_broadcast, f"broadcast {own.shape}", (below.name,), (edge,))
+    if re.fullmatch(f"getitem{_TOKEN}", str(own.name)):
+        return _of_indexing(layer, own, below)
+    return None
 
 
-def _holds_values(layer: Layer) -> bool:
-    if not isinstance(layer, MaterializedLayer):
-        return False
-    blocks = (item.value if isinstance(item, DataNode) else item for item in layer.values())
-    kinds = (np.ndarray, np.ma.MaskedArray)  # A memory map is a file, which may change.
-    return all(type(block) in kinds for block in blocks)
-
-
-def _is_entrywise(task: Any) -> bool:
+def _of_blockwise(layer: Blockwise, own: Operand, arrays: dict[str, Operand]) -> Entrywise | None:
+    task: Any = layer.task
+    operands: list[Any] = [(name, axes) for name, axes in layer.indices if axes is not None]
+    constants = {
+        blockwise_token(i): value for i, (value, axes) in enumerate(layer.indices) if axes is None
+    }
+    if {name for name, _ in operands} != set(arrays) or layer.new_axes or layer.io_deps:
+        return None
     function = task.kwargs.get("enforce_dtype_function", task.func)
-    function = function.func if isinstance(function, partial) else function
-    if isinstance(function, np.ufunc):
-        return function.signature is None
-    return any(function is known for known in _FUNCTIONS)
-
-
-def _of_blockwise(layer: Blockwise, inputs: list[str]) -> Entrywise | None:
-    result = list(layer.output_indices)
-    operands = [(str(name), axes) for name, axes in layer.indices if axes is not None]
-    if {name for name, _ in operands} != set(inputs):  # An input may come in as a keyword.
+    result, rank = tuple(layer.output_indices), len(own.shape)
+    if (order := _axis_order(function, task.kwargs, rank)) is not None and len(layer.indices) == 1:
+        (name, axes), shape = operands[0], arrays[operands[0][0]].shape
+        if len(axes) != rank or tuple(axes[axis] for axis in order) != result:
+            return None
+        edges = [tuple(along(order.index(axis), length) for axis, length in enumerate(shape))]
+    else:
+        keywords = task.kwargs
+        if isinstance(function, partial) and not function.args:
+            keywords, function = {**keywords, **function.keywords}, function.func
+        is_ufunc = is_known_ufunc(function) and function.signature is None
+        if not (is_ufunc or any(function is known for known in _FUNCTIONS)):
+            return None
+        # An array among the constants would be matched with each block, and not with the whole.
+        if not all(map(_is_scalar, (*constants.values(), *keywords.values()))):
+            return None
+        edges = []
+        for name, axes in operands:
+            shape = arrays[name].shape
+            pairs = zip(shape[::-1], own.shape[::-1], strict=False)
+            if tuple(axes) != result[rank - len(axes) :] or any(n not in (1, m) for n, m in pairs):
+                return None
+            edges.append(on_batch(shape, 0, rank))
+    if (digest := describe((task.func, task.args, task.kwargs, constants, own.dtype))) is None:
         return None
-    if layer.new_axes or any(set(axes) - set(result) for _, axes in operands):
+    slots = [blockwise_token(i) for i, (_, axes) in enumerate(layer.indices) if axes is not None]
+    names = tuple(str(name) for name, _ in operands)
+    return Entrywise(partial(_run_task, task, constants, slots), digest, names, tuple(edges))
+
+
+def _axis_order(function: Any, keywords: Mapping[str, Any], rank: int) -> list[int] | None:
+    """For a transpose, the input's axis that each of the result's comes from."""
+    if function is np.transpose and keywords.get("axes") is not None:
+        return [int(axis) % rank for axis in keywords["axes"]]
+    if function is np.swapaxes and {"axis1", "axis2"} <= keywords.keys():
+        first, second = keywords["axis1"] % rank, keywords["axis2"] % rank
+        return [{first: second, second: first}.get(axis, axis) for axis in range(rank)]
+    return None
+
+
+def _is_scalar(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim == 0
+    plain = int | float | complex | str | np.generic | np.dtype | np.ufunc | type | None
+    return isinstance(value, plain) or any(value is known for known in _FUNCTIONS)
+
+
+def _of_indexing(layer: Layer, own: Operand, below: Operand) -> Entrywise | None:
+    """Basic indexing. The first block's task shows where the selection starts, and its steps."""
+    if not all(key[0] == own.name and _is_basic(task) for key, task in layer.items()):  # type: ignore[index]
         return None
-    return Entrywise(tuple((inputs.index(n), tuple(map(result.index, a))) for n, a in operands))
-
-
-def _of_indexing(layer: Layer, before: Shape, after: Shape) -> Entrywise | None:
-    """As in `mask[:, None]` and `a[..., 0, 1:]`."""
-    tasks = [task for task in layer.values() if not isinstance(task, Alias)]
-    if not tasks or not all(map(_is_basic_indexing, tasks)):
+    first: Any = layer[own.name, *[0] * len(own.shape)]
+    is_alias = isinstance(first, Alias)
+    _, *block = first.target if is_alias else first.args[0].key
+    index = (slice(None),) * len(block) if is_alias else first.args[1]
+    spans: list[Span] = []
+    local: list[Any] = []
+    for item in index:
+        axis = sum(not isinstance(made, int) for made in local)
+        if item is None:
+            local.append(None)
+            continue
+        sizes, number = below.chunks[len(spans)], block[len(spans)]
+        offset, chosen = sum(sizes[:number]), range(sizes[number])[item]
+        if isinstance(chosen, int):
+            spans.append(fixed(offset + chosen, offset + chosen + 1))
+            local.append(0)
+            continue
+        if not chosen:
+            return None
+        start = offset + chosen.start
+        step = chosen.step if own.shape[axis] > 1 else 0
+        spans.append(Span(axis, step, start, start + 1) if step else fixed(start, start + 1))
+        local.append(slice(None, None, step or None))
+    if len(spans) != len(below.shape):
         return None
-    index = tasks[0].args[1]
-    made = [item for item in index if item is None or isinstance(item, slice)]
-    if len(made) != len(after) or sum(item is not None for item in index) != len(before):
-        return None
-    positions = (position for position, item in enumerate(made) if item is not None)
-    axes: list[int | None] = []
-    cut = []
-    for item, length in zip((item for item in index if item is not None), before, strict=True):
-        position = next(positions) if isinstance(item, slice) else None
-        if position is not None and (after[position] != length or (item.step or 1) < 0):
-            cut.append(position)
-            position = None
-        axes.append(position)
-    return Entrywise(((0, tuple(axes)),), tuple(cut))
+    text = repr((local, own.shape))
+    return Entrywise(partial(_index, tuple(local)), text, (below.name,), (tuple(spans),))
 
 
-def _is_basic_indexing(task: Any) -> bool:
-    return (
+def _is_basic(task: Any) -> bool:
+    return isinstance(task, Alias) or (
         isinstance(task, Task)
         and task.func is chunk.getitem
         and type(task.args[1]) is tuple
         and all(isinstance(item, slice | int | np.integer | None) for item in task.args[1])
     )
+
+
+def _run_task(
+    task: Task, constants: dict[str, Any], slots: list[str], blocks: Sequence[Any], shape: Shape
+) -> Any:
+    return task({**constants, **dict(zip(slots, blocks, strict=True))})
+
+
+def _index(index: tuple[Any, ...], blocks: Sequence[Any], shape: Shape) -> Any:
+    return blocks[0][index]
+
+
+def _broadcast(blocks: Sequence[Any], shape: Shape) -> Any:
+    return np.broadcast_to(blocks[0], shape)

@@ -1,23 +1,31 @@
-"""Finds the stores and files that other libraries' arrays read, and takes their fingerprints."""
+"""Inputs that Dask or xarray reads: their arrays, and the stores and files behind those."""
 
 import functools
 import gc
 import os
 import sys
 import types
-from collections.abc import Iterable
+import uuid
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import dask.array as da
-import numpy as np
 import zarr
+from dask.array.core import getter, getter_inline, getter_nofancy, load_store_chunk
+from dask.blockwise import Blockwise
+from dask.highlevelgraph import Layer
+from dask.layers import ArraySliceDep
+from dask.task_spec import DataNode, TaskRef
 from fsspec.spec import AbstractFileSystem
 from zarr.storage import MemoryStore
 
+from distlin._arrays.layers import Operand
+from distlin._core.dtypes import DType
 from distlin._core.errors import StoreError
 from distlin._io.fingerprint import Fingerprint, file_fingerprint
+from distlin._io.grid import Region, Shape
 from distlin._io.opened import OpenedArray
 from distlin._io.places.containers import InZarrStore
 from distlin._io.places.folder import Folder
@@ -29,7 +37,7 @@ _CONTAINERS = (dict, list, tuple, set, frozenset, functools.partial, types.Metho
 
 
 @dataclass(frozen=True, eq=False)
-class ForeignInput:
+class ForeignStore:
     """A Zarr array or a file that Dask or xarray reads."""
 
     place: Objects
@@ -57,11 +65,74 @@ class ForeignInput:
         return None
 
 
-def stores_within(roots: Iterable[Any]) -> tuple[list[OpenedArray], list[ForeignInput]]:
+@dataclass(frozen=True, eq=False)
+class ForeignArray:
+    """What `da.from_array`, `da.from_zarr` or xarray slices. A block's task can slice it too.
+
+    Attributes:
+        grain: The largest of its blocks, which stands in for its stored chunks.
+        stores: Those that it is seen to hold.
+    """
+
+    read: Callable[[Region], Any]
+    shape: Shape
+    dtype: DType
+    grain: Shape
+    name: str
+    stores: tuple[ForeignStore, ...]
+    is_plain_zarr: bool
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def scratch_bytes(self, region: Region) -> int:
+        return 0
+
+    def fingerprint(self) -> Fingerprint:
+        """A wrapper may select and decode, so its store's chunks prove nothing of its values."""
+        taken = (self.stores and self.stores[0].fingerprint()) or Fingerprint("", "", (), "")
+        return taken if self.is_plain_zarr else replace(taken, chunks=None)
+
+
+def as_foreign_array(
+    layer: Layer, own: Operand, layers: Mapping[Any, Layer]
+) -> ForeignArray | None:
+    task: Any = getattr(layer, "task", None)
+    if not (
+        isinstance(layer, Blockwise)
+        and task.func in (getter, getter_inline, getter_nofancy)
+        and [type(regions) for regions in layer.io_deps.values()] == [ArraySliceDep]
+        and [axes is None for _, axes in layer.indices] == [True, False]
+        and own.dtype.kind in "biufcmM"
+    ):
+        return None
+    array: Any = layer.indices[0][0]
+    if isinstance(array, TaskRef | str):
+        key = array.key if isinstance(array, TaskRef) else array
+        array = layers[key].get(key) if key in layers else None
+    array = array.value if isinstance(array, DataNode) else array
+    if getattr(array, "shape", None) != own.shape:
+        return None
+    stores = tuple(stores_within([array])[1])
+    name = stores[0].name if stores else f"<{type(array).__name__}>"
+    read = functools.partial(task.func, array, **task.kwargs)
+    grain = tuple(max(1, *sizes) for sizes in own.chunks)
+    is_plain = type(array) is zarr.Array and not stores[0].is_file
+    return ForeignArray(read, own.shape, own.dtype, grain, name, stores, is_plain)
+
+
+def stores_in_layer(layer: Layer) -> tuple[list[OpenedArray], list[ForeignStore]]:
+    if not isinstance(layer, Blockwise):
+        return stores_within(layer.values())
+    opened, foreign = stores_within([layer.task, layer.indices])
+    is_target = getattr(layer.task, "func", None) is load_store_chunk  # as in `da.store`
+    return opened, [] if is_target else foreign
+
+
+def stores_within(roots: Iterable[Any]) -> tuple[list[OpenedArray], list[ForeignStore]]:
     """The arrays from `dl.open` that these objects refer to, and those of other libraries.
 
     Dask and xarray bury an array at varying depths in their wrappers, so this follows references
-    through containers and through those two libraries' objects, and nothing else.
+    through containers and through those two libraries' objects, and nothing else. It can miss a
+    store, so it serves refusals and messages, and proves nothing.
     """
     opened, foreign = [], []
     managers = sys.modules.get("xarray.backends.file_manager")
@@ -76,35 +147,14 @@ def stores_within(roots: Iterable[Any]) -> tuple[list[OpenedArray], list[Foreign
         elif isinstance(item, zarr.Array):
             place = footprint(objects_of(item))
             is_archive = isinstance(place, Folder) and os.path.isfile(place.path)
-            foreign.append(ForeignInput(place, is_archive))
+            foreign.append(ForeignStore(place, is_archive))
         elif managers and isinstance(item, managers.FileManager):
             # Not followed further, since it refers to a cache of every file that xarray has open.
             if file := _place_of_file(next(iter(getattr(item, "_args", ())), None)):
-                foreign.append(ForeignInput(file, is_file=True))
+                foreign.append(ForeignStore(file, is_file=True))
         elif isinstance(item, _CONTAINERS) or _is_wrapper(item.__class__):
             pending.extend(gc.get_referents(item))
     return opened, foreign
-
-
-def file_stamp(item: Any) -> str | None:
-    """The size and time of the file behind a memory map, or behind an array of h5py or netCDF4.
-
-    Such a file may be open for writing, which alone changes its time. So this is no ground for a
-    refusal, as a fingerprint is.
-    """
-    h5py, netcdf = sys.modules.get("h5py"), sys.modules.get("netCDF4")
-    with suppress(OSError, ValueError, RuntimeError):
-        if isinstance(item, np.memmap) and item.filename:
-            path = item.filename
-        elif h5py and isinstance(item, h5py.Dataset):
-            path = item.file.filename
-        elif netcdf and isinstance(item, netcdf.Variable):
-            path = item.group().filepath()
-        else:
-            return None
-        found = os.stat(path)
-        return f"{found.st_size} {found.st_mtime_ns}"
-    return None
 
 
 def _place_of_file(file: Any) -> Objects | None:

@@ -1,106 +1,57 @@
-"""The job graph: Dask's layers as sources, calls and opaque steps.
+"""Lifts Dask's layers into the nodes of a job graph."""
 
-Only this module tells the kinds of layer apart. A job's identity, the names of its dimensions, its
-fusion into block tasks and its memory estimate all read the nodes.
-"""
-
+import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import dask.array as da
-from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.highlevelgraph import HighLevelGraph
 
-from distlin._arrays.layers import CallLayer, Chunks, Operand, ResultLayer, SourceLayer, ValuesLayer
-from distlin._core.call import Call
-from distlin._core.operation import Array
-from distlin._io.opened import OpenedArray
-from distlin._jobs.graph.dask_steps import Entrywise, as_entrywise
-from distlin._jobs.graph.describing import LayerContents, read_layer
+from distlin._arrays.layers import CallLayer, Operand, ResultLayer, SourceLayer, ValuesLayer
+from distlin._jobs.graph.dask_steps import as_entrywise
+from distlin._jobs.graph.describing import describe_layer
+from distlin._jobs.graph.foreign import as_foreign_array, stores_in_layer
+from distlin._jobs.graph.needs import on_batch
+from distlin._jobs.graph.nodes import (
+    CallNode,
+    DaskNode,
+    EntrywiseNode,
+    JobNode,
+    Link,
+    RechunkNode,
+    SourceNode,
+    ValuesNode,
+)
 
 # Dask's rechunk makes a plain layer, which only its name tells apart.
 _RECHUNK = re.compile(r"rechunk-(merge|p2p)-[0-9a-f]{32}")
 
-
-class Link(NamedTuple):
-    """What a node gives. Only a call gives several arrays, so elsewhere `position` is 0."""
-
-    node: "Node"
-    position: int = 0
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class Node:
-    """One step of a job. `name` is its layer's, and `annotations` are from `dask.annotate`."""
-
-    name: str
-    inputs: tuple[Link, ...] = ()
-    annotations: Mapping[str, Any] = field(default_factory=dict)
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class SourceNode(Node):
-    source: OpenedArray
-    chunks: Chunks
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class ValuesNode(Node):
-    """A NumPy argument."""
-
-    values: Array
-    digest: str
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class CallNode(Node):
-    """`operands` describe the inputs. A resumed job may give `call` its recorded engine."""
-
-    call: Call
-    batch: Chunks
-    operands: tuple[Operand, ...]
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class RechunkNode(Node):
-    """Its input's values in other blocks. It comes and goes with the block size."""
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class OpaqueNode(Node):
-    """Any other layer: Dask's arithmetic or slicing, the user's function, another reader."""
-
-    contents: LayerContents
-    entrywise: Entrywise | None = None
+_Input = tuple[str, Operand | None]
 
 
 class JobGraph:
     """All that the arrays of a job are computed from.
 
     Attributes:
-        outputs: The arrays, by name.
+        outputs: The arrays, by name and in the order of their names.
         nodes: Each comes after its inputs, and soon after them, so that few arrays are alive at
             once. The order is the same in every process.
     """
 
     def __init__(self, arrays: Mapping[str, da.Array]) -> None:
-        self.outputs = {name: Operand(a.name, a.chunks, a.dtype) for name, a in arrays.items()}
-        self.nodes: list[Node] = []
+        self.nodes: list[JobNode] = []
+        self.outputs: dict[str, Link] = {}
         self._layers = HighLevelGraph.merge(*(array.dask for array in arrays.values()))
-        self._links: dict[str, Link] = {}
-        for name in sorted(arrays):
-            self._lift(arrays[name].name)
+        self._lifted: dict[str, tuple[JobNode, int]] = {}
+        for name, array in sorted(arrays.items()):
+            self._lift(array.name)
+            operand = Operand(array.name, array.chunks, array.dtype)
+            self.outputs[name] = Link(*self._lifted[array.name], operand)
 
-    def link(self, array: Operand) -> Link:
-        return self._links[array.name]
-
-    def call_behind(self, array: Operand) -> CallNode | None:
-        """The call whose result this is, if the array still has that call's blocks."""
-        node = self.link(array).node
-        if isinstance(node, CallNode) and array.chunks[: len(node.batch)] == node.batch:
-            return node
-        return None
+    @property
+    def opaque_steps(self) -> list[DaskNode]:
+        return [node for node in self.nodes if isinstance(node, DaskNode) and node.digest is None]
 
     def dask_array(self, array: Operand) -> da.Array:
         return array.array(self._layers)
@@ -110,39 +61,89 @@ class JobGraph:
         pending, waiting = [name], {}
         while pending:
             name = pending[-1]
-            if name in self._links:
+            if name in self._lifted:
                 pending.pop()
             elif name not in waiting:
                 waiting[name] = self._decode(name)
-                pending.extend(reversed(waiting[name][1]))
+                pending.extend(below for below, _ in reversed(waiting[name][1]))
             else:
                 node, inputs = waiting.pop(name)
-                links = tuple(self._links[input_name] for input_name in inputs)
+                links = tuple(Link(*self._lifted[below], array) for below, array in inputs)
                 if isinstance(node, int):
-                    self._links[name] = Link(links[0].node, node)
+                    self._lifted[name] = links[0].node, node
                 else:
                     node.inputs = links
                     self.nodes.append(node)
-                    self._links[name] = Link(node)
+                    self._lifted[name] = node, 0
 
-    def _decode(self, name: str) -> tuple[Node | int, list[str]]:
+    def _decode(self, name: str) -> tuple[JobNode | int, list[_Input]]:
         """The layer's node, or its position among a call's results, and the layers it reads."""
-        if name not in self._layers.layers:  # In a graph made by hand, any layer may hold its keys.
-            return OpaqueNode(name=name, contents=LayerContents()), list(self._layers.layers)
-        layer, inputs = self._layers.layers[name], self._layers.dependencies[name]
+        layers = self._layers.layers
+        if name not in layers:  # In a graph made by hand, any layer may hold its keys.
+            return DaskNode(name=name), [(other, None) for other in layers]
+        layer, names = layers[name], self._layers.dependencies[name]
         common: dict[str, Any] = {"name": name, "annotations": layer.annotations or {}}
         if isinstance(layer, SourceLayer):
-            return SourceNode(**common, source=layer.source, chunks=layer.chunks), []
+            return SourceNode(**common, source=layer.source), []
         if isinstance(layer, ValuesLayer):
             return ValuesNode(**common, values=layer.values_given, digest=layer.digest), []
-        if isinstance(layer, CallLayer):
-            node = CallNode(**common, call=layer.call, batch=layer.chunks, operands=layer.operands)
-            return node, [operand.name for operand in layer.operands]
         if isinstance(layer, ResultLayer):
-            return layer.position, [layer.call_name]
-        if len(inputs) == 1 and _RECHUNK.fullmatch(str(name)):
-            return RechunkNode(**common), list(inputs)
-        contents = read_layer(layer, inputs)
-        below = {n: self._layers.layers.get(n, MaterializedLayer({})) for n in contents.inputs}
-        entrywise = as_entrywise(str(name), layer, below)
-        return OpaqueNode(**common, contents=contents, entrywise=entrywise), contents.inputs
+            return layer.position, [(layer.call_name, None)]
+        if isinstance(layer, CallLayer):
+            call = CallNode(**common, call=layer.call, batch=layer.chunks, operands=layer.operands)
+            if all(map(is_sized, layer.operands)):
+                cores = zip(layer.operands, map(len, layer.call.input_cores), strict=True)
+                call.edges = tuple(on_batch(a.shape, core, len(call.batch)) for a, core in cores)
+            return call, [(operand.name, operand) for operand in layer.operands]
+
+        own, inputs = self._array(name), {below: self._array(below) for below in names}
+        if len(names) == 1 and _RECHUNK.fullmatch(str(name)):
+            edges = (
+                (on_batch(own.shape, 0, len(own.shape)),) if own and all(inputs.values()) else None
+            )
+            return RechunkNode(**common, edges=edges, array=own), list(inputs.items())
+        if own and (source := as_foreign_array(layer, own, layers)):
+            return SourceNode(**common, source=source), []
+        if own and (step := as_entrywise(layer, own, inputs)):
+            node = EntrywiseNode(
+                **common,
+                function=step.function,
+                dtype=own.dtype,
+                digest=step.digest,
+                edges=step.edges,
+            )
+            return node, [(below, inputs[below]) for below in step.inputs]
+        digest, order = describe_layer(layer, names)
+        other = DaskNode(**common, digest=digest)
+        if digest is None:
+            other.opened, other.foreign = stores_in_layer(layer)
+        return other, [(below, inputs[below]) for below in order]
+
+    def _array(self, name: str) -> Operand | None:
+        """None unless the layer is an array whose sizes are known."""
+        known = getattr(self._layers.layers.get(name), "collection_annotations", None) or {}
+        array = Operand(name, known["chunks"], known["dtype"]) if "chunks" in known else None
+        return array if array and is_sized(array) else None
+
+
+def is_sized(array: Operand) -> bool:
+    return not math.isnan(sum(array.shape))
+
+
+def call_behind(link: Link) -> CallNode | None:
+    """The call whose result this is, if the array still has that call's blocks."""
+    node = link.node
+    if isinstance(node, CallNode) and link.array:
+        return node if link.array.chunks[: len(node.batch)] == node.batch else None
+    return None
+
+
+def upstream(link: Link) -> Iterator[Link]:
+    """This array, and all that it is computed from."""
+    pending, seen = [link], {link[:2]}
+    while pending:
+        yield (link := pending.pop())
+        for below in link.node.inputs:
+            if below[:2] not in seen:
+                seen.add(below[:2])
+                pending.append(below)

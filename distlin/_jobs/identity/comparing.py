@@ -1,139 +1,180 @@
 """Compares a job with the one that a target records, and gives it the recorded engines."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from distlin._core.operation import OPERATIONS
 from distlin._engines import choose_engine
 from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError
+from distlin._io.target import old_formats
 from distlin._io.target.manifest import JobManifest
-from distlin._jobs.identity.record import Identity, Signatures, describe_source, input_signature
+from distlin._jobs.graph.nodes import CallNode
+from distlin._jobs.identity.identifying import Identity
 
-_CHANGED_INPUT = (" in its metadata", " in its objects")
-
-
-def refusal(attempt: str, reason: str, offers_update: bool = False) -> RefusedError:
-    """`attempt` is "resume" or "update", and the target's name."""
-    if offers_update and reason.endswith(_CHANGED_INPUT):
-        advice = "use update to compute again the blocks that read what has changed"
-    else:
-        advice = "run the job as it was"
-    return RefusedError(f"cannot {attempt}: {reason}; {advice}, or use overwrite")
+# What has to be the same of an input, whatever values it holds now.
+_TRAITS = ("shape", "dtype", "axes", "values")
+_CONTENTS = ("metadata", "objects")
 
 
-def adopt(
-    attempt: str,
-    recorded: JobManifest,
-    wanted: JobManifest,
-    identity: Identity,
-    offers_update: bool,
-) -> None:
-    """Raises unless the job is the recorded one. Calls under `auto` get the recorded engines."""
-    if recorded.format == 1:
-        recorded = replace(recorded, inputs=_inputs_of_format_1(recorded, identity))
-    before = Signatures(recorded.inputs, recorded.operations)
-    if reason := next(_differences(recorded, wanted, before), None):
-        raise refusal(
-            attempt, reason, offers_update and recorded.format > 1 and not identity.foreign
-        )
+@dataclass(frozen=True)
+class Resumption:
+    """How a job stands to the one in its target, which the records alone could not refuse.
 
-    # Calls whose operands differ only by opaque steps have one signature, and may differ in engine.
-    engines = defaultdict(list)
-    for number, entry in enumerate(recorded.operations):
-        engines[before.by_label[f"operations[{number}]"]].append(str(entry.get("engine")))
-    for node, signature in identity.calls.items():
-        call, engine = node.call, engines[signature][0]
-        if call.engine in engines[signature]:
-            continue
-        if not call.engine_was_chosen:
-            raise refusal(
-                attempt, f"distlin.engine was {engine} for {call.op.name}, not {call.engine}"
-            )
-        try:
-            node.call = choose_engine(call, engine)
-        except ValueError as error:
-            raise refusal(
-                attempt, f"its engine was {engine}, which cannot run it now ({error})"
-            ) from error
+    Attributes:
+        attempt: How a refusal names this run, as in "resume out.zarr".
+        is_edited: Whether a step is known to differ. Finished blocks must then hold to the bit.
+        doubt: Otherwise, why only its finished blocks can show that it is the same job, if so.
+        changed_input: What seems to have changed about the inputs, if anything.
+        new_input: The name of the first input that has another than in the record.
+        fixes: For an old store, the fixes that may explain a difference.
+    """
+
+    attempt: str
+    is_edited: bool = False
+    doubt: str = ""
+    changed_input: str = ""
+    new_input: str = ""
+    fixes: str = ""
+
+    def refusal(self, reason: str, advice: str = "run the job as it was") -> RefusedError:
+        reason += f". {self.fixes}" if self.fixes else ""
+        return RefusedError(f"cannot {self.attempt}: {reason}; {advice}, or use overwrite")
 
 
-def _inputs_of_format_1(recorded: JobManifest, identity: Identity) -> list[Json]:
-    """The recorded inputs, with today's fingerprints in place of those that mean the same."""
-    today = {}
-    unlisted = []
-    for source, fingerprint in identity.sources:
-        entry = describe_source(source, fingerprint)
-        if fingerprint.with_clutter:
-            today[input_signature(describe_source(source, fingerprint.with_clutter))] = entry
-        if not fingerprint.is_listed:
-            unlisted.append(entry)
+def compare(
+    attempt: str, recorded: JobManifest, wanted: JobManifest, identity: Identity
+) -> tuple[Resumption, list[Json]]:
+    """Raises if the records show another job. Also gives the operations as they will now run."""
+    calls = [node for node in identity.places_of if isinstance(node, CallNode)]
+    fixes, is_sure = old_formats.fixes_since(recorded.format, _traits(wanted.operations, calls))
+    if is_sure:
+        raise RefusedError(f"cannot {attempt}: {fixes}; use overwrite to replace it")
+    found, exact = Resumption(attempt, fixes=fixes), wanted.steps["exact"]
 
-    def updated(old: Json) -> Json:
-        # Format 1 knew nothing of the objects of an input that cannot be listed.
-        alike = (new for new in unlisted if {**new, "objects": old.get("objects")} == old)
-        return today.get(input_signature(old)) or next(alike, old)
+    pairs = dict(zip(_by_name(wanted.operations), _by_name(recorded.operations), strict=False))
+    before = [recorded.operations[pairs[place]] for place in sorted(pairs)]
+    for reason in _differences(recorded, wanted, before):
+        raise found.refusal(reason)
+    for node in calls:
+        if engine := before[identity.places_of[node]].get("engine"):
+            _adopt_engine(found, node, engine)
+    operations = [
+        {**old, **new, **{key: old[key] for key in ("engine", "block_size") if key in old}}
+        for old, new in zip(before, wanted.operations, strict=True)
+    ]
 
-    return list(map(updated, recorded.inputs))
+    moved = (new for old, new in _input_pairs(recorded, wanted) if old["name"] != new["name"])
+    return replace(
+        found,
+        is_edited=recorded.steps.get("exact", exact) != exact,
+        doubt=_doubt(recorded, wanted, before),
+        changed_input=next(_changes(_input_pairs(recorded, wanted), _CONTENTS), ""),
+        new_input=next((entry["name"] for entry in moved), ""),
+    ), operations
 
 
-def _differences(recorded: JobManifest, wanted: JobManifest, before: Signatures) -> Iterator[str]:
-    now = Signatures(wanted.inputs, wanted.operations)
-    if set(before.by_label.values()) != set(now.by_label.values()):
-        yield from _differences_in_operations(recorded.operations, wanted.operations)
-        yield from _differences_in_inputs(recorded.inputs, wanted.inputs)
-        yield "an operation has other inputs, or has them in another order"
-    if recorded.opaque:
-        present = wanted.opaque["inputs"] if wanted.opaque else []
-        if _lacking(recorded.opaque["inputs"], present):
-            yield from _differences_in_inputs(recorded.opaque["inputs"], present)
+def _doubt(recorded: JobManifest, wanted: JobManifest, before: list[Json]) -> str:
+    if doubt := recorded.steps.get("doubt"):
+        return str(doubt)
+    if opaque := wanted.steps["opaque"] or recorded.steps.get("opaque"):
+        return f"the Dask step {_listed(opaque)} runs code that distlin cannot describe"
+    if recorded.steps.get("tasks") != wanted.steps["tasks"]:
+        return "a Dask step, such as a reduction, has changed or has other blocks"
+    for old, new in zip(before, wanted.operations, strict=True):
+        if old["options"].get("digest") != new["options"].get("digest"):
+            return f"another version of distlin traced the function {new['name']}"
+    return ""
+
+
+def _adopt_engine(found: Resumption, node: CallNode, engine: str) -> None:
+    call = node.call
+    if call.engine == engine:
+        return
+    if not call.engine_was_chosen:
+        raise found.refusal(f"distlin.engine was {engine} for {call.op.name}, not {call.engine}")
+    try:
+        node.call = choose_engine(call, engine)
+    except ValueError as error:
+        raise found.refusal(
+            f"its engine was {engine}, which cannot run it now ({error})"
+        ) from error
+
+
+def _differences(recorded: JobManifest, wanted: JobManifest, before: list[Json]) -> Iterator[str]:
+    was, now = ([entry["name"] for entry in job.operations] for job in (recorded, wanted))
+    if sorted(was) != sorted(now):
+        yield f"its operations were {_listed(was)}, and are now {_listed(now)}"
+    has_new_source = recorded.steps.get("source") != wanted.steps["source"]
+    for old, new in zip(before, wanted.operations, strict=True):
+        yield from _differences_in_options(old["options"], new, has_new_source)
+
+    # An old record lacks the inputs that other libraries read.
+    old_inputs, new_inputs = (Counter(map(_trait, job.inputs)) for job in (recorded, wanted))
+    if (old_inputs - new_inputs).keys() - {_trait({})}:
+        yield from _changes(_input_pairs(recorded, wanted), _TRAITS)
+        yield f"it no longer has the input {recorded.inputs[-1]['name']}"
 
     if (old_names := sorted(recorded.outputs)) != (names := sorted(wanted.outputs)):
         yield f"its outputs were {_listed(old_names)}, and are now {_listed(names)}"
     for name, output in wanted.outputs.items():
         for key in ("shape", "dtype", "dims", "path"):
-            if (was := getattr(recorded.outputs[name], key)) != (is_now := getattr(output, key)):
-                yield f"the {key} of {name} was {was!r}, and is now {is_now!r}"
-        was, is_now = recorded.origins[name], wanted.origins[name]
-        if before.of_references(was) != now.of_references(is_now):
-            yield from _differences_in_inputs(recorded.inputs, wanted.inputs)
-            change = f"came from {_listed(was)}, and now comes from {_listed(is_now)}"
-            yield f"{name} {change if was != is_now else 'comes from another operation'}"
+            if (first := getattr(recorded.outputs[name], key)) != (second := getattr(output, key)):
+                yield f"the {key} of {name} was {first!r}, and is now {second!r}"
+    for name, origin in wanted.origins.items():
+        was, now = ([r for r in o if "]." in r] for o in (recorded.origins[name], origin))
+        if before == recorded.operations and was and now and was != now:
+            yield f"{name} came from {_listed(was)}, and now comes from {_listed(now)}"
     for name in sorted({*recorded.coordinates, *wanted.coordinates}):
         if recorded.coordinates.get(name) != wanted.coordinates.get(name):
             yield f"the coordinate {name} differs"
 
 
-def _differences_in_operations(recorded: list[Json], wanted: list[Json]) -> Iterator[str]:
-    before, now = ([entry["name"] for entry in entries] for entries in (recorded, wanted))
-    if sorted(before) != sorted(now):
-        yield f"its operations were {_listed(before)}, and are now {_listed(now)}"
-    by_name = (sorted(entries, key=lambda entry: entry["name"]) for entries in (recorded, wanted))
-    for old, new in zip(*by_name, strict=False):
-        for option in sorted({*old["options"], *new["options"]}):
-            was, is_now = old["options"].get(option), new["options"].get(option)
-            if was != is_now and option == "digest":  # of a vectorized function's program
-                yield f"the function {new['name']}, or a value that it uses, has changed"
-            elif was != is_now:
-                yield f"the option {option} of {new['name']} was {was!r}, and is now {is_now!r}"
+def _differences_in_options(old: Json, entry: Json, has_new_source: bool) -> Iterator[str]:
+    """An option that is newer than the record had its default."""
+    name, new = entry["name"], entry["options"]
+    known = OPERATIONS[name].options if name in OPERATIONS else ()
+    defaults = {o.name: list(o.default) if o.kind == "choices" else o.default for o in known}
+    for option in sorted({*old, *new}):
+        default = defaults.get(option)
+        was, now = old.get(option, default), new.get(option, default)
+        if was != now and option != "digest":
+            yield f"the option {option} of {name} was {was!r}, and is now {now!r}"
+        elif was != now and not has_new_source:
+            yield f"the function {name}, or a value that it uses, has changed"
 
 
-def _differences_in_inputs(recorded: list[Json], wanted: list[Json]) -> Iterator[str]:
-    gone, added = _lacking(recorded, wanted), _lacking(wanted, recorded)
-    # If none has gone and none has come, they may have changed places.
-    pairs = zip(gone, added, strict=False) if gone or added else zip(recorded, wanted, strict=False)
+def _input_pairs(recorded: JobManifest, wanted: JobManifest) -> list[tuple[Json, Json]]:
+    """Each input with the one in its place, among those of its kind."""
+
+    def by_kind(entries: list[Json]) -> list[Json]:
+        return sorted(entries, key=lambda entry: ("axes" not in entry, "values" not in entry))
+
+    return list(zip(by_kind(recorded.inputs), by_kind(wanted.inputs), strict=False))
+
+
+def _changes(pairs: list[tuple[Json, Json]], keys: tuple[str, ...]) -> Iterator[str]:
     for old, new in pairs:
-        if changed := [key for key in new if key != "name" and old.get(key) != new[key]]:
+        if key := next((key for key in keys if old.get(key) != new.get(key)), None):
             other = "" if old["name"] == new["name"] else f" from {old['name']}"
-            yield f"the input {new['name']} differs{other} in its {changed[0]}"
-    yield from (f"it no longer has the input {entry['name']}" for entry in gone)
-    yield from (f"it did not have the input {entry['name']}" for entry in added)
+            yield f"the input {new['name']} differs{other} in its {key}"
 
 
-def _lacking(entries: list[Json], others: list[Json]) -> list[Json]:
-    """The inputs that are not among the others."""
-    signatures = set(map(input_signature, others))
-    return [entry for entry in entries if input_signature(entry) not in signatures]
+def _trait(entry: Json) -> str:
+    return repr([entry.get(key) for key in _TRAITS])
+
+
+def _traits(operations: list[Json], calls: list[CallNode]) -> set[str]:
+    options = (name for entry in operations for name, value in entry["options"].items() if value)
+    single = (node.call.op.name for node in calls if node.call.dtype in (np.float16, np.float32))
+    return {*(e["name"] for e in operations), *options, *(f"single {name}" for name in single)}
+
+
+def _by_name(operations: list[Json]) -> list[int]:
+    return sorted(range(len(operations)), key=lambda place: operations[place]["name"])
 
 
 def _listed(names: list[str]) -> str:

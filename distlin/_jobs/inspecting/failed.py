@@ -7,14 +7,12 @@ import warnings
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from dask.system import CPU_COUNT
 
 from distlin._core.operation import Array
-from distlin._core.status import Status
-from distlin._core.threads import InterruptiblePool
+from distlin._core.status import FAILURES
 from distlin._io import grid
 from distlin._io.errors import RefusedError
 from distlin._io.grid import Region, Shape
@@ -24,18 +22,36 @@ from distlin._io.places.locate import Location, Options, locate
 from distlin._io.places.objects import Objects
 from distlin._io.sources.openers import job_root
 from distlin._io.sources.zarr import array_at
-from distlin._io.target.failures import CAUSES
+from distlin._io.target.failures import (
+    Note,
+    causes_of,
+    first_failures,
+    split_cause,
+    without_overlaps,
+)
+from distlin._io.target.ledger import Ledger, has_all_notes, observe_ledger
 from distlin._io.target.manifest import JobManifest, job_of
-from distlin._io.target.observe import observe_progress
-from distlin._io.target.output import StoredOutput
-from distlin._io.target.progress import grid_of
 
 
-class Failures(NamedTuple):
-    """`index` has a row of batch indices for each failed matrix, and `status` is uint8."""
-
+class _Pair(NamedTuple):
     index: Array  # type: ignore[assignment]
     status: Array
+
+
+class Failures(_Pair):
+    """The failed matrices. It unpacks to `index` and `status`.
+
+    Attributes:
+        index: A row of batch indices for each.
+        status: As uint8.
+        operation: The name of the operation in which each failed.
+    """
+
+    operation: Array
+
+    def with_operations(self, operation: Array) -> Self:
+        self.operation = operation
+        return self
 
 
 def failures(
@@ -46,25 +62,27 @@ def failures(
     limit: int | None = 100_000,
     storage_options: Options = None,
 ) -> Failures:
-    """List the matrices that failed, in order, from the status that a job stored.
+    """List the matrices that failed, in order, each once and by its first failure.
 
-    It reads only the blocks that have failures. The job need not be finished.
+    It reads only what concerns them. The job need not be finished, nor store a status.
 
     Args:
-        name: The status array, if the store has several.
+        name: Only the matrices that first failed in the operation of this name. Or a stored
+            status, whose own failures are then listed.
         status: Only the failures with this `Status`, or with one of these.
         limit: The most to return. If there are more, it warns. None means all.
 
     Returns:
-        `index`, with a row of batch indices for each matrix, and `status`.
+        `index`, with a row of batch indices for each matrix, and `status`. The attribute
+        `operation` has the name of the operation for each.
 
     Raises:
-        StoreError: The store holds no status.
+        StoreError: The store has neither a job's ledger nor a status.
     """
     causes = check_causes(status)
     if limit is not None and operator.index(limit) < 0:
         raise ValueError(f"failures: limit is {limit}, but needs to be 0 or more, or None")
-    stored = find_status(locate(store, storage_options, "failures: store"), name)
+    stored = find_failures(locate(store, storage_options, "failures: store"), name)
     found, is_cut = stored.first(causes, limit)
     if is_cut:
         warnings.warn(
@@ -78,112 +96,158 @@ def failures(
 def check_causes(status: Any) -> Collection[int]:
     """The failing statuses that the user means, by members of `Status`, names or numbers."""
     if status is None:
-        return CAUSES
+        return FAILURES
     given = status if isinstance(status, Iterable) and not isinstance(status, str) else [status]
-    known: dict[Any, int] = {key: code for code in CAUSES for key in (code, Status(code).name)}
+    known: dict[Any, int] = {key: code for code in FAILURES for key in (code, code.name)}
     try:
         return {known[item.upper() if isinstance(item, str) else item] for item in given}
     except (KeyError, TypeError):
-        names = ", ".join(Status(code).name for code in CAUSES)
+        names = ", ".join(code.name for code in FAILURES)
         raise ValueError(f"failures: status is {status!r}, but needs to be among {names}") from None
 
 
 @dataclass(frozen=True)
-class StoredStatus:
-    """An array of statuses.
+class NotedFailures:
+    """The failures in one batch.
 
     Attributes:
-        regions: Those that may hold failures, each with its counts if they are known.
+        objects: An array whose first axes are that batch, if there is one, or else the store.
+        notes: No two overlap.
+        ranks: Those of the operations that are meant. None means all.
     """
 
     objects: Objects
-    shape: Shape
-    read: Callable[[Region], Array]
-    regions: list[tuple[Region, dict[int, int] | None]]
+    batch: Shape
+    notes: list[Note]
+    name_of: Callable[[int], str]
+    ranks: Collection[int] | None = None
 
-    def first(self, causes: Collection[int], limit: int | None) -> tuple[Failures, bool]:
+    def first(self, statuses: Collection[int], limit: int | None) -> tuple[Failures, bool]:
         """The first failures in C order, and whether there are more."""
-        most = math.prod(self.shape) if limit is None else limit + 1
-        wanted = (r for r, counts in self.regions if counts is None or counts.keys() & set(causes))
-        pending = sorted(wanted, key=self._start, reverse=True)
-        positions: list[Array] = [np.zeros(0, np.int64)]
-        codes: list[Array] = [np.zeros(0, np.uint8)]
-        last, at_once = math.inf, 1
-        with InterruptiblePool(CPU_COUNT) as pool:
-            while pending and self._start(pending[-1]) < last:
-                regions = [pending.pop() for _ in range(min(at_once, len(pending)))]
-                at_once = min(2 * at_once, 4 * CPU_COUNT)
-                for flat, values in pool.map(partial(self._search, causes, most), regions):
-                    positions.append(flat)
-                    codes.append(values)
-                if sum(map(len, positions)) >= most or not pending:
-                    order = np.argsort(np.concatenate(positions))[:most]
-                    positions, codes = ([np.concatenate(a)[order]] for a in (positions, codes))
-                    last = positions[0][-1] if len(order) == most else math.inf
-        flat = positions[0][:limit]
-        index = flat[:, None] // self._strides % np.array(self.shape, np.int64)
-        return Failures(index, codes[0][:limit]), len(flat) < len(positions[0])
-
-    @property
-    def _strides(self) -> Array:
-        after = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
-        return np.array(after, np.int64)
-
-    def _start(self, region: Region) -> int:
-        return sum(axis.start * int(n) for axis, n in zip(region, self._strides, strict=False))
-
-    def _search(self, causes: Collection[int], most: int, region: Region) -> tuple[Array, Array]:
-        values = self.read(region)
-        failed = np.isin(values, list(causes))
-        inside = np.argwhere(failed)[:most] @ self._strides
-        return self._start(region) + inside, values[failed][:most]
+        most = math.prod(self.batch) + 1 if limit is None else limit + 1
+        index, causes = first_failures(self.notes, statuses, most, self.ranks)
+        distinct, which = np.unique(causes[:limit], return_inverse=True)
+        split = list(map(split_cause, distinct.tolist()))
+        codes = np.array([status for _, status in split], np.uint8)[which]
+        names = np.array([self.name_of(rank) for rank, _ in split], str)[which]
+        found = Failures(index[:limit].reshape(len(codes), len(self.batch)), codes)
+        return found.with_operations(names), len(codes) < len(causes)
 
 
-def find_status(place: Objects, name: str | None) -> StoredStatus:
+def find_failures(place: Objects, name: str | None) -> NotedFailures:
     root = job_root(place)
     if root and root.is_array and name is None and is_status(place.own_key):
         above = place.parent()
         if above and (group := find_visible_node(above)) and not group.is_array:
             root, name = group, place.own_key
-    if root and (manifest := job_of(root)):
-        outputs = {key: output for key, output in manifest.outputs.items() if output.holds_status}
-        return _of_job(root.objects, manifest, outputs[_pick(place, outputs, name)])
+    if root and (manifest := job_of(root)) and manifest.outputs:
+        ledger = observe_ledger(root.objects, manifest)
+        if name not in manifest.statuses and has_all_notes(ledger, manifest):
+            return _of_ledger(root.objects, manifest, ledger, name)
+        return _of_statuses(root.objects, manifest, ledger, _chosen(place, manifest.statuses, name))
     arrays = {k: node for k, node in (root.arrays() if root else {}).items() if is_status(k)}
     arrays = {key: node for key, node in arrays.items() if array_at(node).dtype == np.uint8}
-    return _of_copy(arrays[_pick(place, arrays, name)])
+    return _of_copy(place, {key: arrays[key] for key in _chosen(place, sorted(arrays), name)})
 
 
-def _pick(place: Objects, names: Collection[str], name: str | None) -> str:
-    if not names:
+def _chosen(place: Objects, statuses: list[str], name: str | None) -> list[str]:
+    if not statuses:
         raise RefusedError(
-            f"{place.name} holds no status, so it cannot tell which matrices failed; call the "
-            "operation with return_status=True, and store all that it returns"
+            f"{place.name} holds no status, and no ledger that can be read, so it cannot tell "
+            "which matrices failed; call the operation with return_status=True, and store all "
+            "that it returns"
         )
-    if name in names or (name is None and len(names) == 1):
-        return name or next(iter(names))
-    problem = "has several statuses, so name one" if name is None else f"has no status {name!r}"
-    raise RefusedError(f"{place.name} {problem}; it holds {', '.join(sorted(names))}")
+    if name is not None and name not in statuses:
+        raise RefusedError(f"{place.name} has no status {name!r}; it holds {', '.join(statuses)}")
+    return statuses if name is None else [name]
 
 
-def _of_job(target: Objects, manifest: JobManifest, output: StoredOutput) -> StoredStatus:
-    found, has_tallies = observe_progress(target, manifest)
-    blocks: dict[Shape, Any] = {
-        i: n for (path, i), n in found.tallies.items() if path == output.path
-    }
-    # Tallies are empty objects, which some tools leave out of a copy.
-    are_lost = manifest.state == "finished" and found.failures != manifest.failures
-    if output.nbytes and (are_lost or not has_tallies):
-        blocks = dict.fromkeys(map(tuple, np.argwhere(found.done[grid_of(output)]).tolist()))
-    regions = [(grid.region_of(i, output.block, output.batch), n) for i, n in blocks.items()]
-    place = target.child(output.path)
-    return StoredStatus(place, output.shape, partial(output.read, target), regions)
+def _of_ledger(
+    target: Objects, manifest: JobManifest, ledger: Ledger, name: str | None
+) -> NotedFailures:
+    operations = [entry["name"] for entry in manifest.operations]
+    if name is not None and name not in operations:
+        known = ", ".join([*manifest.statuses, *dict.fromkeys(operations)]) or "neither"
+        raise RefusedError(
+            f"{target.name} has no status {name!r}, nor such an operation; it holds {known}"
+        )
+    ranks = None if name is None else [n for n, own in enumerate(operations) if own == name]
+    notes = list(without_overlaps(ledger.notes))
+    if ranks is not None:
+        notes = [note for note in notes if any(split_cause(c)[0] in ranks for c in note.count())]
+    outputs = manifest.outputs.values()
+    usual = next(
+        (o.shape for o in outputs if o.holds_status), max((o.batch for o in outputs), key=len)
+    )
+    batch = _only_batch(target, notes, manifest.name_of, usual)
+    if notes and not math.prod(batch):
+        raise RefusedError(
+            f"{target.name} has failures in an array of unknown chunk sizes, which have no index"
+        )
+    fitting = (target.child(o.path) for o in outputs if o.shape[: len(batch)] == batch)
+    return NotedFailures(next(fitting, target), batch, notes, manifest.name_of, ranks)
 
 
-def _of_copy(node: Node) -> StoredStatus:
-    """Another tool wrote it, so all of it has to be read."""
-    array = array_at(node)
-    counts = grid.counts(array.shape, array.grain)
-    check_block_count(math.prod(counts), array.name)
-    indices = itertools.product(*map(range, counts))
-    regions = [grid.region_of(index, array.grain, array.shape) for index in indices]
-    return StoredStatus(node.objects, array.shape, array.read, [(r, None) for r in regions])
+def _of_statuses(
+    target: Objects, manifest: JobManifest, ledger: Ledger, names: list[str]
+) -> NotedFailures:
+    """A block without a note has no failures, if the ledger is whole and each note has a block."""
+    blocks = ledger.done
+    if has_all_notes(ledger, manifest) and not ledger.has_notes_by_dask:
+        blocks = np.zeros_like(blocks)
+        blocks[[note.owner for note in ledger.notes if isinstance(note.owner, int)]] = True
+    arrays = {}
+    for name in names:
+        output = manifest.outputs[name]
+        places = map(ledger.numbering.locate, np.flatnonzero(blocks).tolist())
+        regions = [region + grid.whole(output.core) for on, region in places if on == output.grid]
+        read = partial(_read_batch, partial(output.read, target), len(output.block))
+        arrays[name] = output.shape, read, regions
+    return _of_arrays(target, target.child(names[0]), arrays)
+
+
+def _read_batch(read: Callable[[Region], Array], rank: int, region: Region) -> Array:
+    return read(region[:rank])
+
+
+def _of_copy(place: Objects, nodes: dict[str, Node]) -> NotedFailures:
+    """Another tool wrote them, so all of each has to be read."""
+    arrays = {}
+    for name, node in nodes.items():
+        array = array_at(node)
+        counts = grid.counts(array.shape, array.grain)
+        check_block_count(math.prod(counts), array.name)
+        indices = itertools.product(*map(range, counts))
+        regions = [grid.region_of(index, array.grain, array.shape) for index in indices]
+        arrays[name] = array.shape, array.read, regions
+    return _of_arrays(place, next(iter(nodes.values())).objects, arrays)
+
+
+def _of_arrays(store: Objects, first: Objects, arrays: dict[str, Any]) -> NotedFailures:
+    """From each status's shape, its reader, and the regions that may hold failures."""
+    names, notes = list(arrays), []
+
+    def causes(read: Callable[[Region], Array], region: Region, rank: int) -> Array:
+        return causes_of(read(region), rank, rank + len(names))
+
+    for rank, (shape, read, regions) in enumerate(arrays.values()):
+        notes += [Note(shape, region, partial(causes, read, region, rank)) for region in regions]
+    if len({shape for shape, *_ in arrays.values()}) > 1:
+        raise RefusedError(
+            f"{store.name} has several statuses, so name one; it holds {', '.join(names)}"
+        )
+    return NotedFailures(
+        first, arrays[names[0]][0], list(without_overlaps(notes)), (names * 2).__getitem__
+    )
+
+
+def _only_batch(
+    store: Objects, notes: list[Note], name_of: Callable[[int], str], usual: Shape
+) -> Shape:
+    if len(batches := {note.batch for note in notes}) > 1:
+        names = sorted({name_of(split_cause(cause)[0]) for note in notes for cause in note.count()})
+        raise RefusedError(
+            f"{store.name} has failures in several batches, so name one; it holds "
+            + ", ".join(names)
+        )
+    return next(iter(batches), usual)

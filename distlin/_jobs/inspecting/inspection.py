@@ -2,8 +2,10 @@
 
 import itertools
 import math
+import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,20 +14,29 @@ from dask.system import CPU_COUNT
 from distlin._core.threads import InterruptiblePool
 from distlin._io import grid
 from distlin._io.codecs import Json
-from distlin._io.errors import DamagedError, RefusedError, reported
+from distlin._io.errors import DamagedError, RefusedError
 from distlin._io.grid import Shape
 from distlin._io.limits import MOST_BLOCKS, check_fits
 from distlin._io.nodes import METADATA, Node, copies_in, find_node
 from distlin._io.places.locate import Location, Options, locate
-from distlin._io.places.objects import WritableObjects, join
+from distlin._io.places.objects import Objects, WritableObjects, join
 from distlin._io.sources.openers import describe_arrays, job_root
 from distlin._io.sources.zarr import ZarrArray, root_of
 from distlin._io.target.consolidated import refresh_groups_above
-from distlin._io.target.lease import WriteLease, root_bytes, with_manifest
-from distlin._io.target.manifest import JobManifest, job_of, state_of
-from distlin._io.target.observe import observe_progress
-from distlin._io.target.output import StoredOutput, count_failures
-from distlin._io.target.progress import StoreProgress
+from distlin._io.target.failures import count_notes
+from distlin._io.target.lease import WriteLease, root_bytes
+from distlin._io.target.ledger import Ledger, has_all_notes, observe_ledger, read_table
+from distlin._io.target.manifest import (
+    FORMAT,
+    FailureCounts,
+    JobManifest,
+    by_status,
+    job_of,
+    spelled,
+    state_of,
+    with_fields,
+)
+from distlin._io.target.replacing import is_half_replaced, move_into_place
 
 _CHUNKS_AT_ONCE = 1024
 _MOST_CHUNKS = 100 * MOST_BLOCKS
@@ -38,8 +49,9 @@ def info(store: Location, *, storage_options: Options = None) -> Json:
         `store`, its path or URL; `arrays`, with each one's `shape`, `dtype`, `chunks`, `dims` and
         `bytes`; and `job`. That is None unless distlin wrote the store. It has the record's
         `format`, `state`, `version`, `inputs` and `operations`, and `blocks_total`, `blocks_done`
-        and `failures`, the count for each status's name. That is None for an unfinished job in a
-        place that cannot be listed. An array that distlin cannot read has the reason under
+        and `failures`, the count for each status's name. `failures_by_operation` has such counts
+        for each operation. Both are None for an unfinished job in a place that cannot be
+        listed. An array that distlin cannot read has the reason under
         `unsupported`, and None for `chunks` and `bytes`.
     """
     place = locate(store, storage_options, "info: store")
@@ -48,13 +60,21 @@ def info(store: Location, *, storage_options: Options = None) -> Json:
     arrays = describe_arrays(place)
     job = None
     if root and manifest:
-        (found, has_tallies), entry = observe_progress(root.objects, manifest), manifest.to_json()
+        found, entry = observe_ledger(root.objects, manifest), manifest.to_json()
         job = {key: entry[key] for key in ("format", "state", "version", "inputs", "operations")}
         job["blocks_total"], job["blocks_done"] = found.blocks_total, found.blocks_done
-        job["failures"] = {status.name: count for status, count in found.failures.items()}
-        if not has_tallies:
-            job["failures"] = entry["failures"] if manifest.state == "finished" else None
+        job["failures"] = job["failures_by_operation"] = None
+        if (failures := _count_failures(found, manifest)) is not None:
+            job["failures"] = spelled(by_status(failures))
+            job["failures_by_operation"] = {name: spelled(n) for name, n in failures.items()}
     return {"store": place.name, "arrays": arrays, "job": job}
+
+
+def _count_failures(found: Ledger, manifest: JobManifest) -> FailureCounts | None:
+    with suppress(DamagedError):
+        if has_all_notes(found, manifest):
+            return manifest.named(count_notes(found.notes))
+    return manifest.failures if manifest.state == "finished" else None
 
 
 @dataclass(frozen=True)
@@ -84,10 +104,14 @@ def verify(
 
     Args:
         repair: Remove what is damaged and mark the job unfinished. Running it again with `resume`
-            then computes just those blocks.
+            then computes just those blocks. An overwrite that was cut short while it moved the
+            new store into place is completed.
     """
     place = locate(store, storage_options, "verify: store")
     root = root_of(place)
+    if repair and root.objects is place and is_half_replaced(place):
+        move_into_place(place)
+        root = root_of(place)
     manifest = job_of(root)
     if repair and (manifest is None or root.objects is not place):
         raise RefusedError(
@@ -96,17 +120,15 @@ def verify(
     seen = root_bytes(root.objects)
     damaged: dict[str, str] = {}
     arrays = _arrays_of_job(root, manifest, damaged) if manifest else root.arrays()
-    outputs = {output.path: output for output in manifest.outputs.values()} if manifest else {}
-    found, has_tallies = (
-        observe_progress(root.objects, manifest) if manifest else (StoreProgress({}), False)
-    )
+    if manifest and manifest.outputs:
+        damaged |= _damage_to_ledger(root.objects, manifest)
 
     checked = 0
     with InterruptiblePool(CPU_COUNT) as pool:
         for path, node in arrays.items():
             state = manifest.state if manifest else state_of(node)
             array = ZarrArray(node, complete=state == "finished")
-            check = partial(_check_chunk, array, outputs.get(path) if has_tallies else None, found)
+            check = partial(_check_chunk, array)
             for indices in _chunk_indices(array):
                 for index, problem in zip(indices, pool.map(check, indices), strict=True):
                     checked += problem is not None
@@ -114,7 +136,7 @@ def verify(
                         damaged[join(path, array.key(index))] = problem
 
     if repair and damaged and manifest:
-        _repair(place, root, manifest, seen, list(damaged))
+        _repair(place, root, seen, list(damaged))
     state = manifest.state if manifest else None
     return Verification(place.name, state, checked, damaged, repair and bool(damaged))
 
@@ -160,9 +182,7 @@ def _chunk_indices(array: ZarrArray) -> Iterator[list[Shape]]:
         yield batch
 
 
-def _check_chunk(
-    array: ZarrArray, output: StoredOutput | None, found: StoreProgress, index: Shape
-) -> str | None:
+def _check_chunk(array: ZarrArray, index: Shape) -> str | None:
     """What is wrong with the chunk: "" if nothing, and None if it is not written yet."""
     shape = grid.extent(grid.region_of(index, array.stored_chunk, array.shape))
     values = np.empty(shape, array.dtype)
@@ -171,20 +191,29 @@ def _check_chunk(
             return None
     except DamagedError as error:
         return str(error.__cause__ or "it is missing")
-    if output and output.holds_status and output.chunks[: len(output.block)] == output.block:
-        block = index[: len(output.block)]
-        counted = found.tallies.get((output.path, block), {})
-        if found.done[output.batch, output.block][block] and counted != count_failures(values):
-            return "its count of failed matrices was lost"
     return ""
 
 
-def _repair(
-    place: WritableObjects, root: Node, manifest: JobManifest, seen: bytes | None, keys: list[str]
-) -> None:
+def _damage_to_ledger(target: Objects, manifest: JobManifest) -> dict[str, str]:
+    if manifest.format < FORMAT:
+        return {}
+    found, key = observe_ledger(target, manifest), manifest.table_key
+    is_finished = manifest.state == "finished"
+    damaged = dict.fromkeys(found.lost if is_finished else (), "it is missing")
+    if is_finished and read_table(target, key, found.blocks_total) is None:
+        damaged[key] = "it is missing or damaged"
+    for note in found.notes:
+        try:
+            note.read()
+        except DamagedError:
+            damaged[note.key] = "its checksum is wrong"
+    return damaged
+
+
+def _repair(place: WritableObjects, root: Node, seen: bytes | None, keys: list[str]) -> None:
     # The record changes first, so that no reader meets a finished store with gaps.
-    unfinished = replace(manifest, state="unfinished", run=None, failures={})
-    WriteLease(place, "").take_over(with_manifest(root.document, unfinished), seen)
-    with reported(f"repair {place.name}"):
-        place.delete(keys)
+    lease, unfinished = WriteLease(place, uuid.uuid4().hex), {"state": "unfinished", "failures": {}}
+    lease.take_over(with_fields(root.document, **unfinished, run=lease.run), seen)
+    lease.delete(keys)
+    lease.replace_root(with_fields(root.document, **unfinished, run=None))
     refresh_groups_above(place)

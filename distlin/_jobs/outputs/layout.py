@@ -8,7 +8,7 @@ from distlin._io.chunks import sharded
 from distlin._io.grid import Shape
 from distlin._io.target.compression import choose_codecs, is_auto
 from distlin._io.target.output import StoredOutput
-from distlin._jobs.graph.lifting import JobGraph
+from distlin._jobs.graph.lifting import JobGraph, call_behind
 from distlin._jobs.outputs.names import output_dims
 from distlin._jobs.outputs.results import Results
 from distlin._jobs.outputs.sharding import chunks_of_batches, shard_of
@@ -20,21 +20,24 @@ def lay_out(
     """Outputs with the same batch get the same blocks, so that one task writes them all."""
     blocks: dict[Shape, Shape] = {}
     ranks: dict[str, int] = {}
+
+    def add(name: str, array: da.Array) -> None:
+        batch, block = array.shape[: ranks[name]], _largest_block(array)[: ranks[name]]
+        blocks[batch] = tuple(map(min, block, blocks.get(batch, block)))
+
     for name, array in sorted(results.arrays.items()):
-        if call := graph.call_behind(graph.outputs[name]):
+        if call := call_behind(graph.outputs[name]):
             ranks[name] = len(call.batch)
-            batch, block = array.shape[: ranks[name]], _largest_block(array)[: ranks[name]]
-            blocks[batch] = tuple(map(min, block, blocks.get(batch, block)))
+            add(name, array)
     for name, array in sorted(results.arrays.items()):
-        if (
-            name not in ranks
-        ):  # Its batch holds every axis that is cut, and is another's if it can be.
+        if name not in ranks:
+            # Its batch holds every axis that is cut, and is that of another output if it can be.
             cut = max((axis + 1 for axis, n in enumerate(array.numblocks) if n > 1), default=0)
             known = (n for n in range(array.ndim, cut - 1, -1) if array.shape[:n] in blocks)
             # With nothing else to go by, the last two axes are taken for the matrix.
             guess = len(chunks) if isinstance(chunks, list | tuple) else max(array.ndim - 2, 1)
             ranks[name] = next(known, max(cut, min(array.ndim, guess)))
-            blocks.setdefault(array.shape[: ranks[name]], _largest_block(array)[: ranks[name]])
+            add(name, array)
 
     dims = output_dims(results, graph)
     batches = {array.shape[: ranks[name]]: dims[name] for name, array in results.arrays.items()}

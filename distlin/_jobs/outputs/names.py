@@ -13,7 +13,8 @@ from distlin._io.coordinates import Coordinate
 from distlin._io.errors import RefusedError
 from distlin._io.nodes import grid_mappings
 from distlin._io.opened import OpenedArray
-from distlin._jobs.graph.lifting import CallNode, JobGraph, Link, RechunkNode, SourceNode
+from distlin._jobs.graph.lifting import JobGraph
+from distlin._jobs.graph.nodes import CallNode, JobNode, RechunkNode, SourceNode
 from distlin._jobs.outputs.results import Results, as_results
 
 Dims = tuple[str | None, ...]  # None for an axis without a name
@@ -41,7 +42,7 @@ def output_dims(
         if name in named:
             continue
         chosen: list[str] = []
-        wishes = derived.get(graph.link(graph.outputs[name]), (None,) * array.ndim)
+        wishes = derived.get(graph.outputs[name][:2], (None,) * array.ndim)
         for axis, wish in enumerate(wishes):
             wish, length = wish or f"batch_{axis}", array.shape[axis]
             candidates = (wish if n == 1 else f"{wish}_{n}" for n in itertools.count(1))
@@ -70,7 +71,8 @@ def with_source_labels(given: Any) -> Results:
         for name, array in results.arrays.items()
         for dim, length in zip(dims[name], array.shape, strict=True)
     }
-    sources = {n.source.token: n.source for n in graph.nodes if isinstance(n, SourceNode)}
+    read = (node.source for node in graph.nodes if isinstance(node, SourceNode))
+    sources = {source.token: source for source in read if isinstance(source, OpenedArray)}
     coordinates = {
         name: coordinate
         for name, coordinate in _merged_coordinates(list(sources.values())).items()
@@ -112,26 +114,28 @@ def _agree(first: Coordinate, second: Coordinate) -> bool:
     )
 
 
-def _dims_of_nodes(graph: JobGraph, inherit: bool) -> dict[Link, Dims]:
-    dims: dict[Link, Dims] = {}
+def _dims_of_nodes(graph: JobGraph, inherit: bool) -> dict[tuple[JobNode, int], Dims]:
+    dims: dict[tuple[JobNode, int], Dims] = {}
     for node in graph.nodes:
         if isinstance(node, CallNode):
             results = _dims_of_results(node, dims, inherit)
-            dims.update((Link(node, i), d) for i, d in enumerate(results))
-        elif isinstance(node, SourceNode) and inherit:
-            given = node.source.dims or ("",) * len(node.chunks)
-            dims[Link(node)] = tuple(None if _NUMBERED.fullmatch(d) else d or None for d in given)
-        elif isinstance(node, RechunkNode) and node.inputs[0] in dims:
-            dims[Link(node)] = dims[node.inputs[0]]
+            dims.update(((node, i), d) for i, d in enumerate(results))
+        elif isinstance(node, SourceNode) and isinstance(node.source, OpenedArray) and inherit:
+            given = node.source.dims or ("",) * len(node.source.shape)
+            dims[node, 0] = tuple(None if _NUMBERED.fullmatch(d) else d or None for d in given)
+        elif isinstance(node, RechunkNode) and node.inputs[0][:2] in dims:
+            dims[node, 0] = dims[node.inputs[0][:2]]
     return dims
 
 
-def _dims_of_results(node: CallNode, known: dict[Link, Dims], inherit: bool) -> list[Dims]:
+def _dims_of_results(
+    node: CallNode, known: dict[tuple[JobNode, int], Dims], inherit: bool
+) -> list[Dims]:
     call = node.call
     batch: list[str | None] = [None] * len(node.batch)
     cores = []
     for link, operand, argument in zip(node.inputs, node.operands, call.inputs, strict=True):
-        dims = known.get(link, (None,) * len(operand.chunks))
+        dims = known.get(link[:2], (None,) * len(operand.chunks))
         rank = len(dims) - len(argument.core)
         for axis, dim in enumerate(dims[:rank], start=len(batch) - rank):
             if dim is not None and dim in batch and batch[axis] != dim:
@@ -146,7 +150,7 @@ def _dims_of_results(node: CallNode, known: dict[Link, Dims], inherit: bool) -> 
         is_unnamed = not any(dims[rank:]) and any(map(is_from_signature, argument.core))
         cores.append([] if is_unnamed else names)
     outputs = call.policy.results(call.form)
-    if not (inherit and any(known.get(node.inputs[0], ())[-2:])):
+    if not (inherit and any(known.get(node.inputs[0][:2], ())[-2:])):
         # An inverse exchanges only names that the user gave. Its rows are still called "row".
         outputs = tuple(replace(o, core="Mm") if o.core == "mM" else o for o in outputs)
     return [(*batch, *map(str, result_dims(call.form, o, cores, batch))) for o in outputs]

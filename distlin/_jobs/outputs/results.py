@@ -13,6 +13,7 @@ from dask.array.core import normalize_chunks
 
 from distlin._arrays import settings
 from distlin._arrays.layers import value_blocks
+from distlin._arrays.located import in_one_place
 from distlin._arrays.open import open as open_store
 from distlin._core.devices import to_host
 from distlin._io.codecs import Json
@@ -124,7 +125,8 @@ def _labels_of(xarray: Any, given: Any, labelled: Mapping[str, Any]) -> Results:
 
     dataset = given
     if not isinstance(given, xarray.Dataset):
-        parts = [value.to_dataset(name=name) for name, value in labelled.items()]
+        *values, _ = in_one_place("store", labelled.items(), None)
+        parts = [value.to_dataset(name=name) for name, value in zip(labelled, values, strict=True)]
         dataset = xarray.merge(parts, join="exact", compat="no_conflicts", combine_attrs="override")
     return Results(
         {},

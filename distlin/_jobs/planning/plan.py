@@ -1,17 +1,14 @@
 """Everything that is settled before a job writes anything, and the refusals that need no work."""
 
 import math
-import os
-import tempfile
-import unicodedata
 import uuid
-import warnings
-from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal
 
+import numpy as np
+
+from distlin._core.operation import Array
 from distlin._core.version import VERSION
 from distlin._io import grid
 from distlin._io.codecs import Json
@@ -19,74 +16,78 @@ from distlin._io.errors import RefusedError, reported
 from distlin._io.fingerprint import digest
 from distlin._io.limits import check_block_count, check_fits
 from distlin._io.nodes import METADATA, require_node
-from distlin._io.places.folder import Folder
-from distlin._io.places.objects import WritableObjects, is_partial
+from distlin._io.places.objects import WritableObjects
 from distlin._io.target.aliases import check_holds_no_input
-from distlin._io.target.digests import Digests
-from distlin._io.target.lease import already_exists, root_bytes
-from distlin._io.target.manifest import JobManifest, job_of
-from distlin._io.target.output import StoredOutput
-from distlin._io.target.progress import (
-    BlockGrid,
-    StoreProgress,
-    grid_of,
-    nothing_done,
-    read_progress,
-)
+from distlin._io.target.lease import root_bytes
+from distlin._io.target.ledger import Ledger, read_ledger
+from distlin._io.target.manifest import FORMAT, JobManifest, job_of
+from distlin._io.target.output import BlockGrid, StoredOutput
+from distlin._io.target.replacing import replacement_of
 from distlin._jobs.blocks.fusion import Fused, fuse
-from distlin._jobs.blocks.stamps import UntraceableError, trace_blocks
 from distlin._jobs.graph.lifting import JobGraph
-from distlin._jobs.identity.comparing import adopt
-from distlin._jobs.identity.record import Identity, identify
+from distlin._jobs.graph.nodes import DaskNode
+from distlin._jobs.identity.comparing import Resumption, compare
+from distlin._jobs.identity.identifying import Identity
+from distlin._jobs.outputs.old_labels import with_recorded_labels
 from distlin._jobs.outputs.results import Results
-from distlin._jobs.planning.updating import (
-    Update,
-    as_recorded,
-    check_updatable,
-    find_update,
-    refusal,
+from distlin._jobs.planning.target import (
+    Action,
+    check_case_of_names,
+    check_target,
+    choose_action,
+    may_read_anything,
 )
 from distlin._jobs.watching.events import JobSummary
 
-Action = Literal["create", "replace", "resume"]
-Comparison = Literal["none", "sample", "all"]
 Resume = bool | Literal["unchecked"]
-
-_CONVERSIONS = {
-    **dict.fromkeys((".nc", ".nc4"), "xarray.open_zarr(store).to_netcdf(file)"),
-    **dict.fromkeys((".h5", ".hdf5"), "dl.open(store, name).to_hdf5(file, name)"),
-    **dict.fromkeys((".nii", ".nii.gz"), "nibabel.Nifti1Image(dl.open(store, name), affine)"),
-}
 
 
 @dataclass(frozen=True)
-class Plan:
-    """A job that may start.
+class Request:
+    """What the caller asks for. `update` is None for a kind of job that cannot be updated."""
 
-    Attributes:
-        seen: The target's root metadata when it was looked at.
-        root: That metadata parsed, if the job is resumed.
-        manifest: That of a resumed job has the blocks and the codecs of its first run.
-        comparison: Which finished blocks have to be computed again and compared first.
-        progress: Blocks that `update` is going to delete count as not done.
-        attempt: How a refusal names this run, as in "resume out.zarr".
-        digests: Those of the blocks' inputs, if they can be told.
-    """
-
-    target: WritableObjects
-    action: Action
-    seen: bytes | None
-    root: Json | None
-    manifest: JobManifest
-    comparison: Comparison
-    progress: StoreProgress
     results: Results
     graph: JobGraph
     identity: Identity
+    outputs: dict[str, StoredOutput]
+    resume: Resume = False
+    overwrite: bool = False
+    update: bool | None = None
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The job in the target: its root's metadata, its record, and how today's stands to it."""
+
+    root: Json
+    manifest: JobManifest
+    resumption: Resumption
+
+
+@dataclass(frozen=True)
+class JobPlan:
+    """A job that may start.
+
+    Attributes:
+        target: Where it writes.
+        seen: The target's root metadata when it was looked at.
+        manifest: The record to write. A resumed job has the blocks and codecs of its first run.
+        replaces: The store whose place the target takes once it is finished, if any.
+    """
+
+    request: Request
+    target: WritableObjects
+    action: Action
+    seen: bytes | None
+    manifest: JobManifest
+    ledger: Ledger
     fused: dict[BlockGrid, Fused]
-    attempt: str = ""
-    update: Update | None = None
-    digests: Digests | None = None
+    earlier: Earlier | None = None
+    replaces: WritableObjects | None = None
+
+    @property
+    def name(self) -> str:
+        return (self.replaces or self.target).name
 
     @property
     def block_bytes(self) -> int:
@@ -100,127 +101,61 @@ class Plan:
     def operations(self) -> tuple[str, ...]:
         return tuple(entry["name"] for entry in self.manifest.operations)
 
+    @cached_property
+    def blocking(self) -> int:
+        """A digest of the blocks of the steps that only Dask can run."""
+        links = (
+            link for n in self.request.graph.nodes if isinstance(n, DaskNode) for link in n.inputs
+        )
+        chunks = {repr(link.array.chunks) for link in links if link.array}
+        return int(digest(sorted(chunks))[:8], 16)
+
     def summary(self, run: str) -> JobSummary:
         return JobSummary(
             id=run,
             operations=self.operations,
-            sources=tuple(dict.fromkeys(source.name for source, _ in self.identity.sources)),
-            target=self.target.name,
-            blocks_total=self.progress.blocks_total,
-            blocks_done=self.progress.blocks_done,
+            sources=tuple(dict.fromkeys(source.name for source, _ in self.request.identity.opened)),
+            target=self.name,
+            blocks_total=self.ledger.blocks_total,
+            blocks_done=self.ledger.blocks_done,
         )
 
+    def blocks(self, chosen: Array) -> dict[BlockGrid, list[tuple[grid.Shape, int]]]:
+        """The indices and the numbers of the blocks that are marked."""
+        found: dict[BlockGrid, Any] = {}
+        for blocks, span in self.ledger.numbering.spans.items():
+            indices = np.argwhere(chosen[span].reshape(grid.counts(*blocks))).tolist()
+            numbers = (span.start + np.flatnonzero(chosen[span])).tolist()
+            found[blocks] = list(zip(map(tuple, indices), numbers, strict=True))
+        return found
 
-def make_plan(
-    results: Results,
-    graph: JobGraph,
-    identity: Identity,
-    outputs: dict[str, StoredOutput],
-    target: WritableObjects,
-    resume: Resume,
-    overwrite: bool,
-    update: bool | None = None,
-) -> Plan:
-    """`update` is None for a kind of job that cannot be updated."""
+
+def make_plan(request: Request, target: WritableObjects) -> JobPlan:
+    resume, overwrite, identity = request.resume, request.overwrite, request.identity
     if isinstance(resume, str) and resume != "unchecked":
         raise ValueError(f"store: resume is {resume!r}, but needs to be True, False or 'unchecked'")
-    if overwrite and (resume or update):
+    if overwrite and (resume or request.update):
         other = "resume" if resume else "update"
         raise ValueError(f"store: {other} and overwrite are both set, but exclude each other")
-    _check_target(target, identity)
-    wanted = JobManifest(
-        "unfinished",
-        job=None if target.fences_writes else uuid.uuid4().hex,
-        version=VERSION,
-        outputs=outputs,
-        coordinates={name: value.digest for name, value in results.coordinates.items()},
-        attributes=attributes_digest(results),
-    )
+    check_target(target, identity)
     with reported(f"read {target.name}", RefusedError):
-        seen = root_bytes(target)
-        action = _action(target, bool(resume or update), overwrite)
-        _check_case_of_names(target, [*outputs, *results.coordinates])
-
-    wanted = _described(wanted, identity)
-    attempt = f"{'update' if update else 'resume'} {target.name}"
-    recorded, root = _recorded_job(target, attempt) if action == "resume" else (None, None)
-    if recorded is None and action != "create":
-        action = "replace"
-        check_holds_no_input(target, identity.places)
-
-    manifest = wanted
-    comparison: Comparison = "none"
-    if recorded:
-        if recorded.format == 1 and results.bare_coordinates:
-            results = replace(results, coordinates=results.bare_coordinates())
-            digests = {name: value.digest for name, value in results.coordinates.items()}
-            wanted = replace(wanted, coordinates=digests)
-        if update:
-            check_updatable(target.name, recorded, identity)
-        # An update is a resume of the job as it was, from which some blocks are then taken away.
-        earlier = as_recorded(graph, identity, recorded) if update else identity
-        wanted = _described(wanted, earlier)
-        adopt(attempt, recorded, wanted, earlier, offers_update=update is False)
-        manifest = _carried_on(recorded, wanted)
-        if resume != "unchecked":
-            comparison = _comparison(recorded, wanted, identity)
-
-    stored = manifest.outputs.values()
-    grids = set(map(grid_of, stored))
-    check_block_count(sum(math.prod(grid.counts(*g)) for g in grids), f"the job {target.name}")
-    fused = fuse(graph, manifest.outputs)
-    advice = "use smaller blocks (distlin.block-size), chunks or matrices"
-    for part in fused.values():
-        check_fits(part.peak_bytes, f"one block of the job {target.name}", advice)
-    progress = read_progress(target, stored) if root else nothing_done(stored)
-    plan = Plan(
-        target, action, seen, root, manifest, comparison, progress, results, graph, identity, fused
-    )
-    plan = replace(plan, attempt=attempt)
-    return _as_update(plan, recorded) if update and recorded else plan
-
-
-def with_digests(plan: Plan) -> Plan:
-    """Any job keeps them where it can, so that it can be updated later."""
-    if plan.digests is None and plan.identity.sources and plan.manifest.format > 1:
-        with suppress(UntraceableError):
-            trace = trace_blocks(plan.graph, plan.identity, plan.manifest.outputs)
-            return replace(plan, digests=trace.digests)
+        check_case_of_names(target, [*request.outputs, *request.results.coordinates])
+        beside = replacement_of(target)
+        has_replacement = bool(resume or request.update) and beside.has(METADATA)
+    if has_replacement:  # An overwrite was cut short. This is that job, or the one before it.
+        try:
+            return replace(_plan_in(request, beside, target.name), replaces=target)
+        except RefusedError as error:
+            try:
+                return _plan_in(request, target, target.name)
+            except RefusedError:
+                raise error from None
+    plan = _plan_in(request, target, target.name)
+    if plan.action == "replace":
+        check_holds_no_input(target, identity.footprints)
+        if overwrite and may_read_anything(request.graph, identity):
+            return replace(_plan_in(request, beside, target.name), replaces=target)
     return plan
-
-
-def _as_update(plan: Plan, recorded: JobManifest) -> Plan:
-    try:
-        trace = trace_blocks(plan.graph, plan.identity, recorded.outputs)
-    except UntraceableError as error:
-        raise refusal(plan.target.name, str(error)) from None
-    is_edited = plan.manifest.opaque != recorded.opaque
-    update = find_update(plan.target, recorded, plan.identity, trace, plan.progress, is_edited)
-    if update is None:
-        return plan
-    identity = identify(plan.graph, known=plan.identity.sources)  # now with the recorded engines
-    # On object storage, a new name makes an earlier run take back a chunk that it writes late.
-    job = recorded.job and uuid.uuid4().hex
-    return replace(
-        plan,
-        manifest=replace(_described(recorded, identity), job=job),
-        progress=update.remaining(plan.progress),
-        update=update,
-        digests=trace.digests,
-    )
-
-
-def _described(manifest: JobManifest, identity: Identity) -> JobManifest:
-    fields = ("inputs", "operations", "origins", "opaque")
-    return replace(manifest, **{name: getattr(identity, name) for name in fields})
-
-
-def _recorded_job(target: WritableObjects, attempt: str) -> tuple[JobManifest | None, Json | None]:
-    """The job and the root that holds it. There is neither if an overwrite was cut short."""
-    node = require_node(target)
-    if (recorded := job_of(node)) is None:
-        raise RefusedError(f"cannot {attempt}: it has no job record; use overwrite to replace it")
-    return (None, None) if recorded.state == "clearing" else (recorded, node.document)
 
 
 def attributes_digest(results: Results) -> str:
@@ -228,73 +163,71 @@ def attributes_digest(results: Results) -> str:
     return digest([results.group_attributes, dict(results.attributes), of_coordinates])
 
 
-def _check_target(target: WritableObjects, identity: Identity) -> None:
-    if target.name.lower().endswith((".zip", ".npy")):
-        raise RefusedError(f"the target {target.name} needs to be a Zarr folder, not a file")
-    if suffix := next(filter(target.name.lower().endswith, _CONVERSIONS), None):
-        warnings.warn(
-            f"the target {target.name} will be a Zarr folder, not a {suffix} file; name it .zarr, "
-            f"and convert it afterwards with {_CONVERSIONS[suffix]}",
-            stacklevel=6,
-        )
-    for place in identity.places:
-        if target.overlaps(place):
+def _plan_in(request: Request, target: WritableObjects, name: str) -> JobPlan:
+    with reported(f"read {target.name}", RefusedError):
+        seen = root_bytes(target)
+        action = choose_action(target, bool(request.resume or request.update), request.overwrite)
+    manifest, earlier = _record_of(request, target), None
+    if action == "resume":
+        attempt, root = f"{'update' if request.update else 'resume'} {name}", require_node(target)
+        if (recorded := job_of(root)) is None:
             raise RefusedError(
-                f"the target {target.name} is, holds or lies inside the input {place.name}; "
-                "write somewhere else"
+                f"cannot {attempt}: it has no job record; use overwrite to replace it"
             )
+        if recorded.state == "clearing":  # An overwrite was cut short.
+            action = "replace"
+        else:
+            request, manifest, resumption = _carried_on(request, target, recorded, attempt)
+            earlier = Earlier(root.document, recorded, resumption)
+
+    grids = {output.grid for output in manifest.outputs.values()}
+    check_block_count(sum(math.prod(grid.counts(*g)) for g in grids), f"the job {name}")
+    fused = fuse(request.graph, manifest, request.identity.places_of)
+    advice = "use smaller blocks (distlin.block-size), chunks or matrices"
+    for part in fused.values():
+        check_fits(part.peak_bytes, f"one block of the job {name}", advice)
+    outputs = manifest.outputs.values()
+    ledger = read_ledger(target, earlier.manifest) if earlier else Ledger.empty(outputs)
+    return JobPlan(request, target, action, seen, manifest, ledger, fused, earlier)
 
 
-def _action(target: WritableObjects, resume: bool, overwrite: bool) -> Action:
-    if any(target.size(key) is not None for key in (METADATA, ".zarray", ".zgroup")):
-        if resume or overwrite:
-            return "resume" if resume else "replace"
-        raise already_exists(target)
-    is_file = isinstance(target, Folder) and os.path.lexists(target.path)
-    is_file = is_file and not os.path.isdir(target.name)
-    # A job that was killed at its very start leaves at most a temporary file.
-    if is_file or not all(is_partial(entry.key) for entry in target.entries()):
+def _record_of(request: Request, target: WritableObjects) -> JobManifest:
+    identity, results = request.identity, request.results
+    return JobManifest(
+        "unfinished",
+        job=None if target.fences_writes else uuid.uuid4().hex,
+        version=VERSION,
+        inputs=identity.inputs,
+        operations=identity.operations,
+        steps=identity.steps,
+        origins=identity.origins,
+        outputs=request.outputs,
+        coordinates={name: value.digest for name, value in results.coordinates.items()},
+        attributes=attributes_digest(results),
+    )
+
+
+def _carried_on(
+    request: Request, target: WritableObjects, recorded: JobManifest, attempt: str
+) -> tuple[Request, JobManifest, Resumption]:
+    if request.update and (opaque := request.graph.opaque_steps):
         raise RefusedError(
-            f"{target.name} already exists and is not a Zarr store, so neither resume nor "
-            "overwrite will touch it; write somewhere else"
+            f"cannot {attempt}: the Dask step {opaque[0].title} runs code that distlin cannot "
+            "describe, so an edit would pass for a changed input; use overwrite to replace it"
         )
-    return "create"
-
-
-def _check_case_of_names(target: WritableObjects, names: Iterable[str]) -> None:
-    """macOS and Windows would put two arrays whose names differ only in case in one folder."""
-    folded: dict[str, str] = {}
-    for name in (METADATA, *names):
-        other = folded.setdefault(unicodedata.normalize("NFC", name).casefold(), name)
-        if other != name and isinstance(target, Folder) and _ignores_case(Path(target.path)):
-            raise RefusedError(
-                f"the names {other!r} and {name!r} differ only in case or in how an accent is "
-                f"spelled, which the file system of {target.name} ignores; rename one of them"
-            )
-
-
-def _ignores_case(folder: Path) -> bool:
-    existing = next(path for path in (folder, *folder.parents) if path.is_dir())
-    with tempfile.NamedTemporaryFile(suffix=f"{uuid.uuid4().hex}.partial", dir=existing) as file:
-        return os.path.exists(file.name.removesuffix("partial") + "PARTIAL")
-
-
-def _comparison(recorded: JobManifest, wanted: JobManifest, identity: Identity) -> Comparison:
-    if recorded.format == 1:  # It does not say whether the job had opaque steps.
-        return "sample"
-    if (recorded.opaque or {}).get("digest") != (wanted.opaque or {}).get("digest"):
-        return "all"  # An edit may change just one block.
-    if any(fingerprint.is_blind for _, fingerprint in identity.sources):
-        return "all"
-    is_listed = all(fingerprint.is_listed for _, fingerprint in identity.sources)
-    return "none" if is_listed and not wanted.opaque else "sample"
-
-
-def _carried_on(recorded: JobManifest, wanted: JobManifest) -> JobManifest:
-    """The recorded job, with the opaque steps that will have written it from now on.
-
-    Slices and the like read differently on other blocks, so a run with another block size is no
-    sign of an edit.
-    """
-    same_blocks = all(o.block == recorded.outputs[n].block for n, o in wanted.outputs.items())
-    return replace(recorded, opaque=wanted.opaque) if same_blocks else recorded
+    wanted = _record_of(request, target)
+    if recorded.began_in < FORMAT:
+        results, wanted = with_recorded_labels(request.results, wanted, recorded, target)
+        request = replace(request, results=results)
+    resumption, operations = compare(attempt, recorded, wanted, request.identity)
+    # On object storage, a new name makes an earlier run take back a chunk that it writes late.
+    is_same = not (resumption.is_edited or resumption.changed_input)
+    manifest = replace(
+        wanted,
+        job=(is_same and wanted.job and recorded.job) or wanted.job,
+        version=recorded.version,
+        operations=operations,
+        outputs=recorded.outputs,
+        began_in=recorded.began_in,
+    )
+    return request, manifest, resumption

@@ -1,152 +1,204 @@
-"""Before a resume, computes finished blocks again and compares them with the stored ones.
+"""Before a resume, finds which finished blocks are still right, at the least cost that proves it.
 
-No reading of a graph can prove that an opaque step is unchanged. Its results can.
+A block needs nothing if its input objects are provably the same, and its inputs are read again if
+they are not. Where the record cannot show that the steps are the same, it is computed again.
 """
 
-import math
+import sys
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from distlin._core.dtypes import blank
 from distlin._core.operation import Array
-from distlin._io import grid
-from distlin._io.errors import DamagedError, RefusedError
-from distlin._io.grid import Shape
-from distlin._io.places.objects import Objects
-from distlin._jobs.blocks.actions import VisibilityCheck
-from distlin._jobs.blocks.recipe import BlockRecipe
+from distlin._io.target.failures import BY_DASK, STOPPED, Note, encode_note
+from distlin._io.target.ledger import Ledger
+from distlin._jobs.blocks.actions import BlockChecker, Finding, Inspection, VisibilityCheck, Work
+from distlin._jobs.blocks.stamps import Stamps
 from distlin._jobs.blocks.tasks import build_tasks
-from distlin._jobs.identity.comparing import refusal
-from distlin._jobs.planning.plan import Plan
+from distlin._jobs.identity.comparing import Resumption
+from distlin._jobs.planning.plan import JobPlan
 from distlin._jobs.running.execute import execute
-from distlin._jobs.watching.events import BlockReport
+from distlin._jobs.watching.progress import printable
 
-SAMPLED_BLOCKS = 4
-# With fewer matrices than this, a block does not show what size each entry usually has.
-_FEWEST_MATRICES = 8
+_UPDATE = "use update to compute again the blocks that read what has changed"
+_AS_IT_WAS = "run the job as it was"
 
 
-def probe(plan: Plan, progress: bool | None) -> None:
-    """Raises RefusedError if the job no longer gives what its finished blocks hold."""
-    if plan.comparison == "none" or not plan.progress.blocks_done:
-        return
-    blocks = {}
-    for block_grid, part in plan.fused.items():
-        finished = _spread(plan.progress.done[block_grid])
-        is_whole = plan.comparison == "all"
-        blocks[block_grid] = list(
-            finished if is_whole else _sample(finished, part.recipe, plan.target)
-        )
-    run = uuid.uuid4().hex
-    check = VisibilityCheck(None, plan.identity.sources)
-    comparer = _Comparer(plan.target, plan.attempt, check)
-    tasks = build_tasks(plan.graph, plan.fused, blocks, f"compare-{run}", comparer)
+@dataclass
+class Checked:
+    """The ledger as it should be.
+
+    Attributes:
+        done: The finished blocks that are right.
+        notes: Their notes by key, with the content of those that are not stored yet.
+    """
+
+    done: Array
+    rows: Array
+    notes: dict[str, bytes | None] = field(default_factory=dict)
+
+
+def check_blocks(
+    plan: JobPlan, stamps: Stamps, progress: bool | None, trusts_inputs: bool = False
+) -> Checked:
+    """Raises RefusedError if the finished blocks are not those of this job."""
+    ledger, request = plan.ledger, plan.request
+    checked = Checked(ledger.done.copy(), ledger.rows.copy())
+    if not (plan.earlier and ledger.blocks_done):
+        return checked
+    resumption = plan.earlier.resumption
+    is_same = trusts_inputs | _is_stamped(ledger, stamps)
+    to_read, to_compute = _least_work(plan, ledger.done & ~is_same)
+
+    is_unchecked = request.resume == "unchecked" and not resumption.is_edited
+    reason = resumption.doubt
+    if resumption.is_edited:
+        reason = "a step, or a constant in it, has changed"
+    elif ledger.has_notes_by_dask:
+        reason = reason or "it has failures in an operation that Dask runs, which are counted anew"
+    if is_unchecked:
+        is_hidden = any(step.opened or step.foreign for step in request.graph.opaque_steps)
+        if resumption.changed_input and (to_compute.any() or is_hidden):
+            raise resumption.refusal(resumption.changed_input)
+        to_compute[...] = False
+    elif reason:
+        to_compute = ledger.done
+        _announce(plan, reason)
+
+    to_check = to_read | to_compute | (ledger.done & ~ledger.rows["is_flushed"])
+    findings = _inspect(plan, resumption, to_check, to_read, to_compute, is_same, progress)
+    is_recounted = bool(reason) and not is_unchecked
+    notes: dict[int | str, dict[str, bytes | None]] = defaultdict(dict)
+    for note in ledger.notes:
+        if note.owner != STOPPED and not (is_recounted and note.owner == BY_DASK):
+            is_computed = isinstance(note.owner, int) and to_compute[note.owner]
+            notes[note.owner] |= {} if is_computed else _carried(note, plan)
+    for found in findings:
+        notes[BY_DASK if found.number is None else found.number] |= found.notes or {}
+        if found.number is not None:
+            checked.done[found.number] = found.is_right
+            checked.rows[["read", "machine"]][found.number] = found.read, found.machine
+    if request.update:
+        _check_is_an_update(resumption, checked, findings if is_recounted else [])
+
+    # A stamp is kept only for a block whose inputs have been seen to be the same.
+    checked.rows["stamp"] = np.where(is_same | to_read | to_compute, stamps.now, 0)
+    for owner, own in notes.items():
+        if checked.done[owner] if isinstance(owner, int) else checked.done.any():
+            checked.notes |= own
+    return checked
+
+
+def check_inputs_again(plan: JobPlan, stamps: Stamps, progress: bool | None) -> None:
+    """Raises RefusedError unless each block was computed from what its inputs hold now."""
+    unsure = ~_is_stamped(plan.ledger, stamps)
+    to_read, to_compute = _least_work(plan, unsure)
+    once_more = replace(plan, request=replace(plan.request, update=None))
+    is_same = np.zeros_like(unsure)
+    _inspect(once_more, Resumption(""), unsure, to_read, to_compute, is_same, progress)
+
+
+def _is_stamped(ledger: Ledger, stamps: Stamps) -> Array:
+    return np.asarray((stamps.now != 0) & (ledger.rows["stamp"] == stamps.now))
+
+
+def _least_work(plan: JobPlan, unsure: Array) -> tuple[Array, Array]:
+    """Of the blocks whose inputs may have changed, those to read and those to compute."""
+    is_readable = np.zeros_like(unsure)
+    for blocks, span in plan.ledger.numbering.spans.items():
+        recipe = plan.fused[blocks].recipe
+        is_comparable = plan.ledger.rows["read"][span] >> 32 == recipe.reads_digest
+        is_readable[span] = is_comparable & recipe.reads_all_inputs
+    return unsure & is_readable, unsure & ~is_readable
+
+
+def _inspect(
+    plan: JobPlan,
+    resumption: Resumption,
+    chosen: Array,
+    to_read: Array,
+    to_compute: Array,
+    is_same: Array,
+    progress: bool | None,
+) -> list[Any]:
+    if not chosen.any():
+        return []
+    ledger, identity, keys = plan.ledger, plan.request.identity, defaultdict(list)
+    for note in ledger.notes:
+        keys[note.owner].append(note.key)
+
+    def order(n: int) -> Inspection:
+        work = Work.COMPUTE if to_compute[n] else Work.READ if to_read[n] else Work.NOTHING
+        read, _, machine, _, is_flushed = ledger.rows[n].item()
+        notes = None if is_flushed else tuple(keys.get(n, ()))
+        return Inspection(n, work, read, machine, bool(is_same[n]), notes)
+
+    run, check = uuid.uuid4().hex, VisibilityCheck(None, identity.opened)
+    checker = BlockChecker(
+        plan.target,
+        check,
+        plan.manifest.ledger_folder,
+        plan.blocking,
+        resumption,
+        bool(plan.request.update),
+        *_refusals(plan, resumption),
+    )
+    blocks = plan.blocks(chosen).items()
+    orders = {on: [(index, order(number)) for index, number in own] for on, own in blocks}
+    tasks = build_tasks(plan.fused, identity.places_of, orders, f"compare-{run}", checker)
     summary = replace(
         plan.summary(run), operations=("compare",), blocks_total=len(tasks.keys), blocks_done=0
     )
-    with execute(tasks, summary, progress, check):
-        pass
+    with execute(tasks, summary, progress, check) as findings:
+        return findings
 
 
-def agree(stored: Array, computed: Array, batch_rank: int) -> bool:
-    """Whether two blocks differ by no more than rounding, as on another processor.
-
-    An entry's error is taken relative to its size plus the usual size of that entry in the block.
-    Half of the errors must be near rounding, and ill-conditioned matrices may lose half the digits.
-    """
-    if np.array_equal(stored, computed, equal_nan=stored.dtype.kind in "fc"):
-        return True
-    finite = np.isfinite(stored)
-    if stored.dtype.kind not in "fc" or not (
-        np.array_equal(finite, np.isfinite(computed))
-        and np.array_equal(stored[~finite], computed[~finite], equal_nan=True)
-    ):
-        return False
-    matrices = math.prod(stored.shape[:batch_rank])
-    columns = stored.size // matrices if matrices >= _FEWEST_MATRICES else 1
-    eps = float(np.finfo(stored.dtype).eps)
-    wide = np.result_type(stored.dtype, np.float64)
-    with np.errstate(all="ignore"):
-        old, new = (
-            np.where(finite, a, 0).astype(wide).reshape(-1, columns) for a in (stored, computed)
-        )
-        sizes = np.maximum(abs(old), abs(new))
-        errors = abs(old - new) / (sizes + _median_of_nonzero(sizes, sizes))
-    errors[sizes == 0] = 0
-    return bool(errors.max() <= eps**0.5 and _median_of_nonzero(errors, sizes).max() <= eps**0.75)
-
-
-def _median_of_nonzero(values: Array, sizes: Array) -> Array:
-    """For each column, over the entries whose size is not 0. Blank matrices must not outvote."""
-    counts = np.count_nonzero(sizes, axis=0)
-    ordered = np.sort(np.where(sizes > 0, values, -1), axis=0)
-    middle = ordered[len(values) - 1 - counts // 2, np.arange(values.shape[1])]
-    return np.asarray(np.maximum(middle, 0))
-
-
-@dataclass(frozen=True)
-class _Comparer:
-    target: Objects
-    attempt: str
-    check: VisibilityCheck
-
-    def __call__(self, recipe: BlockRecipe, index: Shape, given: Sequence[Any]) -> BlockReport:
-        self.check.once()
-        region = recipe.region(index)
-        evaluation = recipe.evaluate(region, given)
-        for (output, _), values in zip(recipe.writes, evaluation.outputs, strict=True):
-            with _advising_repair():
-                stored = output.read(self.target, region)
-            if not agree(stored, values.astype(output.dtype, copy=False), len(region)):
-                where = ", ".join(f"{axis.start}:{axis.stop}" for axis in region) or "..."
-                raise refusal(
-                    self.attempt,
-                    f"{output.path or 'result'}[{where}] now comes out other than it is stored, so "
-                    "a step or an input has changed. If a step is random, "
-                    'resume="unchecked" skips this check',
-                )
-        matrices = math.prod(grid.extent(region))
-        return BlockReport((recipe.batch, recipe.block), index, matrices, evaluation.bytes_read)
-
-
-def _spread(done: Array) -> Iterator[Shape]:
-    """Every finished block: the first, the last, the middle one, and so on into the gaps."""
-    indices = np.argwhere(done)
-    numbers = np.arange(len(indices))
-    # A number's lowest set bit is the width of the gaps that it halves.
-    gaps = np.where(
-        (numbers == 0) | (numbers == len(indices) - 1), len(indices), numbers & -numbers
+def _refusals(plan: JobPlan, resumption: Resumption) -> tuple[tuple[str, str], tuple[str, str]]:
+    """The reason and the advice if a block's inputs differ, and if its results do."""
+    names = [source.name for source, _ in plan.request.identity.fingerprints.values()]
+    changed = (
+        resumption.changed_input or f"the input {' or '.join(names[:4])} differs in its values"
     )
-    return (tuple(indices[n].tolist()) for n in np.argsort(-gaps, kind="stable"))
+    can_update = plan.request.update is False and not plan.request.graph.opaque_steps
+    advice = _UPDATE if can_update else _AS_IT_WAS
+    reason = "now comes out other than it is stored, so a step or an input has changed"
+    if resumption.changed_input:
+        reason += f" ({changed})"
+    if plan.request.graph.opaque_steps and not resumption.is_edited:
+        reason += '. If a step is random, resume="unchecked" skips this check'
+    is_input = resumption.changed_input and not resumption.is_edited
+    return (changed, advice), (reason, advice if is_input else _AS_IT_WAS)
 
 
-def _sample(finished: Iterator[Shape], recipe: BlockRecipe, target: Objects) -> Iterator[Shape]:
-    """A few blocks with numbers for each output. Many changes leave NaN and 0 as they are."""
-    outputs = [output for output, _ in recipe.writes]
-    outputs = [output for output in outputs if not output.holds_status] or outputs
-    lacking = {output.path: SAMPLED_BLOCKS for output in outputs}
-    for number, index in enumerate(finished):
-        is_telling = number == 0  # Even if all are blank, they may not be now.
-        for output in (output for output in outputs if lacking[output.path]):
-            with _advising_repair():
-                stored = output.read(target, recipe.region(index))
-            if (np.isfinite(stored) & (stored != 0) & (stored != blank(stored.dtype))).any():
-                lacking[output.path] -= 1
-                is_telling = True
-        if is_telling:
-            yield index
-        if not any(lacking.values()):
-            return
+def _announce(plan: JobPlan, reason: str) -> None:
+    advice = ""
+    if plan.request.graph.opaque_steps:
+        advice = (
+            " To avoid this, write that step with dl.vectorize, or store its result first. If "
+            'nothing has changed, resume="unchecked" skips the check.'
+        )
+    text = (
+        f"distlin: computing the {plan.ledger.blocks_done:,} finished blocks of {plan.name} again "
+        f"to compare them, because {reason}.{advice}"
+    )
+    print(printable(text), file=sys.stderr, flush=True)
 
 
-@contextmanager
-def _advising_repair() -> Iterator[None]:
-    try:
-        yield
-    except DamagedError as error:
-        raise RefusedError(f"cannot resume {error}; repair it with verify first") from error
+def _carried(note: Note, plan: JobPlan) -> dict[str, bytes | None]:
+    """A note from outside the ledger's folder is written again inside it."""
+    if note.key.startswith(folder := plan.manifest.ledger_folder):
+        return {note.key: None}
+    return {**encode_note(folder, note.owner, note.batch, note.region, note.read())}
+
+
+def _check_is_an_update(resumption: Resumption, checked: Checked, compared: list[Finding]) -> None:
+    """If every block has changed, none of them shows that this is the same job."""
+    if checked.done.any() or any(found.agrees for found in compared):
+        return
+    if resumption.new_input:
+        raise resumption.refusal(f"it did not have the input {resumption.new_input} in that place")
+    if reason := "one of its Dask steps has changed" if resumption.is_edited else resumption.doubt:
+        raise resumption.refusal(reason)

@@ -1,27 +1,34 @@
 """Carries a plan out: takes the target, runs the unfinished blocks, and declares it finished."""
 
+import itertools
 import json
+import socket
 import time
 import uuid
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from distlin._arrays import settings
 from distlin._core.errors import StoreError
+from distlin._core.operation import Array
 from distlin._core.status import Status
-from distlin._io.errors import RefusedError, reported
-from distlin._io.fingerprint import Fingerprint
+from distlin._io.errors import RefusedError
 from distlin._io.limits import MOST_METADATA_BYTES
+from distlin._io.places.objects import Flush
 from distlin._io.target.consolidated import refresh_groups_above
-from distlin._io.target.digests import digests_key, encode_digests, is_digests
-from distlin._io.target.lease import WriteLease, with_manifest
-from distlin._io.target.progress import read_progress
+from distlin._io.target.failures import STOPPED, count_notes
+from distlin._io.target.lease import WriteLease
+from distlin._io.target.ledger import Ledger, encode_table, read_ledger
+from distlin._io.target.manifest import FailureCounts, by_status, with_fields, with_manifest
+from distlin._io.target.replacing import make_room, move_into_place
 from distlin._jobs.blocks.actions import BlockWriter, VisibilityCheck
+from distlin._jobs.blocks.stamps import Stamps, take_stamps
 from distlin._jobs.blocks.tasks import build_tasks
 from distlin._jobs.outputs.documents import member_objects, root_document
-from distlin._jobs.planning.plan import Plan, attributes_digest
-from distlin._jobs.planning.updating import Update
+from distlin._jobs.planning.plan import Earlier, JobPlan
+from distlin._jobs.running.checking import check_blocks, check_inputs_again
 from distlin._jobs.running.execute import execute
 from distlin._jobs.watching.events import BlockReport
 from distlin._jobs.watching.overview import Overview
@@ -35,11 +42,11 @@ class StoreReport:
 
     Attributes:
         blocks_computed: The blocks that this call computed; an earlier one did the rest.
-        failures: How many matrices have each failing status, over the whole store. These are the
-            counts in the uint8 outputs named `status` or `*_status`. If there is none, they are
-            what the operations found.
+        failures: How many matrices have each failing status, over the whole store. Each counts
+            once, by its first failure.
         matrices_computed: The matrices in the blocks that this call computed.
         bytes_written: The size of the chunks that this call wrote.
+        failures_by_operation: The same counts, by the name of the operation that failed.
     """
 
     target: str
@@ -49,154 +56,234 @@ class StoreReport:
     failures: dict[Status, int]
     matrices_computed: int
     bytes_written: int
+    failures_by_operation: dict[str, dict[Status, int]]
 
 
 class Job:
-    """One run of a plan. `began` is the time by `perf_counter` when planning began."""
+    """One run of a plan. Making it checks the finished blocks, and writes nothing.
 
-    def __init__(self, plan: Plan, began: float) -> None:
-        self.plan, self._began = plan, began
-        manifest, results = plan.manifest, plan.results
-        self._lease = WriteLease(plan.target, uuid.uuid4().hex, manifest.job)
-        self._attributes = attributes_digest(results)
-        self._has_new_attributes = manifest.format > 1 and manifest.attributes != self._attributes
-        self._members = member_objects(results, manifest.outputs)
-        if plan.digests:
-            self._members[digests_key(manifest)] = encode_digests(plan.digests)
+    Args:
+        began: The time by `perf_counter` when planning began.
+        is_scratch: Whether the store is not worth flushing.
+        trusts_inputs: Whether the caller has seen that the inputs are the same.
+    """
+
+    def __init__(
+        self,
+        plan: JobPlan,
+        began: float,
+        progress: bool | None,
+        is_scratch: bool = False,
+        trusts_inputs: bool = False,
+    ) -> None:
+        self.plan, self._began, self._progress = plan, began, progress
+        manifest, request, earlier = plan.manifest, plan.request, plan.earlier
+        self.lease = WriteLease(plan.target, uuid.uuid4().hex, manifest.job)
+        self._flushes = settings.flushes() and not is_scratch
+        self._has_new_attributes = bool(
+            earlier and earlier.manifest.attributes != manifest.attributes
+        )
+        self._members = member_objects(request.results, manifest.outputs)
         # A resume keeps the root as it is, since other tools may have added to it.
-        kept = None if self._has_new_attributes else plan.root
-        self._root = kept or root_document(results, manifest.outputs, self._members)
-        self._check_size_of_root()
+        if earlier and not self._has_new_attributes:
+            self._root = earlier.root
+        else:
+            self._root = root_document(request.results, manifest.outputs, self._members)
+            self._check_size_of_root()
+        self._stamps = take_stamps(request.graph, request.identity, manifest.outputs)
+        self._checked = check_blocks(plan, self._stamps, progress, trusts_inputs)
 
     @property
     def is_finished(self) -> bool:
-        progress = self.plan.progress
+        """Whether the store is just as this run would leave it."""
+        plan, checked, ledger = self.plan, self._checked, self.plan.ledger
+        if not (plan.earlier and (recorded := plan.earlier.manifest).state == "finished"):
+            return False
+        if not (checked.done.all() and ledger.others >= self._members.keys()):
+            return False
+        steps = {**plan.manifest.steps, "source": recorded.steps.get("source")}
+        fields = {name: getattr(recorded, name) for name in ("state", "job", "failures")}
         return (
-            self.plan.manifest.state == "finished"
-            and progress.blocks_done == progress.blocks_total
-            and progress.others >= self._members.keys()
-            and not self._has_new_attributes
-            and not self.plan.update
+            replace(plan.manifest, steps=steps, **fields) == recorded
+            and np.array_equal(checked.rows, ledger.rows)
+            and checked.notes == dict.fromkeys(ledger.own_keys)
+            and (not self._flushes or bool(ledger.rows["is_flushed"].all()))
         )
 
-    def run(self, progress: bool | None) -> StoreReport:
-        if self.is_finished:
-            refresh_groups_above(self.plan.target)  # The last run may have ended just before this.
-            return self._report([], self.plan.progress.failures)
+    def ignore_stamps(self) -> None:
+        """For a job whose blocks will be read from another place than its inputs."""
+        self._stamps = Stamps.unknown(self.plan.ledger.blocks_total)
+        self._checked.rows["stamp"] = 0
+
+    def run(self) -> StoreReport:
+        if self.plan.earlier and self.is_finished:
+            self._publish()  # The last run may have ended just before this.
+            return self._report([], self.plan.earlier.manifest.failures)
         self.start()
-        return self.complete(progress)
+        return self.complete()
 
     def start(self) -> None:
         """Takes the target, and writes everything but the outputs' chunks."""
-        plan, lease = self.plan, self._lease
-        manifest = replace(plan.manifest, state="unfinished", run=lease.run, failures={})
+        plan, lease = self.plan, self.lease
+        manifest = replace(plan.manifest, run=lease.run)
         if self._has_new_attributes:  # Until all are written, they are neither the old nor the new.
             manifest = replace(manifest, attributes="")
-        root = with_manifest(self._root, manifest)
-        if plan.action == "create":
-            lease.create(root)
+        root, needless = with_manifest(self._root, manifest), set[str]()
+        if plan.replaces:
+            make_room(plan.replaces)
+        if plan.earlier:
+            needless = self._take_over(plan.earlier)
+            lease.replace_root(root)
         elif plan.action == "replace":
             lease.clear(plan.seen)
             lease.replace_root(root)
-        elif plan.update:
-            self._delete_stale_blocks(plan.update)
-            lease.replace_root(root)
         else:
-            lease.take_over(root, plan.seen)
-        # An earlier run may have been writing until this moment.
-        found = read_progress(plan.target, manifest.outputs.values())
-        with reported(f"tidy {plan.target.name}"):
-            own = digests_key(manifest)
-            unused = [key for key in found.others if is_digests(key) and key != own]
-            lease.delete([*found.litter, *unused])
-        present = set() if self._has_new_attributes else found.others
-        lease.put({key: [data] for key, data in self._members.items() if key not in present})
-        refresh_groups_above(plan.target)
-        self.plan = replace(plan, progress=found)
+            lease.create(root)
+        self._delete_for_good(needless)
+        present = set() if self._has_new_attributes else self.plan.ledger.others
+        members = {key: [data] for key, data in self._members.items() if key not in present}
+        lease.put(members, self._flush)
+        if not plan.earlier:
+            refresh_groups_above(plan.target)
 
-    def _delete_stale_blocks(self, update: Update) -> None:
-        """The record keeps the old inputs meanwhile, so after a kill the same blocks are stale."""
-        plan, lease = self.plan, self._lease
-        outputs = plan.manifest.outputs.values()
-        before = replace(
-            update.recorded, state="unfinished", run=lease.run, job=lease.job, failures={}
-        )
-        assert plan.root is not None
-        lease.take_over(with_manifest(plan.root, before), plan.seen)
-        refresh_groups_above(plan.target)
-        with reported(f"update {plan.target.name}"):
-            # Without its temporary files, an earlier run can write nothing more.
-            lease.delete(read_progress(plan.target, outputs).litter)
-            lease.delete(update.keys_to_delete(read_progress(plan.target, outputs)))
-        lease.put({key: [data] for key, data in self._members.items() if is_digests(key)})
-
-    def complete(self, progress: bool | None) -> StoreReport:
-        plan, lease = self.plan, self._lease
-        outputs = plan.manifest.outputs.values()
-        stores_status = any(output.holds_status for output in outputs)
-        notes_path = None if stores_status else min((o.path for o in outputs), default=None)
-        writer = BlockWriter(lease, VisibilityCheck(lease, plan.identity.sources), notes_path)
-        blocks = {
-            block_grid: list(map(tuple, np.argwhere(~done).tolist()))
-            for block_grid, done in plan.progress.done.items()
-        }
+    def complete(self) -> StoreReport:
+        plan, lease, identity = self.plan, self.lease, self.plan.request.identity
+        check = VisibilityCheck(lease, identity.opened)
+        flusher = socket.gethostname() if self._flushes else None
+        writer = BlockWriter(lease, check, plan.manifest.ledger_folder, plan.blocking, flusher)
+        stamps = np.where(self._stamps.can_return, 0, self._stamps.now).tolist()
+        blocks = plan.blocks(~plan.ledger.done).items()
+        orders = {on: [(index, (n, stamps[n])) for index, n in own] for on, own in blocks}
         name = f"{(plan.operations or ('copy',))[-1]}-store-{lease.run}"
-        tasks = build_tasks(plan.graph, plan.fused, blocks, name, writer)
+        tasks = build_tasks(plan.fused, identity.places_of, orders, name, writer)
         if not tasks.keys:
             return self._report([], self._finish())
-        overview = Overview(plan.target, outputs, plan.progress)
-        with execute(tasks, plan.summary(lease.run), progress, writer.check, overview) as reports:
+        overview = Overview(plan.target, plan.manifest, plan.ledger)
+        with execute(tasks, plan.summary(lease.run), self._progress, check, overview) as reports:
             return self._report(reports, self._finish())
 
-    def _finish(self) -> dict[Status, int]:
+    def _take_over(self, earlier: Earlier) -> set[str]:
+        """Leaves only the blocks that are right, and gives the keys that the new record outdates.
+
+        The record stays the old one meanwhile, so after a kill the same blocks are found wrong.
+        """
+        plan, lease, checked = self.plan, self.lease, self._checked
+        root = with_fields(earlier.root, state="unfinished", run=lease.run, job=lease.job)
+        lease.take_over(root, plan.seen)
+        refresh_groups_above(plan.target)
+        # An earlier run may have been writing until this moment.
+        found = read_ledger(plan.target, earlier.manifest)
+        # What is left of a block may stay if it is what this run will write.
+        is_sound = (
+            ~found.is_whole & (found.rows["stamp"] == self._stamps.now) & (self._stamps.now != 0)
+        )
+        is_sound &= not (earlier.resumption.is_edited or earlier.resumption.doubt)
+        found.done &= checked.done
+        unwanted = np.flatnonzero(~found.done & ~is_sound & (found.sizes > 0)).tolist()
+        self._delete_for_good([*found.temporary, *found.numbering.chunk_keys(unwanted)])
+        lease.put({key: [note] for key, note in checked.notes.items() if note})
+        self._write_table(found, checked.rows, checked.notes)
+        self.plan = replace(plan, ledger=found)
+        return found.own_keys - checked.notes.keys()
+
+    def _finish(self) -> FailureCounts:
         """The store is finished when this process sees every chunk, whatever tasks reported."""
-        plan, lease = self.plan, self._lease
-        found = read_progress(plan.target, plan.manifest.outputs.values())
+        plan, lease = self.plan, self.lease
+        found = read_ledger(plan.target, plan.manifest)
+        stamps = self._check_inputs(found)
         if missing := found.blocks_total - found.blocks_done:
             lease.check()
             raise StoreError(
-                f"{plan.target.name} still lacks {missing} of {found.blocks_total} blocks; the "
-                "client and all workers need to share that storage"
+                f"{plan.name} still lacks {missing} of {found.blocks_total} blocks; the client and "
+                "all workers need to share that storage"
             )
-        inputs: list[tuple[Any, Fingerprint]] = [*plan.identity.sources, *plan.identity.foreign]
-        for source, before in inputs:
-            if source.fingerprint() != before:
-                remedy = "update" if plan.digests else "overwrite"
-                raise StoreError(
-                    f"the input {source.name} changed while the job ran, so {plan.target.name} "
-                    f"stays unfinished; run the job again with {remedy}"
-                )
-        with reported(f"tidy {plan.target.name}"):
-            lease.check()
-            plan.target.delete(found.litter)  # from workers that died
-        failures = found.failures
-        manifest = replace(
-            plan.manifest,
-            state="finished",
-            run=None,
-            failures=failures,
-            attributes=self._attributes,
-        )
+        notes = [note for note in found.notes if note.owner != STOPPED]
+        failures, keys = plan.manifest.named(count_notes(notes)), {note.key for note in notes}
+        # A block without a stamp that is older than this run has not been checked.
+        is_known = ~plan.ledger.done | (self._checked.rows["stamp"] != 0)
+        found.rows["stamp"] = np.where(is_known, stamps.now, 0)
+        self._write_table(found, found.rows, keys)
+        lease.delete([*(found.own_keys - keys), *found.temporary, *found.stages])
+        if found.stages:
+            plan.target.remove_empty_folders()
+        manifest = replace(plan.manifest, state="finished", failures=failures)
         lease.replace_root(with_manifest(self._root, manifest))
-        refresh_groups_above(plan.target)
+        self._publish()
         return failures
+
+    def _check_inputs(self, found: Ledger) -> Stamps:
+        """Raises if an input has changed while the job ran, and gives the stamps that hold now."""
+        request = self.plan.request
+        before = request.identity.fingerprints
+        now = {n: (source, source.fingerprint() or taken) for n, (source, taken) in before.items()}
+        touched = [n for n in now if now[n] != before[n] or now[n][1].proofs != before[n][1].proofs]
+        if not touched:
+            return self._stamps
+        remedy = (
+            "update"
+            if request.update is not None and not request.graph.opaque_steps
+            else "overwrite"
+        )
+        error = StoreError(
+            f"the input {before[touched[0]][0].name} changed while the job ran, so "
+            f"{self.plan.name} stays unfinished; run the job again with {remedy}"
+        )
+        if now != before or not found.done.all():
+            raise error
+        # It may have been changed and restored, or only have been given other permissions.
+        identity = replace(request.identity, fingerprints=now)
+        stamps = take_stamps(request.graph, identity, self.plan.manifest.outputs)
+        try:
+            check_inputs_again(replace(self.plan, ledger=found), stamps, self._progress)
+        except RefusedError:
+            raise error from None
+        return stamps
+
+    def _write_table(self, found: Ledger, rows: Array, notes: Collection[str]) -> None:
+        """First flushes the finished blocks, so that the table can say so."""
+        rows, needs_flush = rows.copy(), self.plan.target.needs_flush
+        if self._flushes and needs_flush:
+            unflushed = np.flatnonzero(found.done & ~rows["is_flushed"]).tolist()
+            chunks = found.numbering.chunk_keys(unflushed)
+            self.lease.flush(itertools.chain(chunks, notes, self._members))
+        rows["is_flushed"] |= self._flushes or not needs_flush
+        rows["size"] = found.sizes
+        rows[~found.done] = 0
+        table = encode_table(rows, notes)
+        self.lease.put({self.plan.manifest.table_key: [table]}, self._flush)
+
+    def _delete_for_good(self, keys: Collection[str]) -> None:
+        """After a power cut, what came back could pass for this run's."""
+        self.lease.delete(keys)
+        self.lease.flush(keys)
+
+    @property
+    def _flush(self) -> Flush:
+        return "now" if self._flushes else "never"
+
+    def _publish(self) -> None:
+        if self.plan.replaces:
+            move_into_place(self.plan.replaces)
+        else:
+            refresh_groups_above(self.plan.target)
 
     def _check_size_of_root(self) -> None:
         root = with_manifest(self._root, self.plan.manifest)
         size = len(json.dumps(root, indent=2)) + _ROOM_FOR_TOTALS
-        if size > MOST_METADATA_BYTES and not self.plan.root:
+        if size > MOST_METADATA_BYTES:
             raise RefusedError(
-                f"the metadata of {self.plan.target.name} would take {size:,} bytes, but the most "
-                f"is {MOST_METADATA_BYTES:,}; move large attributes into arrays, or split the job"
+                f"the metadata of {self.plan.name} would take {size:,} bytes, but the most is "
+                f"{MOST_METADATA_BYTES:,}; move large attributes into arrays, or split the job"
             )
 
-    def _report(self, blocks: list[BlockReport], failures: dict[Status, int]) -> StoreReport:
+    def _report(self, blocks: list[BlockReport], failures: FailureCounts) -> StoreReport:
         return StoreReport(
-            target=self.plan.target.name,
-            blocks_total=self.plan.progress.blocks_total,
+            target=self.plan.name,
+            blocks_total=self.plan.ledger.blocks_total,
             blocks_computed=len(blocks),
             seconds=time.perf_counter() - self._began,
-            failures=failures,
+            failures=by_status(failures),
             matrices_computed=sum(block.matrices for block in blocks),
             bytes_written=sum(block.bytes_written for block in blocks),
+            failures_by_operation=failures,
         )

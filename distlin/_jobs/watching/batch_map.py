@@ -7,7 +7,7 @@ import numpy as np
 from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.grid import Region, Shape
-from distlin._io.target.progress import BlockGrid
+from distlin._io.target.output import BlockGrid
 from distlin._jobs.watching.events import BatchMap
 
 MOST_ROWS, MOST_COLUMNS = 32, 64

@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Final, Literal
 
-from distlin._io.target.progress import BlockGrid
-
 WAITING: Final = "Waiting for workers"
 RunState = Literal[
     "running",
@@ -46,10 +44,9 @@ class BlockReport:
         bytes_written: The size of the stored objects.
     """
 
-    grid: BlockGrid
-    index: tuple[int, ...]
+    number: int | None
     matrices: int
-    bytes_read: int
+    bytes_read: int = 0
     bytes_written: int = 0
     seconds_reading: float = 0.0
     seconds_computing: float = 0.0
@@ -83,6 +80,7 @@ class Snapshot:
         bytes: Decoded bytes read, plus stored bytes written.
         failures: The count of failed matrices by the name of their status.
         first_failures: The first few indices for each of those.
+        failed_in: The count of failed matrices by the operation in which they first failed.
     """
 
     id: str
@@ -107,6 +105,7 @@ class Snapshot:
     seconds_left: float | None = None
     failures: Mapping[str, int] = field(default_factory=dict)
     first_failures: Mapping[str, Sequence[Sequence[int]]] = field(default_factory=dict)
+    failed_in: Mapping[str, int] = field(default_factory=dict)
     map: BatchMap | None = None
 
     @classmethod

@@ -1,27 +1,20 @@
 """The failures of a whole job while it runs, and where in its batch they lie.
 
-They are read from the target, which has those of every run and of every kind of task, each once.
+They are read from the ledger, which has those of every run and of every kind of task.
 """
 
 import math
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter
 from contextlib import suppress
-from functools import partial
-
-import numpy as np
+from dataclasses import replace
 
 from distlin._core.errors import StoreError
-from distlin._core.operation import Array
-from distlin._core.status import Status
 from distlin._io import grid
-from distlin._io.grid import Region, Shape
 from distlin._io.places.objects import Objects, join
-from distlin._io.target.failures import FailureNote, count_notes, has_cause
-from distlin._io.target.output import StoredOutput, parse_tally
-from distlin._io.target.progress import BlockGrid, StoreProgress, grid_of
-from distlin._jobs.inspecting.failed import StoredStatus
+from distlin._io.target.failures import first_failures, parse_note, without_overlaps
+from distlin._io.target.ledger import Ledger, read_ledger
+from distlin._io.target.manifest import JobManifest, by_status, spelled
 from distlin._jobs.watching.batch_map import BatchMapper
 from distlin._jobs.watching.events import BatchMap, BlockReport
 
@@ -29,30 +22,29 @@ _INDICES_SHOWN = 5
 _PAUSE_PER_SECOND = 20  # Looking takes at most a twentieth of the time.
 _SHORTEST_PAUSE = 1.0
 
-_Counted = list[tuple[Region, dict[int, int] | None]]
-
 
 class Overview:
     """`counts` and `first`, the first few indices, are by the name of a status."""
 
-    def __init__(
-        self, target: Objects, outputs: Iterable[StoredOutput], found: StoreProgress
-    ) -> None:
+    def __init__(self, target: Objects, manifest: JobManifest, found: Ledger) -> None:
         self.counts: dict[str, int] = {}
+        self.by_operation: dict[str, int] = {}
         self.first: dict[str, list[list[int]]] = {}
-        self._target, self._outputs = target, sorted(outputs, key=lambda output: output.path)
-        self._done = {blocks: np.array(done) for blocks, done in found.done.items()}
+        self._target, self._manifest = target, manifest
+        self._ledger = replace(found, done=found.done.copy())
         self._mapper: BatchMapper | None = None
         self._next_look, self._seen = 0.0, 0
 
     def add(self, report: BlockReport) -> None:
-        self._done[report.grid][report.index] = True
+        self._ledger.done[report.number] = True
 
     def look(self, at_once: bool = False) -> None:
         """Does nothing if the last look is recent. What goes wrong here must not stop the job."""
         if at_once or time.monotonic() >= self._next_look:
             started = time.monotonic()
             with suppress(OSError, StoreError):
+                if at_once:  # After an error, some blocks have ended without a report.
+                    self._ledger.done |= read_ledger(self._target, self._manifest).done
                 self._read_failures()
             pause = _PAUSE_PER_SECOND * (time.monotonic() - started)
             self._next_look = time.monotonic() + max(_SHORTEST_PAUSE, pause)
@@ -62,66 +54,32 @@ class Overview:
 
     def _map(self) -> BatchMapper:
         if self._mapper is None:
-            blocks: BlockGrid = max(self._done, key=lambda each: math.prod(each[0]))
-            dims = next(output.dims for output in self._outputs if grid_of(output) == blocks)
-            self._mapper = BatchMapper(blocks, dims, self._done[blocks])
+            numbering = self._ledger.numbering
+            blocks = max(numbering.spans, key=lambda each: math.prod(each[0]))
+            done = self._ledger.done[numbering.spans[blocks]].reshape(grid.counts(*blocks))
+            self._mapper = BatchMapper(blocks, numbering.outputs[blocks][0].dims, done)
         return self._mapper
 
     def _read_failures(self) -> None:
-        tallied = {o.path: list(self._tallies(o)) for o in self._outputs if o.holds_status}
-        notes = [] if tallied else list(self._notes(self._outputs[0].path))
-        if (seen := len(notes) + sum(map(len, tallied.values()))) == self._seen:
+        folder = self._manifest.ledger_folder
+        keys = (join(folder, entry.key) for entry in self._target.child(folder).entries())
+        self._ledger.keep_notes(filter(None, (parse_note(self._target, key) for key in keys)))
+        if (seen := len(self._ledger.notes)) == self._seen:
             return
-        total: Counter[int] = count_notes(notes)
-        stored = []
-        for output in (output for output in self._outputs if output.path in tallied):
-            for region, counts in tallied[output.path]:
-                total.update(counts)
-                whole = (*region, *grid.whole(output.core))
-                self._map().add_failures(output.shape, whole, sum(counts.values()))
-            read = partial(output.read, self._target)
-            stored.append(StoredStatus(self._target, output.shape, read, [*tallied[output.path]]))
+        notes = [replace(n, counts=n.count()) for n in without_overlaps(self._ledger.notes)]
+        total: Counter[int] = Counter()
         for note in notes:
-            self._map().add_failures(note.batch, note.region, sum(note.counts.values()))
-        self.counts = {Status(code).name: count for code, count in sorted(total.items())}
-        self.first = {
-            Status(code).name: _first([*stored, *self._as_statuses(notes, code)], code)
-            for code in sorted(total)
-        }
+            total.update(counts := note.count())
+            self._map().add_failures(note.batch, note.region, sum(counts.values()))
+        failures = self._manifest.named(total)
+        self.counts = spelled(by_status(failures))
+        self.by_operation = {name: sum(counts.values()) for name, counts in failures.items()}
+        self.first = {}
+        for status in by_status(failures):
+            batches = {note.batch for note in notes if math.prod(note.batch)}
+            each = ([note for note in notes if note.batch == batch] for batch in batches)
+            found = (first_failures(own, [status], _INDICES_SHOWN)[0].tolist() for own in each)
+            self.first[status.name] = sorted(i for indices in found for i in indices)[
+                :_INDICES_SHOWN
+            ]
         self._seen = seen
-
-    def _keys(self, path: str) -> Iterator[str]:
-        folder = self._target.child(join(path, "failed"))
-        return (join("failed", entry.key) for entry in folder.entries())
-
-    def _tallies(self, output: StoredOutput) -> Iterator[tuple[Region, dict[int, int]]]:
-        for index, counts in filter(None, map(parse_tally, self._keys(output.path))):
-            if self._done[grid_of(output)][index]:
-                yield grid.region_of(index, output.block, output.batch), counts
-
-    def _notes(self, path: str) -> Iterator[FailureNote]:
-        return filter(None, (FailureNote.parse(self._target, path, k) for k in self._keys(path)))
-
-    def _as_statuses(self, notes: list[FailureNote], code: int) -> Iterator[StoredStatus]:
-        by_batch: dict[Shape, list[FailureNote]] = defaultdict(list)
-        for note in notes:
-            by_batch[note.batch].append(note)
-        for batch, own in by_batch.items():
-            regions: _Counted = [(note.region, note.counts) for note in own]
-            yield StoredStatus(self._target, batch, partial(_read_noted, own, code), regions)
-
-
-def _read_noted(notes: list[FailureNote], code: int, region: Region) -> Array:
-    """The region's statuses, as far as they are `code`."""
-    found = (note.read() for note in notes if note.region == region)
-    flags = np.zeros(grid.extent(region), np.uint16)
-    for each in found:
-        flags |= 0 if each is None else each
-    return np.asarray(has_cause(flags, code) * np.uint8(code))
-
-
-def _first(statuses: list[StoredStatus], code: int) -> list[list[int]]:
-    known = (status for status in statuses if math.prod(status.shape))
-    found = (status.first([code], _INDICES_SHOWN)[0].index.tolist() for status in known)
-    distinct = {tuple(index) for indices in found for index in indices}
-    return list(map(list, sorted(distinct)[:_INDICES_SHOWN]))

@@ -100,6 +100,7 @@ class Progress:
                 now.seconds_left = (now.blocks_total - now.blocks_done) / rates.blocks
         if overview:
             now.failures, now.first_failures = overview.counts, overview.first
+            now.failed_in = overview.by_operation
             now.map = overview.draw() if with_map else None
         return now
 

@@ -5,55 +5,45 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import distlin as dl
-from distlin._io.sources.zarr import array_fingerprint
 
-CLUTTER = [".DS_Store", "._0", "Thumbs.db", "desktop.ini", ".directory", "@eaDir/0/index"]
+DESKTOP_FILES = [".DS_Store", "._0", "Thumbs.db", "desktop.ini", ".directory", "@eaDir/0/index"]
 
 
-def leave_clutter(*roots):
+def leave_desktop_files(*roots):
     folders = [f for root in map(Path, roots) for f in (root, *root.rglob("*")) if f.is_dir()]
-    for path in (folder / name for folder in folders for name in CLUTTER):
+    for path in (folder / name for folder in folders for name in DESKTOP_FILES):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"view settings")
 
 
 @pytest.mark.parametrize("options", [{}, {"resume": True}, {"overwrite": True}])
-def test_a_folder_with_only_clutter_is_free(options):
+def test_a_folder_with_only_desktop_files_is_free(options):
     Path("out").mkdir()
-    leave_clutter("out")
+    leave_desktop_files("out")
     dl.store(np.eye(2), "out", **options)
     assert_array_equal(dl.open("out"), np.eye(2))
 
 
-def test_new_clutter_blocks_no_resume(a):
+def test_new_desktop_files_block_no_resume(a):
     dl.store(dl.inv(dl.open("a.zarr")), "out.zarr")
     Path("out.zarr/c/2/0/0").unlink()
-    leave_clutter("a.zarr", "out.zarr")
+    leave_desktop_files("a.zarr", "out.zarr")
     assert dl.store(dl.inv(dl.open("a.zarr")), "out.zarr", resume=True).blocks_computed == 1
     assert_allclose(dl.open("out.zarr"), np.linalg.inv(a), atol=1e-13)
     assert not dl.verify("out.zarr").damaged
 
 
-def test_clutter_keeps_no_folder_in_the_way_of_a_new_chunk(a):
-    leave_clutter("a.zarr")
+def test_desktop_files_keep_no_folder_in_the_way_of_a_new_chunk(a):
+    leave_desktop_files("a.zarr")
     dl.store(np.ones(3), "a.zarr", overwrite=True)  # c/0 was a folder, and is now a file.
     assert_array_equal(dl.open("a.zarr"), np.ones(3))
 
 
-def test_a_zip_file_with_clutter_beside_the_store(a):
+def test_a_zip_file_with_desktop_files_beside_the_store(a):
     Path("packed").mkdir()
     shutil.move("a.zarr", "packed")
-    leave_clutter("packed")
+    leave_desktop_files("packed")
     assert_array_equal(dl.open(shutil.make_archive("a", "zip", "packed")), a)
-
-
-def test_a_fingerprint_is_also_given_as_format_1_took_it(a):
-    before = array_fingerprint(zarr.open_array("a.zarr"))
-    Path("a.zarr/c/.DS_Store").write_bytes(b"view settings")
-    after = array_fingerprint(zarr.open_array("a.zarr"))
-    assert (after, before.with_clutter) == (before, None)
-    assert after.with_clutter.sampled == ("c/.DS_Store", "c/4/0/0")

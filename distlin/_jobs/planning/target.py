@@ -1,0 +1,103 @@
+"""What a job may do with its target: create it, replace it, or carry on in it."""
+
+import os
+import tempfile
+import unicodedata
+import uuid
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from distlin._io.errors import RefusedError
+from distlin._io.nodes import METADATA
+from distlin._io.opened import OpenedArray
+from distlin._io.places.folder import Folder
+from distlin._io.places.objects import Objects, WritableObjects, is_partial
+from distlin._io.places.remote import Remote
+from distlin._io.sources.sliced import Sliced
+from distlin._io.sources.zarr import ZarrArray
+from distlin._io.target.lease import already_exists
+from distlin._jobs.graph.lifting import JobGraph
+from distlin._jobs.identity.identifying import Identity
+
+Action = Literal["create", "replace", "resume"]
+
+_BUCKETS = ("s3", "s3a", "gs", "gcs", "abfs", "az")
+_CONVERSIONS = {
+    **dict.fromkeys((".nc", ".nc4"), "xarray.open_zarr(store).to_netcdf(file)"),
+    **dict.fromkeys((".h5", ".hdf5"), "dl.open(store, name).to_hdf5(file, name)"),
+    **dict.fromkeys((".nii", ".nii.gz"), "nibabel.Nifti1Image(dl.open(store, name), affine)"),
+}
+
+
+def check_target(target: WritableObjects, identity: Identity) -> None:
+    if target.name.lower().endswith((".zip", ".npy")):
+        raise RefusedError(f"the target {target.name} needs to be a Zarr folder, not a file")
+    if suffix := next(filter(target.name.lower().endswith, _CONVERSIONS), None):
+        warnings.warn(
+            f"the target {target.name} will be a Zarr folder, not a {suffix} file; name it .zarr, "
+            f"and convert it afterwards with {_CONVERSIONS[suffix]}",
+            stacklevel=5,
+        )
+    for place in identity.footprints:
+        if target.overlaps(place):
+            raise RefusedError(
+                f"the target {target.name} is, holds or lies inside the input {place.name}; "
+                "write somewhere else"
+            )
+
+
+def may_read_anything(graph: JobGraph, identity: Identity) -> bool:
+    """Whether the job could reach its target in a way that its inputs' places do not show."""
+    sources = [source for source, _ in identity.fingerprints.values()]
+    return bool(graph.opaque_steps) or not all(
+        isinstance(source, OpenedArray)
+        and not isinstance(source.stored, Sliced)
+        and not (
+            isinstance(source.stored, ZarrArray) and _may_lead_elsewhere(source.stored.objects)
+        )
+        for source in sources
+    )
+
+
+def _may_lead_elsewhere(place: Objects) -> bool:
+    if isinstance(place, Folder):
+        return place.has_links()
+    # A server, or a file system on top of others, decides for itself where each object comes from.
+    is_bucket = isinstance(place, Remote) and place.name.partition(":")[0] in _BUCKETS
+    return not is_bucket
+
+
+def choose_action(target: WritableObjects, resume: bool, overwrite: bool) -> Action:
+    if any(target.size(key) is not None for key in (METADATA, ".zarray", ".zgroup")):
+        if resume or overwrite:
+            return "resume" if resume else "replace"
+        raise already_exists(target)
+    is_file = isinstance(target, Folder) and os.path.lexists(target.path)
+    is_file = is_file and not os.path.isdir(target.name)
+    # A job that was killed at its very start leaves at most a temporary file.
+    if is_file or not all(is_partial(entry.key) for entry in target.entries()):
+        raise RefusedError(
+            f"{target.name} already exists and is not a Zarr store, so neither resume nor "
+            "overwrite will touch it; write somewhere else"
+        )
+    return "create"
+
+
+def check_case_of_names(target: WritableObjects, names: Iterable[str]) -> None:
+    """macOS and Windows would put two arrays whose names differ only in case in one folder."""
+    folded: dict[str, str] = {}
+    for name in (METADATA, *names):
+        other = folded.setdefault(unicodedata.normalize("NFC", name).casefold(), name)
+        if other != name and isinstance(target, Folder) and _ignores_case(Path(target.path)):
+            raise RefusedError(
+                f"the names {other!r} and {name!r} differ only in case or in how an accent is "
+                f"spelled, which the file system of {target.name} ignores; rename one of them"
+            )
+
+
+def _ignores_case(folder: Path) -> bool:
+    existing = next(path for path in (folder, *folder.parents) if path.is_dir())
+    with tempfile.NamedTemporaryFile(suffix=f"{uuid.uuid4().hex}.partial", dir=existing) as file:
+        return os.path.exists(file.name.removesuffix("partial") + "PARTIAL")

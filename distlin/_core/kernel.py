@@ -74,6 +74,8 @@ class LanesSpec:
             algorithm makes its own.
         two_vectors: Whether the algorithm mostly waits for roots and divisions, so that a second
             vector of matrices can fill the waits.
+        is_uniform: Whether the whole batch shares the factored inputs. Their tiles then hold each
+            number once, and not once for each lane.
         slower_above: `auto` leaves it to `lapack` if the first input's shorter side is longer.
         auto_most_entries: It does so too if an input or output has more entries.
         auto_objection: Why `auto` should not use it, whatever the shapes.
@@ -84,6 +86,7 @@ class LanesSpec:
     is_hermitian: bool = False
     unchecked: tuple[int, ...] = ()
     two_vectors: bool = False
+    is_uniform: bool = False
     slower_above: int | None = None
     auto_most_entries: int = AUTO_MOST_ENTRIES
     auto_objection: str | None = None

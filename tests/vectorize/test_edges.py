@@ -90,8 +90,6 @@ def sweep(family, dtype, engine, lines):
     with warnings.catch_warnings(action="ignore"):
         results = {line: numpys_results(line, stacks) for line in lines}
         for line, rows in results.items():
-            if engine == "simd" and any(x.dtype == "f2" for row in rows for x in row or ()):
-                continue  # NumPy takes the roots of small integers in half precision.
             if all(rows):
                 together[line] = rows
             elif any(rows):  # A failure blanks all outputs, so such a line runs by itself.
@@ -119,7 +117,7 @@ def test_numpy_takes_every_line_for_some_dtype(family):
 
 @pytest.mark.parametrize(
     ("family", "dtype"),
-    [(family, dtype) for family in LINES for dtype in ("float64", "uint8")]
+    [(family, dtype) for family in LINES for dtype in ("float64", "uint16")]
     + [(family, "complex128") for family in ("ufuncs", "totals", "products")],
 )
 def test_the_kernel_agrees_with_numpy(family, dtype):

@@ -1,18 +1,21 @@
 """The passes between tracing and lowering: what each removes, and that none changes a result."""
 
 import pickle
+import re
 from functools import partial
 
 import numpy as np
 import pytest
 
 import distlin as dl
+from distlin._engines.computing import generated_code
 from distlin._engines.interpreter import Interpreter
 from distlin._ops.vectorize import record
 from distlin._trace import passes
 from distlin._trace import program as p
 from distlin._trace.tracing import trace
 from distlin._trace.user_code import call_traced
+from tests.vectorize.comparing import on
 from tests.vectorize.expressions import inputs
 from tests.vectorize.test_operation import A, B, call_of
 from tests.vectorize.test_random_programs import random_program
@@ -131,3 +134,14 @@ def test_no_pass_changes_what_job_it_is(monkeypatch):
     assert unimproved.options == call.options
     steps = [len(one.op.form.runnable.program.all_steps) for one in (call, unimproved)]
     assert steps[0] < steps[1]
+
+
+def test_the_kernel_holds_each_shared_number_once():
+    design = np.random.default_rng(0).normal(size=(100, 30))
+    function = dl.vectorize(lambda y: np.tanh(design) @ y, signature="(n)->(m)")
+    with on("simd"):
+        y = design[:20]
+        code = generated_code(call_of(function, y))
+        np.testing.assert_allclose(function(y), y @ np.tanh(design).T, atol=1e-13)
+    scratch = int(re.search(r"@scratch_bytes = .* i64 (\d+)", code)[1])
+    assert design.nbytes < scratch < 3 * design.nbytes

@@ -20,7 +20,7 @@ from distlin._engines.lanes.language.outcome import (
     require_fits,
 )
 from distlin._engines.lanes.language.tile import Tile, as_tiles, tile_shape
-from distlin._engines.lanes.language.writer import current, part_dtype
+from distlin._engines.lanes.language.writer import current, part_dtype, using
 
 Core = tuple[tuple[int, ...], DType]
 Watcher = Callable[[Lanes], None]
@@ -122,7 +122,9 @@ def run_on_batch(variant: Variant, batch: Batch, parameters: Sequence[Any]) -> N
     for _ in batch.steps(0):
         writer.outcome = shared = Outcome()
         if variant.factored:
-            algorithm = algorithm(*(_read(variant, batch, i) for i in variant.factored))
+            with using(lanes=1 if variant.spec.is_uniform else writer.lanes):
+                tiles = [_read(variant, batch, i) for i in variant.factored]
+            algorithm = algorithm(*tiles)
         for _ in batch.steps(1):
             writer.outcome = shared.continued()
             others = [_read(variant, batch, i) for i in range(count) if i not in variant.factored]

@@ -66,7 +66,7 @@ def _kernel(runnable: Runnable) -> KernelSpec:
     interpreter = cache(lambda: Interpreter(runnable.program, runnable.inner_engine))
     if not isinstance(lanes := lower(runnable.program), str):
         # Its cores can be long series, so `auto` judges the sizes in its steps instead.
-        lanes = replace(lanes, auto_most_entries=SIMD_MOST_ENTRIES)
+        lanes = replace(lanes, auto_most_entries=SIMD_MOST_ENTRIES, is_uniform=True)
     return KernelSpec(interpreter, lanes, factored=runnable.shared)
 
 

@@ -64,7 +64,7 @@ class Group:
     """The matrices that the lanes hold now."""
 
     def __init__(self, table: Any) -> None:
-        self._table = table
+        self._table, self._lanes = table, current().lanes
         self._place: list[Position] = [0, 0]
 
     def steps(self, axis: int) -> Iterator[None]:
@@ -90,7 +90,7 @@ class Group:
         return self._entry(self._entry(self._first(array) + 3) + entry)
 
     def _first(self, array: int) -> int:
-        return _HEADER + array * (_BEFORE_LANES + current().lanes)
+        return _HEADER + array * (_BEFORE_LANES + self._lanes)
 
     def _entry(self, position: Position) -> Index:
         builder = current().builder

@@ -40,6 +40,8 @@ def _constant(primitive: program.Constant, result: Value) -> Entries:
 def _entry_by_entry(function: Rule, result: Value, operands: Sequence[Entries]) -> Entries:
     """Where broadcasting repeats an entry in all the operands, its result is computed once."""
     places = np.stack([operand.places.reshape(-1) for operand in operands])
+    if 2 * max(np.count_nonzero(np.bincount(row)) for row in places) > result.size:
+        return _new(result).fill(function, *operands)
     distinct, repeats = np.unique(places, axis=1, return_inverse=True)
     if 2 * distinct.size > places.size:
         return _new(result).fill(function, *operands)

@@ -1,7 +1,8 @@
 """A program's value inside the kernel: a buffer of vectors, and where each entry lies in it.
 
 Entries never change once they are written. So moving them costs no instruction: the result is the
-same buffer with other places.
+same buffer with other places. What the whole batch shares has a width of one lane, and is spread
+over the others as it is read.
 """
 
 import math
@@ -17,6 +18,7 @@ from distlin._engines.lanes.language.control import Index, Position, loop
 from distlin._engines.lanes.language.tables import read_table
 from distlin._engines.lanes.language.tile import FITS_REGISTERS, Buffer, Tile, tile_shape
 from distlin._engines.lanes.language.writer import I64, current
+from distlin._trace.program import View
 
 Vector = Any  # an LLVM value with one number for each lane, or a pair of them if complex
 Key: TypeAlias = "Position | tuple[Position, ...]"
@@ -26,7 +28,7 @@ Key: TypeAlias = "Position | tuple[Position, ...]"
 class Entries:
     """`places` has the value's shape, and holds offsets into the buffer."""
 
-    buffer: Buffer
+    buffer: Any
     places: Array
 
     @classmethod
@@ -42,7 +44,7 @@ class Entries:
 
     @property
     def dtype(self) -> DType:
-        return self.buffer.dtype
+        return self.buffer.dtype  # type: ignore[no-any-return]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -55,7 +57,7 @@ class Entries:
         return self.at(self.places.reshape(shape))
 
     def __getitem__(self, key: Key) -> Vector:
-        return self.buffer.load(look_up(self.places, key))
+        return by_parts(current().spread, self.buffer.load(look_up(self.places, key)))
 
     def __setitem__(self, key: Key, vector: Vector) -> None:
         self.buffer.store(look_up(self.places, key), vector)
@@ -109,16 +111,24 @@ def by_parts(function: Callable[..., Any], *vectors: Vector) -> Vector:
     return tuple(map(function, *vectors)) if isinstance(vectors[0], tuple) else function(*vectors)
 
 
+@dataclass(frozen=True)
+class _Table:
+    """In place of a buffer, numbers that are compiled in."""
+
+    numbers: Array
+    dtype: DType
+    vector = None
+
+    def load(self, offset: Position) -> Vector:
+        parts = (self.numbers.real, self.numbers.imag)[: 1 + (self.dtype.kind == "c")]
+        vectors = tuple(current().splat(read_table(part, offset)) for part in parts)
+        return vectors if self.dtype.kind == "c" else vectors[0]
+
+
 def constant(array: Array) -> Entries:
-    """Each distinct number is in the buffer once."""
-    if array.dtype.kind == "c":
-        parts = constant(array.real.copy()), constant(array.imag.copy())
-        return Entries.new(array.shape, array.dtype).fill(lambda *pair: pair, *parts)
-    bits, places = np.unique(array.reshape(-1).view(f"u{array.itemsize}"), return_inverse=True)
-    numbers, buffer = bits.view(array.dtype), Buffer(len(bits), array.dtype)
-    for i in loop(0, len(numbers)):
-        buffer.store(i, current().splat(read_table(numbers, i)))
-    return Entries(buffer, places.reshape(array.shape))
+    """Each distinct number is in the table once."""
+    bits, places = np.unique(array.flatten().view(f"V{array.itemsize}"), return_inverse=True)
+    return Entries(_Table(bits.view(array.dtype), array.dtype), places.reshape(array.shape))
 
 
 def look_up(table: Array, key: Key) -> Position:
@@ -128,13 +138,9 @@ def look_up(table: Array, key: Key) -> Position:
     rest: Array = table[tuple(slice(None) if isinstance(part, Index) else part for part in key)]
     if not unknown:
         return int(rest)
-    first = int(rest.flat[0])
-    steps = [
-        int(rest.take(min(1, n - 1), axis).flat[0]) - first for axis, n in enumerate(rest.shape)
-    ]
-    # Most tables are strided views, and arithmetic is quicker than a load.
-    if np.array_equal(rest, first + np.tensordot(steps, np.indices(rest.shape), 1)):
-        return sum((part * step for part, step in zip(unknown, steps, strict=True) if step), first)
+    if view := View.of(rest):  # Arithmetic is quicker than a load.
+        steps = zip(unknown, view.strides, strict=True)
+        return sum((part * step for part, step in steps if step), view.start)
     flat: Position = 0
     for part, length in zip(unknown, rest.shape, strict=True):
         flat = flat * length + part

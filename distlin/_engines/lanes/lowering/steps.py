@@ -17,7 +17,7 @@ from distlin._engines.lanes.lowering import arithmetic
 from distlin._engines.lanes.lowering.entries import Entries
 from distlin._engines.lanes.lowering.operations import Operation
 from distlin._engines.lanes.lowering.ufuncs import SERIES
-from distlin._engines.lanes.lowering.vectors import cast, is_nonzero, select_by_bits
+from distlin._engines.lanes.lowering.vectors import cast, is_nonzero, select_by_bits, vector_type
 from distlin._trace.program import Check, Elementwise, Iterate, Operate, Program, Scan, Step, Value
 
 Values = dict[int, Entries]  # by number
@@ -34,8 +34,8 @@ class ProgramAlgorithm:
         program = self.program
         shared = [program.inputs[i] for i in program.shared]
         values = _of_tiles(shared, tiles[: len(shared)])
-        for step in program.prologue:
-            _run_step(step, values, {})
+        with using(lanes=tiles[0].buffer.vector.count) if shared else using():
+            _run(program.prologue, values, (), {})
         finish = partial(self._finish, values, _shared_factors(program.steps, values))
         return finish if shared else finish(*tiles)
 
@@ -53,6 +53,7 @@ def _of_tiles(inputs: Sequence[Value], tiles: Sequence[Tile]) -> Values:
 
 def _as_tile(output: Entries) -> Tile:
     in_order = np.array_equal(output.places.reshape(-1), np.arange(output.places.size))
+    in_order = in_order and output.buffer.vector == vector_type(output.dtype)
     with _unrolling(output.places.size):
         return Tile.over((output if in_order else output.copy()).buffer, *tile_shape(output.shape))
 

@@ -11,6 +11,7 @@ from distlin._core.status import Status
 from distlin._core.version import VERSION as _VERSION
 from distlin._jobs import StoreReport, failures, info, rechunk, store, verify
 from distlin._ops.cholesky import cholesky, cholesky_grad, cholesky_solve
+from distlin._ops.differentiation import hessian, jacobian
 from distlin._ops.eigen import eigh, eigvalsh, expm_hermitian, logm_hermitian, powm_hermitian, sqrtm
 from distlin._ops.entries import (
     matmul,
@@ -55,10 +56,12 @@ __all__ = [
     "expm",
     "expm_hermitian",
     "failures",
+    "hessian",
     "infer",
     "info",
     "inv",
     "iterate",
+    "jacobian",
     "linalg",
     "logm_hermitian",
     "lstsq",

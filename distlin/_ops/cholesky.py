@@ -9,6 +9,7 @@ from distlin._core.options import VECTOR, Option
 from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import cholesky as lanes
 from distlin._ops.common import Keywords, Stack, cubic, square_to_square, system
+from distlin._ops.derivatives import factors, solvers
 from distlin._ops.registry import public
 
 
@@ -16,16 +17,22 @@ def _cholesky_form(upper: bool) -> Form:
     on_lanes = LanesSpec(
         lanes.cholesky, reads=("upper" if upper else "lower",), is_hermitian=True, unchecked=(0,)
     )
-    return square_to_square(KernelSpec(lambda: lapack.cholesky.cholesky, on_lanes), upper=upper)
+    return square_to_square(
+        KernelSpec(lambda: lapack.cholesky.cholesky, on_lanes, derivative=factors.cholesky),
+        upper=upper,
+    )
 
 
 _GRAD = KernelSpec(
-    lambda: lapack.cholesky.cholesky_grad, LanesSpec(lanes.cholesky_grad, reads=("lower", "lower"))
+    lambda: lapack.cholesky.cholesky_grad,
+    LanesSpec(lanes.cholesky_grad, reads=("lower", "lower")),
+    derivative=factors.cholesky_grad,
 )
 _SOLVE = KernelSpec(
     lambda: lapack.triangular.cholesky_solve,
     LanesSpec(lanes.cholesky_solve, reads=("lower",)),
     factored=(0,),
+    derivative=solvers.cholesky_solve,
 )
 
 CHOLESKY = OperationSpec(

@@ -17,6 +17,7 @@ from distlin._core.operation import Array, Arrays
 from distlin._core.status import Status
 from distlin._engines.interpreter import Interpreter
 from distlin._engines.lanes.lowering import lower
+from distlin._trace.derivatives.operations import Point
 from distlin._trace.loops import require
 from distlin._trace.passes import simplify, with_prologue
 from distlin._trace.program import Program
@@ -32,6 +33,7 @@ def composed(
     checks_itself: bool = False,
     slower_above: int | None = None,
     lapack: Callable[[], Kernel] | None = None,
+    derivative: Callable[..., Any] | None = None,
 ) -> KernelMaker:
     """The kernels of `function(*inputs, **options)`, which returns a sequence of outputs.
 
@@ -39,10 +41,11 @@ def composed(
         options: Hashable values, which are compiled in.
         checks_itself: Whether the function reports `NON_FINITE_INPUT` and `OVERFLOW` by itself.
         lapack: A kernel for that engine, where running the steps one by one is too slow.
+        derivative: A rule, where the function's own steps have no derivative at some point.
     """
     frozen = tuple((options or {}).items())
     recipe = _Recipe(function, frozen, factored, may_be_infinite, checks_itself, slower_above)
-    return partial(_kernels, recipe, lapack)
+    return partial(_kernels, recipe, lapack, derivative)
 
 
 def binade(size: Any) -> Any:
@@ -75,17 +78,22 @@ class _Recipe:
                 require(np.isfinite(array), Status.OVERFLOW)
         return outputs
 
+    def by_its_steps(self, at: Point) -> Any:
+        return at.same_as(self.function(*at.inputs, **dict(self.options)))
+
 
 @lru_cache(maxsize=256)
 def _kernels(
     recipe: _Recipe,
     lapack: Callable[[], Kernel] | None,
+    derivative: Callable[..., Any] | None,
     cores: tuple[tuple[int, ...], ...],
     dtype: DType,
 ) -> KernelSpec:
+    derivative = derivative or recipe.by_its_steps
     if lapack and (entries := max(map(math.prod, cores))) > SIMD_MOST_ENTRIES:
         obstacle = f"takes matrices of at most {SIMD_MOST_ENTRIES} entries, not {entries}"
-        return KernelSpec(lapack, obstacle, recipe.factored, recipe.may_be_infinite)
+        return KernelSpec(lapack, obstacle, recipe.factored, recipe.may_be_infinite, derivative)
     program, _ = trace(recipe.checked, [(core, dtype) for core in cores], captures=False)
     program = simplify(program)
     factored = tuple(position for position in recipe.factored if position < len(cores))
@@ -95,6 +103,7 @@ def _kernels(
         lanes if isinstance(lanes, str) else replace(lanes, slower_above=recipe.slower_above),
         factored,
         recipe.may_be_infinite,
+        derivative,
     )
 
 

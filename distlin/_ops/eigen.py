@@ -23,19 +23,42 @@ from distlin._ops.common import (
     rcond_or_default,
     square_to_square,
 )
+from distlin._ops.derivatives import eigen, matrix_functions
 from distlin._ops.registry import public
 
 _hermitian = partial(LanesSpec, reads=("lower", "lower"), is_hermitian=True, two_vectors=True)
 
-_EIGH = KernelSpec(lambda: lapack.eigen.eigh, _hermitian(generalised.eigh, unchecked=(1,)))
-_EIGVALSH = KernelSpec(lambda: lapack.eigen.eigh, _hermitian(generalised.eigvalsh))
-_ANY_ROOT = KernelSpec(
-    lambda: lapack.square_root.sqrtm, "takes square roots only with hermitian=True"
+_EIGH = KernelSpec(
+    lambda: lapack.eigen.eigh, _hermitian(generalised.eigh, unchecked=(1,)), derivative=eigen.eigh
 )
-_ROOT = KernelSpec(lambda: lapack.eigen.sqrtm_hermitian, _hermitian(lanes.sqrtm_hermitian))
-_POWER = KernelSpec(lambda: lapack.eigen.powm_hermitian, _hermitian(lanes.powm_hermitian))
-_LOG = KernelSpec(lambda: lapack.eigen.logm_hermitian, _hermitian(lanes.logm_hermitian))
-_EXP = KernelSpec(lambda: lapack.eigen.expm_hermitian, _hermitian(lanes.expm_hermitian))
+_EIGVALSH = KernelSpec(
+    lambda: lapack.eigen.eigh, _hermitian(generalised.eigvalsh), derivative=eigen.eigh
+)
+_ANY_ROOT = KernelSpec(
+    lambda: lapack.square_root.sqrtm,
+    "takes square roots only with hermitian=True",
+    derivative=matrix_functions.sqrtm,
+)
+_ROOT = KernelSpec(
+    lambda: lapack.eigen.sqrtm_hermitian,
+    _hermitian(lanes.sqrtm_hermitian),
+    derivative=matrix_functions.sqrtm_hermitian,
+)
+_POWER = KernelSpec(
+    lambda: lapack.eigen.powm_hermitian,
+    _hermitian(lanes.powm_hermitian),
+    derivative=matrix_functions.powm_hermitian,
+)
+_LOG = KernelSpec(
+    lambda: lapack.eigen.logm_hermitian,
+    _hermitian(lanes.logm_hermitian),
+    derivative=matrix_functions.logm_hermitian,
+)
+_EXP = KernelSpec(
+    lambda: lapack.eigen.expm_hermitian,
+    _hermitian(lanes.expm_hermitian),
+    derivative=matrix_functions.expm_hermitian,
+)
 
 _SUBSET = Option(
     "subset_by_index",

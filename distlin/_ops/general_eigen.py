@@ -8,17 +8,26 @@ from distlin._core.operation import Form, OperationSpec, OutputSpec
 from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import general_eigen as lanes
 from distlin._ops.common import SQUARE, Keywords, Stack, cubic
+from distlin._ops.derivatives import eigen
 from distlin._ops.registry import public
 
 _EIG = Form(
     SQUARE,
     (OutputSpec("eigenvalues", "E", "complex"), OutputSpec("eigenvectors", "ME", "complex")),
-    KernelSpec(lambda: lapack.general_eigen.eig, LanesSpec(lanes.eig, two_vectors=True)),
+    KernelSpec(
+        lambda: lapack.general_eigen.eig,
+        LanesSpec(lanes.eig, two_vectors=True),
+        derivative=eigen.eig,
+    ),
 )
 _EIGVALS = Form(
     SQUARE,
     (OutputSpec("result", "E", "complex"),),
-    KernelSpec(lambda: lapack.general_eigen.eig, LanesSpec(lanes.eigvals, two_vectors=True)),
+    KernelSpec(
+        lambda: lapack.general_eigen.eig,
+        LanesSpec(lanes.eigvals, two_vectors=True),
+        derivative=eigen.eig,
+    ),
 )
 
 EIG = OperationSpec("eig", lambda: _EIG, cubic(60))

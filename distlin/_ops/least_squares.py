@@ -9,25 +9,32 @@ from distlin._core.options import VECTOR, Option
 from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import householder, least_squares
 from distlin._ops.common import RCOND, RECTANGLE, Keywords, Stack, cubic, rcond_or_default
+from distlin._ops.derivatives import factors, linear_fits
 from distlin._ops.registry import public
 
 L2 = Option("l2", "non_negative", 0.0, "the weight of the penalty on the squared length of x")
 
-_QR = KernelSpec(lambda: lapack.householder.qr, LanesSpec(householder.qr, unchecked=(0,)))
+_QR = KernelSpec(
+    lambda: lapack.householder.qr, LanesSpec(householder.qr, unchecked=(0,)), derivative=factors.qr
+)
 _COMPLETE_QR = KernelSpec(
-    lambda: lapack.householder.qr, LanesSpec(householder.complete_qr, unchecked=(0,))
+    lambda: lapack.householder.qr,
+    LanesSpec(householder.complete_qr, unchecked=(0,)),
+    derivative=factors.qr,
 )
 _LSTSQ = KernelSpec(
     lambda: lapack.least_squares.lstsq,
     LanesSpec(least_squares.lstsq, unchecked=(1, 2)),
     factored=(0,),
     may_be_infinite=(1,),
+    derivative=linear_fits.lstsq,
 )
 _FAST_LSTSQ = KernelSpec(
     lambda: lapack.least_squares.lstsq_fast,
     LanesSpec(least_squares.lstsq_fast, unchecked=(1, 2)),
     factored=(0,),
     may_be_infinite=(1,),
+    derivative=linear_fits.lstsq,
 )
 
 

@@ -11,15 +11,24 @@ from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import determinant
 from distlin._engines.lanes.algorithms import lu as lanes
 from distlin._ops.common import ADJOINT, SQUARE, Keywords, Stack, cubic, square_to_square, system
+from distlin._ops.derivatives import factors, solvers
 from distlin._ops.registry import public
 
 _DET = KernelSpec(
-    lambda: lapack.lu.det, LanesSpec(determinant.det, reads=("none",), unchecked=(0,))
+    lambda: lapack.lu.det,
+    LanesSpec(determinant.det, reads=("none",), unchecked=(0,)),
+    derivative=solvers.det,
 )
-_SLOGDET = KernelSpec(lambda: lapack.lu.slogdet, LanesSpec(determinant.slogdet, unchecked=(1,)))
-_INV = KernelSpec(lambda: lapack.lu.inv, LanesSpec(lanes.inv))
-_LU = KernelSpec(lambda: lapack.lu.lu, LanesSpec(lanes.lu, unchecked=(1,)))
-_SOLVE = KernelSpec(lambda: lapack.lu.solve, LanesSpec(lanes.solve), factored=(0,))
+_SLOGDET = KernelSpec(
+    lambda: lapack.lu.slogdet,
+    LanesSpec(determinant.slogdet, unchecked=(1,)),
+    derivative=solvers.slogdet,
+)
+_INV = KernelSpec(lambda: lapack.lu.inv, LanesSpec(lanes.inv), derivative=solvers.inv)
+_LU = KernelSpec(lambda: lapack.lu.lu, LanesSpec(lanes.lu, unchecked=(1,)), derivative=factors.lu)
+_SOLVE = KernelSpec(
+    lambda: lapack.lu.solve, LanesSpec(lanes.solve), factored=(0,), derivative=solvers.solve
+)
 
 DET = OperationSpec(
     "det",

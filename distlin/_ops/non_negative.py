@@ -1,5 +1,6 @@
 """Non-negative least squares, by Lawson and Hanson's active set method."""
 
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -7,13 +8,15 @@ import numpy as np
 from distlin._arrays.apply import apply
 from distlin._core.kernel import nnls_limits
 from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
+from distlin._core.options import Option
 from distlin._engines import lapack
 from distlin._ops.common import RECTANGLE, Keywords, Stack, cubic
 from distlin._ops.composed import binade, composed, rescaled
+from distlin._ops.derivatives import linear_fits
 from distlin._ops.least_squares import qr
 from distlin._ops.registry import public
 from distlin._ops.structured import solve_triangular
-from distlin._trace.loops import iterate, scan
+from distlin._trace.loops import iterate, require, scan
 
 
 def _fit(a: Any, b: Any) -> tuple[Any, Any]:
@@ -28,6 +31,22 @@ def _fit(a: Any, b: Any) -> tuple[Any, Any]:
     x = _active_set(system, np.sqrt(b @ b))
     length = np.linalg.norm(b - a @ x) * b_size
     return rescaled(x, b_size, a_sizes), length * length
+
+
+def _fractions(a: Any, b: Any, total: float) -> tuple[Any, Any]:
+    """For fractions z that add up to 1, the residual is (total a - b) z, with no constant term.
+
+    So a fit that is only drawn toward that sum differs by a factor, whatever the weight of the sum.
+    """
+    require(a.shape[1] > 0 or total == 0)
+    if not a.shape[1]:
+        return _fit(a, b)
+    apart = total * a - b[:, None]
+    weight = binade(abs(apart).max(axis=0, initial=0).min())
+    system = np.vstack([apart, np.full_like(a, weight, shape=a.shape[1])])
+    shares = nnls(system, np.append(np.zeros_like(b), weight)).x
+    x = total * (shares / shares.sum())
+    return x, np.square(b - a @ x).sum()
 
 
 def _active_set(system: Any, b_length: Any) -> Any:
@@ -90,14 +109,24 @@ _FORM = Form(
         # Lanes factor afresh at each step. That kernel updates its factors, which then is faster.
         slower_above=8,
         lapack=lambda: lapack.non_negative.nnls,
+        derivative=linear_fits.nnls,
     ),
 )
+_SUM_TO = Option("sum_to", "non_negative", None, "what the entries of x must add up to")
+
+
+def _form(sum_to: float | None = None) -> Form:
+    if sum_to is None:
+        return _FORM
+    return replace(_FORM, kernel=composed(_fractions, {"total": sum_to}, may_be_infinite=(1,)))
+
+
 # A heavily weighted row, as for a sum of one, leaves single precision no digits for the others.
-NNLS = OperationSpec("nnls", lambda: _FORM, cubic(4), dtypes="real", in_double=True)
+NNLS = OperationSpec("nnls", _form, cubic(4), (_SUM_TO,), dtypes="real", in_double=True)
 
 
 @public(NNLS)
-def nnls(a: Stack, b: Stack, **keywords: Unpack[Keywords]) -> Any:
+def nnls(a: Stack, b: Stack, *, sum_to: float | None = None, **keywords: Unpack[Keywords]) -> Any:
     """Minimise `‖a x - b‖²` over `x >= 0`. Real only.
 
     The columns' units do not matter. If they are dependent, x is one of the minimisers. As in
@@ -106,8 +135,9 @@ def nnls(a: Stack, b: Stack, **keywords: Unpack[Keywords]) -> Any:
     Args:
         a: `(..., M, N)`.
         b: `(..., M)`: one vector for each problem.
+        sum_to: What the entries of x must add up to. With 1 they are fractions, as in unmixing.
 
     Returns:
         `(x, rss)`: `(..., N)`, with exact zeros, and `‖a x - b‖²`, `(...)`.
     """
-    return apply(NNLS, [a, b], **keywords)
+    return apply(NNLS, [a, b], sum_to=sum_to, **keywords)

@@ -9,6 +9,7 @@ from distlin._core.operation import Form, Lengths, OperationSpec, OutputSpec
 from distlin._core.options import Option
 from distlin._ops.common import RECTANGLE, Keywords, Stack, cubic
 from distlin._ops.composed import composed
+from distlin._ops.derivatives import factors
 from distlin._ops.lu import det
 from distlin._ops.registry import public
 from distlin._ops.singular import svd
@@ -36,7 +37,7 @@ def _form(proper: bool) -> Form:
     return Form(
         RECTANGLE,
         (OutputSpec("u", "MN"), OutputSpec("p", "Nn")),
-        composed(_factors, {"proper": proper}),
+        composed(_factors, {"proper": proper}, derivative=factors.polar),
         objection=_unless_square if proper else None,
     )
 

@@ -9,19 +9,28 @@ from distlin._core.options import Option
 from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import singular as lanes
 from distlin._ops.common import RCOND, RECTANGLE, Keywords, Stack, cubic, rcond_or_default
+from distlin._ops.derivatives import eigen, linear_fits
 from distlin._ops.registry import public
 
 FULL_MATRICES = Option("full_matrices", "flag", False, "make the orthogonal factors square")
 
 
-_SVD = KernelSpec(lambda: lapack.singular.svd, LanesSpec(lanes.svd, unchecked=(0, 2)))
-_FULL_SVD = KernelSpec(lambda: lapack.singular.svd, LanesSpec(lanes.full_svd, unchecked=(0, 2)))
-_VALUES = KernelSpec(lambda: lapack.singular.svdvals, LanesSpec(lanes.svdvals))
-_PINV = KernelSpec(lambda: lapack.singular.pinv, LanesSpec(lanes.pinv))
+_SVD = KernelSpec(
+    lambda: lapack.singular.svd, LanesSpec(lanes.svd, unchecked=(0, 2)), derivative=eigen.svd
+)
+_FULL_SVD = KernelSpec(
+    lambda: lapack.singular.svd, LanesSpec(lanes.full_svd, unchecked=(0, 2)), derivative=eigen.svd
+)
+_VALUES = KernelSpec(
+    lambda: lapack.singular.svdvals, LanesSpec(lanes.svdvals), derivative=eigen.svdvals
+)
+_PINV = KernelSpec(lambda: lapack.singular.pinv, LanesSpec(lanes.pinv), derivative=linear_fits.pinv)
 _RANK = KernelSpec(
     lambda: lapack.singular.matrix_rank, LanesSpec(lanes.matrix_rank, unchecked=(0,))
 )
-_COND = KernelSpec(lambda: lapack.singular.cond, LanesSpec(lanes.cond, unchecked=(0,)))
+_COND = KernelSpec(
+    lambda: lapack.singular.cond, LanesSpec(lanes.cond, unchecked=(0,)), derivative=eigen.cond
+)
 
 
 def _svd_form(full_matrices: bool) -> Form:

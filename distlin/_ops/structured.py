@@ -12,6 +12,7 @@ from distlin._core.options import REQUIRED, VECTOR, Option
 from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import banded, triangular, tridiagonal
 from distlin._ops.common import ADJOINT, SQUARE, Keywords, Stack, as_columns, cubic, system
+from distlin._ops.derivatives import solvers
 from distlin._ops.registry import public
 
 LOWER = Option("lower", "flag", True, "read the lower triangle, or else the upper")
@@ -22,6 +23,7 @@ TRIDIAGONAL_KERNEL = KernelSpec(
     lambda: lapack.banded.solve_tridiagonal,
     LanesSpec(tridiagonal.solve_tridiagonal),
     factored=(0, 1, 2),
+    derivative=solvers.solve_tridiagonal,
 )
 
 
@@ -30,6 +32,7 @@ def _triangular_form(lower: bool, adjoint: bool, vector: bool) -> Form:
         lambda: lapack.triangular.solve_triangular,
         LanesSpec(triangular.solve_triangular, reads=("lower" if lower else "upper",)),
         factored=(0,),
+        derivative=solvers.solve_triangular,
     )
     rows = "mM" if adjoint else "Mm"
     return system(SQUARE, kernel, vector, rows, lower=lower, adjoint=adjoint)
@@ -59,7 +62,9 @@ def _banded_form(l_and_u: Sequence[int], vector: bool) -> Form:
     # Lanes stream through a narrow band, so they stay faster however long it is.
     most = SIMD_MOST_ENTRIES if vector and needed <= _NARROW else AUTO_MOST_ENTRIES
     lanes = LanesSpec(banded.solve_banded, reads=("none",), auto_most_entries=most)
-    kernel = KernelSpec(lambda: lapack.banded.solve_banded, lanes, factored=(0,))
+    kernel = KernelSpec(
+        lambda: lapack.banded.solve_banded, lanes, factored=(0,), derivative=solvers.solve_banded
+    )
     form = system([InputSpec("ab", "BM")], kernel, vector, "MM", l_and_u=counts)
     return replace(form, objection=objection)
 

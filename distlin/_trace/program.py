@@ -133,6 +133,11 @@ class MatMul:
     """(a, m, n) and (a, n, k) of one dtype give (a, m, k)."""
 
 
+@dataclass(frozen=True)
+class DerivedAs:
+    """The first operand, with the derivatives of the second, or with none. No engine sees it."""
+
+
 @dataclass(frozen=True, eq=False)
 class Operate:
     """One of distlin's operations that can fail. By itself it fails nothing: see `Check`.
@@ -194,6 +199,7 @@ Primitive = (
     | CumulativeSum
     | Sort
     | MatMul
+    | DerivedAs
     | Operate
     | Check
     | Scan

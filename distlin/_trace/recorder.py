@@ -105,9 +105,12 @@ class Recorder:
             )
             raise standing(ValueError(located(problem)))
         step = Step(primitive, tuple(operands), tuple(self.new_value(*kind) for kind in types))
+        self.add(step)
+        return step.results
+
+    def add(self, step: Step) -> None:
         self.scopes[-1].steps.append(step)
         self._made_by.update(dict.fromkeys(step.results, step))
-        return step.results
 
     def made_by(self, value: Value) -> Step | None:
         return self._made_by.get(value)

@@ -154,6 +154,7 @@ ROWS = {
     "nnls": Row(
         lambda draw: [draw.general(), draw.normal(draw.rows)],
         ref.nnls,
+        [{"sum_to": None}],  # test_non_negative.py has a sum, which does not scale with the data.
         shapes=TALL[:3],
         degrees=(-1, 0),
     ),

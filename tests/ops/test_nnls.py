@@ -1,5 +1,7 @@
 """Non-negative least squares: optimality, units, and dependent or nearly dependent columns."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.optimize
@@ -81,3 +83,32 @@ def test_inside_a_vectorized_function(engine):
         return x / x.sum()
 
     assert_allclose(dl.vectorize(shares, signature="(m)->(n)")([B, 2 * B]), [[0.6, 0, 0.4]] * 2)
+
+
+def _best_fractions(a, b, total):
+    """Tries every set of free columns, each by its Lagrange equations."""
+    n, best = a.shape[1], (np.inf, None)
+    for free in itertools.product([False, True], repeat=n):
+        if (count := sum(free)) and (part := a[:, list(free)]).size:
+            system = np.block([[part.T @ part, np.ones((count, 1))], [np.ones(count), 0]])
+            x = np.zeros(n)
+            x[list(free)] = np.linalg.solve(system, [*(b @ part), total])[:-1]
+            if (x >= 0).all() and (rss := np.square(a @ x - b).sum()) < best[0]:
+                best = rss, x
+    return best
+
+
+@pytest.mark.parametrize(("total", "unit"), [(1, 1), (100, 1e-9), (0.5, 1e30)])
+def test_entries_add_up_to_a_given_sum(engine, total, unit):
+    rng = np.random.default_rng(5)
+    a, b = rng.uniform(size=(7, 4)), total * rng.uniform(size=(20, 7))
+    rss, x = zip(*(_best_fractions(a, one, total) for one in b), strict=True)
+    found = dl.nnls(a * unit, b * unit, sum_to=total)
+    np.testing.assert_allclose(found.x, x, 0, 1e-13 * total)
+    np.testing.assert_allclose(found.rss, np.array(rss) * unit**2, 1e-12)
+    assert ((found.x == 0) == (np.array(x) == 0)).all()
+
+
+def test_a_pure_pixel_is_all_of_one_kind(engine):
+    a = np.random.default_rng(6).uniform(size=(7, 4)).astype(np.float32)
+    np.testing.assert_allclose(dl.nnls(a, a.T, sum_to=1).x, np.eye(4), 0, 1e-7)

@@ -10,6 +10,7 @@ from distlin._core.options import Option
 from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import regression
 from distlin._ops.common import cubic, rcond_or_default
+from distlin._ops.derivatives import linear_fits
 
 MISSING = Option(
     "missing",
@@ -27,6 +28,7 @@ _KERNEL = KernelSpec(
     LanesSpec(regression.regress, reads=("none",) * 3, unchecked=(1, 2, 3)),
     factored=(0, 2),
     may_be_infinite=(2,),
+    derivative=linear_fits.regress,
 )
 
 

@@ -6,6 +6,7 @@ None of them changes a bit of any result, or which failure comes first.
 from distlin._trace.passes.dead_steps import drop_dead_steps
 from distlin._trace.passes.folding import fold_constants
 from distlin._trace.passes.hoisting import hoist_from_loops
+from distlin._trace.passes.marks import drop_marks
 from distlin._trace.passes.merging import merge_equal_steps
 from distlin._trace.passes.moves import compose_moves
 from distlin._trace.passes.prologue import with_prologue
@@ -15,6 +16,7 @@ from distlin._trace.program import Program
 __all__ = ["PASSES", "simplify", "with_prologue"]
 
 PASSES = (
+    drop_marks,
     compose_moves,
     fold_constants,
     hoist_from_loops,

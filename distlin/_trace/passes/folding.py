@@ -32,6 +32,10 @@ def fold_constants(program: Program) -> Program:
         if isinstance(primitive, p.Select) and arrays[0] is not None:
             is_settled = arrays[0].all() or not arrays[0].any()
             return [step.operands[1 if arrays[0].all() else 2]] if is_settled else step
+        if primitive == p.Elementwise(np.multiply) and step.results[0].dtype.kind == "f":
+            for factor, other in zip(arrays, step.operands[::-1], strict=True):
+                if factor is not None and (factor == 1).all():
+                    return [other]
         if isinstance(primitive, p.Take) and (chosen := arrays[1]) is not None:
             rows = step.operands[0]
             places = np.arange(rows.size).reshape(rows.shape)[chosen]

@@ -21,7 +21,7 @@ def compose_moves(program: Program) -> Program:
     def rewrite(step: Step) -> Step | Sequence[Value]:
         if not isinstance(step.primitive, Rearrange):
             return step
-        sources, places = _narrowed(step.operands, step.primitive.places)
+        sources, places = narrowed(step.operands, step.primitive.places)
         if any(source in moves for source in sources):
             deeper, inner = _composed(sources, places, moves)
             # A view of a join costs nothing, while joining again is a copy.
@@ -53,10 +53,10 @@ def _composed(sources: Sequence[Value], places: Array, moves: dict[Value, Move])
         deeper += operands
         start += sum(value.size for value in operands)
     table = np.concatenate(tables) if len(tables) > 1 else tables[0]
-    return _narrowed(deeper, np.asarray(table[places]))
+    return narrowed(deeper, np.asarray(table[places]))
 
 
-def _narrowed(sources: Sequence[Value], places: Array) -> Move:
+def narrowed(sources: Sequence[Value], places: Array) -> Move:
     """The same without the sources that are unused or repeated."""
     if len(sources) == 1:
         return sources, places

@@ -12,6 +12,8 @@ from distlin._trace.user_code.state import State
 
 def call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Runs a vectorized function, once. It is refused if it draws random numbers."""
+    if _is_own(function):
+        return function(*args, **kwargs)
     active = recorder()
     active.user = active.user or Rebinding(function)
     state = State(active.user, function, kwargs, only_generators=True)

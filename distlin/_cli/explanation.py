@@ -16,6 +16,7 @@ from distlin._cli.output import print_table, show
 from distlin._core.call import Call, Policy, bind
 from distlin._engines.choice import engine_and_reason
 from distlin._engines.computing import generated_code
+from distlin._engines.interpreter.placing import place
 from distlin._ops.vectorize.record import TracedForm
 from distlin._trace import text
 
@@ -119,16 +120,18 @@ def _explain(arguments: argparse.Namespace) -> None:
             ("Engine", f"{engine}{', step by step' * is_interpreted}: {reason}"),
         ]
     )
-    show(f"\nSteps, for one matrix:\n{_steps(call)}")
+    show(f"\nSteps, for one matrix:\n{_steps(call, is_interpreted)}")
 
 
 def _declared(arrays: Any) -> str:
     return ", ".join(f"{a.name}: {text.spell_type(core, dtype)}" for a, dtype, core in arrays)
 
 
-def _steps(call: Call) -> str:
+def _steps(call: Call, is_interpreted: bool) -> str:
     if isinstance(call.op.form, TracedForm):
-        return text.show(call.op.form.runnable.program)
+        runnable = call.op.form.runnable
+        is_placed = is_interpreted and runnable.inner_engine == "auto"
+        return text.show(*place(runnable.program) if is_placed else (runnable.program, {}))
     inputs = (argument.name for argument in call.form.inputs[: len(call.input_cores)])
     results = ", ".join(result.name for result in call.results)
     return f"{results} = {text.spell_call(call)}({', '.join(inputs)})"

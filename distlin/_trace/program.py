@@ -123,9 +123,13 @@ class CumulativeSum:
 
 @dataclass(frozen=True)
 class Sort:
-    """Along the last axis of (a, n), with NaN last. `indices` gives the stable argsort instead."""
+    """Along the last axis of (a, n), with NaN last. `indices` gives the stable argsort instead.
+
+    A pass may find that only a few `ranks` are read. The other entries can then be anything.
+    """
 
     indices: bool
+    ranks: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -136,6 +140,13 @@ class MatMul:
 @dataclass(frozen=True)
 class DerivedAs:
     """The first operand, with the derivatives of the second, or with none. No engine sees it."""
+
+
+@dataclass(frozen=True)
+class Convolve:
+    """`np.convolve` of each row of (a, n) with that of (a, m), where n >= m > 0."""
+
+    mode: Literal["full", "same", "valid"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,6 +211,7 @@ Primitive = (
     | Sort
     | MatMul
     | DerivedAs
+    | Convolve
     | Operate
     | Check
     | Scan
@@ -208,8 +220,19 @@ Primitive = (
 
 
 @dataclass(frozen=True, eq=False)
+class Compiled:
+    """One kernel on the lanes, among steps that are interpreted. Only the last pass makes these.
+
+    With a `stretch`, the body is one long `Scan`, and the kernel takes that many rows at a time.
+    """
+
+    body: "Program"
+    stretch: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Step:
-    primitive: Primitive
+    primitive: Primitive | Compiled
     operands: tuple[Value, ...]
     results: tuple[Value, ...]
 
@@ -232,6 +255,11 @@ class Program:
     @property
     def all_steps(self) -> tuple[Step, ...]:
         return self.prologue + self.steps
+
+    @property
+    def shared_values(self) -> set[Value]:
+        made = (value for step in self.prologue for value in step.results)
+        return {*(self.inputs[i] for i in self.shared), *made}
 
 
 # These can fail a matrix, or hold steps that can. The first failure is the one that counts, so no

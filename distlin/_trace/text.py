@@ -1,7 +1,7 @@
 """A program as text for people, and as a digest that is the same in every process."""
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -9,13 +9,13 @@ from distlin._core.call import Call
 from distlin._core.dtypes import DType
 from distlin._core.operation import Array
 from distlin._trace import program as p
-from distlin._trace.program import Primitive, Program, Value
+from distlin._trace.program import Primitive, Program, Step, Value
 
 _MOST_SHOWN = 12
 
 
-def show(program: Program) -> str:
-    return "\n".join(_lines(program, _abridged, {}, ""))
+def show(program: Program, notes: Mapping[Step, str]) -> str:
+    return "\n".join(_lines(program, _abridged, notes))
 
 
 def spell_type(shape: Sequence[int], dtype: DType) -> str:
@@ -28,7 +28,7 @@ def spell_call(call: Call, *more: str) -> str:
 
 
 def digest(program: Program) -> str:
-    text = "\n".join(_lines(program, fingerprint, {}, ""))
+    text = "\n".join(_lines(program, fingerprint, {}))
     return hashlib.sha256(text.encode()).hexdigest()
 
 
@@ -37,7 +37,7 @@ def fingerprint(array: Array) -> str:
     return hashlib.sha256(packed.data).hexdigest()
 
 
-def identity(primitive: Primitive) -> Hashable:
+def identity(primitive: Primitive | p.Compiled) -> Hashable:
     """Equal for primitives that do the same to the same operands."""
     if isinstance(primitive, p.Constant):
         return p.Constant, primitive.array.tobytes()
@@ -53,9 +53,9 @@ def _abridged(array: Array) -> str:
 
 
 def _lines(
-    program: Program, spell: Callable[[Array], str], names: dict[int, str], indent: str
+    program: Program, spell: Callable[[Array], str], notes: Mapping[Step, str], indent: str = ""
 ) -> Iterator[str]:
-    letter = chr(ord("v") + len(indent) // 4 % 5)
+    letter, names = chr(ord("v") + len(indent) // 4 % 5), dict[int, str]()
 
     def declared(values: Sequence[Value]) -> str:
         for value in values:
@@ -70,13 +70,14 @@ def _lines(
     for position, step in enumerate(program.all_steps):
         action = f"{_name(step.primitive, spell)}({used(step.operands)})".removesuffix("()")
         action += "  # once" * (position < len(program.prologue))
+        action += f"  # {notes[step]}" if step in notes else ""
         yield f"{indent}{declared(step.results)} = {action}" if step.results else indent + action
-        if isinstance(step.primitive, p.Scan | p.Iterate):
-            yield from _lines(step.primitive.body, spell, {}, indent + "    ")
+        if isinstance(step.primitive, p.Scan | p.Iterate | p.Compiled):
+            yield from _lines(step.primitive.body, spell, notes, indent + "    ")
     yield f"{indent}give {used(program.outputs)}"
 
 
-def _name(primitive: Primitive, spell: Callable[[Array], str]) -> str:
+def _name(primitive: Primitive | p.Compiled, spell: Callable[[Array], str]) -> str:
     match primitive:
         case p.Constant(array):
             return f"constant[{spell(array)}]"
@@ -90,8 +91,12 @@ def _name(primitive: Primitive, spell: Callable[[Array], str]) -> str:
             return "imag" if is_imaginary else "real"
         case p.Reduce(kind):
             return kind
-        case p.Sort(indices):
-            return "argsort" if indices else "sort"
+        case p.Sort(indices, ranks):
+            return "argsort" if indices else f"select[ranks={ranks}]" if ranks else "sort"
+        case p.Convolve(mode):
+            return f"convolve[{mode}]"
+        case p.Compiled(_, stretch):
+            return f"simd[{stretch} rows at a time]" if stretch else "simd"
         case p.Operate(call, is_checked):
             return spell_call(call) if is_checked else spell_call(call, "on_error=nan")
         case p.Scan(_, carried, scanned, length):

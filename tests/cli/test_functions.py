@@ -1,5 +1,6 @@
 """`run` on a user's function, and `explain`."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -82,8 +83,9 @@ def test_explain_prints_the_steps_and_the_engine_with_its_reason(distlin, model)
     assert "simd: " in printed
     assert "the batch shares v0, v2" in printed
     assert printed.index("dl.solve[") < printed.index("check(") < printed.index("matmul(")
-    reason = "lapack, step by step: a matrix has 9801 entries"
-    assert reason in distlin("explain model/fit.py:solve 99x99 99").out
+    printed = distlin("explain model/fit.py:solve 99x99 99").out
+    assert "lapack, step by step: an array has 9801 entries" in printed
+    assert re.search(r"dl.solve.*# lapack: a matrix has 9801 entries.*\n.* = simd\(", printed)
     printed = distlin("explain qr 5x3 --mode complete --engine lapack").out
     assert "Q, R = dl.qr[mode=complete](a)" in printed
     assert "lapack: it was asked for" in printed

@@ -10,6 +10,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+import scipy.special
 import xarray as xr
 from distributed import get_client
 
@@ -19,6 +20,7 @@ from distlin._cli import main
 from distlin._cli.scheduler import chosen_scheduler
 from tests.cuda.cases import QUIETLY
 from tests.ops.checks import assert_blank, assert_close, assert_same_bits
+from tests.simd.test_elementary import SPECIAL
 from tests.vectorize.comparing import check, on
 from tests.vectorize.expressions import LINES, as_function, inputs
 
@@ -129,6 +131,14 @@ def test_threads_that_loop_for_different_times():
 
     statuses = check(root, np.tile([1, 4, 1e30, 100.0], 40), engines=["cuda"])
     assert statuses[:4].tolist() == [0, 0, Status.NO_CONVERGENCE, 0]
+
+
+def test_special_functions_convolutions_and_medians():
+    def function(x):
+        special = (getattr(scipy.special, name)(x[0]) for name in SPECIAL)
+        return *special, np.convolve(x, x[:5]), np.median(x)
+
+    check(function, np.random.default_rng(0).uniform(-12, 12, (70, 11)), engines=["cuda"], ulps=8)
 
 
 def test_sizes_that_do_not_suit_a_thread_are_refused(cupy):

@@ -7,12 +7,14 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.special
 
 import distlin as dl
 from distlin._cli import main
 from distlin._engines.lanes.cuda import ptx
 from tests.cuda.cases import QUIETLY
 from tests.ops.cases import ONE_EACH, Case
+from tests.simd.test_elementary import SPECIAL
 from tests.support import needs
 from tests.vectorize.comparing import on
 
@@ -89,23 +91,12 @@ def test_other_dtypes_sizes_and_layouts(assemble, ptx_of, call):
 
 
 def test_the_elementary_functions_need_no_library(assemble, ptx_of):
-    ufuncs = [
-        "exp",
-        "expm1",
-        "log",
-        "log1p",
-        "sin",
-        "tan",
-        "arcsin",
-        "arctan",
-        "tanh",
-        "cbrt",
-        "floor",
-    ]
+    ufuncs = [np.exp, np.expm1, np.log, np.log1p, np.sin, np.tan, np.arcsin, np.arctan, np.tanh]
+    ufuncs += [np.cbrt, np.floor, *(getattr(scipy.special, name) for name in SPECIAL)]
 
     @dl.vectorize(signature="(),(),(n),()->(),(),(n),()")
     def function(x, z, v, k):
-        total = sum(getattr(np, name)(x) for name in ufuncs) + x**x + x % 3 + np.hypot(x, 2)
+        total = sum(ufunc(x) for ufunc in ufuncs) + x**x + x % 3 + np.hypot(x, 2)
         return total, np.sqrt(z) + np.exp(z), np.sort(v) * v[k // 2], np.median(v) > k
 
     x = np.ones(2)

@@ -5,12 +5,14 @@ import itertools
 import mpmath
 import numpy as np
 import pytest
+import scipy.special
 
-from distlin._engines.lanes.language import complexes, elementary, trigonometry
+from distlin._engines.lanes.language import complexes, elementary, special, trigonometry
 from tests.ops.checks import assert_same_bits
 from tests.simd.kernels import run_on_lanes
 
 MOST_ULPS = 3
+MOST_ULPS_OF_SPECIAL = 5
 RANDOM = np.random.default_rng(0)
 COUNT = 300
 
@@ -63,21 +65,54 @@ FUNCTIONS = {
     "hypot": (mpmath.hypot, ANY_SIZE, ANY_SIZE * joined(signed(-1, 0), signed(-3, 3))),
     "power": (mpmath.power, BASES, signed(-3, 2.84).repeat(3) / np.log(BASES)),
 }
+BELLS = joined(signed(-300, 0), RANDOM.uniform(-4, 4, COUNT), RANDOM.uniform(-27, 27, COUNT))
+ORDERS = joined(signed(-300, 300), RANDOM.uniform(-20, 20, 2 * COUNT))
+SPECIAL = {
+    "erf": (mpmath.erf, BELLS),
+    "erfc": (mpmath.erfc, BELLS),
+    "ndtr": (mpmath.ncdf, 1.4 * BELLS),
+    "expit": (lambda x: 1 / (1 + mpmath.exp(-x)), EXPONENTS),
+    "gammaln": (mpmath.loggamma, joined(abs(ORDERS), 1 + signed(-15, 0), 2 + signed(-15, 0))),
+    "i0e": (lambda x: mpmath.besseli(0, x) / mpmath.exp(abs(x)), ORDERS),
+    "i1e": (lambda x: mpmath.besseli(1, x) / mpmath.exp(abs(x)), ORDERS),
+}
 
 
 def on_lanes(name, *arguments):
-    function = (vars(complexes) | vars(elementary) | vars(trigonometry))[name]
+    function = (vars(complexes) | vars(elementary) | vars(trigonometry) | vars(special))[name]
     return run_on_lanes(lambda *tiles: function(*(tile[0] for tile in tiles)), arguments)
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", FUNCTIONS | SPECIAL)
 def test_within_a_few_ulp(name):
-    reference, *arguments = FUNCTIONS[name]
+    reference, *arguments = (FUNCTIONS | SPECIAL)[name]
+    most = MOST_ULPS_OF_SPECIAL if name in SPECIAL else MOST_ULPS
     found = on_lanes(name, *arguments)
     with mpmath.workprec(120):
         for value, *point in zip(found, *arguments, strict=True):
             exact = reference(*map(mpmath.mpf, point))
-            assert abs(value - exact) / np.spacing(abs(float(exact))) <= MOST_ULPS, point
+            assert abs(value - exact) / np.spacing(abs(float(exact))) <= most, point
+
+
+def test_gammaln_of_negative_numbers():
+    """It has zeros between the poles, so there its error is measured against 1."""
+    x = -joined(sizes(-300, 15), RANDOM.uniform(0, 20, COUNT), 3 + signed(-15, -1))
+    with mpmath.workprec(120):
+        exact = [mpmath.loggamma(a).real if a % 1 else np.inf for a in x]
+    most = 2 * MOST_ULPS_OF_SPECIAL * np.finfo(float).eps
+    np.testing.assert_allclose(on_lanes("gammaln", x), np.array(exact, float), most, most)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", SPECIAL)
+def test_edges_are_as_in_scipy(name, dtype):
+    limits = np.finfo(dtype)
+    edges = np.array([0, 1, 2, 8, 10, 40, 800, limits.tiny, limits.max, np.inf, np.nan], dtype)
+    edges = joined(edges, -edges)
+    found, expected = on_lanes(name, edges), getattr(scipy.special, name)(edges)
+    np.testing.assert_allclose(found, expected, 100 * limits.eps, limits.smallest_subnormal)
+    is_number = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.signbit(found[is_number]), np.signbit(expected[is_number]))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

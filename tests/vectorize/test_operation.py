@@ -13,8 +13,9 @@ import pytest
 import xarray as xr
 
 import distlin as dl
-from distlin._arrays.unlabelled import apply_arrays
-from distlin._core.call import Policy
+from distlin._arrays import settings
+from distlin._core.call import Policy, bind
+from distlin._engines import choose_engine
 from distlin._ops.vectorize.function import Use
 from tests.vectorize.comparing import ENGINES, check, on, positive_definite
 
@@ -33,7 +34,10 @@ REFERENCE = np.vectorize(fit, signature="(n,n),(n)->(n),()")
 
 
 def call_of(function, *arrays, **constants):
-    return apply_arrays(Use(function, constants, Policy()).record(), arrays, {}, Policy())[0]
+    """Bound, and with its engine settled, but not run."""
+    shapes, dtypes = [a.shape for a in arrays], [a.dtype for a in arrays]
+    call = bind(Use(function, constants, Policy()).record(), shapes, dtypes, {}, Policy())
+    return choose_engine(call, settings.engine())
 
 
 def assert_close(found, expected):

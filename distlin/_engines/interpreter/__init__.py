@@ -4,31 +4,48 @@ Every array has the matrices of one piece of the batch along its first axis. Tha
 in a value that they all share.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
 from distlin._core.operation import Array, Arrays
 from distlin._core.status import Status
-from distlin._engines.interpreter.primitives import prepare
-from distlin._trace.program import Check, Iterate, Program, Scan, Step, Value, weighted_steps
+from distlin._engines.interpreter.compiled import prepare_compiled
+from distlin._engines.interpreter.placing import place
+from distlin._engines.interpreter.primitives import is_shared_product, prepare
+from distlin._trace.program import (
+    Check,
+    Compiled,
+    Iterate,
+    Program,
+    Scan,
+    Step,
+    Value,
+    weighted_steps,
+)
 
 # A piece's typical value stays in the second-level cache, and its largest within the second size.
 _TYPICAL_BYTES = 1 << 18
 _LARGEST_BYTES = 1 << 23
+# A piece fills a vector of doubles, however large its values are.
+_FEWEST_FOR_LANES = 8
+# BLAS copies a shared matrix in each call, which takes as long as multiplying some 30 vectors.
+_FEWEST_FOR_PRODUCTS = 192
+_LARGEST_BYTES_FOR_PRODUCTS = 30 << 20
 
 Values = dict[int, Array]  # by number
 
 
 class Interpreter:
-    """A program as a kernel. `engine` runs the operations within it."""
+    """A program as a kernel. With the `engine` "auto", each step runs where it is fastest."""
 
     def __init__(self, program: Program, engine: str) -> None:
+        program, shared = place(program)[0] if engine == "auto" else program, program.shared_values
         self._program, self._shared = program, program.shared
         needed = [*program.outputs, *(value for step in program.steps for value in step.operands)]
-        self._prologue = _Steps(program.prologue, needed, engine)
-        self._rest = _Steps(program.steps, program.outputs, engine)
-        self.piece_length = _piece_length(program.steps, program.outputs)
+        self._prologue = _Steps(program.prologue, needed, engine, ())
+        self._rest = _Steps(program.steps, program.outputs, engine, shared)
+        self.piece_length = _piece_length(program, shared)
 
     def __call__(self, inputs: Arrays, outputs: Arrays, status: Array) -> None:
         if status.shape[0] > status.shape[1]:
@@ -48,25 +65,32 @@ class Interpreter:
                         output[piece] = values[value.number]
 
 
-def _piece_length(steps: Sequence[Step], outputs: Sequence[Value]) -> int:
-    weighted = [(value, 1) for value in outputs]
-    weighted += [(value, n) for step, n in weighted_steps(steps) for value in step.results]
+def _piece_length(program: Program, shared: Collection[Value]) -> int:
+    steps = list(weighted_steps(program.steps))
+    weighted = [(value, 1) for value in program.outputs]
+    weighted += [(value, n) for step, n in steps for value in step.results]
     sizes = [max(1, value.size * value.dtype.itemsize) for value, _ in weighted]
     typical = np.average(sizes, weights=[float(n) for _, n in weighted])
-    return max(1, min(int(_TYPICAL_BYTES / typical), _LARGEST_BYTES // max(sizes)))
+    length = min(int(_TYPICAL_BYTES / typical), _LARGEST_BYTES // max(sizes))
+    if any(is_shared_product(step, shared) for step, _ in steps):
+        length = max(length, min(_FEWEST_FOR_PRODUCTS, _LARGEST_BYTES_FOR_PRODUCTS // max(sizes)))
+    unit = _FEWEST_FOR_LANES if any(isinstance(s.primitive, Compiled) for s, _ in steps) else 1
+    return max(unit, length - length % unit)
 
 
 class _Steps:
     """Steps that are ready to run. A value is dropped after its last use, unless it is `kept`."""
 
-    def __init__(self, steps: Sequence[Step], kept: Sequence[Value], engine: str) -> None:
+    def __init__(
+        self, steps: Sequence[Step], kept: Sequence[Value], engine: str, shared: Collection[Value]
+    ) -> None:
         self._actions = []
         used_later = {value.number for value in kept}
         for step in reversed(steps):
             operands, results = ([v.number for v in vs] for vs in (step.operands, step.results))
             dropped = {*operands, *results} - used_later
             used_later.update(operands)
-            self._actions.append((_action(step, engine), operands, results, dropped))
+            self._actions.append((_action(step, engine, shared), operands, results, dropped))
         self._actions.reverse()
 
     def run(self, values: Values, status: Array) -> None:
@@ -77,17 +101,19 @@ class _Steps:
                 del values[number]
 
 
-def _action(step: Step, engine: str) -> Callable[..., Sequence[Array]]:
+def _action(step: Step, engine: str, shared: Collection[Value]) -> Callable[..., Sequence[Array]]:
     """A function of the piece's statuses and the step's operands."""
     primitive = step.primitive
     if isinstance(primitive, Check):
         return _check
+    if isinstance(primitive, Compiled):
+        return prepare_compiled(primitive)
     if isinstance(primitive, Scan | Iterate):
-        loop = _Loop(primitive.body, primitive.carried, engine)
+        loop = _Loop(primitive.body, primitive.carried, engine, shared)
         if isinstance(primitive, Scan):
             return lambda status, *operands: loop.scan(primitive, status, operands)
         return lambda status, *operands: loop.iterate(primitive.max_steps, status, operands)
-    function = prepare(step, engine)
+    function = prepare(step, engine, shared)
     return lambda status, *operands: function(*operands)
 
 
@@ -100,9 +126,9 @@ def _check(status: Array, codes: Array) -> Sequence[Array]:
 
 
 class _Loop:
-    def __init__(self, body: Program, carried: int, engine: str) -> None:
+    def __init__(self, body: Program, carried: int, engine: str, shared: Collection[Value]) -> None:
         self._body, self._carried = body, carried
-        self._steps = _Steps(body.steps, body.outputs, engine)
+        self._steps = _Steps(body.steps, body.outputs, engine, shared)
 
     def _step(self, status: Array, operands: Arrays) -> tuple[list[Array], list[Array]]:
         values = {v.number: array for v, array in zip(self._body.inputs, operands, strict=True)}

@@ -4,7 +4,7 @@ NumPy picks its loops, and so its rounding, by the arrays' strides. Where that m
 are made contiguous, so that a matrix's bits do not depend on its piece.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,16 +20,29 @@ Function = Callable[..., Array]
 
 # NumPy restarts its inner loop for each row, so rows shorter than this go column by column.
 _SHORT = 8
+# A smaller shared matrix stays in the first-level cache while it multiplies one matrix at a time.
+_LEAST_SHARED = 1024
+# A shorter row is sorted as fast as a few ranks are selected from it.
+_SHORTEST_SELECTED = 256
 _COMBINES = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
 _CORRECTLY_ROUNDED = (np.add, np.subtract, np.multiply, np.divide, np.sqrt, np.square, np.negative)
 
 
-def prepare(step: Step, engine: str) -> Callable[..., Sequence[Array]]:
+def prepare(step: Step, engine: str, shared: Collection[Value]) -> Callable[..., Sequence[Array]]:
     """A function from the step's operands to its results."""
     if isinstance(step.primitive, program.Operate):
         return _operate(step.primitive, engine)
     function = _RULES[type(step.primitive)](step.primitive, *step.results, *step.operands)
+    if is_shared_product(step, shared):
+        function = _with_shared_left if step.operands[0] in shared else _with_shared_right
     return lambda *operands: (function(*operands),)
+
+
+def is_shared_product(step: Step, shared: Collection[Value]) -> bool:
+    """Whether one call of BLAS does this step for a whole piece."""
+    factors = [value for value in step.operands if value in shared]
+    is_product = isinstance(step.primitive, program.MatMul) and len(factors) == 1
+    return is_product and factors[0].shape[0] == 1 and factors[0].size >= _LEAST_SHARED
 
 
 def _operate(primitive: program.Operate, engine: str) -> Callable[..., Sequence[Array]]:
@@ -118,8 +131,46 @@ def _matmul(a: Array, b: Array) -> Array:
     return product
 
 
+def _with_shared_right(a: Array, b: Array) -> Array:
+    shared = b[0, 0] if b[0, 0].flags.forc else _packed(b[0, 0])
+    product: Array = _packed(a).reshape(-1, a.shape[-1]) @ shared
+    return product.reshape(*a.shape[:-1], -1)
+
+
+def _with_shared_left(a: Array, b: Array) -> Array:
+    return _with_shared_right(b.mT, a.mT).mT
+
+
+def _convolve(primitive: program.Convolve, result: Value, *operands: Value) -> Function:
+    def convolve(a: Array, v: Array) -> Array:
+        rows = np.empty((max(len(a), len(v)), *result.shape), result.dtype)
+        a, v = (np.broadcast_to(x, rows.shape[:2] + x.shape[2:]) for x in (a, v))
+        for key in np.ndindex(rows.shape[:2]):
+            rows[key] = np.convolve(a[key], v[key], primitive.mode)
+        return rows
+
+    return convolve
+
+
 def _sort(primitive: program.Sort, result: Value, x: Value) -> Function:
-    return (lambda rows: rows.argsort(kind="stable")) if primitive.indices else np.sort
+    if primitive.indices:
+        return lambda rows: rows.argsort(kind="stable")
+    if (ranks := primitive.ranks) and x.shape[1] >= _SHORTEST_SELECTED and x.dtype.kind != "c":
+        return lambda rows: _selected(rows.copy(), ranks)
+    return np.sort
+
+
+def _selected(rows: Array, ranks: Sequence[int]) -> Array:
+    """Puts these ranks in place. NumPy's vector code partitions at only one place in a call."""
+    if list(ranks) == [rows.shape[-1] - 1]:
+        rows[..., -1] = rows.max(axis=-1)
+    elif list(ranks) == [0]:
+        rows[..., 0] = np.fmin.reduce(rows, axis=-1)
+    elif ranks:
+        rows.partition(middle := ranks[(len(ranks) - 1) // 2])
+        _selected(rows[..., :middle], [k for k in ranks if k < middle])
+        _selected(rows[..., middle + 1 :], [k - middle - 1 for k in ranks if k > middle])
+    return rows
 
 
 _RULES: dict[type, Callable[..., Function]] = {
@@ -136,4 +187,5 @@ _RULES: dict[type, Callable[..., Function]] = {
     program.CumulativeSum: lambda primitive, result, x: lambda rows: rows.cumsum(-1, x.dtype),
     program.Sort: _sort,
     program.MatMul: lambda *step: _matmul,
+    program.Convolve: _convolve,
 }

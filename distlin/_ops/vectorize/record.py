@@ -9,10 +9,11 @@ from distlin._core.kernel import SIMD_MOST_ENTRIES, KernelSpec
 from distlin._core.operation import Array, Form, InputSpec, Lengths, OperationSpec, OutputSpec
 from distlin._core.options import Option
 from distlin._engines.interpreter import Interpreter
+from distlin._engines.interpreter.placing import objection
 from distlin._engines.lanes.lowering import lower
 from distlin._trace import text
 from distlin._trace.passes import simplify, with_prologue
-from distlin._trace.program import MatMul, Operate, Program, Step, weighted_steps
+from distlin._trace.program import Convolve, MatMul, Operate, Program, Step, weighted_steps
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,14 @@ def traced_record(name: str, form: TracedForm) -> OperationSpec:
 
 @lru_cache(maxsize=128)
 def _kernel(runnable: Runnable) -> KernelSpec:
-    interpreter = cache(lambda: Interpreter(runnable.program, runnable.inner_engine))
-    if not isinstance(lanes := lower(runnable.program), str):
+    program = runnable.program
+    interpreter = cache(lambda: Interpreter(program, runnable.inner_engine))
+    if not isinstance(lanes := lower(program), str):
         # Its cores can be long series, so `auto` judges the sizes in its steps instead.
-        lanes = replace(lanes, auto_most_entries=SIMD_MOST_ENTRIES, is_uniform=True)
+        reason = objection(program.all_steps, program.shared_values) or lanes.auto_objection
+        lanes = replace(
+            lanes, auto_objection=reason, auto_most_entries=SIMD_MOST_ENTRIES, is_uniform=True
+        )
     return KernelSpec(interpreter, lanes, factored=runnable.shared)
 
 
@@ -90,4 +95,6 @@ def _step_flops(step: Step) -> float:
         return step.primitive.call.cost * step.results[0].shape[0]
     if isinstance(step.primitive, MatMul):
         return 2 * step.results[0].size * step.operands[0].shape[2]
+    if isinstance(step.primitive, Convolve):
+        return 2 * step.results[0].size * step.operands[1].shape[1]
     return sum(value.size for value in step.results)

@@ -1,6 +1,7 @@
 """The rules of the primitives that hold no program, from a step and its operands' tangents."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -101,6 +102,23 @@ def _matmul(step: Step, da: Tangent, db: Tangent) -> Tangent:
     return total
 
 
+def _convolve(step: Step, *tangents: Tangent) -> Tangent:
+    total = Tangent.zero(len(tangents[0].places), result := step.results[0])
+
+    def replacing(position: int, d: Any) -> Any:
+        """The directions become more rows."""
+        pair = [np.tile(Traced(operand), (len(d), 1)) for operand in step.operands]
+        pair[position] = d.reshape(pair[position].shape)
+        rows = emit(step.primitive, pair, (len(pair[0]), result.shape[1]), result.dtype)
+        return rows.reshape(len(d), *result.shape)
+
+    for position, tangent in enumerate(tangents):
+        if tangent:
+            present = np.broadcast_to(tangent.present.any(2, keepdims=True), total.places.shape)
+            total += _linear(partial(replacing, position), tangent, present)
+    return total
+
+
 RULES: dict[type, Callable[..., Tangent]] = {
     p.Cast: _same_step,
     p.ComplexPart: _same_step,
@@ -112,5 +130,6 @@ RULES: dict[type, Callable[..., Tangent]] = {
     p.CumulativeSum: _cumulative_sum,
     p.Sort: _sort,
     p.MatMul: _matmul,
+    p.Convolve: _convolve,
     p.DerivedAs: lambda step, _, other: other,
 }

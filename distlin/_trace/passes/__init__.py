@@ -10,6 +10,7 @@ from distlin._trace.passes.marks import drop_marks
 from distlin._trace.passes.merging import merge_equal_steps
 from distlin._trace.passes.moves import compose_moves
 from distlin._trace.passes.prologue import with_prologue
+from distlin._trace.passes.ranks import select_ranks
 from distlin._trace.passes.views import use_views
 from distlin._trace.program import Program
 
@@ -22,6 +23,7 @@ PASSES = (
     hoist_from_loops,
     merge_equal_steps,
     drop_dead_steps,
+    select_ranks,
     use_views,
 )
 

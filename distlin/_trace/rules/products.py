@@ -1,4 +1,4 @@
-"""Products of vectors, matrices and tensors. Every sum of products becomes a `MatMul`."""
+"""Products of vectors, matrices and tensors. All but convolutions become a `MatMul`."""
 
 import math
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from distlin._trace.array import emit, promoted, rule, traced
-from distlin._trace.program import MatMul
+from distlin._trace.program import Convolve, MatMul
 from distlin._trace.refusals import located
 from distlin._trace.rules.axes import as_array
 from distlin._trace.rules.reductions import reduce
@@ -128,20 +128,9 @@ def _convolve(a: Any, v: Any, mode: Any = "full") -> Any:
     a, v = sorted((np.atleast_1d(x) for x in _arrays(a, v)), key=len, reverse=True)
     if a.ndim > 1 or v.ndim > 1 or not v.size:
         raise ValueError(located(f"shapes {a.shape} and {v.shape} are not two vectors of entries"))
-    n, m = len(a), len(v)
-    # NumPy's output for two rows of ones shows how far a window overhangs at each end.
-    overhang = len(np.convolve(np.ones(m), np.ones(m), mode)) - 1
-    before, after = (overhang + 1) // 2, overhang // 2
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(a, (before, after)), m)
-
-    def at_end(outputs: Any) -> Any:
-        """Where a window overhangs, `v` is zero too, since zero times NaN or inf is NaN."""
-        places = outputs[:, None] + np.arange(m) - before
-        taps = np.pad(v[::-1], (0, 1))[np.where((places >= 0) & (places < n), np.arange(m), m)]
-        return (windows[outputs, None] @ taps[..., None]).ravel()
-
-    first, inner, last = np.split(np.arange(len(windows)), [before, len(windows) - after])
-    return np.concatenate([at_end(first), windows[inner] @ v[::-1], at_end(last)])
+    name: Any = {1: "valid", 2: "same", 3: "full"}[len(np.convolve([1, 1], [1, 1], mode))]
+    length = len(a) + {"valid": -1, "same": 0, "full": 1}[name] * (len(v) - 1)
+    return emit(Convolve(name), [a[None], v[None]], (1, length), a.dtype)[0]
 
 
 @rule(np.correlate)

@@ -83,7 +83,7 @@ def pieces(constant: Fraction, count: int, bits: int = 33) -> list[float]:
     return [*found, float(constant)]
 
 
-def _reduced_exp(x: Lanes, low: Lanes | None = None) -> tuple[Lanes, Callable[[Lanes], Lanes]]:
+def reduced_exp(x: Lanes, low: Lanes | None = None) -> tuple[Lanes, Callable[[Lanes], Lanes]]:
     """p and a multiplication by 2**k, such that exp(x + low) = 2**k (1 + p)."""
     x = minimum(lanes(750), maximum(lanes(-750), x))  # In this order, NaN stays.
     k = nearest_integer(x * float(1 / _LN2))
@@ -94,13 +94,13 @@ def _reduced_exp(x: Lanes, low: Lanes | None = None) -> tuple[Lanes, Callable[[L
 
 @in_double
 def exp(x: Lanes) -> Lanes:
-    p, scale = _reduced_exp(x)
+    p, scale = reduced_exp(x)
     return scale(1 + p)
 
 
 @in_double
 def expm1(x: Lanes) -> Lanes:
-    p, scale = _reduced_exp(x)
+    p, scale = reduced_exp(x)
     # For a large x, 2**k alone may overflow where the result does not.
     return copysign(where(x > 40, scale(1 + p), scale(p) + (scale(lanes(1)) - 1)), x)
 
@@ -187,7 +187,7 @@ def power(x: Lanes, y: Lanes) -> Lanes:
     size = abs(x)
     logarithm = _precise_log(size)
     high, low = _product((_with_log_limits(size, logarithm[0]), logarithm[1]), (y, lanes(0)))
-    p, scale = _reduced_exp(high, where(abs(high) < 750, low, 0))
+    p, scale = reduced_exp(high, where(abs(high) < 750, low, 0))
     result = where((size == 1) & ~y.is_nan(), 1, scale(1 + p))
     is_whole = floor(y) == y
     is_odd = is_whole & (floor(0.5 * y) < 0.5 * y)
@@ -251,14 +251,14 @@ def tanh(x: Lanes) -> Lanes:
 
 @in_double
 def sinh(x: Lanes) -> Lanes:
-    p, scale = _reduced_exp(abs(x))
+    p, scale = reduced_exp(abs(x))
     t = scale(p) + (scale(lanes(1)) - 1)
     return copysign(where(abs(x) > 40, scale(0.5 + 0.5 * p), 0.5 * (t + t / (t + 1))), x)
 
 
 @in_double
 def cosh(x: Lanes) -> Lanes:
-    p, scale = _reduced_exp(abs(x))
+    p, scale = reduced_exp(abs(x))
     half = rounded(scale(0.5 + 0.5 * p))
     return half + 0.25 / half
 

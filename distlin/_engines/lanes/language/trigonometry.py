@@ -39,11 +39,11 @@ def _pi(bits: int) -> Fraction:
     return Fraction(16 * arccot(5) - 4 * arccot(239), 1 << bits)
 
 
-_PI = _pi(1280)
+PI = _pi(1280)
 # The bits of 2/π, in groups. The largest float needs 1,024, and an exact remainder 120 more.
 _DIGITS = 52
 _TWO_OVER_PI = np.array(
-    [int(2 / _PI * 2 ** (_DIGITS * k)) % 2**_DIGITS / 2**_DIGITS for k in range(1, 24)]
+    [int(2 / PI * 2 ** (_DIGITS * k)) % 2**_DIGITS / 2**_DIGITS for k in range(1, 24)]
 )
 # Up to here, the number of quarter turns times each of the first pieces of π/2 is exact.
 _LARGEST_REDUCED = 2.0**20
@@ -54,9 +54,9 @@ _ARCTAN_SERIES = [(-1) ** k / (2 * k + 1) for k in range(1, 21)]
 
 def _reduced(x: Lanes) -> tuple[Lanes, Lanes]:
     """The nearest count of quarter turns, or one equal to it modulo 4, and the angle left over."""
-    quarters = Variable(nearest_integer(x * float(2 / _PI)))
+    quarters = Variable(nearest_integer(x * float(2 / PI)))
     r = Variable(x)
-    for piece in pieces(_PI / 2, 4):
+    for piece in pieces(PI / 2, 4):
         r -= quarters * piece
     is_huge = abs(x) > _LARGEST_REDUCED
     with when(is_huge.any()):
@@ -85,7 +85,7 @@ def _reduced_from_any_size(x: Lanes) -> tuple[Lanes, Lanes]:
     quarters = nearest_integer(high.get())
     fraction = (high - quarters) + middle
     lost = (((high - quarters) - fraction) + middle) + low
-    quarter, quarter_low = pieces(_PI / 2, 2, bits=53)
+    quarter, quarter_low = pieces(PI / 2, 2, bits=53)
     return quarters, fma(fraction, lanes(quarter), lost * quarter + fraction * quarter_low)
 
 
@@ -132,7 +132,7 @@ def arctan2(y: Lanes, x: Lanes) -> Lanes:
     eighths = where(is_high, 1, 0)
     for mirrored, axis in ((is_steep, 2), (is_negative(x), 4)):
         eighths, angle = where(mirrored, axis - eighths, eighths), where(mirrored, -angle, angle)
-    high, low = pieces(_PI / 4, 2, bits=50)
+    high, low = pieces(PI / 4, 2, bits=50)
     return copysign(eighths * high + (eighths * low + angle), y)
 
 

@@ -3,12 +3,15 @@
 The kernel reads each input once, and keeps every intermediate value in registers or scratch.
 """
 
-from distlin._core.kernel import AUTO_MOST_ENTRIES, SIMD_MOST_ENTRIES, KernelSpec, LanesSpec
+from collections.abc import Sequence
+
+from distlin._core.kernel import SIMD_MOST_ENTRIES, KernelSpec, LanesSpec
 from distlin._engines.lanes.language.tile import FITS_REGISTERS
 from distlin._engines.lanes.lowering.steps import ProgramAlgorithm
-from distlin._engines.lanes.lowering.ufuncs import SERIES, find_rule
+from distlin._engines.lanes.lowering.ufuncs import find_rule, is_series
 from distlin._trace import text
 from distlin._trace.program import (
+    Convolve,
     Elementwise,
     MatMul,
     Operate,
@@ -16,34 +19,26 @@ from distlin._trace.program import (
     Rearrange,
     Sort,
     Step,
+    Value,
     View,
     weighted_steps,
 )
 
 # A sorting network's table grows faster than the row.
 _LONGEST_SORTED = 4096
-# In the units of `_effort`. The first takes about 5 s to compile, and the second a few minutes.
-_AUTO_MOST_EFFORT = 20_000
+# In the units of `effort`. The first takes under 5 s to compile, and the second a few minutes.
+AUTO_MOST_EFFORT = 8_000
 _MOST_EFFORT = 200_000
+TOO_LONG = "so long a program would be slow to compile"
 
 
 def lower(program: Program) -> LanesSpec | str:
     """What the `simd` engine runs, or why it cannot."""
     steps = [step for step, _ in weighted_steps(program.all_steps)]
-    for value in (*program.inputs, *(value for step in steps for value in step.results)):
-        if value.dtype.kind not in "biu" and value.dtype.char not in "fdFD":
-            return f"needs floats of single or double precision, not {value.dtype}"
-        if value.size > SIMD_MOST_ENTRIES:
-            return f"takes arrays of at most {SIMD_MOST_ENTRIES} entries, not {value.size}"
-    if obstacle := next(filter(None, map(_obstacle, steps)), None):
-        return obstacle
-    effort = sum(map(_effort, steps))
-    if effort > _MOST_EFFORT:
+    if reason := _unfit(program.inputs) or next(filter(None, map(obstacle, steps)), None):
+        return reason
+    if (needed := effort(program.all_steps)) > _MOST_EFFORT:
         return "cannot compile so long a program; write its loops with dl.scan"
-
-    objection = next(filter(None, map(_objection, steps)), None)
-    if effort > _AUTO_MOST_EFFORT:
-        objection = "so long a program would be slow to compile"
     operations = [
         _lanes_of(step.primitive) for step in steps if isinstance(step.primitive, Operate)
     ]
@@ -54,7 +49,7 @@ def lower(program: Program) -> LanesSpec | str:
         reads=tuple("none" for _ in program.inputs),
         unchecked=tuple(range(len(program.outputs))),
         two_vectors=any(isinstance(spec, LanesSpec) and spec.two_vectors for spec in operations),
-        auto_objection=objection,
+        auto_objection=TOO_LONG if needed > AUTO_MOST_EFFORT else None,
     )
 
 
@@ -64,8 +59,20 @@ def _lanes_of(primitive: Operate) -> LanesSpec | str:
     return kernel.lanes
 
 
-def _obstacle(step: Step) -> str | None:
+def _unfit(values: Sequence[Value]) -> str | None:
+    for value in values:
+        if value.dtype.kind not in "biu" and value.dtype.char not in "fdFD":
+            return f"needs floats of single or double precision, not {value.dtype}"
+        if value.size > SIMD_MOST_ENTRIES:
+            return f"takes arrays of at most {SIMD_MOST_ENTRIES} entries, not {value.size}"
+    return None
+
+
+def obstacle(step: Step) -> str | None:
+    """Why the lanes cannot run this step. It does not look into a loop."""
     primitive, operands = step.primitive, step.operands
+    if reason := _unfit(operands + step.results):
+        return reason
     if isinstance(primitive, Elementwise):
         dtypes = [value.dtype for value in operands]
         if not find_rule(primitive.ufunc, *dtypes):
@@ -83,23 +90,18 @@ def _obstacle(step: Step) -> str | None:
     return None
 
 
-def _objection(step: Step) -> str | None:
-    """Matrices this large are better served by BLAS, one at a time."""
-    if isinstance(step.primitive, Operate | MatMul):
-        cores = (value.size // max(1, value.shape[0]) for value in step.operands)
-        if (entries := max(cores)) > AUTO_MOST_ENTRIES:
-            return f"a matrix has {entries} entries, over {AUTO_MOST_ENTRIES}"
-    return None
+def effort(steps: Sequence[Step]) -> int:
+    """Roughly the arithmetic instructions that these steps add to a kernel."""
+    return sum(_effort(step) for step, _ in weighted_steps(steps))
 
 
 def _effort(step: Step) -> int:
-    """Roughly the arithmetic instructions that a step adds to the kernel."""
     primitive, size = step.primitive, max((value.size for value in step.results), default=1)
     written_out = size if size <= FITS_REGISTERS else 4
-    if isinstance(primitive, Operate):
+    if isinstance(primitive, Operate | Convolve):
         return 400
     if isinstance(primitive, MatMul):
         return min(size, FITS_REGISTERS) * min(step.operands[0].shape[2], 6)
-    if isinstance(primitive, Elementwise) and primitive.ufunc in SERIES:
+    if isinstance(primitive, Elementwise) and is_series(primitive.ufunc):
         return 20 * (size if size <= 4 else 1)
     return 0 if isinstance(primitive, Rearrange | View) and len(step.operands) == 1 else written_out

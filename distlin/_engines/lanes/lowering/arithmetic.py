@@ -115,7 +115,7 @@ def _lane_by_lane(rows: Entries, chosen: Vector, column: Position) -> Vector:
     return picked
 
 
-def _fold(ufunc: np.ufunc, dtype: DType, n: int, term: Callable[[Position], Vector]) -> Vector:
+def _fold(ufunc: np.ufunc, dtype: DType, n: Position, term: Callable[[Position], Vector]) -> Vector:
     combine, total = _rule(ufunc, dtype), Entries.new((1,), dtype)
     total[0] = term(0)
     for k in loop(1, n):
@@ -176,10 +176,10 @@ def _cumulative_sum(primitive: program.CumulativeSum, result: Value, x: Entries)
 
 def _sort(primitive: program.Sort, result: Value, x: Entries) -> Entries:
     if x.shape[0] == 1:
-        return sort_row(x.row(0), primitive.indices).reshape(*x.shape)
+        return sort_row(x.row(0), primitive).reshape(*x.shape)
     rows = _new(result)
     for i in loop(0, x.shape[0]):
-        rows.set_row(i, sort_row(x.row(i), primitive.indices))
+        rows.set_row(i, sort_row(x.row(i), primitive))
     return rows
 
 
@@ -198,18 +198,52 @@ def _matmul(primitive: program.MatMul, result: Value, a: Entries, b: Entries) ->
                     return [(x, y) for x in left for y in right]
 
                 keys = [(batch, i, j) for i in some_rows for j in some_columns]
-                for key, dot in zip(keys, _dots(factors, len(keys), n, a.dtype), strict=True):
+                for key, dot in zip(keys, _dots(factors, len(keys), n, n, a.dtype), strict=True):
                     product[key] = dot
     return product
 
 
+def _convolve(primitive: program.Convolve, result: Value, a: Entries, v: Entries) -> Entries:
+    """Entry p of the full result adds a[p - k] v[k]. Zeros past the ends would spread NaN."""
+    out, n, m, length = _new(result), a.shape[1], v.shape[1], result.shape[1]
+    first, dtype = (n + m - 1 - length) // 2, result.dtype
+    add, multiply = _rule(np.add, dtype), _rule(np.multiply, dtype)
+    parts = [
+        (first, m - 1, True, False),
+        (m - 1, n, False, False),
+        (n, first + length, False, True),
+    ]
+    for row in loop(0, result.shape[0]):
+        for start, stop, is_head, is_tail in parts:
+            for some in blocks(start, stop, 2 * BLOCK):
+                # The taps that all of a block have come first. Near an end, each has a few more.
+                low, high = some[-1] - n + 1 if is_tail else 0, some[0] + 1 if is_head else m
+
+                def pair(p: Position, k: Position) -> tuple[Vector, Vector]:
+                    return a[row, p - k], v[row, k]
+
+                dots = _dots(
+                    lambda k: [pair(p, low + k) for p in some], len(some), high - low, m, dtype
+                )
+                for j, (p, total) in enumerate(zip(some, dots, strict=True)):
+                    taps = [high + i for i in range(j * is_head)]
+                    for k in taps + [low - i for i in range(1, (len(some) - j) * is_tail)]:
+                        total = add(total, multiply(*pair(p, k)))
+                    out[row, p - first] = total
+    return out
+
+
 def _dots(
-    factors: Callable[[Position], list[tuple[Vector, Vector]]], count: int, n: int, dtype: DType
+    factors: Callable[[Position], list[tuple[Vector, Vector]]],
+    count: int,
+    n: Position,
+    longest: int,
+    dtype: DType,
 ) -> list[Vector]:
     if dtype.kind not in "fc":
         multiply = _rule(np.multiply, dtype)
         return [_fold(np.add, dtype, n, lambda k: multiply(*factors(k)[i])) for i in range(count)]
-    with using(dtype=part_dtype(dtype), longest=n):
+    with using(dtype=part_dtype(dtype), longest=longest):
         totals = sums(
             0,
             n,
@@ -233,4 +267,5 @@ RULES: dict[type, Callable[..., Any]] = {
     program.CumulativeSum: _cumulative_sum,
     program.Sort: _sort,
     program.MatMul: _matmul,
+    program.Convolve: _convolve,
 }

@@ -11,22 +11,23 @@ from distlin._engines.lanes.language.control import Position, loop
 from distlin._engines.lanes.language.writer import current
 from distlin._engines.lanes.lowering.entries import Entries, Vector, constant, look_up
 from distlin._engines.lanes.lowering.vectors import vector_type
+from distlin._trace.program import Sort
 
 # Entries are sorted in runs of four, since two such runs can be merged in registers.
 _RUN = 4
 _MERGE = [(0, 4), (1, 5), (2, 6), (3, 7), (2, 4), (3, 5), (1, 2), (3, 4), (5, 6)]
 
 
-def sort_row(row: Entries, indices: bool) -> Entries:
+def sort_row(row: Entries, sort: Sort) -> Entries:
     """The sorted vector with NaN last, or the stable order that sorts it."""
     (n,), is_float = row.shape, row.dtype.kind == "f"
-    if indices:
+    if sort.indices:
         order = constant(np.arange(n, dtype=np.int64))
         return _sorted([_ordered_bits(row) if is_float else row, order])[1]
-    return _sorted_floats(row) if is_float else _sorted([row])[0]
+    return _sorted_floats(row, sort.ranks) if is_float else _sorted([row], ranks=sort.ranks)[0]
 
 
-def _sorted_floats(row: Entries) -> Entries:
+def _sorted_floats(row: Entries, ranks: Sequence[int] | None) -> Entries:
     """NaN is sorted as infinity, so that an exchange is just a minimum and a maximum."""
     builder, numbers = current().builder, constant(np.array(row.shape[0], np.int32)).copy()
 
@@ -39,12 +40,14 @@ def _sorted_floats(row: Entries) -> Entries:
         numbers[()] = left = builder.sub(numbers[()], numbers[()].type(1))
         return builder.select(builder.icmp_signed("<", left, left.type(0)), x.type(np.nan), x)
 
-    (ordered,) = _sorted([row], without_nan)
+    (ordered,) = _sorted([row], without_nan, ranks)
     return ordered.fill(with_nan, ordered)
 
 
 def _sorted(
-    rows: Sequence[Entries], key: Callable[[Vector], Vector] = lambda x: x
+    rows: Sequence[Entries],
+    key: Callable[[Vector], Vector] = lambda x: x,
+    ranks: Sequence[int] | None = None,
 ) -> list[Entries]:
     """Copies of the rows, sorted by `key` of the first. A second row breaks ties."""
     (n,), copies = rows[0].shape, []
@@ -58,11 +61,21 @@ def _sorted(
     for i in loop(0, runs):
         _exchange(copies, [i * run + j for j in range(run)], network(run).tolist())
     # A network that sorts entries also sorts runs, if each exchange merges two and splits them.
-    pairs = network(runs) * run
+    pairs = _leading_to(network(runs), {k // run for k in ranks or range(n)}) * run
     for k in loop(0, len(pairs)):
         starts = look_up(pairs, (k, 0)), look_up(pairs, (k, 1))
         _exchange(copies, [start + j for start in starts for j in range(run)], _MERGE)
     return [padded.at(np.arange(n)) for padded in copies]
+
+
+def _leading_to(pairs: Array, wanted: set[int]) -> Array:
+    """The exchanges that decide what ends in the wanted places."""
+    kept = []
+    for pair in pairs[::-1].tolist():
+        if wanted.intersection(pair):
+            wanted.update(pair)
+            kept.append(pair)
+    return np.array(kept[::-1], int).reshape(-1, 2)
 
 
 def _last_value(dtype: DType) -> Array:

@@ -16,7 +16,7 @@ from distlin._engines.lanes.language.writer import current, using
 from distlin._engines.lanes.lowering import arithmetic
 from distlin._engines.lanes.lowering.entries import Entries
 from distlin._engines.lanes.lowering.operations import Operation
-from distlin._engines.lanes.lowering.ufuncs import SERIES
+from distlin._engines.lanes.lowering.ufuncs import is_series
 from distlin._engines.lanes.lowering.vectors import cast, is_nonzero, select_by_bits, vector_type
 from distlin._trace.program import Check, Elementwise, Iterate, Operate, Program, Scan, Step, Value
 
@@ -87,7 +87,7 @@ def _run_step(step: Step, values: Values, factored: dict[Step, Any]) -> None:
     elif type(primitive) in _FAILING:
         results = _FAILING[type(primitive)](primitive, step.results, operands)
     else:
-        is_long = isinstance(primitive, Elementwise) and primitive.ufunc in SERIES
+        is_long = isinstance(primitive, Elementwise) and is_series(primitive.ufunc)
         with _unrolling(max(value.size for value in (*step.operands, *step.results)), is_long):
             results = [arithmetic.RULES[type(primitive)](primitive, *step.results, *operands)]
     for value, entries in zip(step.results, results, strict=True):

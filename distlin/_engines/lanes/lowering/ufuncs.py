@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from distlin._core.dtypes import DType
-from distlin._engines.lanes.language import elementary, trigonometry
+from distlin._engines.lanes.language import elementary, special, trigonometry
 from distlin._engines.lanes.language.complexes import from_vectors, hypot, vectors_of
 from distlin._engines.lanes.language.numbers import (
     Lanes,
@@ -49,10 +49,14 @@ def find_rule(ufunc: np.ufunc, dtype: DType, *others: DType) -> Rule | None:
     if ufunc in _COMPARISONS:
         return partial(compare, _COMPARISONS[ufunc], dtype)
     if dtype.kind == "f":
-        function = _ON_FLOATS.get(ufunc) or SERIES.get(ufunc)
+        function = _ON_FLOATS.get(ufunc) or _SERIES.get(ufunc.__name__)
         return function and partial(_on_floats, function, dtype)
     rule = (ON_BOOLEANS if dtype.kind == "b" else ON_INTEGERS).get(ufunc)
     return rule and partial(rule, dtype)
+
+
+def is_series(ufunc: np.ufunc) -> bool:
+    return ufunc.__name__ in _SERIES
 
 
 def _compare_mixed(how: str, dtype: DType, a: Vector, b: Vector) -> Vector:
@@ -127,35 +131,21 @@ _ON_FLOATS: dict[np.ufunc, Callable[..., Any]] = {
     **dict.fromkeys([np.radians, np.deg2rad], lambda x: x * (math.pi / 180)),
     **dict.fromkeys([np.degrees, np.rad2deg], lambda x: x * (180 / math.pi)),
 }
-# These take tens of instructions each, so a loop over entries is not written out.
-SERIES: dict[np.ufunc, Callable[..., Lanes]] = {
-    np.exp: elementary.exp,
-    np.exp2: lambda x: elementary.power(lanes(2), x),
-    np.expm1: elementary.expm1,
-    np.log: elementary.log,
-    np.log2: elementary.log2,
-    np.log10: elementary.log10,
-    np.log1p: elementary.log1p,
-    np.power: elementary.power,
-    np.float_power: elementary.power,
-    np.logaddexp: elementary.logaddexp,
-    np.logaddexp2: elementary.logaddexp2,
-    np.cbrt: elementary.cbrt,
-    np.hypot: hypot,
-    np.sinh: elementary.sinh,
-    np.cosh: elementary.cosh,
-    np.tanh: elementary.tanh,
-    np.arcsinh: elementary.arcsinh,
-    np.arccosh: elementary.arccosh,
-    np.arctanh: elementary.arctanh,
-    np.sin: trigonometry.sin,
-    np.cos: trigonometry.cos,
-    np.tan: trigonometry.tan,
-    np.arcsin: trigonometry.arcsin,
-    np.arccos: trigonometry.arccos,
-    np.arctan: trigonometry.arctan,
-    np.arctan2: trigonometry.arctan2,
-    np.fmod: elementary.fmod,
-    np.floor_divide: lambda a, b: _float_divmod(a, b)[0],
-    np.remainder: lambda a, b: _float_divmod(a, b)[1],
+# These take tens of instructions each, so a loop over entries is not written out. They go by name,
+# so that SciPy need not be imported.
+_SERIES: dict[str, Callable[..., Lanes]] = {
+    name: getattr(module, name)
+    for module, names in {
+        elementary: "exp expm1 log log2 log10 log1p power logaddexp logaddexp2 cbrt fmod "
+        "sinh cosh tanh arcsinh arccosh arctanh",
+        trigonometry: "sin cos tan arcsin arccos arctan arctan2",
+        special: "erf erfc ndtr expit gammaln i0e i1e",
+    }.items()
+    for name in names.split()
+} | {
+    "exp2": lambda x: elementary.power(lanes(2), x),
+    "float_power": elementary.power,
+    "hypot": hypot,
+    "floor_divide": lambda a, b: _float_divmod(a, b)[0],
+    "remainder": lambda a, b: _float_divmod(a, b)[1],
 }

@@ -1,0 +1,146 @@
+"""The pass that puts each step on the engine that suits it.
+
+Neighbouring steps that suit the lanes become one `Compiled` step. NumPy and the operations' own
+kernels run the others. If a loop holds one of those, its body is placed in the same way.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from distlin._core.kernel import AUTO_MOST_ENTRIES
+from distlin._engines.choice import engine_and_reason
+from distlin._engines.lanes.lowering import AUTO_MOST_EFFORT, TOO_LONG, effort, obstacle
+from distlin._trace import program as p
+from distlin._trace.program import Compiled, Program, Step, Value, needed_steps, weighted_steps
+
+# Each limit is where NumPy or BLAS takes the lead. `benchmarks/cliffs.py --sweep` measures this.
+_MOST_ENTRIES = 8192
+_LONGEST_SORTED = 512
+_MOST_MULTIPLICATIONS = 1 << 14
+# Fewer entrywise steps do not pay for moving their values into the lanes and out again.
+_FEWEST_STEPS = 4
+# What any kernel takes to compile, in the units of `effort`.
+_LEAST_EFFORT = 400
+
+_MOVES = p.Constant | p.View | p.Rearrange
+_SLOW_IN_NUMPY = p.Scan | p.Iterate | p.MatMul | p.Convolve
+
+
+def objection(steps: Sequence[Step], shared: Collection[Value]) -> str | None:
+    """Why `auto` should not make one kernel of these steps."""
+    inner = (step for step, _ in weighted_steps(steps))
+    return next(filter(None, (_objection(step, shared) for step in inner)), None)
+
+
+def _objection(step: Step, shared: Collection[Value]) -> str | None:
+    if reason := obstacle(step):
+        return f"simd {reason}"
+    sizes = [value.size for value in (*step.operands, *step.results) if value not in shared]
+    match step.primitive:
+        case p.Operate(call) if (choice := engine_and_reason(call, "auto"))[0] != "simd":
+            return f"in {call.op.name}, {choice[1]}"
+        case p.MatMul():
+            (_, m, n), (_, _, k) = (value.shape for value in step.operands)
+            if m * n * k > _MOST_MULTIPLICATIONS or max(m, k) * n > AUTO_MOST_ENTRIES:
+                return f"BLAS is faster for a product of {m}x{n} and {n}x{k}"
+        case p.Sort() if step.operands[0].shape[1] > _LONGEST_SORTED:
+            return f"NumPy is faster at sorting over {_LONGEST_SORTED} entries"
+    if max(sizes, default=0) > _MOST_ENTRIES:
+        return f"an array has {max(sizes)} entries, over {_MOST_ENTRIES}"
+    return None
+
+
+def place(program: Program) -> tuple[Program, dict[Step, str]]:
+    """The program with `Compiled` steps, and where each of the others runs, and why."""
+    placing = _Placing(program.shared_values)
+    return placing.placed(program), placing.notes
+
+
+class _Placing:
+    def __init__(self, shared: Collection[Value]) -> None:
+        self.notes: dict[Step, str] = {}
+        self._shared, self._effort_left = shared, AUTO_MOST_EFFORT
+
+    def placed(self, program: Program) -> Program:
+        """Works backward, so that it knows which of a run's values are used later."""
+        steps: list[Step] = []
+        used = set(program.outputs)
+        runs = [(reason, list(run)) for reason, run in groupby(program.steps, self._objection)]
+        for reason, run in reversed(runs):
+            if not (reason := reason or self._take(run)):
+                run = self._as_kernel(run, used)
+            for step in reversed(run):
+                if reason and not isinstance(step.primitive, _MOVES):
+                    step = self._alone(step)
+                    self._note(step, reason)
+                if used.intersection(step.results) or not isinstance(step.primitive, _MOVES):
+                    steps.append(step)
+                    used.update(step.operands)
+        return replace(program, steps=tuple(reversed(steps)))
+
+    def _note(self, step: Step, reason: str) -> None:
+        if isinstance(step.primitive, p.Operate):
+            self.notes[step] = ": ".join(engine_and_reason(step.primitive.call, "auto"))
+        elif not isinstance(step.primitive, Compiled | p.Check):
+            self.notes[step] = f"NumPy: {reason}"
+
+    def _objection(self, step: Step) -> str | None:
+        if any(not value.size for value in (*step.operands, *step.results)):
+            return "an empty array has nothing to put in a lane"
+        return objection([step], self._shared)
+
+    def _take(self, run: Sequence[Step]) -> str | None:
+        """Counts the run's time to compile, or says why it is not worth that."""
+        working = [s.primitive for s in run if not isinstance(s.primitive, _MOVES | p.Check)]
+        if len(working) < _FEWEST_STEPS and not any(isinstance(x, _SLOW_IN_NUMPY) for x in working):
+            return "so few steps are not worth a kernel"
+        if (needed := _LEAST_EFFORT + effort(run)) > self._effort_left:
+            return TOO_LONG
+        self._effort_left -= needed
+        return None
+
+    def _as_kernel(self, run: Sequence[Step], used: Collection[Value]) -> list[Step]:
+        """Views and constants also stay outside, where later steps can have them for nothing."""
+        free = [s for s in run if isinstance(s.primitive, _MOVES) and len(s.operands) < 2]
+        free, wanted = needed_steps(free, tuple(used))
+        given = [value for step in run for value in step.results if value in wanted]
+        inner, taken = needed_steps(run, given)
+        shared = tuple(i for i, value in enumerate(taken) if value in self._shared)
+        body = Program(tuple(taken), tuple(inner), tuple(given), shared)
+        return [Step(Compiled(body), body.inputs, body.outputs), *free]
+
+    def _alone(self, step: Step) -> Step:
+        """A step that is in no kernel with its neighbours. A loop may be one by itself."""
+        if not isinstance(loop := step.primitive, p.Scan | p.Iterate):
+            return step
+        stretch = _stretch(loop)
+        short = shortened(step, stretch) if stretch else step
+        if not (self._objection(short) or self._take([short])):
+            if not stretch:
+                return self._as_kernel([step], step.results)[0]
+            shared = tuple(i for i, value in enumerate(step.operands) if value in self._shared)
+            shared = tuple(i for i in shared if i >= loop.carried)
+            body = Program(step.operands, (step,), step.results, shared)
+            return Step(Compiled(body, stretch), step.operands, step.results)
+        return replace(step, primitive=replace(loop, body=self.placed(loop.body)))
+
+
+def _stretch(loop: p.Scan | p.Iterate) -> int | None:
+    """For a scan whose arrays are too long for the lanes, how many steps to take at a time."""
+    if isinstance(loop, p.Iterate):
+        return None
+    rows = *loop.body.inputs[loop.carried : p.own_inputs(loop)], *loop.body.outputs[loop.carried :]
+    entries = max((row.size for row in rows), default=0)
+    return max(1, _MOST_ENTRIES // 4 // entries) if entries * loop.length > _MOST_ENTRIES else None
+
+
+def shortened(step: Step, length: int) -> Step:
+    """A scan of this many rows. Its own operands take the numbers of its body's inputs."""
+    loop = step.primitive
+    assert isinstance(loop, p.Scan)
+    inputs, carried, own = loop.body.inputs, loop.carried, p.own_inputs(loop)
+    rows = [replace(row, shape=(length, *row.shape)) for row in inputs[carried:own]]
+    stacks = [replace(stack, shape=(length, *stack.shape[1:])) for stack in step.results[carried:]]
+    operands = *inputs[:carried], *rows, *inputs[own:]
+    return Step(replace(loop, length=length), operands, (*step.results[:carried], *stacks))

@@ -84,7 +84,7 @@ def regress(design, y, weights=None, extras=(), **_):
     return coef, np.sqrt(variances), rss, len(b), *[pvalue] * len(extras)
 
 
-def nnls(a, b):
+def nnls(a, b, sum_to=None):
     x, length = scipy.optimize.nnls(a, b)
     return x, length**2
 

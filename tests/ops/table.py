@@ -152,9 +152,9 @@ ROWS = {
         degrees=(-1, -1, 0, 0, 0),
     ),
     "nnls": Row(
-        lambda draw: [draw.general(), draw.normal(draw.rows)],
+        lambda draw, **_: [draw.general(), draw.normal(draw.rows)],
         ref.nnls,
-        [{"sum_to": None}],  # test_non_negative.py has a sum, which does not scale with the data.
+        [{"sum_to": None}],  # test_nnls.py has a sum, which does not scale with the data.
         shapes=TALL[:3],
         degrees=(-1, 0),
     ),

@@ -45,9 +45,6 @@ from distlin._engines.lapack.language.memory import ADDRESS, Heap, Memory
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 _ONE_COMPILE_AT_A_TIME = threading.Lock()
 
-# LLVM's further passes double the time to compile, and gain nothing on these plain loops.
-_LEVEL = 1
-
 # A panel is several right-hand sides side by side. With short columns it fits the fastest cache.
 _PANEL_BYTES = 1 << 15
 # With long columns it is this wide, which gemm needs to run fast, unless that takes too many bytes.
@@ -97,7 +94,7 @@ def _loaded(algorithm: Callable[..., None], *variant: Any) -> tuple[Any, Any]:
     """The compiled loop, and the engine that keeps it in memory."""
     source = source_digest(Path(__file__).parents[1])
     key = f"{algorithm.__module__} {algorithm.__qualname__} {variant} {source}"
-    engine = host().load(compiled(key, partial(_write, algorithm, *variant), host(), _LEVEL))
+    engine = host().load(compiled(key, partial(_write, algorithm, *variant), host(), quickly=True))
     return _SIGNATURE(engine.get_function_address("kernel")), engine
 
 

@@ -12,8 +12,8 @@ from distlin._core.operation import Form, InputSpec, Lengths, OperationSpec, Out
 from distlin._core.options import REQUIRED, Option
 from distlin._core.status import Status
 from distlin._engines import lapack
-from distlin._engines.lanes.algorithms import eigen as lanes
-from distlin._engines.lanes.algorithms import generalised
+from distlin._engines.lanes.algorithms.spectral import eigen as lanes
+from distlin._engines.lanes.algorithms.spectral import generalised
 from distlin._ops.common import (
     RCOND,
     SQUARE,

@@ -6,7 +6,7 @@ from distlin._arrays.apply import apply
 from distlin._core.kernel import KernelSpec, LanesSpec
 from distlin._core.operation import Form, OperationSpec, OutputSpec
 from distlin._engines import lapack
-from distlin._engines.lanes.algorithms import general_eigen as lanes
+from distlin._engines.lanes.algorithms.spectral import general_eigen as lanes
 from distlin._ops.common import SQUARE, Keywords, Stack, cubic
 from distlin._ops.derivatives import eigen
 from distlin._ops.registry import public

@@ -24,7 +24,11 @@ _SLOGDET = KernelSpec(
     LanesSpec(determinant.slogdet, unchecked=(1,)),
     derivative=solvers.slogdet,
 )
-_INV = KernelSpec(lambda: lapack.lu.inv, LanesSpec(lanes.inv), derivative=solvers.inv)
+_INV = KernelSpec(
+    lambda: lapack.lu.inv,
+    LanesSpec(lanes.inv, reads=("none",), unchecked=(0,)),
+    derivative=solvers.inv,
+)
 _LU = KernelSpec(lambda: lapack.lu.lu, LanesSpec(lanes.lu, unchecked=(1,)), derivative=factors.lu)
 _SOLVE = KernelSpec(
     lambda: lapack.lu.solve, LanesSpec(lanes.solve), factored=(0,), derivative=solvers.solve

@@ -7,7 +7,7 @@ from distlin._core.kernel import KernelSpec, LanesSpec
 from distlin._core.operation import Form, OperationSpec, OutputSpec
 from distlin._core.options import Option
 from distlin._engines import lapack
-from distlin._engines.lanes.algorithms import singular as lanes
+from distlin._engines.lanes.algorithms.spectral import singular as lanes
 from distlin._ops.common import RCOND, RECTANGLE, Keywords, Stack, cubic, rcond_or_default
 from distlin._ops.derivatives import eigen, linear_fits
 from distlin._ops.registry import public

@@ -5,8 +5,8 @@ from functools import partial
 
 from distlin._core.operation import Array, Arrays
 from distlin._core.status import Status
-from distlin._engines.lanes.algorithms import eigen
-from distlin._engines.lanes.algorithms.spectrum import orient
+from distlin._engines.lanes.algorithms.spectral import eigen
+from distlin._engines.lanes.algorithms.spectral.spectrum import orient
 from distlin._engines.lanes.language.complexes import Complex
 from distlin._engines.lanes.language.control import Counter, Index, loop, when
 from distlin._engines.lanes.language.numbers import Lanes, Parameter, sqrt, where
@@ -107,7 +107,7 @@ def _eigh(a: Tile, *others: Tile, has_b: bool, first: Parameter | None = None) -
 
 
 def apply_function(a: Tile, result: Tile, function: Callable[..., Lanes]) -> None:
-    """V f(W) Vᴴ, for a function as in `lanes/algorithms/eigen.py`. Its values may be complex."""
+    """V f(W) Vᴴ, for a function as in the lanes' `eigen.py`. Its values may be complex."""
     n, (vectors, most), values = a.rows, _loaded(a), Tile(a.rows)
     size = normalise(vectors, most, "lower")
     _decompose(vectors, values, True)

@@ -1,8 +1,8 @@
 """Eigenvalues and eigenvectors of general matrices."""
 
 from distlin._core.status import Status
-from distlin._engines.lanes.algorithms.general_eigen import in_order
-from distlin._engines.lanes.algorithms.spectrum import orient
+from distlin._engines.lanes.algorithms.spectral.general_eigen import in_order
+from distlin._engines.lanes.algorithms.spectral.spectrum import orient
 from distlin._engines.lanes.language.complexes import Complex, snapshot, square
 from distlin._engines.lanes.language.control import Condition, Loop, Position, either, loop, when
 from distlin._engines.lanes.language.numbers import Lanes, Variable, as_lanes, sqrt, where

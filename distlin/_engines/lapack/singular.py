@@ -1,8 +1,8 @@
 """The singular value decomposition, and what follows from it."""
 
 from distlin._core.status import Status
-from distlin._engines.lanes.algorithms.singular import count_above, ratio_of_ends
-from distlin._engines.lanes.algorithms.spectrum import orient
+from distlin._engines.lanes.algorithms.spectral.singular import count_above, ratio_of_ends
+from distlin._engines.lanes.algorithms.spectral.spectrum import orient
 from distlin._engines.lanes.language.control import Loop, Position, loop, when
 from distlin._engines.lanes.language.numbers import Lanes, Variable, where
 from distlin._engines.lanes.language.powers import inverse

@@ -13,7 +13,7 @@ import numpy as np
 from distlin._core.operation import Array, Arrays
 from distlin._core.status import Status
 from distlin._engines.lanes.algorithms.noise import is_inherited_noise
-from distlin._engines.lanes.algorithms.schur import either_root
+from distlin._engines.lanes.algorithms.spectral.schur import either_root
 from distlin._engines.lanes.language.complexes import Complex
 from distlin._engines.lanes.language.control import (
     Condition,

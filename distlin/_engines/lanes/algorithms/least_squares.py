@@ -6,7 +6,7 @@ from distlin._core.status import Status
 from distlin._engines.lanes.algorithms import cholesky
 from distlin._engines.lanes.algorithms.householder import apply_q, triangularise
 from distlin._engines.lanes.algorithms.scaling import normalise, normalise_columns, restore_columns
-from distlin._engines.lanes.algorithms.singular import count_above, decompose
+from distlin._engines.lanes.algorithms.spectral.singular import count_above, decompose
 from distlin._engines.lanes.algorithms.triangular import invert_lower, substitute
 from distlin._engines.lanes.language.complexes import square
 from distlin._engines.lanes.language.control import loop, when

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 
+from distlin._engines.lanes.algorithms.closed_forms import Cofactors, or_else
 from distlin._engines.lanes.algorithms.noise import PivotCheck
 from distlin._engines.lanes.algorithms.pivoting import exchange_rows, place_of_largest
 from distlin._engines.lanes.algorithms.scaling import normalise_columns
 from distlin._engines.lanes.algorithms.triangular import invert_lower, scale_rows, substitute
 from distlin._engines.lanes.language.control import Position, backwards, blocks, loop
 from distlin._engines.lanes.language.numbers import Lanes, as_lanes, where
+from distlin._engines.lanes.language.outcome import require_finite, require_fits
 from distlin._engines.lanes.language.powers import inverse
 from distlin._engines.lanes.language.tile import Tile, filled, sums
 from distlin._engines.lanes.language.writer import elimination
@@ -79,7 +81,18 @@ def solve(a: Tile, *, adjoint: bool) -> Callable[[Tile], Tile]:
 
 
 def inv(a: Tile, *, adjoint: bool) -> Tile:
+    """It makes its own checks, which a matrix that is safe for cofactors does not need."""
     a = a.H if adjoint else a
+    if a.is_complex or a.rows not in (2, 3, 4):
+        return _inverse(a)
+    x, is_safe = Cofactors(a).inverse()
+    or_else(is_safe, [x], _inverse, a)
+    return x
+
+
+def _inverse(a: Tile) -> Tile:
+    for key in a.entries():
+        require_finite(a[key])
     scales, pivots = _factor_for_solving(a)
     x = invert_lower(a, unit=True)
     substitute(a, x, lower=False)
@@ -87,4 +100,5 @@ def inv(a: Tile, *, adjoint: bool) -> Tile:
         exchange_rows([x.T], k, pivots[k], a.rows)
     for i, j in x.entries():
         x[i, j] *= scales[j]
+        require_fits(x[i, j])
     return x

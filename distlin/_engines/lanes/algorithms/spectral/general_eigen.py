@@ -2,11 +2,16 @@
 
 import numpy as np
 
-from distlin._engines.lanes.algorithms.balancing import balance, isolate, undo_balance, undo_isolate
 from distlin._engines.lanes.algorithms.pivoting import exchange_rows
 from distlin._engines.lanes.algorithms.scaling import normalise
-from distlin._engines.lanes.algorithms.schur import split_block, triangularise_blocks
-from distlin._engines.lanes.algorithms.spectrum import orient
+from distlin._engines.lanes.algorithms.spectral.balancing import (
+    balance,
+    isolate,
+    undo_balance,
+    undo_isolate,
+)
+from distlin._engines.lanes.algorithms.spectral.schur import split_block, triangularise_blocks
+from distlin._engines.lanes.algorithms.spectral.spectrum import orient
 from distlin._engines.lanes.language.complexes import Complex, snapshot, square, variable
 from distlin._engines.lanes.language.control import Loop, Position, backwards, loop, when
 from distlin._engines.lanes.language.numbers import (

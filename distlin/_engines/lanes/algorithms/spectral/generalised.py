@@ -1,11 +1,11 @@
 """Hermitian eigenproblems with a second matrix, a x = w b x, or for only some of the values."""
 
 from distlin._core.status import Status
-from distlin._engines.lanes.algorithms import eigen
 from distlin._engines.lanes.algorithms.cholesky import factor_definite
 from distlin._engines.lanes.algorithms.householder import reflect
 from distlin._engines.lanes.algorithms.scaling import normalise_columns, normalise_triangle
-from distlin._engines.lanes.algorithms.spectrum import flip, orient, sort
+from distlin._engines.lanes.algorithms.spectral import eigen
+from distlin._engines.lanes.algorithms.spectral.spectrum import flip, orient, sort
 from distlin._engines.lanes.algorithms.triangular import substitute
 from distlin._engines.lanes.language.control import backwards, loop
 from distlin._engines.lanes.language.outcome import require_fits

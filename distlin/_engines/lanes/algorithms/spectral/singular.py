@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from distlin._core.status import Status
+from distlin._engines.lanes.algorithms.closed_forms import or_else
 from distlin._engines.lanes.algorithms.householder import (
     accumulate,
     make_reflection,
@@ -10,7 +11,8 @@ from distlin._engines.lanes.algorithms.householder import (
     reflections_for,
 )
 from distlin._engines.lanes.algorithms.scaling import normalise
-from distlin._engines.lanes.algorithms.spectrum import (
+from distlin._engines.lanes.algorithms.spectral import three_by_three
+from distlin._engines.lanes.algorithms.spectral.spectrum import (
     MOST_SWEEPS,
     couples,
     flip,
@@ -150,22 +152,37 @@ def decompose(a: Tile, left: Tile | None = None, right: Tile | None = None) -> T
     return values
 
 
+def _decompose(a: Tile, *counts: int) -> tuple[Lanes, list[Tile]]:
+    """A power of two; the unsorted values divided by it; and so many left and right vectors."""
+
+    def by_sweeps(a: Tile) -> list[Tile]:
+        lengths = zip(counts, (a.rows, a.columns), strict=False)
+        vectors = [identity(count, length, a.dtype) for count, length in lengths]
+        return [decompose(a, *vectors), *vectors]
+
+    size = normalise(a)
+    if not three_by_three.suits(a):
+        return size, by_sweeps(a)
+    values, left, right, is_safe = three_by_three.singular_triples(a)
+    or_else(is_safe, results := [values, left, right][: 1 + len(counts)], by_sweeps, a)
+    return size, results
+
+
 def count_above(values: Tile, cutoff: Lanes) -> Lanes:
     return total(0, values.rows, lambda k: where(values[k] > cutoff, 1, 0))
 
 
 def svd(a: Tile) -> tuple[Tile, Tile, Tile]:
     p = min(a.rows, a.columns)
-    return _factors(a, identity(p, a.rows, a.dtype), identity(p, a.columns, a.dtype))
+    return _factors(a, p, p)
 
 
 def full_svd(a: Tile) -> tuple[Tile, Tile, Tile]:
-    return _factors(a, identity(a.rows, a.rows, a.dtype), identity(a.columns, a.columns, a.dtype))
+    return _factors(a, a.rows, a.columns)
 
 
-def _factors(a: Tile, left: Tile, right: Tile) -> tuple[Tile, Tile, Tile]:
-    size = normalise(a)
-    values = decompose(a, left, right)
+def _factors(a: Tile, *counts: int) -> tuple[Tile, Tile, Tile]:
+    size, (values, left, right) = _decompose(a, *counts)
     sort(values, [left, right], descending=True)
     for k in loop(0, values.rows):
         flip(right, k, orient(left, k).conj())
@@ -176,22 +193,19 @@ def _factors(a: Tile, left: Tile, right: Tile) -> tuple[Tile, Tile, Tile]:
 
 
 def svdvals(a: Tile) -> Tile:
-    size = normalise(a)
-    values = decompose(a)
+    size, (values,) = _decompose(a)
     sort(values, [], descending=True)
     values.scale(size)
     return values
 
 
 def matrix_rank(a: Tile, *, rcond: Lanes) -> Lanes:
-    normalise(a)
-    values = decompose(a)
+    _, (values,) = _decompose(a)
     return count_above(values, rcond * values.largest())
 
 
 def cond(a: Tile) -> Lanes:
-    normalise(a)
-    values = decompose(a)
+    _, (values,) = _decompose(a)
     sort(values, [], descending=True)
     return ratio_of_ends(values)
 
@@ -204,10 +218,8 @@ def ratio_of_ends(values: Tile) -> Lanes:
 
 
 def pinv(a: Tile, *, rcond: Lanes) -> Tile:
-    size = normalise(a)
     p = min(a.rows, a.columns)
-    left, right = identity(p, a.rows, a.dtype), identity(p, a.columns, a.dtype)
-    values = decompose(a, left, right)
+    size, (values, left, right) = _decompose(a, p, p)
     cutoff = rcond * values.largest()
     for k in loop(0, p):
         flip(right, k, where(values[k] > cutoff, 1 / values[k], 0))

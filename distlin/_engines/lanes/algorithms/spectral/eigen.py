@@ -5,13 +5,15 @@ from collections.abc import Callable
 from functools import partial
 
 from distlin._core.status import Status
+from distlin._engines.lanes.algorithms.closed_forms import or_else
 from distlin._engines.lanes.algorithms.householder import (
     accumulate,
     make_reflection,
     reflections_for,
 )
 from distlin._engines.lanes.algorithms.scaling import normalise_triangle
-from distlin._engines.lanes.algorithms.spectrum import (
+from distlin._engines.lanes.algorithms.spectral import three_by_three
+from distlin._engines.lanes.algorithms.spectral.spectrum import (
     MOST_SWEEPS,
     couples,
     lift,
@@ -125,16 +127,22 @@ def _diagonalise(d: Tile, e: Tile, vectors: Tile | None) -> None:
         rotate(vectors, k, cosine, -tangent * cosine)
 
 
-def _decompose(a: Tile, vectors: Tile | None) -> tuple[Tile, Lanes]:
-    """The unsorted eigenvalues divided by a power of two, and that power of two.
+def _decompose(a: Tile, has_vectors: bool) -> tuple[Lanes, list[Tile]]:
+    """A power of two; the unsorted eigenvalues divided by it; and if asked, the vectors as rows."""
 
-    `vectors` comes as the identity, and its rows become the eigenvectors.
-    """
+    def by_sweeps(a: Tile) -> list[Tile]:
+        taus = tridiagonalise(a)
+        if not has_vectors:
+            return [values_of_band(a, None)]
+        vectors = accumulate(a, taus, identity(a.rows, a.rows, a.dtype).T, offset=1).T
+        return [values_of_band(a, vectors), vectors]
+
     size = normalise_triangle(a)
-    taus = tridiagonalise(a)
-    if vectors is not None:
-        accumulate(a, taus, vectors.T, offset=1)
-    return values_of_band(a, vectors), size
+    if not three_by_three.suits(a):
+        return size, by_sweeps(a)
+    values, vectors, is_safe = three_by_three.eigenpairs(a)
+    or_else(is_safe, results := [values, vectors][: 1 + has_vectors], by_sweeps, a)
+    return size, results
 
 
 def values_of_band(a: Tile, vectors: Tile | None) -> Tile:
@@ -151,15 +159,14 @@ def values_of_band(a: Tile, vectors: Tile | None) -> Tile:
 
 
 def eigvalsh(a: Tile) -> Tile:
-    values, size = _decompose(a, None)
+    size, (values,) = _decompose(a, False)
     sort(values, [], descending=False)
     values.scale(size)
     return values
 
 
 def eigh(a: Tile) -> tuple[Tile, Tile]:
-    vectors = identity(a.rows, a.rows, a.dtype)
-    values, size = _decompose(a, vectors)
+    size, (values, vectors) = _decompose(a, True)
     sort(values, [vectors], descending=False)
     values.scale(size)
     for k in loop(0, values.rows):
@@ -174,8 +181,8 @@ def _matrix_function(a: Tile, function: Callable[[Lanes, Lanes, Lanes], Lanes]) 
     radius · size, and size is a power of two.
     """
     n = a.rows
-    vectors, result = identity(n, n, a.dtype), Tile(n, n, a.dtype)
-    values, size = _decompose(a, vectors)
+    result = Tile(n, n, a.dtype)
+    size, (values, vectors) = _decompose(a, True)
     radius = values.largest()
     for k in loop(0, n):
         values[k] = function(values[k], radius, size)

@@ -79,6 +79,7 @@ class LanesSpec:
         slower_above: `auto` leaves it to `lapack` if the first input's shorter side is longer.
         auto_most_entries: It does so too if an input or output has more entries.
         auto_objection: Why `auto` should not use it, whatever the shapes.
+        skips: Whether some statuses come as `SKIPPED`. They stay, and their outputs are blank.
     """
 
     algorithm: Callable[..., Any]
@@ -90,6 +91,7 @@ class LanesSpec:
     slower_above: int | None = None
     auto_most_entries: int = AUTO_MOST_ENTRIES
     auto_objection: str | None = None
+    skips: bool = False
 
     def part_read(self, position: int) -> Part:
         return self.reads[position] if position < len(self.reads) else "all"
@@ -122,10 +124,15 @@ KernelMaker = Callable[[tuple[tuple[int, ...], ...], Any], KernelSpec]
 class PlainKernel:
     """NumPy code that only moves or adds entries, and serves under every engine.
 
-    `function(array, dtype, **options)` takes an array that is not empty, with any batch, and gives
-    a new C-contiguous array. With `copies_views`, it gets a large view in pieces.
+    Attributes:
+        function: Called as `function(array, out, **options)`, with any batch that is not empty.
+        allocate: The function of NumPy or CuPy that makes `out`.
+        copies_views: Whether it may copy all that it is given, and so needs a view in pieces.
+        takes_cupy: Whether it works on a GPU's arrays where they are.
     """
 
-    function: Callable[..., Any]
+    function: Callable[..., None]
+    allocate: Literal["empty", "zeros"] = "empty"
     copies_views: bool = False
+    takes_cupy: bool = False
     factored: tuple[int, ...] = ()

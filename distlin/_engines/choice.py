@@ -97,7 +97,7 @@ def _objection_to_simd(call: Call, lanes: LanesSpec) -> str | None:
     return None
 
 
-def find_kernel(call: Call) -> Kernel:
+def find_kernel(call: Call, skips: bool = False) -> Kernel:
     kernel = call.kernel
     assert isinstance(kernel, KernelSpec)
     if call.engine == "lapack":
@@ -109,4 +109,5 @@ def find_kernel(call: Call) -> Kernel:
         from distlin._engines.lanes.cpu.launch import launch
 
     assert isinstance(kernel.lanes, LanesSpec)
-    return partial(launch, kernel.lanes, factored_inputs(call))
+    spec = replace(kernel.lanes, skips=True) if skips else kernel.lanes
+    return partial(launch, spec, factored_inputs(call))

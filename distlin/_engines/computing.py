@@ -1,5 +1,6 @@
 """Hands a call's arrays to its kernel. What needs another dtype or layout is copied in pieces."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -21,18 +22,34 @@ from distlin._engines.batches import (
     without_repeats,
 )
 from distlin._engines.choice import find_kernel
-from distlin._engines.pieces import COPIED_BYTES, CountThreads, Job, Workload, factored_inputs
+from distlin._engines.pieces import (
+    COPIED_BYTES,
+    MOVED_BYTES,
+    CountThreads,
+    Job,
+    Workload,
+    factored_inputs,
+    share_out,
+)
 
 
 def compute(
-    call: Call, inputs: Arrays, outputs: Arrays, status: Array, count_threads: CountThreads = None
+    call: Call,
+    inputs: Arrays,
+    outputs: Arrays,
+    status: Array,
+    count_threads: CountThreads = None,
+    skips: bool = False,
 ) -> None:
-    """Fills `outputs` and `status`. Every array has the whole batch, which is not empty."""
+    """Fills `outputs` and `status`. Every array has the whole batch, which is not empty.
+
+    With `skips`, which only `simd` takes, it blanks the matrices whose status comes as `SKIPPED`.
+    """
     if is_on_gpu(status):  # It takes the whole batch in one launch.
         _compute_piece(call, find_kernel(call), *arranged(call, inputs, outputs, status), status)
         return
     varies = [n == 1 or any(a.strides[i] for a in inputs) for i, n in enumerate(status.shape)]
-    if not all(varies):
+    if not all(varies) and not skips:
         once = tuple(slice(None) if does else slice(1) for does in varies)
         firsts = [output[once] for output in outputs]
         compute(call, [array[once] for array in inputs], firsts, status[once], count_threads)
@@ -40,7 +57,7 @@ def compute(
             array[...] = array[once]
         return
 
-    kernel, rank = find_kernel(call), status.ndim
+    kernel, rank = find_kernel(call, skips), status.ndim
     workload = Workload(call, kernel, inputs, status.size, rank)
     inputs, outputs = arranged(call, inputs, outputs, status)
     inputs = [
@@ -58,21 +75,30 @@ def compute(
     workload.run(jobs(), count_threads)
 
 
-def move_entries(call: Call, array: Array) -> Array:
-    """The result of a `PlainKernel`, which may copy the whole of what it is given."""
-    kernel, (output,) = call.kernel, call.outputs
+def move_entries(call: Call, array: Array, count_threads: CountThreads = None) -> Array:
+    """The result of a `PlainKernel`."""
+    kernel, (output,), xp = call.kernel, call.outputs, module_of(array)
     assert isinstance(kernel, PlainKernel)
     batch = array.shape[: array.ndim - len(call.input_cores[0])]
-    if not array.size:
-        return np.zeros(batch + output.core, output.dtype)
-    with np.errstate(all="ignore"):
-        if array.flags.c_contiguous or array.nbytes <= COPIED_BYTES or not kernel.copies_views:
-            return kernel.function(array, output.dtype, **call.kernel_options)  # type: ignore[no-any-return]
-        result = np.empty(batch + output.core, output.dtype)
-        for plane in as_planes([array, result], batch, ()):
-            for piece, target in cut(plane, max(1, COPIED_BYTES // plane[0][0, 0].nbytes)):
-                target[...] = kernel.function(piece, output.dtype, **call.kernel_options)
-        return result
+    allocate = getattr(xp, kernel.allocate if array.size else "zeros")
+    result: Array = allocate(batch + output.core, output.dtype)
+
+    def move(piece: Array, target: Array) -> None:
+        with np.errstate(all="ignore"):
+            kernel.function(piece, target, **call.kernel_options)
+
+    # A diagonal takes a cache line for each entry, and leaves the rest of a large matrix alone.
+    moved = result.nbytes + min(array.nbytes, 64 * math.prod(batch) * max(array.shape[-1:]))
+    moved = max(moved, array.nbytes * kernel.copies_views)
+    threads = count_threads() if count_threads and moved > 2 * MOVED_BYTES else 1
+    is_copied = kernel.copies_views and not array.flags.c_contiguous
+    if xp is np and not array.dtype.hasobject and array.size and (is_copied or threads > 1):
+        length = max(1, math.prod(batch) * (COPIED_BYTES if is_copied else MOVED_BYTES) // moved)
+        pieces = (p for plane in as_planes([array, result], batch, ()) for p in cut(plane, length))
+        share_out((partial(move, *piece) for piece in pieces), threads)
+    elif array.size:
+        move(array, result)
+    return result
 
 
 def generated_code(call: Call) -> str:

@@ -35,7 +35,9 @@ def run(
         offset: Where these arrays start in the whole batch, if known.
         count_threads: Says how many threads a large batch may use. Without it, that is this one.
     """
-    xp, came_from_gpu = load_cupy() if call.engine == "cuda" else np, any(map(is_on_gpu, arrays))
+    came_from_gpu = any(map(is_on_gpu, arrays))
+    stays_there = came_from_gpu and isinstance(call.kernel, PlainKernel) and call.kernel.takes_cupy
+    xp = load_cupy() if call.engine == "cuda" or stays_there else np
     if came_from_gpu:  # An array on another GPU is copied to the current one.
         arrays = [(to_host if xp is np else xp.asarray)(a) if is_on_gpu(a) else a for a in arrays]
     mask = xp.asarray(selection(_without_gaps(arrays[-1]))) if call.is_masked else None
@@ -45,7 +47,7 @@ def run(
 
     results: tuple[Array, ...]
     if isinstance(call.kernel, PlainKernel):
-        results = (move_entries(call, inputs[0]),)
+        results = (move_entries(call, inputs[0], count_threads),)
     else:
         inputs = [spread(a, batch, len(c)) for a, c in zip(inputs, call.input_cores, strict=False)]
         outputs = [xp.empty(batch + output.core, output.dtype) for output in call.outputs]
@@ -94,18 +96,29 @@ def _compute_masked(
     status: Array,
     mask: Array,
     count_threads: CountThreads,
-) -> Array:
+) -> Any:
     """What it gives is nonzero where the outputs are yet to be blanked."""
     check_mask(call.op.name, status.shape, mask.shape, mask.dtype)
     selected = spread(mask, status.shape, 0)
     if status.ndim and not is_on_gpu(status) and pays_to_gather(call, inputs, selected):
         compute_selected(call, inputs, outputs, status, selected, count_threads)
-        return has_failed(status)  # type: ignore[no-any-return]
-    compute(call, inputs, outputs, status, count_threads)
+        return _failures(status)
     # Unlike `where`, arithmetic has no branch for a random mask to upset.
+    if call.engine == "simd":
+        np.logical_not(selected, out=status.view(bool))
+        status *= np.uint8(Status.SKIPPED)
+        compute(call, inputs, outputs, status, count_threads, skips=True)
+        return _failures(status)
+    compute(call, inputs, outputs, status, count_threads)
     status *= selected
     status += ~selected * np.uint8(Status.SKIPPED)
     return status
+
+
+def _failures(status: Array) -> Any:
+    """As `has_failed`, in a single pass if none did. `SKIPPED` shares no bit with a failure."""
+    is_clean = np.bitwise_or.reduce(status, axis=None) in (Status.OK, Status.SKIPPED)
+    return np.False_ if is_clean else has_failed(status)
 
 
 def _without_gaps(mask: Any) -> Any:

@@ -15,7 +15,9 @@ from distlin._engines.computing import compute
 from distlin._engines.pieces import CountThreads, Workload
 
 # What gathering a matrix and putting back its results costs, from where the two ways break even.
-_EFFORT_PER_MATRIX, _EFFORT_PER_BYTE = 150, 2.5
+_EFFORT_PER_MATRIX, _EFFORT_PER_BYTE = 3500, 2.5
+# Blanking all the results first costs this much for each of their bytes.
+_EFFORT_PER_BLANK = 2
 
 
 def pays_to_gather(call: Call, inputs: Arrays, selected: Array) -> bool:
@@ -29,6 +31,7 @@ def pays_to_gather(call: Call, inputs: Arrays, selected: Array) -> bool:
     factorings = 1 if workload.sharers == size else count
     moving = _EFFORT_PER_MATRIX + _EFFORT_PER_BYTE * workload.bytes_each
     gathered = factorings * call.factoring_cost + count * (solving + moving)
+    gathered += size * _EFFORT_PER_BLANK * call.output_bytes
     return gathered <= size * (call.factoring_cost / workload.sharers + solving)
 
 

@@ -19,6 +19,8 @@ CountThreads = Callable[[], int] | None
 
 # A piece that is copied stays in the second-level cache until the kernel has read it.
 COPIED_BYTES = 1 << 20
+# Moving this many bytes takes long enough to pay for a thread.
+MOVED_BYTES = 1 << 22
 # Effort is flops and bytes added up. This much takes a millisecond or two, which pays for a thread.
 _THREAD_EFFORT = 1 << 23
 # A plain product gets through its effort this many times as fast as a factorisation.
@@ -76,23 +78,21 @@ class Workload:
 
     def run(self, jobs: Iterable[Job], count_threads: CountThreads) -> None:
         if not (self.is_large and count_threads):
-            _run_all(jobs)
+            share_out(jobs, 1)
         elif self._calls_blas:
             with one_blas_thread():
-                _share_out(jobs, count_threads(), one_blas_thread()(operator.call))
+                share_out(jobs, count_threads(), one_blas_thread()(operator.call))
         else:
-            _share_out(jobs, count_threads(), operator.call)
+            share_out(jobs, count_threads())
 
 
-def _run_all(jobs: Iterable[Job]) -> None:
-    for job in jobs:
-        job()
-
-
-def _share_out(jobs: Iterable[Job], threads: int, on_a_thread: Callable[[Job], None]) -> None:
+def share_out(
+    jobs: Iterable[Job], threads: int, on_a_thread: Callable[[Job], None] = operator.call
+) -> None:
     """No thread outlives the call, so a process that is forked later lacks none."""
     if threads == 1:
-        _run_all(jobs)
+        for job in jobs:
+            job()
         return
     with InterruptiblePool(threads, "distlin") as pool:
         list(pool.map(on_a_thread, jobs))

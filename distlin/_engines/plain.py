@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from distlin._core.dtypes import DType
+from distlin._core.dtypes import working_dtype
 from distlin._core.operation import Array, Arrays
 
 # Bytes of matrices handled at a time, so that a second pass over them finds them in the cache.
@@ -13,21 +13,22 @@ _SLICE_BYTES = 1 << 18
 _SHORT = 8
 
 
-def matrix_diag(d: Array, dtype: DType) -> Array:
-    side = d.shape[-1]
-    result = np.zeros((*d.shape, side), dtype)
-    result.reshape(*d.shape[:-1], side * side)[..., :: side + 1] = d
-    return result
+def matrix_diag(d: Array, out: Array) -> None:
+    out.reshape(*d.shape[:-1], -1)[..., :: d.shape[-1] + 1] = d
 
 
-def matrix_diag_part(a: Array, dtype: DType) -> Array:
-    return a.diagonal(0, -2, -1).astype(dtype, order="C")
+def matrix_diag_part(a: Array, out: Array) -> None:
+    out[...] = a.diagonal(0, -2, -1)
 
 
-def trace(a: Array, dtype: DType) -> Array:
+def matrix_transpose(a: Array, out: Array) -> None:
+    out[...] = a.swapaxes(-1, -2)
+
+
+def trace(a: Array, out: Array) -> None:
     """Adds in an order that only the length decides. That of np.trace depends on the layout."""
-    result = np.zeros(a.shape[:-2], np.float32 if dtype == np.float16 else dtype)
-    totals, length = result.reshape(-1), min(a.shape[-2:])
+    is_direct, length = out.flags.c_contiguous and out.dtype != np.float16, min(a.shape[-2:])
+    totals = out.reshape(-1) if is_direct else np.zeros(out.size, working_dtype(out.dtype))
     diagonals = a.diagonal(0, -2, -1).reshape(len(totals), length)
     if length < _SHORT:
         step = _SLICE_BYTES // (length * length * a.itemsize)
@@ -35,25 +36,24 @@ def trace(a: Array, dtype: DType) -> Array:
             for column in diagonals[start : start + step].T:
                 totals[start : start + step] += column
     else:
-        if not (a.flags.c_contiguous and a.flags.aligned and a.dtype == result.dtype):
-            diagonals = diagonals.astype(result.dtype, order="C")
-        diagonals.sum(axis=1, dtype=result.dtype, out=totals)
-    return result.astype(dtype, copy=False)
+        if not (a.flags.c_contiguous and a.flags.aligned and a.dtype == totals.dtype):
+            diagonals = diagonals.astype(totals.dtype, order="C")
+        diagonals.sum(axis=1, dtype=totals.dtype, out=totals)
+    if not is_direct:
+        out[...] = totals.reshape(out.shape)
 
 
-def matrix_transpose(a: Array, dtype: DType) -> Array:
-    return a.mT.astype(dtype, order="C")
+def pack_symmetric(a: Array, out: Array, order: str) -> None:
+    _take(a.reshape(*a.shape[:-2], -1), _packed_entries(a.shape[-1], order), out)
 
 
-def pack_symmetric(a: Array, dtype: DType, order: str) -> Array:
-    side = a.shape[-1]
-    flat = a.reshape(*a.shape[:-2], side * side)
-    return flat.take(_packed_entries(side, order), axis=-1).astype(dtype, copy=False)
+def unpack_symmetric(v: Array, out: Array, order: str) -> None:
+    _take(v, _packed_places(out.shape[-1], order), out)
 
 
-def unpack_symmetric(v: Array, dtype: DType, order: str) -> Array:
-    places = _packed_places(int((2 * v.shape[-1]) ** 0.5), order)
-    return v.astype(dtype, copy=False).take(places, axis=-1)
+def _take(rows: Array, places: Array, out: Array) -> None:
+    """In its default mode, `take` would go by way of a copy of `out`."""
+    rows.astype(out.dtype, copy=False).take(places, -1, out, "clip")
 
 
 @lru_cache(2)

@@ -26,7 +26,7 @@ _MOST_BYTES = 1 << 23
 def prepare(call: Call, like: Arrays, count_threads: CountThreads) -> Prepared:
     """`run`, for NumPy arrays with the shapes, strides and dtypes of these, and without a mask."""
     if isinstance(call.kernel, PlainKernel):
-        return lambda arrays: (move_entries(call, arrays[0]),)
+        return lambda arrays: (move_entries(call, arrays[0], count_threads),)
     cores = zip(like, call.input_cores, strict=True)
     batch = np.broadcast_shapes(*(array.shape[: array.ndim - len(core)] for array, core in cores))
     general = partial(run, call, offset=(0,) * len(batch), count_threads=count_threads)

@@ -1,6 +1,5 @@
 """Operations that only move, add or multiply entries. They cannot fail, and take integers too."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -21,7 +20,7 @@ ORDER = Option(
 
 
 def _moving(
-    function: Callable[..., Any],
+    kernel: PlainKernel,
     source: InputSpec,
     core: str,
     *options: Option,
@@ -30,11 +29,10 @@ def _moving(
 ) -> OperationSpec:
     def form(**values: Any) -> Form:
         outputs = (OutputSpec("result", core, dtype),)
-        kernel = PlainKernel(function, copies_views="T" in (source.core, core))
         return Form((source,), outputs, kernel, values, new_dims=new_dims)
 
     return OperationSpec(
-        function.__name__, form, no_arithmetic, options, dtypes="any", can_fail=False
+        kernel.function.__name__, form, no_arithmetic, options, dtypes="any", can_fail=False
     )
 
 
@@ -44,13 +42,23 @@ _MATMUL = KernelSpec(
     LanesSpec(product, reads=("none", "none"), unchecked=(0,), slower_above=7),
 )
 
-MATRIX_DIAG = _moving(plain.matrix_diag, InputSpec("d", "M"), "Mm")
-MATRIX_DIAG_PART = _moving(plain.matrix_diag_part, InputSpec("a", "MN"), "P", P="diagonal")
-MATRIX_TRANSPOSE = _moving(plain.matrix_transpose, InputSpec("a", "MN"), "NM")
-PACK_SYMMETRIC = _moving(plain.pack_symmetric, InputSpec("a", "Mm"), "T", ORDER)
-UNPACK_SYMMETRIC = _moving(plain.unpack_symmetric, InputSpec("v", "T"), "Mm", ORDER)
+MATRIX_DIAG = _moving(
+    PlainKernel(plain.matrix_diag, "zeros", takes_cupy=True), InputSpec("d", "M"), "Mm"
+)
+MATRIX_DIAG_PART = _moving(
+    PlainKernel(plain.matrix_diag_part, takes_cupy=True), InputSpec("a", "MN"), "P", P="diagonal"
+)
+MATRIX_TRANSPOSE = _moving(
+    PlainKernel(plain.matrix_transpose, takes_cupy=True), InputSpec("a", "MN"), "NM"
+)
+PACK_SYMMETRIC = _moving(
+    PlainKernel(plain.pack_symmetric, copies_views=True), InputSpec("a", "Mm"), "T", ORDER
+)
+UNPACK_SYMMETRIC = _moving(
+    PlainKernel(plain.unpack_symmetric, copies_views=True), InputSpec("v", "T"), "Mm", ORDER
+)
 TRACE = replace(
-    _moving(plain.trace, InputSpec("a", "MN"), "", dtype="sum"),
+    _moving(PlainKernel(plain.trace, "zeros"), InputSpec("a", "MN"), "", dtype="sum"),
     dtypes="number",
     in_numpy=np.linalg.trace,
 )

@@ -99,5 +99,6 @@ def _in_numpy(call: Call, arrays: Sequence[Any]) -> Any:
     # The kernel only moves entries, so it can show where they go. It leaves 0 where it adds zeros.
     (array,), kernel = arrays, call.kernel
     numbers = np.arange(1, array.size + 1).reshape(array.shape)
-    places = kernel.function(numbers, numbers.dtype, **call.kernel_options)  # type: ignore[union-attr]
+    places = np.zeros(call.outputs[0].core, numbers.dtype)
+    kernel.function(numbers, places, **call.kernel_options)  # type: ignore[union-attr]
     return Traced(recorder().rearrange([traced(0, array.dtype).value, array.value], places))

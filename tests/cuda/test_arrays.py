@@ -68,6 +68,16 @@ def test_cupy_in_gives_cupy_out(cupy):
         assert_same_bits(dl.inv(a).get(), dl.inv(STACK))
 
 
+def test_entries_are_moved_without_leaving_the_device(cupy, monkeypatch):
+    a = cupy.array(STACK)
+    with monkeypatch.context() as patch:
+        patch.setattr("distlin._engines.driver.to_host", None)
+        diagonal = dl.matrix_diag_part(a[::-1])
+        results = diagonal, dl.matrix_diag(diagonal), dl.matrix_transpose(a)
+    expected = STACK[::-1].diagonal(0, 1, 2), np.where(np.eye(3), STACK[::-1], 0), STACK.mT
+    assert_same_bits(tuple(result.get() for result in results), expected)
+
+
 def test_views_on_the_device_are_read_in_place(cupy):
     a = cupy.array(STACK.reshape(20, 15, 3, 3))
     view = a[::-1, 1:].transpose(1, 0, 3, 2)

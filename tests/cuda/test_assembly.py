@@ -20,7 +20,7 @@ from tests.vectorize.comparing import on
 
 pytestmark = QUIETLY
 
-ARCHITECTURES = ("sm_80", "sm_90")
+ARCHITECTURES = ("sm_75", "sm_90")
 FIRST_OF_EACH = {case.name: case for case in reversed(ONE_EACH) if case.engine == "simd"}
 
 

@@ -49,6 +49,26 @@ def test_selected_matrices_keep_their_bits_and_the_rest_may_hold_anything(case):
         assert_same_bits(pick(results, selected), pick(whole, selected))
 
 
+@pytest.mark.parametrize("gathers", [False, True])
+def test_blanks_of_every_dtype_whether_or_not_matrices_are_gathered(monkeypatch, engine, gathers):
+    monkeypatch.setattr("distlin._engines.driver.pays_to_gather", lambda *given: gathers)
+    function = dl.vectorize(
+        lambda a: (np.linalg.inv(a), a * 1j, a > 0, abs(a[0]).astype("u2"), a.argmax()),
+        signature="(n,n)->(n,n),(n,n),(n,n),(n),()",
+    )
+    # Whole vectors are skipped at the start. A broadcast input still has a mask of its own.
+    selected = (np.arange(300) > 100) & (RNG.random((2, 300)) < 0.6)
+    a = np.tile(STACK.reshape(-1, 3, 3), (5, 1, 1))
+    a[[50, 299]], selected[:, 299] = 0, [True, False]
+    a = np.broadcast_to(a, (2, 300, 3, 3))
+    *whole, statuses = function(a, return_status=True)
+    *results, status = function(a, where=selected, return_status=True)
+    np.testing.assert_array_equal(status, np.where(selected, statuses, Status.SKIPPED))
+    assert_same_bits(pick(results, selected), pick(whole, selected))
+    for result, blank in zip(results, [np.nan, complex(np.nan, np.nan), 0, 65535, -1], strict=True):
+        assert_same_bits(result[~selected], np.full_like(result[~selected], blank))
+
+
 @pytest.mark.parametrize("share", [0.05, 0.95])
 def test_a_selected_failure_keeps_its_status_and_its_index(engine, share):
     a, selected = np.tile(STACK, (1000, 1, 1, 1)), RNG.random((6000, 10)) < share

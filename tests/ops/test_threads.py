@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_info
 import distlin as dl
 from distlin._arrays import settings
 from distlin._engines import computing
+from tests.ops.cases import ONE_EACH, each
 from tests.ops.checks import assert_close, assert_same_bits
 
 RNG = np.random.default_rng(0)
@@ -68,6 +69,25 @@ def test_any_number_of_threads_gives_the_same_bits(engine, pieces, function, ref
     assert len(pieces) > 1
     assert len(threads) <= 3
     assert not any(thread.is_alive() for thread in threads)
+
+
+@each(ONE_EACH, where=lambda case: case.name != "matmul" and not case.can_fail)
+def test_moving_entries_uses_threads_too(monkeypatch, case):
+    (a,), seen, share_out = case.inputs([30, 40]), [], computing.share_out
+
+    def watched(jobs, threads):
+        seen.append((len(jobs := list(jobs)), threads))
+        share_out(jobs, threads)
+
+    for given in (a, a[::-1, 1:]):
+        alone = on_threads(1, case.run, given)
+        with monkeypatch.context() as patch:
+            patch.setattr(computing, "MOVED_BYTES", 1 << 12)
+            patch.setattr(computing, "COPIED_BYTES", 1 << 12)
+            patch.setattr(computing, "share_out", watched)
+            assert_same_bits(on_threads(3, case.run, given), alone)
+        count, threads = seen.pop()
+        assert count > threads == 3
 
 
 def test_two_pieces_run_at_once(monkeypatch):

@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, reduce
 from typing import Any
 
@@ -33,7 +33,7 @@ def or_else(
                 result[key] = where(is_safe, result[key], other[key])
 
 
-def added(terms: Any) -> Lanes:
+def added(terms: Iterable[Lanes]) -> Lanes:
     return reduce(Lanes.__add__, terms)
 
 
@@ -73,8 +73,9 @@ class Cofactors:
         a, n = self._a, self._a.rows
         rows = (reduce(maximum, (a[i, j].peak() for j in self._all)) for i in self._all)
         peak = maximum(reduce(maximum, rows), 1)
-        least = math.prod([peak] * (n - 1), start=64 * float(limits().tiny))
-        return (determinant.taxicab() > least + noise) & (peak < 2.0 ** (limits().maxexp // n - 4))
+        least: Lanes | float = math.prod([peak] * (n - 1), start=64 * float(limits().tiny))
+        most: float = 2.0 ** (limits().maxexp // n - 4)
+        return (determinant.taxicab() > noise + least) & (peak < most)
 
     def _without(self, i: int, j: int) -> tuple[Lines, Lines]:
         """Rows 0 and 1 stay together, as do 2 and 3, so the cofactors share their 2x2 minors."""

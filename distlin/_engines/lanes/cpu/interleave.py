@@ -5,7 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from distlin._core.dtypes import DType
+from distlin._core.dtypes import DType, blank
 from distlin._core.kernel import Part
 from distlin._engines.lanes.kernel import Watcher
 from distlin._engines.lanes.language.control import Position, integer, loop, smaller
@@ -44,8 +44,13 @@ def gather(matrices: Sequence[Any], tile: Tile, part: Part, watch: Watcher | Non
                 watch(Lanes(entry))
 
 
-def scatter(tile: Tile, matrices: Sequence[Any], dtype: DType, watch: Watcher | None) -> None:
-    """Writes a tile to one pointer for each lane. Floats become integers if `dtype` says so."""
+def scatter(
+    tile: Tile, matrices: Sequence[Any], dtype: DType, watch: Watcher | None, skipped: Any = None
+) -> None:
+    """Writes a tile to one pointer for each lane. Floats become integers if `dtype` says so.
+
+    Lanes in the LLVM mask `skipped` get blanks.
+    """
     writer = current()
     builder = writer.builder
     if tile.strides[1] != 1 or tile.strides[0] < tile.columns or tile.is_conjugated:
@@ -60,11 +65,28 @@ def scatter(tile: Tile, matrices: Sequence[Any], dtype: DType, watch: Watcher | 
             _prefetch_in_order(matrices[0], tile, offset, width)
             for entry in entries if watch else ():
                 watch(Lanes(entry))  # type: ignore[misc]
+        if skipped:
+            blanks = _blanks(dtype, writer.lanes)
+            entries = [builder.select(skipped, blanks, entry) for entry in entries]
         rows = _transposed(entries)
         for lane, matrix in enumerate(matrices):
             row, first = rows[lane % width], lane - lane % width
             piece = writer.shuffle(row, row, list(range(first, first + width)))
             builder.store(piece, _address(matrix, offset, dtype, width), align=1)
+
+
+def fill_with_blanks(matrices: Sequence[Any], count: int, dtype: DType) -> None:
+    part = part_dtype(dtype)
+    count *= dtype.itemsize // part.itemsize
+    width = min(count, _PIECE_BYTES // part.itemsize)
+    for start in loop(0, count, width) if count else ():
+        for matrix in matrices:
+            address = _address(matrix, smaller(start, count - width), part, width)
+            current().builder.store(_blanks(part, width), address, align=1)
+
+
+def _blanks(dtype: DType, count: int) -> Any:
+    return ir.VectorType(element_type(dtype), count)([blank(dtype).item() + 0] * count)
 
 
 def _as_floats(tile: Tile) -> Tile:

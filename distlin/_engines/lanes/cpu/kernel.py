@@ -1,16 +1,20 @@
 """Writes the processor's kernel around an algorithm."""
 
+import math
+from collections.abc import Iterator
+from typing import Any
+
 from llvmlite import ir
 
 from distlin._core.dtypes import DType
 from distlin._core.kernel import Part
 from distlin._core.status import Status
 from distlin._engines.lanes.cpu.group import Group
-from distlin._engines.lanes.cpu.interleave import gather, scatter
+from distlin._engines.lanes.cpu.interleave import fill_with_blanks, gather, scatter
 from distlin._engines.lanes.cpu.strided import gather_strided
 from distlin._engines.lanes.kernel import Variant, Watcher, begin_kernel, run_on_batch
 from distlin._engines.lanes.language.control import when
-from distlin._engines.lanes.language.numbers import Lanes
+from distlin._engines.lanes.language.numbers import Lanes, Mask, where
 from distlin._engines.lanes.language.tile import Tile
 from distlin._engines.lanes.language.writer import I8, I32, I64, KernelWriter, current, writing
 
@@ -42,7 +46,26 @@ def write_kernel(variant: Variant, lanes: int) -> str:
 class _Batch(Group):
     def __init__(self, table: ir.Value, variant: Variant) -> None:
         super().__init__(table)
-        self._layout = variant.layout
+        self._variant, self._layout = variant, variant.layout
+        self._skipped: Any = None  # an LLVM mask
+
+    def steps(self, axis: int) -> Iterator[None]:
+        for _ in super().steps(axis):
+            yield from (
+                self._unless_all_are_skipped() if axis and self._variant.spec.skips else [None]
+            )
+
+    def _unless_all_are_skipped(self) -> Iterator[None]:
+        builder, kind = current().builder, ir.VectorType(I8, current().lanes)
+        codes, first, outputs = kind(None), len(self._variant.inputs), self._variant.outputs
+        for lane, address in enumerate(self.addresses(first + len(outputs))):
+            codes = builder.insert_element(codes, builder.load(address), I32(lane))
+        self._skipped = builder.icmp_unsigned("==", codes, kind(Status.SKIPPED.value))
+        with when(has_work := (~Mask(self._skipped)).any()):
+            yield
+        with when(~has_work):
+            for array, (shape, dtype) in enumerate(outputs, first):
+                fill_with_blanks(self.addresses(array), math.prod(shape), dtype)
 
     def read(self, array: int, tile: Tile, part: Part, watch: Watcher | None) -> None:
         if self._layout(array) == "packed":
@@ -51,12 +74,16 @@ class _Batch(Group):
             gather_strided(self, array, tile, self._layout(array), watch)
 
     def write(self, array: int, tile: Tile, dtype: DType, watch: Watcher | None) -> None:
-        scatter(tile, self.addresses(array), dtype, watch)
+        scatter(tile, self.addresses(array), dtype, watch, self._skipped)
 
     def write_status(self, array: int, status: Lanes) -> None:
         writer = current()
         builder = writer.builder
-        with when((status > Status.OK).any()):
+        has_failed = status > Status.OK
+        if self._skipped:
+            has_failed &= ~Mask(self._skipped)
+            status = where(Mask(self._skipped), Status.SKIPPED, status)
+        with when(has_failed.any()):
             codes = builder.fptosi(status.value, ir.VectorType(I32, writer.lanes))
             for lane, address in enumerate(self.addresses(array)):
                 builder.store(builder.trunc(builder.extract_element(codes, I32(lane)), I8), address)

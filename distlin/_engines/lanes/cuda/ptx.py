@@ -16,10 +16,10 @@ from distlin._engines.lanes.kernel import Variant
 
 @dataclass(frozen=True)
 class _Gpu:
-    """The driver compiles this PTX for Volta or any later GPU."""
+    """The driver compiles this PTX for any GPU from Turing on, the oldest that CUDA 13 takes."""
 
     triple: str = "nvptx64-nvidia-cuda"
-    name: str = "sm_70"
+    name: str = "sm_75"
 
     def machine(self) -> Any:
         binding.initialize_all_targets()

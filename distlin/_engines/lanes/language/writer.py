@@ -138,5 +138,8 @@ def elimination(n: Any, dtype: DType) -> AbstractContextManager[None]:
 
 
 def rolled() -> AbstractContextManager[None]:
-    """Keeps the loops of a rarely taken branch as loops, which compile faster."""
-    return using(most_unrolled=1)
+    """Keeps the loops of a rarely taken branch as loops, which compile faster.
+
+    Those of a 3x3 matrix are still written out, so that a GPU's thread needs no stack.
+    """
+    return using(most_unrolled=1) if current().longest > 3 else using()

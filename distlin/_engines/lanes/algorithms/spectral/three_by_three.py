@@ -16,6 +16,7 @@ from distlin._engines.lanes.language.numbers import (
     Lanes,
     Mask,
     copysign,
+    lanes,
     maximum,
     minimum,
     rounded,
@@ -74,11 +75,8 @@ def singular_triples(a: Tile) -> tuple[Tile, Tile, Tile, Mask]:
     normal = [x[j - 2] * y[j - 1] - x[j - 1] * y[j - 2] for j in range(3)]
     least = _dot(normal, z)
     is_safe &= (squares[1] > float(limits().eps)) & _are_alike([*rows, *columns])
-    values, left = (
-        _tile([[largest], [middle], [abs(least)]]),
-        [x, y, _scaled(normal, copysign(1, least))],
-    )
-    return values, _tile(left), right, is_safe
+    values = _tile([[largest], [middle], [abs(least)]])
+    return values, _tile([x, y, _scaled(normal, copysign(1, least))]), right, is_safe
 
 
 def _centred(a: Sequence[Vector]) -> tuple[Lanes, list[Vector]]:
@@ -97,7 +95,7 @@ def _split(b: Sequence[Vector]) -> tuple[Lanes, list[Vector], Mask]:
     b = [_scaled(row, scale) for row in b]
     determinant = _dot(b[0], _adjugate(b)[0])
     r = 0.5 * abs(determinant)
-    root = reduce(lambda total, factor: total * r + factor, _ROOT[1:], _ROOT[0])
+    root = reduce(lambda total, factor: total * r + factor, _ROOT[1:], lanes(_ROOT[0]))
     for _ in range(current().dtype.itemsize // 4):  # Newton's steps
         slope = root * root - 1
         root = root - (root * (slope - 2) - abs(determinant)) / (3 * slope)
@@ -168,7 +166,7 @@ def _times(rows: Sequence[Vector], x: Vector) -> Vector:
     return [_dot(row, x) for row in rows]
 
 
-def _scaled(x: Vector, factor: Lanes) -> Vector:
+def _scaled(x: Vector, factor: Lanes) -> list[Lanes]:
     return [rounded(entry * factor) for entry in x]
 
 

@@ -21,6 +21,7 @@ nav:
   - Guides:
       - Stores: stores.md
       - Sources and places: reading.md
+      - Writing files: export.md
       - xarray: xarray.md
       - Command line: command-line.md
       - Clusters: cluster.md

@@ -9,7 +9,7 @@ from distlin._arrays.open import open
 from distlin._core.errors import ClusterError, MatrixError, ShapeError, StoreError
 from distlin._core.status import Status
 from distlin._core.version import VERSION as _VERSION
-from distlin._jobs import StoreReport, failures, info, rechunk, store, verify
+from distlin._jobs import StoreReport, export, failures, info, rechunk, store, verify
 from distlin._ops.cholesky import cholesky, cholesky_grad, cholesky_solve
 from distlin._ops.differentiation import hessian, jacobian
 from distlin._ops.eigen import eigh, eigvalsh, expm_hermitian, logm_hermitian, powm_hermitian, sqrtm
@@ -55,6 +55,7 @@ __all__ = [
     "eigvalsh",
     "expm",
     "expm_hermitian",
+    "export",
     "failures",
     "hessian",
     "infer",

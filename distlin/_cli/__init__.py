@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import dask
 
-from distlin._cli import demo, explanation, failures, inspection, operations, rechunk, run
+from distlin._cli import demo, explanation, export, failures, inspection, operations, rechunk, run
 from distlin._cli.errors import BAD_USAGE, FAILED, INTERRUPTED, Parser, explain
 from distlin._cli.flags import settings_of
 from distlin._cli.output import note
 from distlin._core.version import VERSION
 
-_DESCRIPTION = "Linear algebra on stacks of matrices too large for memory, from Zarr to Zarr."
+_DESCRIPTION = "Linear algebra on stacks of matrices too large for memory."
 _EPILOG = """\
 start with:
   distlin demo
@@ -57,6 +57,6 @@ def _parser() -> Parser:
     parser = Parser(prog="distlin", description=_DESCRIPTION, epilog=_EPILOG)
     parser.add_argument("--version", action="version", version=f"distlin {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
-    for module in (demo, run, explanation, operations, inspection, failures, rechunk):
+    for module in (demo, run, explanation, operations, inspection, failures, rechunk, export):
         module.add_commands(commands)
     return parser

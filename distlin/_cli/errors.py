@@ -35,7 +35,7 @@ _PHRASES = {
     ),
     r"^(\w+): engine 'cuda' (.*); use 'lapack',": r"\1: --engine cuda \2; use lapack,",
     r"(?<=square roots only with )hermitian=True": "--hermitian",
-    r"^(open: source|store: target|(info|verify): store|rechunk: (source|target)) is": "a store is",
+    r"^(open: source|store: target|(info|verify): store|(rechunk|export): \w+) is": "a store is",
 }
 
 

@@ -1,17 +1,12 @@
 """`distlin failures`: the failed matrices of a store, with their coordinates."""
 
 import argparse
-import re
-from contextlib import suppress
 from typing import Any
-
-import numpy as np
 
 from distlin._cli.flags import add_common_flags, positive_integer
 from distlin._cli.output import note, print_json, print_table, show
-from distlin._core.operation import Array
 from distlin._core.status import FAILURES, Status
-from distlin._io.coordinates import Coordinate, plain_attributes
+from distlin._io.coordinates import spell_values
 from distlin._io.nodes import find_node
 from distlin._io.places.locate import locate
 from distlin._io.sources.coordinates import read_coordinate
@@ -22,10 +17,6 @@ _DESCRIPTION = """\
 List the matrices that failed, in order, with their indices, coordinates,
 causes and operations. Each is listed once, by its first failure. It may be
 used while the job runs."""
-_NUMPY_UNITS = {"day": "D", "hour": "h", "minute": "m", "second": "s"}
-_NUMPY_UNITS |= {"millisecond": "ms", "microsecond": "us", "nanosecond": "ns"}
-_TIME_UNITS = re.compile(rf"({'|'.join(_NUMPY_UNITS)})s? since (.+)")
-_USUAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 
 
 def add_commands(commands: Any) -> None:
@@ -66,7 +57,7 @@ def _failures(arguments: argparse.Namespace) -> None:
             coordinate = read_coordinate(source)
             if coordinate.dims and set(coordinate.dims) <= set(dims):
                 where = tuple(index[:, dims.index(dim)] for dim in coordinate.dims)
-                labels[name] = _spelled(coordinate, coordinate.values[where])
+                labels[name] = spell_values(coordinate, coordinate.values[where])
     causes = [Status(code).name for code in codes]
     rows = list(
         zip(index.tolist(), causes, found.operation.tolist(), *labels.values(), strict=True)
@@ -93,21 +84,3 @@ def _failures(arguments: argparse.Namespace) -> None:
         show(f"{place.name} has no {'such ' * bool(arguments.status)}failed matrices.")
     if is_cut:
         note(f"distlin: these are the first {len(rows):,}; a higher --limit gives the rest.")
-
-
-def _spelled(coordinate: Coordinate, values: Array) -> list[Any]:
-    """As JSON values. Times in a calendar that NumPy lacks are numbers with their unit."""
-    attributes = coordinate.attributes
-    if values.dtype.kind in "iu" and {"scale_factor", "add_offset"} & attributes.keys():
-        values = values * attributes.get("scale_factor", 1) + attributes.get("add_offset", 0)
-    if values.dtype == np.float32:  # Its shortest digits, without the noise of a conversion.
-        values = values.astype(str).astype(float)
-    units = str(attributes.get("units"))
-    if values.dtype.kind not in "iuf" or not (match := _TIME_UNITS.fullmatch(units)):
-        return list(plain_attributes({"": values})[""])
-    if attributes.get("calendar", "standard") in _USUAL_CALENDARS and (values % 1 == 0).all():
-        with suppress(ValueError):
-            epoch = np.datetime64(match[2].removesuffix("+00:00"))
-            times = epoch + values.astype(np.int64).astype(f"m8[{_NUMPY_UNITS[match[1]]}]")
-            return list(map(str, np.datetime_as_string(times, unit="auto")))
-    return [f"{value} {units}" for value in values.tolist()]

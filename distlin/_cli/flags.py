@@ -68,6 +68,38 @@ def add_common_flags(parser: Any) -> None:
     )
 
 
+def add_output_flags(parser: Any) -> None:
+    """Each takes [OUTPUT.]KEY=VALUE, and may be repeated."""
+    meanings = {
+        "attribute": "such as units=K, or coef.long_name=Trend for one output",
+        "encoding": "the dtype, scale_factor, add_offset or _FillValue in a file, such as "
+        "dtype=int16, or coef.dtype=int16 for one output",
+    }
+    for name, meaning in meanings.items():
+        repeated = {"action": "append", "default": [], "type": _pair, "metavar": "KEY=VALUE"}
+        parser.add_argument(f"--{name}", help=f"{meaning}; may be repeated", **repeated)
+
+
+def output_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    keywords: dict[str, Any] = {"attributes": {}, "encoding": {}}
+    for found, pairs in zip(
+        keywords.values(), (arguments.attribute, arguments.encoding), strict=True
+    ):
+        for path, value in pairs:
+            output, _, key = path.rpartition(".")
+            (found.setdefault(output, {}) if output else found)[key] = value
+    return keywords
+
+
+def add_time_flag(parser: Any) -> None:
+    parser.add_argument(
+        "--time",
+        metavar="FORMAT",
+        help="gives the files of a pattern a first dimension time, from the date at the start of "
+        "each name, such as S2_%%Y%%m%%d",
+    )
+
+
 def add_engine_flag(parser: Any) -> None:
     parser.add_argument(
         "--engine",
@@ -113,11 +145,16 @@ def _address(text: str) -> str:
     raise argparse.ArgumentTypeError(f"{text!r} needs to be tcp://HOST:PORT or tls://HOST:PORT")
 
 
-def _storage_option(text: str) -> tuple[str, Any]:
+def _pair(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not key or not equals:
         # The text is not echoed, because it may be a secret.
         raise argparse.ArgumentTypeError("needs to be KEY=VALUE")
+    return key, value
+
+
+def _storage_option(text: str) -> tuple[str, Any]:
+    key, value = _pair(text)
     if value not in ("true", "false") and not value.startswith("{"):
         return key, value
     try:

@@ -14,7 +14,9 @@ from distlin._core.axes import is_from_signature
 from distlin._core.dims import default_core
 from distlin._core.operation import InputSpec, OperationSpec
 from distlin._core.shapes import spell
+from distlin._io.places.locate import locate
 from distlin._io.sources.openers import open_source, split_member
+from distlin._io.sources.series.opening import is_series
 from distlin._io.sources.source import Source
 
 
@@ -59,6 +61,7 @@ def open_inputs(
     paths: Sequence[str],
     core_axes: Sequence[CoreAxes],
     storage_options: Mapping[str, Any],
+    time: str | None = None,
 ) -> tuple[list[da.Array], dict[str, Any]]:
     """The lazy inputs, and the options. A right-hand side with one core axis sets `vector`."""
     options = dict(options)
@@ -67,9 +70,16 @@ def open_inputs(
         options["vector"] = True
     members = [split_member(path, storage_options) for path in paths]
     places = dict(zip(op.form(**options).inputs, members, strict=False))
+    patterns = [a for a in places if time and is_series(locate(places[a][0], storage_options, ""))]
+    if time and not patterns:
+        raise UsageError("--time is for a pattern of files, in quotes, but no input is one")
+    times = dict.fromkeys(patterns, time)
     numbers: dict[InputSpec, list[int]] = {}
     if core_axes or any(is_from_signature(axis) for a in places for axis in a.core):
-        stored = {a: open_source(*place, storage_options) for a, place in places.items()}
+        stored = {
+            a: open_source(*place, storage_options, time=times.get(a))
+            for a, place in places.items()
+        }
         # A flag that names its input is applied last, so it overrides one that names none.
         for given in sorted(core_axes, key=lambda given: given.owner is not None):
             numbers |= {a: given.numbers(stored[a]) for a in _meant_for(op, given, stored)}
@@ -80,8 +90,10 @@ def open_inputs(
                 if [*core] != dims[len(dims) - len(core) :]:
                     numbers[a] = list(map(dims.index, core))
     arrays = [
-        open_store(*place, core_axes=numbers.get(argument), storage_options=storage_options)
-        for argument, place in places.items()
+        open_store(
+            *place, core_axes=numbers.get(a), time=times.get(a), storage_options=storage_options
+        )
+        for a, place in places.items()
     ]
     return arrays, options
 

@@ -8,6 +8,7 @@ from typing import Any
 from dask.utils import format_bytes
 
 from distlin._cli.output import count, print_json, show, spell_failures
+from distlin._io.exports.formats import WRITERS
 from distlin._io.target.manifest import spelled
 from distlin._jobs import StoreReport
 
@@ -47,4 +48,6 @@ def run_job(job: Callable[..., StoreReport], arguments: argparse.Namespace) -> N
     else:
         show(f"{report.target} is finished; there was nothing to compute.")
     if by_operation:
-        show(f"Failed matrices: {spell_failures(by_operation)}. `distlin failures` says which.")
+        is_file = report.target.lower().endswith(tuple(WRITERS))
+        advice = "" if is_file else " `distlin failures` says which."
+        show(f"Failed matrices: {spell_failures(by_operation)}.{advice}")

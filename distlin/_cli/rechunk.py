@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from distlin._cli.errors import UsageError
-from distlin._cli.flags import add_common_flags, add_job_flags
+from distlin._cli.flags import add_common_flags, add_job_flags, add_time_flag
 from distlin._cli.inputs import CoreAxes
 from distlin._cli.jobs import run_job
 from distlin._io.sources.openers import open_source, split_member
@@ -38,6 +38,7 @@ def add_commands(commands: Any) -> None:
         metavar="AXES",
         help="the axes to keep whole: numbers or names, such as 0, time or 0,1",
     )
+    add_time_flag(parser)
     add_common_flags(parser)
     add_job_flags(parser)
     parser.set_defaults(handle=_rechunk)
@@ -49,5 +50,7 @@ def _rechunk(arguments: argparse.Namespace) -> None:
         raise UsageError(f"--core-axes {given.text} names an input, but needs only the axes")
     options = dict(arguments.storage_options)
     source, name = split_member(arguments.source, options)
-    axes = given.numbers(open_source(source, name, options))
-    run_job(partial(rechunk, source, arguments.target, axes, name=name), arguments)
+    axes = given.numbers(open_source(source, name, options, time=arguments.time))
+    run_job(
+        partial(rechunk, source, arguments.target, axes, name=name, time=arguments.time), arguments
+    )

@@ -13,6 +13,9 @@ from distlin._cli.flags import (
     add_common_flags,
     add_engine_flag,
     add_job_flags,
+    add_output_flags,
+    add_time_flag,
+    output_keywords,
     positive_integer,
     threads_per_worker,
 )
@@ -32,13 +35,14 @@ from distlin._jobs import Estimate, dry_run, store, with_source_labels
 
 _DESCRIPTION = """\
 Run one operation on every matrix of a stack, and write the results to a Zarr
-group. The last axes of an input are the matrix, and all others are the batch.
+group, or to a file that `distlin export` writes. The last axes of an input are
+the matrix, and all others are the batch.
 
 OP is an operation, or FILE.py:NAME for a function with @dl.vectorize.
 
 An INPUT is a Zarr array or group (a folder, a zip file or a URL), or a NetCDF,
-HDF5, NIfTI or .npy file. Name an array in it as GROUP/NAME or FILE/NAME. A
-pattern in quotes, such as 'days/*.nc/sst', joins many NetCDF files."""
+HDF5, TIFF, NIfTI or .npy file. Name an array in it as GROUP/NAME or FILE/NAME.
+A pattern in quotes, such as 'days/*.nc/sst', joins many files."""
 _EXAMPLES = """\
 examples:
   distlin run eigh tensors.zarr -o eigen.zarr
@@ -101,7 +105,12 @@ def parse_operation_arguments(arguments: argparse.Namespace) -> None:
 
 def _add_flags(parser: argparse.ArgumentParser, can_fail: bool) -> None:
     group = parser.add_argument_group("flags of every operation")
-    group.add_argument("-o", "--output", metavar="OUT", help="the Zarr group to write")
+    group.add_argument(
+        "-o",
+        "--output",
+        metavar="OUT",
+        help="the Zarr group to write, or a .tif, .nc, .nii, .nii.gz or .ome.zarr",
+    )
     group.add_argument(
         "--on-error",
         choices=("raise", "nan"),
@@ -136,6 +145,8 @@ def _add_flags(parser: argparse.ArgumentParser, can_fail: bool) -> None:
         help="the batch shape of the output's chunks, such as 64,64; each block is then one shard "
         "of them (default: one chunk for each block)",
     )
+    add_time_flag(group)
+    add_output_flags(group)
     add_engine_flag(group)
     group.add_argument(
         "--dry-run",
@@ -154,17 +165,19 @@ def _run(arguments: argparse.Namespace) -> None:
         arguments.paths,
         arguments.core_axes,
         dict(arguments.storage_options),
+        arguments.time,
     )
     policy = Policy(raises=arguments.on_error == "raise", returns_status=op.can_fail)
     where = open_mask(op, arguments.where, dict(arguments.storage_options))
     call, arrays = apply_arrays(op, inputs, options, policy, where)
     results = with_source_labels({r.name: a for r, a in zip(call.results, arrays, strict=True)})
+    keywords = output_keywords(arguments) | {"chunks": arguments.chunks}
     if not arguments.dry_run:
-        run_job(partial(store, results, arguments.output, chunks=arguments.chunks), arguments)
+        run_job(partial(store, results, arguments.output, **keywords), arguments)
         return
     workers = arguments.workers or 0
     threads = workers * threads_per_worker(workers) if workers else None
-    keywords = store_keywords(arguments) | {"chunks": arguments.chunks}
+    keywords |= store_keywords(arguments)
     estimate = dry_run(results, arguments.output, threads=threads, workers=workers, **keywords)
     _print_estimate(estimate, call.engine, arguments)
 

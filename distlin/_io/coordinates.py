@@ -2,6 +2,8 @@
 
 import hashlib
 import math
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +17,11 @@ from distlin._io.codecs import Json
 from distlin._io.fingerprint import digest
 from distlin._io.target.manifest import ATTRIBUTE
 from distlin._io.target.output import blank
+
+_NUMPY_UNITS = {"day": "D", "hour": "h", "minute": "m", "second": "s"}
+_NUMPY_UNITS |= {"millisecond": "ms", "microsecond": "us", "nanosecond": "ns"}
+_TIME_UNITS = re.compile(rf"({'|'.join(_NUMPY_UNITS)})s? since (.+)")
+_USUAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 
 
 @dataclass(frozen=True)
@@ -65,3 +72,21 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     is_json = value is None or isinstance(value, str | int)
     return value if is_json or (isinstance(value, float) and math.isfinite(value)) else str(value)
+
+
+def spell_values(coordinate: Coordinate, values: Array) -> list[Any]:
+    """As JSON values. Times in a calendar that NumPy lacks are numbers with their unit."""
+    attributes = coordinate.attributes
+    if values.dtype.kind in "iu" and {"scale_factor", "add_offset"} & attributes.keys():
+        values = values * attributes.get("scale_factor", 1) + attributes.get("add_offset", 0)
+    if values.dtype == np.float32:  # Its shortest digits, without the noise of a conversion.
+        values = values.astype(str).astype(float)
+    units = str(attributes.get("units"))
+    if values.dtype.kind not in "iuf" or not (match := _TIME_UNITS.fullmatch(units)):
+        return list(_plain(values))
+    if attributes.get("calendar", "standard") in _USUAL_CALENDARS and (values % 1 == 0).all():
+        with suppress(ValueError):
+            epoch = np.datetime64(match[2].removesuffix("+00:00"))
+            times = epoch + values.astype(np.int64).astype(f"m8[{_NUMPY_UNITS[match[1]]}]")
+            return list(map(str, np.datetime_as_string(times, unit="auto")))
+    return [f"{value} {units}" for value in values.tolist()]

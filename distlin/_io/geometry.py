@@ -21,7 +21,7 @@ Labels = Mapping[Any, Coordinate]  # Values are read only if they are needed, so
 Sizes = Mapping[Any, int]
 
 # In voxels or pixels. Headers hold the same grid with different rounding.
-_TOLERANCE = 0.01
+TOLERANCE = 0.01
 _VOXELS = {"x": "voxel_x", "y": "voxel_y", "z": "voxel_z"}
 _GRID_ATTRIBUTES = ("GeoTransform", "matrix", "first_voxel", "voxel_step")
 _PROJECTION_ATTRIBUTES = ("crs_wkt", "spatial_ref", "grid_mapping_name")
@@ -111,7 +111,7 @@ class Geometry:
         if not scalars:
             return None
         grids = [grid for name in scalars if (grid := _grid(name, labels, sizes))]
-        axes = [axis.dims for axis in _map_axes(labels) if axis] + [tuple(g.moves) for g in grids]
+        axes = [axis.dims for axis in map_axes(labels) if axis] + [tuple(g.moves) for g in grids]
         attributes = [label.attributes for label in scalars.values()]
         return cls(
             [*scalars, *(name for name in _VOXELS.values() if name in labels)],
@@ -192,7 +192,7 @@ def _grid(name: Hashable, labels: Labels, sizes: Sizes) -> Grid | None:
             linear = rows[:, 1:]
             matrix = np.column_stack([linear, rows[:, 0] + linear.sum(axis=1) / 2])
             is_rotated = linear[0, 1] or linear[1, 0]
-            axes = [labels.get("xc"), labels.get("yc")] if is_rotated else _map_axes(labels)
+            axes = [labels.get("xc"), labels.get("yc")] if is_rotated else map_axes(labels)
             to_axes = matrix
         else:
             matrix = np.array(given["matrix"], float).reshape(4, 4)[:3]
@@ -227,10 +227,10 @@ def _followed(matrix: Array, to_axes: Array, axes: list[Coordinate | None]) -> G
             if dim is not None:
                 moves.setdefault(dim, np.zeros((len(line), len(axes))))[:, k] = line - first[k]
     start = np.where(is_known, inverse @ (first - to_axes[:, -1]), np.nan)
-    return Grid(matrix, start, {d: m @ inverse.T for d, m in moves.items()}, _TOLERANCE + noise)
+    return Grid(matrix, start, {d: m @ inverse.T for d, m in moves.items()}, TOLERANCE + noise)
 
 
-def _map_axes(labels: Labels) -> list[Coordinate | None]:
+def map_axes(labels: Labels) -> list[Coordinate | None]:
     known = {
         str(word): label
         for name, label in labels.items()

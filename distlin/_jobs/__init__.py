@@ -4,6 +4,7 @@
 """
 
 from distlin._io.errors import RefusedError
+from distlin._jobs.exporting import export
 from distlin._jobs.inspecting.failed import failures
 from distlin._jobs.inspecting.inspection import Verification, info, verify
 from distlin._jobs.outputs.names import with_source_labels
@@ -17,6 +18,7 @@ __all__ = [
     "StoreReport",
     "Verification",
     "dry_run",
+    "export",
     "failures",
     "info",
     "rechunk",

@@ -6,9 +6,9 @@ pieces along the core. Each stage is a job of its own, which makes the whole res
 """
 
 import math
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from time import perf_counter
 from typing import Any
 
 from dask.array.core import normalize_chunks
@@ -27,6 +27,7 @@ from distlin._io.packing import Packing
 from distlin._io.places.locate import Location, Options, locate
 from distlin._io.places.objects import join
 from distlin._io.sources.openers import open_source
+from distlin._io.sources.series.dates import Time
 from distlin._io.sources.source import Source
 from distlin._io.target.lease import zarr_keys
 from distlin._io.target.ledger import STAGE, Ledger, read_table
@@ -52,6 +53,7 @@ def rechunk(
     core_axes: int | str | Sequence[int | str],
     *,
     name: str | None = None,
+    time: Time = None,
     resume: Resume = False,
     overwrite: bool = False,
     compressors: Any = "auto",
@@ -68,12 +70,13 @@ def rechunk(
         source: What `dl.open` takes.
         core_axes: Their numbers, or the names of their dimensions.
         name: The array, if the source holds several.
+        time: Gives each file a date, as in `dl.open`.
 
     The other arguments are those of `store`, and `storage_options` serves both ends.
     """
-    began = time.perf_counter()
+    began = perf_counter()
     place = locate(target, storage_options, "rechunk: target")
-    results, opened = _copy_of(source, name, storage_options)
+    results, opened = _copy_of(source, name, storage_options, time)
     core = tuple(sorted(check_core_axes(core_axes, opened.stored)))
     (member,) = results.arrays
 
@@ -111,8 +114,10 @@ def rechunk(
     return job.complete()
 
 
-def _copy_of(source: Any, name: str | None, options: Options) -> tuple[Results, OpenedArray]:
-    stored = open_source(source, name, options)
+def _copy_of(
+    source: Any, name: str | None, options: Options, time: Time
+) -> tuple[Results, OpenedArray]:
+    stored = open_source(source, name, options, time=time)
     packing, own_attributes = Packing.of(stored).for_copy(plain_attributes(stored.attributes))
     opened = _as_stored(stored, packing)
     member = stored.membership.name if stored.membership else SINGLE
@@ -180,7 +185,7 @@ def _run_stage(
     except RefusedError:  # An intermediate copy that does not fit this job can be made again.
         plan = make_plan(replace(request, resume=False, overwrite=True), place)
     is_read = has_same_source and bool(plan.earlier and plan.earlier.manifest.state == "finished")
-    Job(plan, time.perf_counter(), progress, is_scratch=True, trusts_inputs=is_read).run()
+    Job(plan, perf_counter(), progress, is_scratch=True, trusts_inputs=is_read).run()
     if number == 0:
         with reported(f"read {place.name}"):
             table = place.get(plan.manifest.table_key) or b""

@@ -2,20 +2,26 @@
 
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
 
+from distlin._io.exports.contents import ByOutput, by_output
 from distlin._io.places.locate import Location, Options, locate
+from distlin._io.places.objects import WritableObjects
 from distlin._io.target.output import StoredOutput
 from distlin._io.target.replacing import is_half_replaced, move_into_place
 from distlin._jobs.blocks.stamps import take_stamps
+from distlin._jobs.exporting import FileTarget, is_exported
 from distlin._jobs.graph.lifting import JobGraph
 from distlin._jobs.identity.identifying import identify
 from distlin._jobs.outputs.layout import lay_out
-from distlin._jobs.outputs.results import as_results
+from distlin._jobs.outputs.names import with_source_labels
+from distlin._jobs.outputs.results import Results, as_results
 from distlin._jobs.planning.plan import Request, Resume, make_plan
 from distlin._jobs.running.checking import check_blocks
 from distlin._jobs.running.job import Job, StoreReport
@@ -37,15 +43,18 @@ def store(
     update: bool = False,
     chunks: Any = None,
     compressors: Any = "auto",
+    attributes: ByOutput = None,
+    encoding: ByOutput = None,
     storage_options: Options = None,
     progress: bool | None = None,
 ) -> StoreReport:
-    """Compute arrays in one pass and write them to Zarr, on threads or on the active Client.
+    """Compute arrays in one pass into Zarr or a file, on threads or on the active Client.
 
     Args:
         results: One array, which becomes a Zarr array. A mapping, a named tuple, an
             `xarray.Dataset` or a `DataArray` becomes a group that `xarray.open_zarr` opens.
-        target: A path or a URL.
+        target: A path or a URL. If it names a file that `export` writes, the job runs in a store
+            beside it, which is exported and then deleted.
         resume: Start the job, or compute the blocks that it still lacks. It is refused if the
             job has changed. If a Dask step runs code that distlin cannot describe, every finished
             block is first computed again and compared. "unchecked" skips that, as a job with
@@ -60,6 +69,8 @@ def store(
         compressors: "auto" compresses the chunks that shrink by a fifth, with a fast Blosc. Or
             None, or a `BloscCodec`, `GzipCodec` or `ZstdCodec` of `zarr.codecs`. Every chunk gets
             a checksum. A resumed job keeps the codecs that it began with.
+        attributes: Such as `{"units": "K"}` for every output, or `{"trend": {"units": "K"}}`.
+        encoding: For a file: packing, and the value of a blank, as in `export`.
         storage_options: Options for the fsspec file system of a URL, such as credentials.
         progress: Whether to show a progress bar. By default, only a terminal gets one.
 
@@ -72,10 +83,15 @@ def store(
     """
     began = time.perf_counter()
     place = locate(target, storage_options, "store: target")
-    request = _request(results, resume, overwrite, update, chunks, compressors)
+    ask = partial(_request, resume, overwrite, update, chunks, compressors, attributes)
+    request, file = _for_target(results, place, bool(resume or update), ask, encoding)
+    name, place = place.name, file.store if file else place
     if (resume or update or overwrite) and is_half_replaced(place):
         move_into_place(place)
-    return Job(make_plan(request, place), began, progress).run()
+    report = Job(make_plan(request, place), began, progress).run()
+    if file:
+        file.finish()
+    return replace(report, target=name, seconds=time.perf_counter() - began)
 
 
 @dataclass(frozen=True)
@@ -112,6 +128,8 @@ def dry_run(
     update: bool = False,
     chunks: Any = None,
     compressors: Any = "auto",
+    attributes: ByOutput = None,
+    encoding: ByOutput = None,
     storage_options: Options = None,
     threads: int | None = None,
     workers: int = 0,
@@ -124,8 +142,10 @@ def dry_run(
         threads: How many tasks run at once, over all workers. By default, one for each core.
         workers: How many worker processes there are beside this one.
     """
-    request = _request(results, resume, overwrite, update, chunks, compressors)
-    plan = make_plan(request, locate(target, storage_options, "store: target"))
+    place = locate(target, storage_options, "store: target")
+    ask = partial(_request, resume, overwrite, update, chunks, compressors, attributes)
+    request, file = _for_target(results, place, bool(resume or update), ask, encoding)
+    plan = make_plan(request, file.store if file else place)
     done = plan.ledger.blocks_done
     if plan.earlier and (update or plan.earlier.resumption.changed_input):
         stamps = take_stamps(request.graph, request.identity, plan.manifest.outputs)
@@ -135,7 +155,7 @@ def dry_run(
     fixed = _PROCESS_BYTES + workers * _WORKER_BYTES
     task_bytes = _CLUSTER_TASK_BYTES if workers else _TASK_BYTES
     return Estimate(
-        target=plan.name,
+        target=place.name,
         operations=plan.operations,
         outputs=plan.manifest.outputs,
         matrices=plan.matrices,
@@ -148,10 +168,37 @@ def dry_run(
     )
 
 
-def _request(
-    given: Any, resume: Resume, overwrite: bool, update: bool, chunks: Any, compressors: Any
-) -> Request:
+def _for_target(
+    given: Any,
+    target: WritableObjects,
+    carries_on: bool,
+    ask: Callable[[Results], Request],
+    encoding: ByOutput,
+) -> tuple[Request, FileTarget | None]:
     results = as_results(given)
+    if not is_exported(target, carries_on):
+        if encoding:
+            raise ValueError(f"store: encoding is for files, but {target.name} is a Zarr store")
+        return ask(results), None
+    results = replace(results, is_group=True)
+    # A file needs to know where it lies, even if its inputs were opened without labels.
+    request = ask(results if results.dims else with_source_labels(results))
+    return request, FileTarget(target, request, encoding)
+
+
+def _request(
+    resume: Resume,
+    overwrite: bool,
+    update: bool,
+    chunks: Any,
+    compressors: Any,
+    attributes: ByOutput,
+    results: Results,
+) -> Request:
+    if attributes:
+        added = by_output(attributes, results.arrays).items()
+        merged = {name: {**results.attributes.get(name, {}), **own} for name, own in added}
+        results = replace(results, attributes=merged)
     graph = JobGraph(results.arrays)
     outputs = lay_out(results, graph, compressors, chunks)
     identity = identify(graph, results.originals)

@@ -11,7 +11,7 @@ from distlin._cli import _parser
 from distlin._cli.operations import flag
 from distlin._ops.registry import OPERATIONS
 
-COMMANDS = ["demo", "run", "explain", "ops", "info", "verify", "failures", "rechunk"]
+COMMANDS = ["demo", "run", "explain", "ops", "info", "verify", "failures", "rechunk", "export"]
 
 
 def test_no_arguments_list_the_commands(distlin):
@@ -21,7 +21,7 @@ def test_no_arguments_list_the_commands(distlin):
     assert distlin("--version").out == f"distlin {dl.__version__}\n"
 
 
-@pytest.mark.parametrize("command", ["", "run", "explain", "rechunk"])
+@pytest.mark.parametrize("command", ["", "run", "explain", "rechunk", "export"])
 def test_the_examples_in_the_help_are_valid(distlin, command):
     examples = re.findall(r"^  distlin (.*)", distlin(f"{command} --help").out, re.MULTILINE)
     assert examples

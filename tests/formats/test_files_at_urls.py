@@ -1,5 +1,6 @@
 """A file at a URL reads as it does from a disk. The servers are on loopback."""
 
+import itertools
 import os
 import pickle
 
@@ -130,7 +131,7 @@ def test_a_variable_on_the_command_line(web):
     assert_same(dl.open("b.zarr"), VALUES)
 
 
-def test_a_pattern_in_a_bucket(monkeypatch):
+def test_from_a_pattern_in_a_bucket_to_files_in_it(monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     with serving(create_backend_app("s3")) as server:
         options = {"key": "dummy", "secret": "dummy", "endpoint_url": f"http://{server.address}"}
@@ -141,3 +142,12 @@ def test_a_pattern_in_a_bucket(monkeypatch):
         found = dl.open("s3://scenes/*.tif", time="%Y", labelled=True, storage_options=options)
         assert_same(found, VALUES)
         assert_array_equal(found.time.dt.year, [2020, 2021, 2022])
+
+        for name, factor in itertools.product(("out.nc", "out.ome.zarr"), (1, 2)):
+            url = f"s3://scenes/maps/{name}"
+            dl.store(found // factor, url, overwrite=True, storage_options=options)
+            assert_same(dl.open(url, storage_options=options), VALUES // factor)
+        assert bucket.ls("scenes/maps", refresh=True) == [
+            "scenes/maps/out.nc",
+            "scenes/maps/out.ome.zarr",
+        ]

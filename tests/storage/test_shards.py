@@ -90,12 +90,3 @@ def test_shards_of_other_writers_need_no_zarr_python(settings, monkeypatch):
     monkeypatch.delattr(ZarrArray, "_read_with_zarr")
     for chunks in (-1, (1, 5, 3, 3), (3, 4, 2, 3)):
         assert_array_equal(dl.open("a.zarr", chunks=chunks), values)
-
-
-@pytest.mark.parametrize(
-    ("name", "advice"), [("x.nc", "netcdf"), ("x.h5", "hdf5"), ("x.nii", "Nifti")]
-)
-def test_a_target_named_as_a_file_warns_and_still_opens(name, advice, a):
-    with pytest.warns(UserWarning, match=f"will be a Zarr folder.*{advice}"):
-        dl.store(a, name)
-    assert_array_equal(dl.open(name), a)

@@ -6,6 +6,7 @@ import re
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, BinaryIO, ClassVar, Literal, NamedTuple, Self
 
 Parts = Sequence[Any]  # Buffers that make one object when joined.
@@ -154,6 +155,11 @@ class Objects(ABC):
 class WritableObjects(Objects):
     # Whether a job that takes the store over can stop a write that has already passed its guard.
     fences_writes: ClassVar[bool] = False
+    path: str
+
+    def renamed(self, suffix: str) -> Self:
+        """The place beside this one whose name has this added."""
+        return replace(self, path=self.path + suffix)  # type: ignore[type-var]
 
     @abstractmethod
     def create(self, key: str, data: bytes) -> None:

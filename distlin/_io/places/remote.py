@@ -121,6 +121,10 @@ class Remote(WritableObjects):
 
         _each_guarded(delete_one, keys, guard)
 
+    def upload(self, path: str) -> None:
+        """Makes this place one object with a local file's contents."""
+        self._request(partial(self.filesystem.put_file, path, self.path))
+
     def overlaps(self, other: Objects) -> bool:
         mine, theirs = (_comparable(place.name) for place in (self, other))
         return mine.startswith(theirs) or theirs.startswith(mine)

@@ -48,7 +48,7 @@ class InputFile:
         """None if there is none, or if credentials that reach this file do not reach that."""
         folder = self.place.parent() if self.remote else Folder(os.path.dirname(self.path))
         try:
-            return folder and self._look(folder.child(name))
+            return self._look(folder.child(name)) if folder else None
         except RefusedError as error:
             if not is_forbidden(error):
                 raise

@@ -32,8 +32,8 @@ from distlin._jobs.outputs.old_labels import with_recorded_labels
 from distlin._jobs.outputs.results import Results
 from distlin._jobs.planning.target import (
     Action,
+    check_apart,
     check_case_of_names,
-    check_target,
     choose_action,
     may_read_anything,
 )
@@ -137,7 +137,7 @@ def make_plan(request: Request, target: WritableObjects) -> JobPlan:
     if overwrite and (resume or request.update):
         other = "resume" if resume else "update"
         raise ValueError(f"store: {other} and overwrite are both set, but exclude each other")
-    check_target(target, identity)
+    check_apart(target, identity.footprints)
     with reported(f"read {target.name}", RefusedError):
         check_case_of_names(target, [*request.outputs, *request.results.coordinates])
         beside = replacement_of(target)

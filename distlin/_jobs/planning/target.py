@@ -4,12 +4,12 @@ import os
 import tempfile
 import unicodedata
 import uuid
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
 from distlin._io.errors import RefusedError
+from distlin._io.exports.formats import WRITERS
 from distlin._io.nodes import METADATA
 from distlin._io.opened import OpenedArray
 from distlin._io.places.folder import Folder
@@ -24,28 +24,15 @@ from distlin._jobs.identity.identifying import Identity
 Action = Literal["create", "replace", "resume"]
 
 _BUCKETS = ("s3", "s3a", "gs", "gcs", "abfs", "az")
-_CONVERSIONS = {
-    **dict.fromkeys((".nc", ".nc4"), "xarray.open_zarr(store).to_netcdf(file)"),
-    **dict.fromkeys((".h5", ".hdf5"), "dl.open(store, name).to_hdf5(file, name)"),
-    **dict.fromkeys((".nii", ".nii.gz"), "nibabel.Nifti1Image(dl.open(store, name), affine)"),
-}
+_FILE_SUFFIXES = tuple({".zip", ".npy", ".h5", ".hdf5", *WRITERS} - {".ome.zarr"})
 
 
-def check_target(target: WritableObjects, identity: Identity) -> None:
-    if target.name.lower().endswith((".zip", ".npy")):
-        raise RefusedError(f"the target {target.name} needs to be a Zarr folder, not a file")
-    if suffix := next(filter(target.name.lower().endswith, _CONVERSIONS), None):
-        warnings.warn(
-            f"the target {target.name} will be a Zarr folder, not a {suffix} file; name it .zarr, "
-            f"and convert it afterwards with {_CONVERSIONS[suffix]}",
-            stacklevel=5,
+def check_apart(target: WritableObjects, inputs: Iterable[Objects]) -> None:
+    if place := next(filter(target.overlaps, inputs), None):
+        raise RefusedError(
+            f"the target {target.name} is, holds or lies inside the input {place.name}; "
+            "write somewhere else"
         )
-    for place in identity.footprints:
-        if target.overlaps(place):
-            raise RefusedError(
-                f"the target {target.name} is, holds or lies inside the input {place.name}; "
-                "write somewhere else"
-            )
 
 
 def may_read_anything(graph: JobGraph, identity: Identity) -> bool:
@@ -74,6 +61,8 @@ def choose_action(target: WritableObjects, resume: bool, overwrite: bool) -> Act
         if resume or overwrite:
             return "resume" if resume else "replace"
         raise already_exists(target)
+    if target.name.lower().endswith(_FILE_SUFFIXES):
+        raise RefusedError(f"the target {target.name} needs to be a Zarr folder, not a file")
     is_file = isinstance(target, Folder) and os.path.lexists(target.path)
     is_file = is_file and not os.path.isdir(target.name)
     # A job that was killed at its very start leaves at most a temporary file.

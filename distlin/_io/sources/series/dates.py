@@ -40,8 +40,8 @@ def by_date(files: Sequence[InputFile], time: Time) -> tuple[list[InputFile], Sl
     return [file for _, file in dated], label
 
 
-def _date(file: InputFile, time: str | Callable[[str], Any]) -> np.datetime64:
-    given = time(file.path) if callable(time) else _at_start(file, time)
+def _date(file: InputFile, time: str | Callable[[str], Any]) -> Any:
+    given: Any = time(file.path) if callable(time) else _at_start(file, time)
     if isinstance(given, datetime) and given.tzinfo:
         given = given.astimezone(UTC).replace(tzinfo=None)
     # NumPy would take a number for microseconds, and "20200131" for a year.
@@ -50,7 +50,7 @@ def _date(file: InputFile, time: str | Callable[[str], Any]) -> np.datetime64:
             given = np.datetime64(given)
     if not (hasattr(given, "year") or isinstance(given, np.datetime64)) or given != given:
         raise TypeError(f"open: time gives {given!r} for {file.path}, but needs to give a date")
-    return np.datetime64(given, "us")
+    return np.datetime64(given).astype("M8[us]")
 
 
 def _at_start(file: InputFile, form: str) -> datetime:

@@ -4,7 +4,7 @@ import os
 import posixpath
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from typing import Any
@@ -68,10 +68,10 @@ class GeoTiff(FileSource):
             self.attributes["units"] = units.pop()
 
         is_by_pixel = dataset.profile.get("interleave") == "pixel"
-        self._decoded_bands = dataset.count if is_by_pixel else 1
-        axes = slice(len(bands) == 1, None)
-        self.shape, self.dims = (len(bands), *dataset.shape)[axes], ("band", "y", "x")[axes]
-        self.grain = (len(bands) if is_by_pixel else 1, *dataset.block_shapes[0])[axes]
+        self._decoded_bands: int = dataset.count if is_by_pixel else 1
+        first = int(len(bands) == 1)
+        self.shape, self.dims = (len(bands), *dataset.shape)[first:], ("band", "y", "x")[first:]
+        self.grain = (len(bands) if is_by_pixel else 1, *dataset.block_shapes[0])[first:]
 
     def _locate(self, dataset: Any) -> None:
         # Many files share one projection, and then it is pickled once.
@@ -103,7 +103,7 @@ class GeoTiff(FileSource):
     def scratch_bytes(self, entries: int) -> int:
         """GDAL keeps the tiles that it decodes until the file is closed."""
         bands = self._decoded_bands / len(self._bands)
-        return int(max(1, bands) + 2 * bool(self._packings)) * entries * self.dtype.itemsize
+        return int((max(1, bands) + 2 * bool(self._packings)) * entries * self.dtype.itemsize)
 
     def coordinates(self) -> dict[str, Source]:
         labels: dict[str, tuple[Any, tuple[str, ...], Json]] = {}
@@ -147,7 +147,7 @@ class GeoTiff(FileSource):
 class _Served:
     """Gives GDAL the files at a URL. An error cannot pass through GDAL, so it is kept."""
 
-    def __init__(self, files: list[InputFile]) -> None:
+    def __init__(self, files: Sequence[InputFile]) -> None:
         self._files = {file.place.own_key: file.remote for file in files}
         self._errors: list[StoreError] = []
 

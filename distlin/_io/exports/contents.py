@@ -1,0 +1,184 @@
+"""What goes into a file: arrays with their labels, and how their values are to be written."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from distlin._core.dtypes import DType, blank
+from distlin._core.errors import StoreError
+from distlin._core.operation import Array
+from distlin._io import grid
+from distlin._io.codecs import Json
+from distlin._io.coordinates import Coordinate, plain_attributes
+from distlin._io.errors import RefusedError
+from distlin._io.geometry import moved_attributes
+from distlin._io.grid import Region
+from distlin._io.nodes import is_status
+from distlin._io.packing import DECODING_ATTRIBUTES, Packing
+from distlin._io.sources.source import Source
+
+# Settings for every output but a status, beside mappings of settings under the outputs' names.
+ByOutput = Mapping[str, Any] | None
+
+_ENCODING_KEYS = ("dtype", "scale_factor", "add_offset", "_FillValue")
+_WIDER = {"bool": "uint8", "float16": "float32"}
+_PIECE_ENTRIES = 2**21
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """`fill` stands for a blank. Integers have none unless it is asked for or needed."""
+
+    dtype: DType
+    scale: float = 1
+    offset: float = 0
+    fill: Any = None
+    is_fill_chosen: bool = False
+
+    @classmethod
+    def of(cls, dtype: DType, given: Mapping[str, Any]) -> "Encoding":
+        """For values of this dtype. Nothing is taken from how an input was packed."""
+        if unknown := given.keys() - set(_ENCODING_KEYS):
+            raise ValueError(
+                f"encoding has {min(unknown)!r}, but takes {', '.join(_ENCODING_KEYS)}"
+            )
+        scale, offset = float(given.get("scale_factor", 1)), float(given.get("add_offset", 0))
+        is_scaled, fill = (scale, offset) != (1, 0), given.get("_FillValue")
+        own = np.dtype(given.get("dtype", "int16" if is_scaled else _WIDER.get(dtype.name, dtype)))
+        if own.kind not in ("c" if dtype.kind == "c" else "iuf") or own.name[-1] not in "2468":
+            raise ValueError(f"encoding has dtype {own}, which cannot hold values of {dtype}")
+        if own == np.float16 or not (scale and math.isfinite(scale + offset)):
+            raise ValueError(f"encoding is {given}, but needs a finite scale, and no float16")
+        if own.kind in "fc":
+            return cls(own, scale, offset, np.nan if fill is None else float(fill), True)
+        limits = np.iinfo(own)
+        if fill is None:
+            fill = (limits.min or limits.max) if dtype.kind == "f" or is_scaled else None
+            return cls(own, scale, offset, fill)
+        if not (limits.min <= float(fill) <= limits.max and float(fill) % 1 == 0):
+            raise ValueError(f"encoding has _FillValue {fill}, but needs a value of {own}")
+        return cls(own, scale, offset, int(Decimal(str(fill))), True)
+
+    @property
+    def is_scaled(self) -> bool:
+        return (self.scale, self.offset) != (1, 0)
+
+    def encode(self, values: Array, is_blank: Any, name: str) -> Array:
+        packed = (values.astype(float) - self.offset) / self.scale if self.is_scaled else values
+        if self.dtype.kind in "iu" and packed.dtype.kind == "f":
+            packed = np.rint(packed)
+        with np.errstate(invalid="ignore", over="ignore"):
+            out = packed.astype(self.dtype)
+        if self.dtype.kind in "iu":
+            is_lost = (out != packed) | (not self.is_fill_chosen and out == self.fill)
+        else:
+            is_lost = self.dtype != packed.dtype and np.isinf(out) & np.isfinite(packed)
+        if np.any(is_lost := is_lost & ~is_blank):
+            raise StoreError(
+                f"{name} holds {values[is_lost][0]}, which does not fit {self.dtype} with the "
+                f"scale {self.scale:g} and the offset {self.offset:g}; choose another encoding"
+            )
+        if self.fill is not None:
+            np.copyto(out, self.fill, "unsafe", is_blank)
+        return out
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One array. `status` says which of its integers are blanks, and `encoding` is as given."""
+
+    name: str
+    source: Source
+    attributes: Json
+    encoding: Mapping[str, Any]
+    status: Source | None
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return self.source.dims or tuple(f"dim_{axis}" for axis in range(len(self.source.shape)))
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.dims, self.source.shape, strict=True))
+
+    @property
+    def dtype(self) -> DType:
+        return Packing.of(self.source).dtype
+
+    @property
+    def piece(self) -> dict[str, int]:
+        """What is read at once: whole chunks, so that each is decoded once."""
+        shape = grid.grow(self.source.shape, self.source.grain, _PIECE_ENTRIES)
+        return dict(zip(self.dims, shape, strict=True))
+
+    def pieces(self, dims: list[str], encoding: Encoding) -> Iterator[tuple[Region, Array]]:
+        """Each region and its encoded values, with the axes in the order of `dims`."""
+        order, packing = [*map(self.dims.index, dims)], Packing.of(self.source)
+        for *_, region in grid.pieces(grid.whole(self.source.shape), [*self.piece.values()]):
+            values = packing.unpack(self.source.read(region))
+            is_blank = values != values
+            if self.status and values.dtype.kind in "biu":
+                status = self.status.read(region[: len(self.status.shape)])
+                is_blank = ((values == blank(values.dtype)).T & (status.T != 0)).T
+            encoded = encoding.encode(values, is_blank, self.name)
+            yield tuple(region[axis] for axis in order), encoded.transpose(order)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """`mark` is text by which a job knows the file that it wrote."""
+
+    target: str
+    variables: list[Variable]
+    coordinates: Mapping[str, Coordinate]
+    attributes: Json
+    mark: str = ""
+
+    @classmethod
+    def of(
+        cls,
+        target: str,
+        arrays: Mapping[str, Source],
+        coordinates: Mapping[str, Coordinate],
+        group_attributes: Json,
+        attributes: ByOutput,
+        encoding: ByOutput,
+        status: Source | None = None,
+    ) -> "Contents":
+        added, encodings = by_output(attributes, arrays), by_output(encoding, arrays, "encoding")
+        variables, sizes = [], dict[str, int]()
+        for name, array in arrays.items():
+            if array.dtype.kind not in "biufc":
+                raise RefusedError(f"{array.name} has dtype {array.dtype}, but needs numbers")
+            own = {k: v for k, v in array.attributes.items() if k not in DECODING_ATTRIBUTES}
+            leads = status and array.shape[: len(status.shape)] == status.shape
+            own_status = status if leads and not is_status(name) else None
+            own = plain_attributes(own) | added[name]
+            variables.append(Variable(name, array, own, encodings[name], own_status))
+            sizes |= variables[-1].sizes
+        # Another tool may have cut the store, and left its transform as it was.
+        moved = moved_attributes(coordinates, sizes).items()
+        labels = {**coordinates, **{n: replace(coordinates[n], attributes=new) for n, new in moved}}
+        return cls(target, variables, labels, plain_attributes(group_attributes))
+
+    def refusal(self, problem: str) -> RefusedError:
+        return RefusedError(f"cannot write {self.target}: {problem}")
+
+
+def by_output(given: ByOutput, names: Any, argument: str = "attributes") -> dict[str, Json]:
+    if not isinstance(given := given or {}, Mapping):
+        raise TypeError(f"{argument} is {given!r}, but needs to be a mapping")
+    own = {key: value for key, value in given.items() if isinstance(value, Mapping)}
+    if unknown := own.keys() - set(names):
+        raise ValueError(f"{argument} names {min(unknown)!r}, but there is only {', '.join(names)}")
+    shared = {key: value for key, value in given.items() if key not in own}
+    found = {name: {**({} if is_status(name) else shared), **own.get(name, {})} for name in names}
+    if argument == "encoding":
+        return found
+    if packing := {key for one in found.values() for key in one} & set(DECODING_ATTRIBUTES):
+        raise ValueError(f"attributes has {min(packing)!r}, which would change the values")
+    return {name: plain_attributes(one) for name, one in found.items()}

@@ -4,13 +4,12 @@ Importing this package plugs it into `_jobs`. It does not import `distributed`, 
 """
 
 import sys
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from dask.base import get_scheduler
 
-from distlin._jobs.blocks.tasks import Tasks
-from distlin._jobs.running.execute import RUNNERS, Running
+from distlin._jobs.running.execute import RUNNERS
+from distlin._jobs.running.tasks import Tasks
 from distlin._jobs.watching.progress import Progress
 
 if TYPE_CHECKING:
@@ -24,14 +23,13 @@ def active_client() -> "Client | None":
     return owner if distributed and isinstance(owner, distributed.Client) else None
 
 
-def _run_if_connected(
-    tasks: Tasks, progress: Progress, check_visibility: Callable[[], None]
-) -> Running | None:
+def _run_if_connected(tasks: Tasks, progress: Progress) -> bool:
     if (client := active_client()) is None:
-        return None
+        return False
     from distlin._cluster.running import run_on_cluster
 
-    return run_on_cluster(client, tasks, progress, check_visibility)
+    run_on_cluster(client, tasks, progress)
+    return True
 
 
 RUNNERS.append(_run_if_connected)

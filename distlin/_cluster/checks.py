@@ -86,7 +86,7 @@ def guarded(
     The block tasks `keys` check the stores themselves, so they carry only the version. A subclass
     of Task is left as it is: the scheduler knows the barrier of a p2p rechunk by its class.
     """
-    checks = dict.fromkeys(keys, Task(None, _check_this_version, requirements.version))
+    checks = dict.fromkeys(keys, Task(None, check_this_version, requirements.version))
     whole = Task(None, _check_this_worker, requirements)
     return {
         key: Task(key, _second, checks.get(key, whole), node) if type(node) is Task else node
@@ -103,7 +103,7 @@ async def _check_in_a_thread(requirements: Requirements, dask_worker: Any) -> No
     await asyncio.to_thread(_check_worker, requirements, dask_worker.address)
 
 
-def _check_this_version(needed: str) -> None:
+def check_this_version(needed: str) -> None:
     if needed != VERSION:
         _check_version(f"worker {get_worker().address}", VERSION, needed)
 

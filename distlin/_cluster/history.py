@@ -36,4 +36,4 @@ class JobHistory:
 
 
 def _totals(snapshot: Snapshot) -> Totals:
-    return Totals(snapshot.seconds, snapshot.blocks_done, snapshot.matrices, snapshot.bytes)
+    return Totals(snapshot.seconds, 0, snapshot.blocks_done, snapshot.matrices, snapshot.bytes)

@@ -6,7 +6,6 @@ from typing import Any
 from distributed import Scheduler, SchedulerPlugin
 
 from distlin._cluster.history import JobHistory
-from distlin._jobs.blocks.tasks import RECIPE_PREFIX
 from distlin._jobs.watching.events import RunState, Snapshot
 
 TOPIC = "distlin"
@@ -38,8 +37,7 @@ class JobBoard(SchedulerPlugin):
         job = self.jobs[snapshot.id]
         job.update(snapshot)
         if span := self._scheduler.extensions["spans"].spans.get(snapshot.span):
-            groups = (group for group in span.groups if snapshot.id not in group.name)
-            others = (group for group in groups if not group.name.startswith(RECIPE_PREFIX))
+            others = (group for group in span.groups if snapshot.tasks not in group.name)
             job.seconds_in_dask = sum(group.all_durations.get("compute", 0) for group in others)
 
     def plotted(self) -> list[JobHistory]:

@@ -16,7 +16,7 @@ class InterruptiblePool(ThreadPoolExecutor):
     threads would then wait for that lock, and the block for them. A second Ctrl-C acts at once.
     """
 
-    _interrupted = False
+    is_interrupted = False
     _handles_signal = False
 
     def __enter__(self) -> Self:
@@ -34,17 +34,17 @@ class InterruptiblePool(ThreadPoolExecutor):
         finally:
             if self._handles_signal:
                 signal.signal(signal.SIGINT, signal.default_int_handler)
-        if self._interrupted and kind is not KeyboardInterrupt:
+        if self.is_interrupted and kind is not KeyboardInterrupt:
             raise KeyboardInterrupt
 
     def submit(self, task: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         def unless_interrupted() -> T:
-            if self._interrupted:
+            if self.is_interrupted:
                 raise KeyboardInterrupt
             return task(*args, **kwargs)
 
         return super().submit(unless_interrupted)
 
     def _note_interrupt(self, *details: object) -> None:
-        self._interrupted = True
+        self.is_interrupted = True
         signal.signal(signal.SIGINT, signal.default_int_handler)

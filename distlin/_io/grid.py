@@ -5,8 +5,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from distlin._core.operation import Array
 
 Shape = tuple[int, ...]
@@ -34,7 +32,16 @@ def spread(counts: Sequence[int], most: int) -> list[Shape]:
     total = math.prod(counts)
     taken = min(total, most)
     numbers = (n * (total - 1) // max(1, taken - 1) for n in range(taken))
-    return [tuple(map(int, np.unravel_index(number, counts))) for number in numbers]
+    return [unravel(number, counts) for number in numbers]
+
+
+def unravel(number: int, counts: Sequence[int]) -> Shape:
+    """The index of the chunk that has this number in C order."""
+    index = []
+    for count in reversed(counts):
+        number, position = divmod(number, count)
+        index.append(position)
+    return tuple(reversed(index))
 
 
 def whole(shape: Sequence[int]) -> Region:

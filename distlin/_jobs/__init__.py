@@ -1,4 +1,4 @@
-"""Running a job into a store: its plan, its identity, and one task for each block.
+"""Running a job into a store: its plan, its identity, and the tasks that run its blocks.
 
 `RefusedError`, a `StoreError`, means that no work was done. Any other means that a run failed.
 """

@@ -42,6 +42,7 @@ from distlin._jobs.outputs.results import SINGLE, Results, as_results
 from distlin._jobs.planning.plan import JobPlan, Request, Resume, make_plan
 from distlin._jobs.running.checking import check_blocks
 from distlin._jobs.running.job import Job, StoreReport
+from distlin._jobs.watching.progress import Progress
 
 # The most pieces that a stage cuts a block into. More would save stages, but make tiny objects.
 _MOST_PIECES = 64
@@ -96,22 +97,23 @@ def rechunk(
     stages = list(_stages(opened, core, plan.manifest.operations[0]["block_size"]))[:-1]
     for block, _ in stages:
         check_block_count(math.prod(grid.counts(opened.shape, block)), f"a stage of {place.name}")
-    if not stages:
-        return Job(plan, began, progress).run()
-    is_same = _check_source(plan, _stage(opened, *stages[0]), progress)
-    job = Job(plan, began, progress, trusts_inputs=is_same)
-    job.ignore_stamps()
-    if job.is_finished:
-        return job.run()
-    job.start()
-    if not job.plan.ledger.done.all():
-        for number, stage in enumerate(stages):
-            opened = _run_stage(job, _stage(opened, *stage), number, is_same, progress)
-        staged = JobGraph({member: _lazy(opened)})
-        request = replace(plan.request, graph=staged, identity=identify(staged))
-        fused = fuse(staged, plan.manifest, request.identity.places_of)
-        job.plan = replace(job.plan, request=request, fused=fused)
-    return job.complete()
+    with Progress(plan, progress) as shown:
+        if not stages:
+            return Job(plan, began, shown).run()
+        is_same = _check_source(plan, _stage(opened, *stages[0]), shown)
+        job = Job(plan, began, shown, trusts_inputs=is_same)
+        job.ignore_stamps()
+        if job.is_finished:
+            return job.run()
+        job.start()
+        if not job.plan.ledger.done.all():
+            for number, stage in enumerate(stages):
+                opened = _run_stage(job, _stage(opened, *stage), number, is_same, progress)
+            staged = JobGraph({member: _lazy(opened)})
+            request = replace(plan.request, graph=staged, identity=identify(staged))
+            fused = fuse(staged, plan.manifest, request.identity.places_of)
+            job.plan = replace(job.plan, request=request, fused=fused)
+        return job.complete()
 
 
 def _copy_of(
@@ -156,7 +158,7 @@ def _source_key(plan: JobPlan) -> str:
     return join(plan.manifest.ledger_folder, "source")
 
 
-def _check_source(plan: JobPlan, first: Request, progress: bool | None) -> bool:
+def _check_source(plan: JobPlan, first: Request, progress: Progress) -> bool:
     """Raises if the source has changed since the first stage read it. False if that is unknown."""
     ledger = Ledger.empty(first.outputs.values())
     if not (
@@ -185,7 +187,8 @@ def _run_stage(
     except RefusedError:  # An intermediate copy that does not fit this job can be made again.
         plan = make_plan(replace(request, resume=False, overwrite=True), place)
     is_read = has_same_source and bool(plan.earlier and plan.earlier.manifest.state == "finished")
-    Job(plan, perf_counter(), progress, is_scratch=True, trusts_inputs=is_read).run()
+    with Progress(plan, progress) as shown:
+        Job(plan, perf_counter(), shown, is_scratch=True, trusts_inputs=is_read).run()
     if number == 0:
         with reported(f"read {place.name}"):
             table = place.get(plan.manifest.table_key) or b""

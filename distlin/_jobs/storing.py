@@ -25,6 +25,7 @@ from distlin._jobs.outputs.results import Results, as_results
 from distlin._jobs.planning.plan import Request, Resume, make_plan
 from distlin._jobs.running.checking import check_blocks
 from distlin._jobs.running.job import Job, StoreReport
+from distlin._jobs.watching.progress import Progress
 
 # Measured by the benchmarks: Python with the libraries and a kernel loaded, what each worker adds,
 # and what Dask keeps for each task, on threads and on a cluster.
@@ -88,7 +89,8 @@ def store(
     name, place = place.name, file.store if file else place
     if (resume or update or overwrite) and is_half_replaced(place):
         move_into_place(place)
-    report = Job(make_plan(request, place), began, progress).run()
+    with Progress(plan := make_plan(request, place), progress) as shown:
+        report = Job(plan, began, shown).run()
     if file:
         file.finish()
     return replace(report, target=name, seconds=time.perf_counter() - began)
@@ -149,7 +151,8 @@ def dry_run(
     done = plan.ledger.blocks_done
     if plan.earlier and (update or plan.earlier.resumption.changed_input):
         stamps = take_stamps(request.graph, request.identity, plan.manifest.outputs)
-        done = int(check_blocks(plan, stamps, False).done.sum())
+        with Progress(plan, show=False) as shown:
+            done = int(check_blocks(plan, stamps, shown).done.sum())
     left = plan.ledger.blocks_total - done
     at_once = min(left, threads or dask.config.get("num_workers", None) or CPU_COUNT)
     fixed = _PROCESS_BYTES + workers * _WORKER_BYTES

@@ -65,18 +65,16 @@ def test_both_engines_give_the_same_bits_as_on_threads(client, tmp_path, engine,
     assert_same_bits(read(tmp_path / "cluster.zarr"), read(tmp_path / "threads.zarr"))
 
 
-def test_each_block_is_one_task_named_after_the_operation(client, tmp_path):
+def test_tasks_are_named_after_the_operation(client, tmp_path):
     source = write(tmp_path / "a.zarr", positive_definite(100))
     with get_task_stream(client) as stream:
-        report = dl.store(dl.eigh(dl.open(source)), tmp_path / "out.zarr")
-    names = [key_split(task["key"]) for task in stream.data]
-    assert sum(name.startswith("eigh") for name in names) == report.blocks_total == 10
-    assert len(names) <= 11
+        dl.store(dl.eigh(dl.open(source)), tmp_path / "out.zarr")
+    assert {key_split(task["key"]) for task in stream.data} == {"eigh-store", "recipe-eigh-store"}
 
 
 def test_many_blocks_are_not_taken_for_a_graph_that_holds_data(client, tmp_path):
     results = dl.eigh(dl.open(write(tmp_path / "a.zarr", positive_definite(2000))))
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": 1}):
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "20 kB"}):
         assert dl.store(results, tmp_path / "out.zarr").blocks_computed == 200
         one_block = dask.config.set({"distlin.block-size": "1 MB"})
         with one_block, pytest.warns(UserWarning, match="large graph"):

@@ -23,6 +23,7 @@ def interrupt_inside_queue_get(frame, event, argument):
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 result = dl.det(da.from_array(np.tile(2 * np.eye(2), (40, 1, 1)), chunks=(1, 2, 2)))
+result = result.map_blocks(abs)  # With this step, Dask runs a task for each block.
 with dask.config.set(num_workers=2):
     try:
         sys.setprofile(interrupt_inside_queue_get)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import distlin as dl
-from distlin._jobs.watching.batch_map import MOST_COLUMNS, MOST_ROWS, BatchMapper
+from distlin._jobs.watching.batch_map import MOST_COLUMNS, MOST_ROWS, draw_map
 from distlin._jobs.watching.pace import Pace, Totals
 from tests.storage.stores import write
 
@@ -18,7 +18,7 @@ def estimates(ends, threads):
     pace, ratios = Pace(), []
     pace.set_threads(threads)
     for done, seconds in enumerate(ends[:-1], start=1):
-        pace.mark(Totals(seconds, done))
+        pace.mark(Totals(seconds, done, done))
         if rates := pace.rates(seconds):
             ratios.append((len(ends) - done) / rates.blocks / (ends[-1] - seconds))
     return ratios
@@ -36,8 +36,8 @@ def test_an_estimate_is_fair_from_the_first_or_there_is_none(threads, each):
 
 def test_the_pace_follows_new_workers_a_stall_and_their_loss():
     pace = Pace()
-    for second in range(1, 501):
-        pace.mark(Totals(second, second + max(0, second - 400)))
+    for done, second in enumerate([*range(1, 401), *np.arange(400.5, 500.1, 0.5)], start=1):
+        pace.mark(Totals(second, done, done))
     assert pace.rates(500).blocks == 2
     assert pace.rates(600).blocks < 0.5
     pace.set_threads(0)
@@ -46,12 +46,8 @@ def test_the_pace_follows_new_workers_a_stall_and_their_loss():
 
 @pytest.mark.parametrize("counts", [(), (5,), (1_000_000,), (1000, 1000), (3, 1, 100, 50)])
 def test_the_map_has_a_bounded_size_and_shows_a_single_failure(counts):
-    batch, done = tuple(100 * n for n in counts), np.zeros(counts, bool)
-    mapper = BatchMapper((batch, (100,) * len(counts)), tuple("abcd"), done)
-    assert set(mapper.draw().done) <= {0, 255}
-    done[...] = True
-    mapper.add_failures(batch, tuple(slice(0, 100) for _ in counts), 1)
-    cells = mapper.draw()
+    assert set(draw_map(np.zeros(counts, bool), tuple("abcd"), {}).done) <= {0, 255}
+    cells = draw_map(np.ones(counts, bool), tuple("abcd"), {0: 100.0 ** -len(counts)})
     assert cells.columns <= MOST_COLUMNS
     assert len(cells.done) <= MOST_ROWS * cells.columns
     assert set(cells.done.rstrip(b"\xff")) == {100}

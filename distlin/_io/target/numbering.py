@@ -35,8 +35,8 @@ class Numbering:
 
     def locate(self, number: int) -> tuple[BlockGrid, Region]:
         (batch, block), span = next(item for item in self.spans.items() if number < item[1].stop)
-        index = np.unravel_index(number - span.start, grid.counts(batch, block))
-        return (batch, block), grid.region_of(list(map(int, index)), block, batch)
+        index = grid.unravel(int(number) - span.start, grid.counts(batch, block))
+        return (batch, block), grid.region_of(index, block, batch)
 
     def chunk_keys(self, numbers: Iterable[int]) -> list[str]:
         places = map(self.locate, numbers)

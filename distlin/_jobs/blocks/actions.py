@@ -1,11 +1,11 @@
-"""What a block's task does: it writes the block, or checks that a finished one is still right."""
+"""What a task does with a block: it writes it, or checks that a finished one is still right."""
 
 import math
 import socket
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,12 +23,24 @@ from distlin._io.target.failures import BY_DASK, STOPPED, causes_of, encode_note
 from distlin._io.target.lease import WriteLease
 from distlin._io.target.ledger import receipt_key
 from distlin._jobs.blocks.noting import Failed
-from distlin._jobs.blocks.recipe import BlockRecipe
+from distlin._jobs.blocks.recipe import BlockRecipe, Evaluation, Turn
+from distlin._jobs.blocks.report import Report
 from distlin._jobs.graph.needs import on_batch
 from distlin._jobs.identity.comparing import Resumption
 from distlin._jobs.identity.machine import this_machine
 from distlin._jobs.identity.rounding import agree, are_identical
-from distlin._jobs.watching.events import BlockReport
+
+Order = tuple[Any, ...]  # The number of a block, and what the action is told about it.
+
+
+def make_orders(chosen: Array, **columns: Array) -> Array:
+    """A record for each chosen block. `chosen` and the columns have an entry for every block."""
+    kinds = [("number", int), *((name, column.dtype) for name, column in columns.items())]
+    orders = np.empty(np.count_nonzero(chosen), kinds)
+    orders["number"] = np.flatnonzero(chosen)
+    for name, column in columns.items():
+        orders[name] = column[chosen]
+    return orders
 
 
 @dataclass
@@ -91,12 +103,11 @@ class BlockWriter:
     flusher: str | None
 
     def __call__(
-        self, recipe: BlockRecipe, index: Shape, order: tuple[int, int], given: Sequence[Any]
-    ) -> BlockReport:
+        self, recipe: BlockRecipe, region: Region, order: Order, given: Sequence[Any], turn: Turn
+    ) -> Report:
         self.check.once()
-        (number, stamp), region = order, recipe.region(index)
-        started = time.perf_counter()
-        found = recipe.evaluate(region, given, on_stop=self._note_stop)
+        number, stamp = order
+        found = recipe.evaluate(region, given, turn, on_stop=self._note_stop)
         computed = time.perf_counter()
 
         # The receipt comes first, so that no chunk is ever there without one.
@@ -106,13 +117,14 @@ class BlockWriter:
         for (output, _), values in zip(recipe.writes, found.outputs, strict=True):
             chunks.update(output.encode(region, values))
         self.lease.put({receipt: [], **_as_parts(notes), **chunks}, self._flush)
-        return BlockReport(
-            number=number,
+        return Report(
+            blocks=1,
+            numbers=[number],
             matrices=math.prod(grid.extent(region)),
             bytes_read=found.bytes_read,
             bytes_written=sum(len(part) for parts in chunks.values() for part in parts),
             seconds_reading=found.seconds_reading,
-            seconds_computing=computed - started - found.seconds_reading,
+            seconds_computing=found.seconds_computing,
             seconds_writing=time.perf_counter() - computed,
         )
 
@@ -144,12 +156,12 @@ class BlockWriter:
         return "begin" if self.flusher == socket.gethostname() else "now"
 
 
-class Work(Enum):
+class Work(IntEnum):
     """What it takes to know that a finished block is still right."""
 
-    NOTHING = "nothing"
-    READ = "read its inputs"
-    COMPUTE = "compute it"
+    NOTHING = 0
+    READ = 1
+    COMPUTE = 2
 
 
 class Inspection(NamedTuple):
@@ -169,8 +181,7 @@ class Inspection(NamedTuple):
     unflushed_notes: tuple[str, ...] | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Finding(BlockReport):
+class Finding(NamedTuple):
     """What the check of a block found. For a call that Dask runs, `number` is None.
 
     Attributes:
@@ -180,6 +191,7 @@ class Finding(BlockReport):
         notes: If it was computed, its notes by key, with the content of those that are not stored.
     """
 
+    number: int | None
     is_right: bool = True
     agrees: bool = False
     read: int = 0
@@ -206,31 +218,34 @@ class BlockChecker:
     if_result_differs: tuple[str, str]
 
     def __call__(
-        self, recipe: BlockRecipe, index: Shape, order: Inspection, given: Sequence[Any]
-    ) -> Finding:
+        self, recipe: BlockRecipe, region: Region, order: Order, given: Sequence[Any], turn: Turn
+    ) -> Report:
         self.check.once()
-        region = recipe.region(index)
-        matrices = math.prod(grid.extent(region))
-        stale = Finding(order.number, matrices, is_right=False)
+        inspection, report = Inspection(*order), Report(1, math.prod(grid.extent(region)))
+        stale = Finding(inspection.number, is_right=False)
         try:
-            stored = self._stored(recipe, region, order)
+            stored = self._stored(recipe, region, inspection)
         except DamagedError:
-            return stale
-        if order.work is Work.COMPUTE:
-            return self._compare(recipe, region, order, given, stored) or stale
-        if order.work is Work.READ and recipe.evaluate(region, given, True).checksum != order.read:
+            report.findings = [stale]
+            return report
+        if inspection.work == Work.NOTHING:
+            return report
+        found = recipe.evaluate(region, given, turn, only_reads=inspection.work == Work.READ)
+        report.bytes_read = found.bytes_read
+        if inspection.work == Work.COMPUTE:
+            report.findings = [self._compare(recipe, region, inspection, found, stored) or stale]
+        elif found.checksum != inspection.read:
             if not self.updates:
                 raise self.resumption.refusal(*self.if_read_differs)
-            return stale
-        return Finding(order.number, matrices, read=order.read, machine=order.machine)
+            report.findings = [stale]
+        return report
 
-    def find_notes(self, place: CallPlace, results: tuple[Array, ...]) -> Finding:
-        return Finding(
-            None, 0, notes=self._unstored(place.notes(self.folder, BY_DASK, results[-1]))
-        )
+    def find_notes(self, place: CallPlace, results: tuple[Array, ...]) -> Report:
+        notes = self._unstored(place.notes(self.folder, BY_DASK, results[-1]))
+        return Report(findings=[Finding(None, notes=notes)])
 
     def _stored(self, recipe: BlockRecipe, region: Region, order: Inspection) -> list[Array]:
-        if order.work is not Work.COMPUTE:
+        if order.work != Work.COMPUTE:
             if order.unflushed_notes is None:
                 return []
             for note in filter(None, (parse_note(self.target, k) for k in order.unflushed_notes)):
@@ -242,10 +257,10 @@ class BlockChecker:
         recipe: BlockRecipe,
         region: Region,
         order: Inspection,
-        given: Sequence[Any],
+        found: Evaluation,
         stored: list[Array],
     ) -> Finding | None:
-        found, here = recipe.evaluate(region, given), this_machine() ^ self.blocking
+        here = this_machine() ^ self.blocking
         is_comparable = order.read >> 32 == recipe.reads_digest
         has_changed = is_comparable and found.checksum != order.read
         is_same = order.has_same_inputs or (is_comparable and recipe.reads_all_inputs)
@@ -271,8 +286,6 @@ class BlockChecker:
             is_right = not may_update  # A small change of an input looks like rounding.
         return Finding(
             order.number,
-            math.prod(grid.extent(region)),
-            found.bytes_read,
             is_right=is_right,
             agrees=True,
             read=found.checksum,
@@ -285,6 +298,9 @@ class BlockChecker:
             return {k: None if self.target.get(k) == note else note for k, note in notes.items()}
 
         return retried(look, f"read {self.target.name}")
+
+
+BlockAction = BlockWriter | BlockChecker
 
 
 def _as_parts(objects: dict[str, bytes]) -> dict[str, Parts]:

@@ -71,6 +71,12 @@ class Fused:
     cheap_masks: dict[int, Handed]
     peak_bytes: int
 
+    @property
+    def has_same_inputs_throughout(self) -> bool:
+        """Whether Dask gives every block the same arrays and annotations."""
+        values = (value for node in self.nodes for value in node.annotations.values())
+        return all(h.array.npartitions == 1 for h in self.given) and not any(map(callable, values))
+
 
 def output_need(output: StoredOutput) -> Need:
     return on_batch(output.shape, len(output.core), len(output.block))

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -25,6 +26,8 @@ from distlin._jobs.blocks.noting import Failed
 from distlin._jobs.graph.needs import Need, region_for
 from distlin._jobs.graph.nodes import Function, Readable
 from distlin._jobs.outputs.results import unmasked
+
+Turn = AbstractContextManager[Any]  # Entering it waits until a block may compute.
 
 
 class Slot(NamedTuple):
@@ -83,6 +86,7 @@ class Evaluation:
     checksum: int = 0
     bytes_read: int = 0
     seconds_reading: float = 0.0
+    seconds_computing: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,7 @@ class BlockRecipe:
         self,
         region: Region,
         given: Sequence[Any],
+        turn: Turn,
         only_reads: bool = False,
         on_stop: Callable[[Failed], None] | None = None,
     ) -> Evaluation:
@@ -136,6 +141,13 @@ class BlockRecipe:
                 return [given[step.position]]
             if isinstance(step, Read):
                 return [_read(step, part, found)]
+            with turn:
+                started = time.perf_counter()
+                results = compute(number, step, part)
+                found.seconds_computing += time.perf_counter() - started
+            return results
+
+        def compute(number: int, step: Instruction, part: Region) -> Sequence[Any]:
             if isinstance(step, Apply):
                 return [step.function(list(map(take, step.operands)), grid.extent(part))]
             assert isinstance(step, Compute)
@@ -199,9 +211,9 @@ class BlockRecipe:
                 wanted.update(slot.step for slot in step.operands)
         return sorted(wanted)
 
-    @property
+    @cached_property
     def peak_bytes(self) -> int:
-        """The most memory that the arrays of one task take."""
+        """The most memory that the arrays of one block take."""
         sizes: dict[tuple[int, int], int] = {}
         alive = peak = 0
         for number, step in enumerate(self.steps):

@@ -4,11 +4,8 @@ import math
 import uuid
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
-import numpy as np
-
-from distlin._core.operation import Array
 from distlin._core.version import VERSION
 from distlin._io import grid
 from distlin._io.codecs import Json
@@ -16,6 +13,7 @@ from distlin._io.errors import RefusedError, reported
 from distlin._io.fingerprint import digest
 from distlin._io.limits import check_block_count, check_fits
 from distlin._io.nodes import METADATA, require_node
+from distlin._io.places.folder import Folder
 from distlin._io.places.objects import WritableObjects
 from distlin._io.target.aliases import check_holds_no_input
 from distlin._io.target.lease import root_bytes
@@ -37,7 +35,6 @@ from distlin._jobs.planning.target import (
     choose_action,
     may_read_anything,
 )
-from distlin._jobs.watching.events import JobSummary
 
 Resume = bool | Literal["unchecked"]
 
@@ -94,6 +91,11 @@ class JobPlan:
         return max((part.peak_bytes for part in self.fused.values()), default=0)
 
     @property
+    def is_local(self) -> bool:
+        """Whether the target and all inputs are files."""
+        return all(isinstance(p, Folder) for p in (self.target, *self.request.identity.footprints))
+
+    @property
     def matrices(self) -> int:
         return sum(math.prod(batch) for batch, _ in self.fused)
 
@@ -109,25 +111,6 @@ class JobPlan:
         )
         chunks = {repr(link.array.chunks) for link in links if link.array}
         return int(digest(sorted(chunks))[:8], 16)
-
-    def summary(self, run: str) -> JobSummary:
-        return JobSummary(
-            id=run,
-            operations=self.operations,
-            sources=tuple(dict.fromkeys(source.name for source, _ in self.request.identity.opened)),
-            target=self.name,
-            blocks_total=self.ledger.blocks_total,
-            blocks_done=self.ledger.blocks_done,
-        )
-
-    def blocks(self, chosen: Array) -> dict[BlockGrid, list[tuple[grid.Shape, int]]]:
-        """The indices and the numbers of the blocks that are marked."""
-        found: dict[BlockGrid, Any] = {}
-        for blocks, span in self.ledger.numbering.spans.items():
-            indices = np.argwhere(chosen[span].reshape(grid.counts(*blocks))).tolist()
-            numbers = (span.start + np.flatnonzero(chosen[span])).tolist()
-            found[blocks] = list(zip(map(tuple, indices), numbers, strict=True))
-        return found
 
 
 def make_plan(request: Request, target: WritableObjects) -> JobPlan:

@@ -5,23 +5,21 @@ they are not. Where the record cannot show that the steps are the same, it is co
 """
 
 import sys
-import uuid
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
 from distlin._core.operation import Array
 from distlin._io.target.failures import BY_DASK, STOPPED, Note, encode_note
 from distlin._io.target.ledger import Ledger
-from distlin._jobs.blocks.actions import BlockChecker, Finding, Inspection, VisibilityCheck, Work
+from distlin._jobs.blocks.actions import BlockChecker, Finding, VisibilityCheck, Work, make_orders
 from distlin._jobs.blocks.stamps import Stamps
-from distlin._jobs.blocks.tasks import build_tasks
 from distlin._jobs.identity.comparing import Resumption
 from distlin._jobs.planning.plan import JobPlan
 from distlin._jobs.running.execute import execute
-from distlin._jobs.watching.progress import printable
+from distlin._jobs.running.tasks import build_tasks
+from distlin._jobs.watching.progress import Progress, printable
 
 _UPDATE = "use update to compute again the blocks that read what has changed"
 _AS_IT_WAS = "run the job as it was"
@@ -42,7 +40,7 @@ class Checked:
 
 
 def check_blocks(
-    plan: JobPlan, stamps: Stamps, progress: bool | None, trusts_inputs: bool = False
+    plan: JobPlan, stamps: Stamps, progress: Progress, trusts_inputs: bool = False
 ) -> Checked:
     """Raises RefusedError if the finished blocks are not those of this job."""
     ledger, request = plan.ledger, plan.request
@@ -92,7 +90,7 @@ def check_blocks(
     return checked
 
 
-def check_inputs_again(plan: JobPlan, stamps: Stamps, progress: bool | None) -> None:
+def check_inputs_again(plan: JobPlan, stamps: Stamps, progress: Progress) -> None:
     """Raises RefusedError unless each block was computed from what its inputs hold now."""
     unsure = ~_is_stamped(plan.ledger, stamps)
     to_read, to_compute = _least_work(plan, unsure)
@@ -122,38 +120,30 @@ def _inspect(
     to_read: Array,
     to_compute: Array,
     is_same: Array,
-    progress: bool | None,
-) -> list[Any]:
+    progress: Progress,
+) -> list[Finding]:
     if not chosen.any():
         return []
-    ledger, identity, keys = plan.ledger, plan.request.identity, defaultdict(list)
+    ledger, is_unflushed = plan.ledger, ~plan.ledger.rows["is_flushed"]
+    notes = np.empty(len(chosen), object)
+    notes.fill(())
+    notes[~is_unflushed] = None
     for note in ledger.notes:
-        keys[note.owner].append(note.key)
-
-    def order(n: int) -> Inspection:
-        work = Work.COMPUTE if to_compute[n] else Work.READ if to_read[n] else Work.NOTHING
-        read, _, machine, _, is_flushed = ledger.rows[n].item()
-        notes = None if is_flushed else tuple(keys.get(n, ()))
-        return Inspection(n, work, read, machine, bool(is_same[n]), notes)
-
-    run, check = uuid.uuid4().hex, VisibilityCheck(None, identity.opened)
+        if isinstance(note.owner, int) and is_unflushed[note.owner]:
+            notes[note.owner] = (*notes[note.owner], note.key)
+    work = np.select([to_compute, to_read], [Work.COMPUTE, Work.READ], Work.NOTHING).astype("u1")
+    read, machine = ledger.rows["read"], ledger.rows["machine"]
+    orders = make_orders(chosen, work=work, read=read, machine=machine, same=is_same, notes=notes)
     checker = BlockChecker(
         plan.target,
-        check,
+        VisibilityCheck(None, plan.request.identity.opened),
         plan.manifest.ledger_folder,
         plan.blocking,
         resumption,
         bool(plan.request.update),
         *_refusals(plan, resumption),
     )
-    blocks = plan.blocks(chosen).items()
-    orders = {on: [(index, order(number)) for index, number in own] for on, own in blocks}
-    tasks = build_tasks(plan.fused, identity.places_of, orders, f"compare-{run}", checker)
-    summary = replace(
-        plan.summary(run), operations=("compare",), blocks_total=len(tasks.keys), blocks_done=0
-    )
-    with execute(tasks, summary, progress, check) as findings:
-        return findings
+    return execute(build_tasks(plan, orders, "compare", checker), progress, "checking").findings
 
 
 def _refusals(plan: JobPlan, resumption: Resumption) -> tuple[tuple[str, str], tuple[str, str]]:

@@ -1,7 +1,8 @@
 """Runs a job's tasks on Dask's current scheduler."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+import itertools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import dask
@@ -11,52 +12,71 @@ from dask.callbacks import Callback
 from dask.system import CPU_COUNT
 
 from distlin._core.threads import InterruptiblePool
-from distlin._jobs.blocks.tasks import Tasks
-from distlin._jobs.watching.events import BlockReport, JobSummary
-from distlin._jobs.watching.overview import Overview
+from distlin._jobs.blocks.report import Report
+from distlin._jobs.running.tasks import Tasks
+from distlin._jobs.watching.events import Phase
 from distlin._jobs.watching.progress import Progress
 
-Running = AbstractContextManager[list[BlockReport]]
-Runner = Callable[[Tasks, Progress, Callable[[], None]], Running | None]
+# Other ways to run a job add themselves here. Each gives False unless its scheduler is in use.
+RUNNERS: list[Callable[[Tasks, Progress], bool]] = []
 
-# Other ways to run a job add themselves here. Each gives None unless its scheduler is in use.
-RUNNERS: list[Runner] = []
+_MOST_FIXED_RANGES = 10_000
+_ORDERS_AT_ONCE = 4096
 
 
-@contextmanager
-def execute(
-    tasks: Tasks,
-    summary: JobSummary,
-    progress: bool | None,
-    check_visibility: Callable[[], None],
-    overview: Overview | None = None,
-) -> Iterator[list[BlockReport]]:
-    """The reports of the block tasks. The job shows as finished only if the `with` ends well.
-
-    `check_visibility` raises StoreError in a process that does not see this run's stores.
-    """
-    with closing(Progress(summary, progress, overview)) as totals:
-        offers = (runner(tasks, totals, check_visibility) for runner in RUNNERS)
-        if running := next(filter(None, offers), None):
-            with running as reports:
-                yield reports
+def execute(tasks: Tasks, progress: Progress, phase: Phase) -> Report:
+    """The sum of the tasks' reports."""
+    total = progress.begin(phase, tasks.blocks)
+    if not any(run(tasks, progress) for run in RUNNERS):
+        threads = dask.config.get("num_workers", None) or CPU_COUNT
+        progress.set_threads(threads)
+        get = get_scheduler() or dask.threaded.get
+        if get is dask.threaded.get and not dask.config.get("pool", None):
+            _run_on_threads(tasks, progress, threads)
         else:
-            yield _run_here(tasks, totals)
+            _run_in_fixed_ranges(tasks, progress, get)
+    progress.end_phase()
+    return total
 
 
-def _run_here(tasks: Tasks, progress: Progress) -> list[BlockReport]:
-    def after_task(key: Any, result: Any, *context: Any) -> None:
-        if isinstance(result, BlockReport):
-            progress.add([result])
-            progress.draw_bar()
-
-    threads = dask.config.get("num_workers", None) or CPU_COUNT
-    progress.set_threads(threads)
-    get: Callable[..., Any] = get_scheduler() or dask.threaded.get
-    # A callback that is passed, rather than entered, does not hear of other threads' jobs.
-    callbacks = [*Callback.active, (None, None, None, after_task, None)]
-    if get is not dask.threaded.get or dask.config.get("pool", None):
-        return list(get(tasks.graph, tasks.keys, callbacks=callbacks))
+def _run_on_threads(tasks: Tasks, progress: Progress, threads: int) -> None:
+    """Threads share their memory, so together they work through one range of all the blocks."""
     # Leaving the pool waits for running tasks, so nothing is written after an error is raised.
     with InterruptiblePool(threads) as pool:
-        return list(get(tasks.graph, tasks.keys, callbacks=callbacks, pool=pool))
+        shared = _compute(tasks, tasks.shared_keys, progress, dask.threaded.get, pool=pool)
+    for blocks in tasks.ranged:
+        runner, *given = (key and shared[key] for key in blocks.inputs)
+        starts = range(0, len(blocks.orders), _ORDERS_AT_ONCE)
+        parts = (blocks.orders[start : start + _ORDERS_AT_ONCE].tolist() for start in starts)
+        orders = itertools.chain.from_iterable(parts)
+        runner.run(orders, given, progress.add, threads, runner.at_once)
+
+
+def _run_in_fixed_ranges(tasks: Tasks, progress: Progress, get: Callable[..., Any]) -> None:
+    """For a scheduler that needs the whole graph in advance."""
+    for blocks in tasks.ranged:
+        size = math.ceil(len(blocks.orders) / _MOST_FIXED_RANGES)
+        for start in range(0, len(blocks.orders), size):
+            tasks.keys.append(key := (tasks.name, len(tasks.keys)))
+            tasks.graph[key] = blocks.task(key, range(start, start + size))
+    _compute(tasks, [], progress, get)
+
+
+def _compute(
+    tasks: Tasks, kept: list[Any], progress: Progress, get: Callable[..., Any], **options: Any
+) -> dict[Any, Any]:
+    """Runs the graph, and gives the values of the keys `kept`."""
+    unreported = set(tasks.keys)
+
+    def report(key: Any, result: Any, *context: Any) -> None:
+        if key in unreported:
+            unreported.remove(key)
+            progress.add(result)
+
+    # A callback that is passed, rather than entered, does not hear of other threads' jobs.
+    callbacks = [*Callback.active, (None, None, None, report, None)]
+    keys = [*tasks.keys, *kept]
+    results = dict(zip(keys, get(tasks.graph, keys, callbacks=callbacks, **options), strict=True))
+    for key in list(unreported):  # Not every scheduler has callbacks.
+        report(key, results[key])
+    return {key: results[key] for key in kept}

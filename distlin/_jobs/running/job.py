@@ -23,15 +23,15 @@ from distlin._io.target.lease import WriteLease
 from distlin._io.target.ledger import Ledger, encode_table, read_ledger
 from distlin._io.target.manifest import FailureCounts, by_status, with_fields, with_manifest
 from distlin._io.target.replacing import make_room, move_into_place
-from distlin._jobs.blocks.actions import BlockWriter, VisibilityCheck
+from distlin._jobs.blocks.actions import BlockWriter, VisibilityCheck, make_orders
+from distlin._jobs.blocks.report import Report
 from distlin._jobs.blocks.stamps import Stamps, take_stamps
-from distlin._jobs.blocks.tasks import build_tasks
 from distlin._jobs.outputs.documents import member_objects, root_document
 from distlin._jobs.planning.plan import Earlier, JobPlan
 from distlin._jobs.running.checking import check_blocks, check_inputs_again
 from distlin._jobs.running.execute import execute
-from distlin._jobs.watching.events import BlockReport
-from distlin._jobs.watching.overview import Overview
+from distlin._jobs.running.tasks import build_tasks
+from distlin._jobs.watching.progress import Progress
 
 _ROOM_FOR_TOTALS = 1000  # bytes that the record may gain when the job finishes
 
@@ -72,7 +72,7 @@ class Job:
         self,
         plan: JobPlan,
         began: float,
-        progress: bool | None,
+        progress: Progress,
         is_scratch: bool = False,
         trusts_inputs: bool = False,
     ) -> None:
@@ -118,7 +118,7 @@ class Job:
     def run(self) -> StoreReport:
         if self.plan.earlier and self.is_finished:
             self._publish()  # The last run may have ended just before this.
-            return self._report([], self.plan.earlier.manifest.failures)
+            return self._report(Report(), self.plan.earlier.manifest.failures)
         self.start()
         return self.complete()
 
@@ -151,16 +151,13 @@ class Job:
         check = VisibilityCheck(lease, identity.opened)
         flusher = socket.gethostname() if self._flushes else None
         writer = BlockWriter(lease, check, plan.manifest.ledger_folder, plan.blocking, flusher)
-        stamps = np.where(self._stamps.can_return, 0, self._stamps.now).tolist()
-        blocks = plan.blocks(~plan.ledger.done).items()
-        orders = {on: [(index, (n, stamps[n])) for index, n in own] for on, own in blocks}
-        name = f"{(plan.operations or ('copy',))[-1]}-store-{lease.run}"
-        tasks = build_tasks(plan.fused, identity.places_of, orders, name, writer)
-        if not tasks.keys:
-            return self._report([], self._finish())
-        overview = Overview(plan.target, plan.manifest, plan.ledger)
-        with execute(tasks, plan.summary(lease.run), self._progress, check, overview) as reports:
-            return self._report(reports, self._finish())
+        written = Report()
+        if not plan.ledger.done.all():
+            stamps = np.where(self._stamps.can_return, 0, self._stamps.now)
+            orders = make_orders(~plan.ledger.done, stamp=stamps)
+            title = f"{(plan.operations or ('copy',))[-1]}-store"
+            written = execute(build_tasks(plan, orders, title, writer), self._progress, "running")
+        return self._report(written, self._finish())
 
     def _take_over(self, earlier: Earlier) -> set[str]:
         """Leaves only the blocks that are right, and gives the keys that the new record outdates.
@@ -184,12 +181,15 @@ class Job:
         lease.put({key: [note] for key, note in checked.notes.items() if note})
         self._write_table(found, checked.rows, checked.notes)
         self.plan = replace(plan, ledger=found)
+        self._progress.set_ledger(found)
         return found.own_keys - checked.notes.keys()
 
     def _finish(self) -> FailureCounts:
         """The store is finished when this process sees every chunk, whatever tasks reported."""
         plan, lease = self.plan, self.lease
         found = read_ledger(plan.target, plan.manifest)
+        found.notes = notes = [note for note in found.notes if note.owner != STOPPED]
+        self._progress.set_ledger(found)
         stamps = self._check_inputs(found)
         if missing := found.blocks_total - found.blocks_done:
             lease.check()
@@ -197,7 +197,6 @@ class Job:
                 f"{plan.name} still lacks {missing} of {found.blocks_total} blocks; the client and "
                 "all workers need to share that storage"
             )
-        notes = [note for note in found.notes if note.owner != STOPPED]
         failures, keys = plan.manifest.named(count_notes(notes)), {note.key for note in notes}
         # A block without a stamp that is older than this run has not been checked.
         is_known = ~plan.ledger.done | (self._checked.rows["stamp"] != 0)
@@ -276,14 +275,14 @@ class Job:
                 f"{MOST_METADATA_BYTES:,}; move large attributes into arrays, or split the job"
             )
 
-    def _report(self, blocks: list[BlockReport], failures: FailureCounts) -> StoreReport:
+    def _report(self, written: Report, failures: FailureCounts) -> StoreReport:
         return StoreReport(
             target=self.plan.name,
             blocks_total=self.plan.ledger.blocks_total,
-            blocks_computed=len(blocks),
+            blocks_computed=written.blocks,
             seconds=time.perf_counter() - self._began,
             failures=by_status(failures),
-            matrices_computed=sum(block.matrices for block in blocks),
-            bytes_written=sum(block.bytes_written for block in blocks),
+            matrices_computed=written.matrices,
+            bytes_written=written.bytes_written,
             failures_by_operation=failures,
         )

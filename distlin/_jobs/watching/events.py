@@ -2,55 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Final, Literal
+from typing import Any, ClassVar, Final, Literal, get_args
 
 WAITING: Final = "Waiting for workers"
-RunState = Literal[
-    "running",
-    "Waiting for workers",
-    "finished",
-    "failed",
-    "interrupted",
-    "client lost",
-    "scheduler stopped",
-]
-
-
-@dataclass(frozen=True)
-class JobSummary:
-    """One run of a job, before any of its work.
-
-    Attributes:
-        id: Differs in every run, and is part of the name of each of the run's block tasks.
-        operations: The operations' names, first to last. Empty for a plain copy.
-        sources: The paths or URLs of the opened inputs.
-        blocks_done: The blocks that earlier runs finished.
-    """
-
-    id: str
-    operations: tuple[str, ...]
-    sources: tuple[str, ...]
-    target: str
-    blocks_total: int
-    blocks_done: int
-
-
-@dataclass(frozen=True)
-class BlockReport:
-    """What the task of one block returns.
-
-    Attributes:
-        bytes_read: The size of the inputs that the task itself read, once decoded.
-        bytes_written: The size of the stored objects.
-    """
-
-    number: int | None
-    matrices: int
-    bytes_read: int = 0
-    bytes_written: int = 0
-    seconds_reading: float = 0.0
-    seconds_computing: float = 0.0
-    seconds_writing: float = 0.0
+Phase = Literal["checking", "running"]
+Active = Literal[Phase, "finishing", "Waiting for workers"]
+RunState = Literal[Active, "finished", "failed", "interrupted", "client lost", "scheduler stopped"]
 
 
 @dataclass(frozen=True)
@@ -75,12 +32,15 @@ class Snapshot:
     """A job as its client last saw it. Blocks, failures and the map cover all of its runs.
 
     Attributes:
-        span: The id of the Dask span that holds its tasks.
+        operations: Their names, first to last. Empty for a plain copy.
+        blocks_to_check, blocks_checked: Of the finished blocks, before this run trusts them.
+        span, tasks: The id of the Dask span of this phase, and a name in the keys of its blocks.
         started: In seconds since 1970.
         bytes: Decoded bytes read, plus stored bytes written.
         failures: The count of failed matrices by the name of their status.
         first_failures: The first few indices for each of those.
         failed_in: The count of failed matrices by the operation in which they first failed.
+        maps_all_failures: False if the map cannot tell where some of them lie.
     """
 
     id: str
@@ -89,8 +49,11 @@ class Snapshot:
     target: str
     blocks_total: int
     blocks_done: int
+    blocks_to_check: int = 0
+    blocks_checked: int = 0
     client: str = ""
     span: str = ""
+    tasks: str = ""
     started: float = 0.0
     state: RunState = "running"
     error: str = ""
@@ -107,6 +70,7 @@ class Snapshot:
     first_failures: Mapping[str, Sequence[Sequence[int]]] = field(default_factory=dict)
     failed_in: Mapping[str, int] = field(default_factory=dict)
     map: BatchMap | None = None
+    maps_all_failures: bool = True
 
     @classmethod
     def from_message(cls, fields: Mapping[str, Any]) -> "Snapshot":
@@ -115,4 +79,4 @@ class Snapshot:
 
     @property
     def has_ended(self) -> bool:
-        return self.state not in ("running", WAITING)
+        return self.state not in get_args(Active)

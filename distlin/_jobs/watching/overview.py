@@ -1,22 +1,29 @@
-"""The failures of a whole job while it runs, and where in its batch they lie.
+"""The finished blocks and the failures of a whole job, and where in its batch they lie.
 
-They are read from the ledger, which has those of every run and of every kind of task.
+Failures are read from the ledger, which has those of every run and of every kind of task.
 """
 
 import math
 import time
-from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+
+import numpy as np
 
 from distlin._core.errors import StoreError
 from distlin._io import grid
 from distlin._io.places.objects import Objects, join
-from distlin._io.target.failures import first_failures, parse_note, without_overlaps
+from distlin._io.target.failures import (
+    STOPPED,
+    count_notes,
+    first_failures,
+    parse_note,
+    without_overlaps,
+)
 from distlin._io.target.ledger import Ledger, read_ledger
 from distlin._io.target.manifest import JobManifest, by_status, spelled
-from distlin._jobs.watching.batch_map import BatchMapper
-from distlin._jobs.watching.events import BatchMap, BlockReport
+from distlin._jobs.watching.batch_map import draw_map
+from distlin._jobs.watching.events import Snapshot
 
 _INDICES_SHOWN = 5
 _PAUSE_PER_SECOND = 20  # Looking takes at most a twentieth of the time.
@@ -24,62 +31,78 @@ _SHORTEST_PAUSE = 1.0
 
 
 class Overview:
-    """`counts` and `first`, the first few indices, are by the name of a status."""
+    """What goes wrong in reading the store must not stop the job, so it is passed over.
+
+    Attributes:
+        is_changing: Whether tasks may have written since the ledger was last set.
+    """
 
     def __init__(self, target: Objects, manifest: JobManifest, found: Ledger) -> None:
-        self.counts: dict[str, int] = {}
-        self.by_operation: dict[str, int] = {}
-        self.first: dict[str, list[list[int]]] = {}
-        self._target, self._manifest = target, manifest
+        self._target, self._manifest, self._next_look = target, manifest, 0.0
+        self._counts: dict[str, int] = {}
+        self._by_operation: dict[str, int] = {}
+        self._first: dict[str, list[list[int]]] = {}
+        self._shares: dict[int, float] = {}
+        self._is_placed = True
+        self.set_ledger(found)
+
+    def set_ledger(self, found: Ledger) -> None:
         self._ledger = replace(found, done=found.done.copy())
-        self._mapper: BatchMapper | None = None
-        self._next_look, self._seen = 0.0, 0
+        self.is_changing, self._notes_counted = False, -1
 
-    def add(self, report: BlockReport) -> None:
-        self._ledger.done[report.number] = True
+    def add(self, numbers: list[int]) -> None:
+        self._ledger.done[numbers] = True
 
-    def look(self, at_once: bool = False) -> None:
-        """Does nothing if the last look is recent. What goes wrong here must not stop the job."""
-        if at_once or time.monotonic() >= self._next_look:
+    def read_store(self) -> None:
+        self.is_changing = False
+        with suppress(OSError, StoreError):
+            self.set_ledger(read_ledger(self._target, self._manifest))
+
+    def describe(self, now: Snapshot, with_map: bool) -> None:
+        """Fills in the fields that cover all runs of the job."""
+        if not self.is_changing or time.monotonic() >= self._next_look:
             started = time.monotonic()
             with suppress(OSError, StoreError):
-                if at_once:  # After an error, some blocks have ended without a report.
-                    self._ledger.done |= read_ledger(self._target, self._manifest).done
-                self._read_failures()
+                self._count_failures()
             pause = _PAUSE_PER_SECOND * (time.monotonic() - started)
             self._next_look = time.monotonic() + max(_SHORTEST_PAUSE, pause)
+        now.blocks_done = int(np.count_nonzero(self._ledger.done))
+        now.failures, now.first_failures = self._counts, self._first
+        now.failed_in = self._by_operation
+        if with_map and (spans := self._ledger.numbering.spans):
+            blocks = max(spans, key=lambda each: math.prod(each[0]))
+            done = self._ledger.done[span := spans[blocks]].reshape(grid.counts(*blocks))
+            shares = {
+                n - span.start: s for n, s in self._shares.items() if span.start <= n < span.stop
+            }
+            dims = self._ledger.numbering.outputs[blocks][0].dims
+            now.map = draw_map(done, dims, shares)
+            now.maps_all_failures = self._is_placed and len(shares) == len(self._shares)
 
-    def draw(self) -> BatchMap:
-        return self._map().draw()
-
-    def _map(self) -> BatchMapper:
-        if self._mapper is None:
-            numbering = self._ledger.numbering
-            blocks = max(numbering.spans, key=lambda each: math.prod(each[0]))
-            done = self._ledger.done[numbering.spans[blocks]].reshape(grid.counts(*blocks))
-            self._mapper = BatchMapper(blocks, numbering.outputs[blocks][0].dims, done)
-        return self._mapper
-
-    def _read_failures(self) -> None:
-        folder = self._manifest.ledger_folder
-        keys = (join(folder, entry.key) for entry in self._target.child(folder).entries())
-        self._ledger.keep_notes(filter(None, (parse_note(self._target, key) for key in keys)))
-        if (seen := len(self._ledger.notes)) == self._seen:
+    def _count_failures(self) -> None:
+        ledger, folder = self._ledger, self._manifest.ledger_folder
+        if self.is_changing:
+            keys = (join(folder, entry.key) for entry in self._target.child(folder).entries())
+            ledger.keep_notes(filter(None, (parse_note(self._target, key) for key in keys)))
+        if len(ledger.notes) == self._notes_counted:
             return
-        notes = [replace(n, counts=n.count()) for n in without_overlaps(self._ledger.notes)]
-        total: Counter[int] = Counter()
-        for note in notes:
-            total.update(counts := note.count())
-            self._map().add_failures(note.batch, note.region, sum(counts.values()))
-        failures = self._manifest.named(total)
-        self.counts = spelled(by_status(failures))
-        self.by_operation = {name: sum(counts.values()) for name, counts in failures.items()}
-        self.first = {}
+        notes = [replace(note, counts=note.count()) for note in without_overlaps(ledger.notes)]
+        failures = self._manifest.named(count_notes(notes))
+        self._counts = spelled(by_status(failures))
+        self._by_operation = {name: sum(counts.values()) for name, counts in failures.items()}
+        batches = {note.batch for note in notes if math.prod(note.batch)}
+        self._first = {}
         for status in by_status(failures):
-            batches = {note.batch for note in notes if math.prod(note.batch)}
             each = ([note for note in notes if note.batch == batch] for batch in batches)
             found = (first_failures(own, [status], _INDICES_SHOWN)[0].tolist() for own in each)
-            self.first[status.name] = sorted(i for indices in found for i in indices)[
-                :_INDICES_SHOWN
-            ]
-        self._seen = seen
+            indices = sorted(index for own in found for index in own)
+            self._first[status.name] = indices[:_INDICES_SHOWN]
+
+        # Only a block's own notes have a known place. Dask may move the results of a call anywhere.
+        self._is_placed = all(isinstance(n.owner, int) or n.owner == STOPPED for n in ledger.notes)
+        shares: dict[int, float] = {}
+        for note in ledger.notes:
+            if isinstance(note.owner, int):
+                share = sum(note.count().values()) / max(1, math.prod(grid.extent(note.region)))
+                shares[note.owner] = max(share, shares.get(note.owner, 0))
+        self._shares, self._notes_counted = shares, len(ledger.notes)

@@ -11,6 +11,7 @@ class Totals(NamedTuple):
     """What a run had done after `seconds`."""
 
     seconds: float = 0.0
+    tasks: float = 0
     blocks: float = 0
     matrices: float = 0
     bytes: float = 0
@@ -22,26 +23,26 @@ class Totals(NamedTuple):
 
 
 class Pace:
-    """Each thread's first block also pays for imports and compiling, so those do not count.
+    """Each thread's first task also pays for imports and compiling, so those do not count.
 
-    Blocks end in waves, one for each thread, so a pace is measured over whole waves.
+    Tasks end in waves, one for each thread, so a pace is measured over whole waves.
     """
 
     def __init__(self) -> None:
         self.threads = 1
         self._marks: deque[Totals] = deque()
-        self._blocks = self._cold_until = 0.0
+        self._tasks = self._cold_until = 0.0
 
     def set_threads(self, threads: int) -> None:
         if not threads:
             self._marks.clear()
-            self._cold_until = self._blocks
+            self._cold_until = self._tasks
         self.threads = threads
 
     def mark(self, now: Totals) -> None:
-        """Call it when blocks have ended."""
-        self._blocks, marks = now.blocks, self._marks
-        if now.blocks < self._cold_until + self.threads:
+        """Call it when a task has ended."""
+        self._tasks, marks = now.tasks, self._marks
+        if now.tasks < self._cold_until + self.threads:
             return
         marks.append(now)
         # Early on, only the later half of the run counts, since a slow start may last.
@@ -49,7 +50,7 @@ class Pace:
         while (
             len(marks) > 2
             and now.seconds - marks[1].seconds >= recent
-            and now.blocks - marks[1].blocks >= 2 * self.threads
+            and now.tasks - marks[1].tasks >= 2 * self.threads
         ):
             marks.popleft()
 
@@ -57,16 +58,9 @@ class Pace:
         """None until they would be fair."""
         if not self._marks or not self.threads:
             return None
-        oldest, last = self._marks[0], self._marks[-1]
-        waves = (last.blocks - oldest.blocks) // self.threads
-        blocks = waves * self.threads
-        start = next(mark for mark in self._marks if mark.blocks >= last.blocks - blocks)
-        taken = last.seconds - start.seconds
-        if not taken or last.seconds - oldest.seconds < _SHORTEST_SECONDS:
+        waves, extra = divmod(len(self._marks) - 1, self.threads)
+        start, last = self._marks[extra], self._marks[-1]
+        if last.seconds - start.seconds < _SHORTEST_SECONDS / 2:
             return None
-        taken += max(0.0, seconds - last.seconds - taken / waves)  # The next wave is overdue.
-        per_block = (
-            (b - a) / (last.blocks - oldest.blocks) for a, b in zip(oldest, last, strict=True)
-        )
-        _, *amounts = (amount * blocks / taken for amount in per_block)
-        return Totals(seconds, *amounts)
+        overdue = max(0.0, seconds - last.seconds - (last.seconds - start.seconds) / waves)
+        return last._replace(seconds=last.seconds + overdue).rates_since(start)

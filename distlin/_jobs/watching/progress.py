@@ -1,79 +1,182 @@
-"""Adds up the reports of a run's blocks, for the terminal's bar and the dashboard's page."""
+"""Adds up the reports of a run's tasks, for the terminal's bar and the dashboard's page."""
 
 import sys
 import threading
 import time
-from collections.abc import Sequence
+import uuid
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, Self
 
 from tqdm import tqdm
 
-from distlin._jobs.watching.events import WAITING, BlockReport, JobSummary, Snapshot
+from distlin._io.target.ledger import Ledger
+from distlin._jobs.blocks.report import Report
+from distlin._jobs.planning.plan import JobPlan
+from distlin._jobs.watching.events import WAITING, Phase, Snapshot
 from distlin._jobs.watching.overview import Overview
 from distlin._jobs.watching.pace import Pace, Totals
 
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {n:,}/{total:,} blocks [{elapsed}{postfix}]"
+_UPDATE_SECONDS = 0.5
+_LAST_UPDATE_SECONDS = 5.0  # the wait for an update, which a lost scheduler never answers
 
 
 class Progress:
-    """One run so far. `show` is True, False, or None for a bar only on a terminal.
+    """One run, through all its phases. It shows as finished only if the `with` ends well.
 
-    One thread may add reports while another calls the other methods.
+    `show` is True, False, or None for a bar only on a terminal. Updates come from a thread of their
+    own, since the job's thread may block.
+
+    Attributes:
+        error: What has ended the run, if anything.
     """
 
-    def __init__(self, summary: JobSummary, show: bool | None, overview: Overview | None) -> None:
-        self._started, self._show, self._overview = time.perf_counter(), show, overview
-        self._lock, self._pace, self._done_before = threading.RLock(), Pace(), summary.blocks_done
-        self._totals = Snapshot(
-            id=summary.id,
-            operations=summary.operations,
-            sources=[printable(source) for source in summary.sources],
-            target=printable(summary.target),
-            blocks_total=summary.blocks_total,
-            blocks_done=summary.blocks_done,
-            started=time.time(),
-        )
-        self._bar = tqdm(
-            desc=", ".join(summary.operations) or "copy",
-            total=summary.blocks_total,
-            initial=summary.blocks_done,
-            bar_format=_BAR,
-            dynamic_ncols=True,
-            miniters=0,  # An update without new blocks still moves the clock.
-            file=sys.stderr,
-            disable=not summary.blocks_total or (None if show is None else not show),
-        )
+    def __init__(self, plan: JobPlan, show: bool | None) -> None:
+        self.id = uuid.uuid4().hex
+        self.error: BaseException | None = None
+        self._show, self._started = show, time.perf_counter()
+        names = dict.fromkeys(printable(source.name) for source, _ in plan.request.identity.opened)
+        total = plan.ledger.blocks_total
+        self._now = Snapshot(self.id, plan.operations, [*names], printable(plan.name), total, 0)
+        self._now.started = time.time()
+        self._overview = Overview(plan.target, plan.manifest, plan.ledger)
+        self._written = Report()
+        self._pace, self._phase, self._tasks, self._blocks = Pace(), Report(), 0, 0
+        self._bar: Any = None
+        self._listener: Callable[[], None] | None = None
+        # Showing may list the store, and reports are not to wait for that.
+        self._adding, self._showing = threading.Lock(), threading.RLock()
+        self._ended = threading.Event()
+        self._thread = threading.Thread(target=self._keep_updating, name="progress", daemon=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._ended.set()
+        if self._thread.ident is None:  # Nobody has watched.
+            return
+        self._thread.join(_LAST_UPDATE_SECONDS)
+        self.error, self._now.state = error, "finished"
+        if error:
+            self._now.state = "failed" if isinstance(error, Exception) else "interrupted"
+        with self._showing:
+            if self._overview.is_changing:  # Some blocks may have ended without a report.
+                self._overview.read_store()
+            self._close_bar()
+        if self._listener:
+            self._listener()
+
+    def begin(self, phase: Phase, blocks: int) -> Report:
+        """Gives the report in which those of this phase are added up."""
+        with self._showing, self._adding:
+            if self._bar:
+                self._bar.close()
+            self._pace, self._phase, self._tasks = Pace(), Report(), 0
+            self._now.state, self._blocks = phase, blocks
+            if phase == "checking":
+                self._now.blocks_to_check += blocks
+                title, total = "compare", blocks
+            else:
+                self._written, self._overview.is_changing = self._phase, True
+                title, total = ", ".join(self._now.operations) or "copy", self._now.blocks_total
+            bar = tqdm(
+                desc=title,
+                total=total,
+                initial=total - blocks,
+                bar_format=_BAR,
+                dynamic_ncols=True,
+                miniters=0,  # An update without new blocks still moves the clock.
+                file=sys.stderr,
+                disable=None if self._show is None else not self._show,
+            )
+            self._bar = None if bar.disable else bar
+        if self._bar and self._thread.ident is None:
+            self._thread.start()
+        return self._phase
+
+    def end_phase(self) -> None:
+        with self._showing:
+            if self._now.state == "checking":
+                self._close_bar()
+            self._now.state = "finishing" if self._written.blocks else "running"
+
+    def listen(self, listener: Callable[[], None]) -> None:
+        """Calls it now, with each update, and once the run has ended."""
+        self._listener = listener
+        listener()
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def add(self, report: Report) -> None:
+        with self._adding:
+            self._phase.add(report)
+            self._phase.numbers.clear()  # There may be many millions.
+            self._tasks += 1
+            self._pace.mark(self._so_far(self._phase))
+            if self._now.state == "checking":
+                self._now.blocks_checked += report.blocks
+            else:
+                self._overview.add(report.numbers)
+
+    def set_ledger(self, found: Ledger) -> None:
+        """Tells what the store holds, at a time when no task writes to it."""
+        with self._showing:
+            self._overview.set_ledger(found)
+            if self._thread.ident is not None:  # The store may be about to move.
+                self._overview.describe(replace(self._now), with_map=False)
 
     @property
-    def id(self) -> str:
-        return self._totals.id
+    def has_ended(self) -> bool:
+        return self._ended.is_set()
 
-    def add(self, reports: Sequence[BlockReport]) -> None:
-        totals = self._totals
-        with self._lock:
-            for report in reports:
-                totals.blocks_done += 1
-                totals.matrices += int(report.matrices)
-                totals.bytes += int(report.bytes_read + report.bytes_written)
-                totals.seconds_reading += report.seconds_reading
-                totals.seconds_computing += report.seconds_computing
-                totals.seconds_writing += report.seconds_writing
-                if self._overview:
-                    self._overview.add(report)
-            if reports:
-                self._pace.mark(self._so_far())
+    @property
+    def threads(self) -> int:
+        return self._pace.threads
 
     def set_threads(self, threads: int) -> None:
         """How many tasks can run at once. Without any, the run waits."""
-        with self._lock:
-            if self._pace.threads and not threads and self._bar.disable and self._show is None:
+        with self._adding:
+            if self._pace.threads and not threads and not self._bar and self._show is None:
                 print(f"distlin: {WAITING}.", file=sys.stderr, flush=True)
             self._pace.set_threads(threads)
 
-    def draw_bar(self, at_end: bool = False) -> None:
-        if self._bar.disable:
+    def snapshot(self, with_map: bool = True) -> Snapshot:
+        """Its rates are the recent ones, or at the end those of the whole run."""
+        with self._showing:
+            with self._adding:
+                now, written = replace(self._now), replace(self._written)
+                so_far = self._so_far(written)
+                rates = self._pace.rates(so_far.seconds)
+                left = self._blocks - self._phase.blocks
+            self._overview.describe(now, with_map)
+        now.seconds, now.matrices, now.bytes = so_far.seconds, written.matrices, int(so_far.bytes)
+        now.seconds_reading, now.seconds_writing = written.seconds_reading, written.seconds_writing
+        now.seconds_computing = written.seconds_computing
+        if now.has_ended:
+            rates = so_far.rates_since(Totals()) if written.blocks else None
+        elif not left:
+            rates = None
+        elif not self.threads:
+            now.state = WAITING
+        elif rates and rates.blocks:
+            now.seconds_left = left / rates.blocks
+        if rates:
+            now.matrices_per_second, now.bytes_per_second = rates.matrices, rates.bytes
+        return now
+
+    def _keep_updating(self) -> None:
+        while not self._ended.wait(_UPDATE_SECONDS):
+            if self._listener:
+                self._listener()
+            with self._showing:
+                self._draw_bar()
+
+    def _draw_bar(self) -> None:
+        if not self._bar:
             return
-        now = self.snapshot(at_end, with_map=False)
+        now = self.snapshot(with_map=False)
         parts = [WAITING] if now.state == WAITING else []
         if now.seconds_left is not None:
             parts.append(f"{tqdm.format_interval(now.seconds_left)} left")
@@ -82,37 +185,18 @@ class Progress:
         if now.failures:
             parts.append(f"{sum(now.failures.values()):,} failed")
         self._bar.set_postfix_str(", ".join(parts), refresh=False)
-        self._bar.update(now.blocks_done - self._bar.n)
+        done = now.blocks_done if self._phase is self._written else self._phase.blocks
+        self._bar.update(done - self._bar.n)
 
-    def snapshot(self, at_end: bool = False, with_map: bool = True) -> Snapshot:
-        """Its rates are the recent ones, or at the end those of the whole run."""
-        if overview := self._overview:
-            overview.look(at_once=at_end)
-        with self._lock:
-            so_far = self._so_far()
-            now = replace(self._totals, seconds=so_far.seconds)
-            rates = so_far.rates_since(Totals()) if at_end else self._pace.rates(so_far.seconds)
-            if not at_end and not self._pace.threads:
-                now.state = WAITING
-        if rates:
-            now.matrices_per_second, now.bytes_per_second = rates.matrices, rates.bytes
-            if not at_end:
-                now.seconds_left = (now.blocks_total - now.blocks_done) / rates.blocks
-        if overview:
-            now.failures, now.first_failures = overview.counts, overview.first
-            now.failed_in = overview.by_operation
-            now.map = overview.draw() if with_map else None
-        return now
+    def _close_bar(self) -> None:
+        if self._bar:
+            self._draw_bar()
+            self._bar.close()
+            self._bar = None
 
-    def close(self) -> None:
-        self.draw_bar(at_end=True)
-        self._bar.close()
-
-    def _so_far(self) -> Totals:
-        totals, seconds = self._totals, time.perf_counter() - self._started
-        return Totals(
-            seconds, totals.blocks_done - self._done_before, totals.matrices, totals.bytes
-        )
+    def _so_far(self, total: Report) -> Totals:
+        seconds, size = time.perf_counter() - self._started, total.bytes_read + total.bytes_written
+        return Totals(seconds, self._tasks, total.blocks, total.matrices, size)
 
 
 def printable(text: str) -> str:

@@ -2,8 +2,10 @@
 
 import copy
 import math
+import socket
+import uuid
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,20 +19,16 @@ from tlz import merge_with
 
 from distlin._arrays.layers import BlockLayer, CallLayer, Key
 from distlin._core.call import STATUS, Call, Result
+from distlin._core.operation import Array
+from distlin._io import grid
 from distlin._io.grid import Shape
-from distlin._io.target.output import BlockGrid
-from distlin._jobs.blocks.actions import BlockChecker, BlockWriter, CallPlace, Inspection, Work
+from distlin._jobs.blocks.actions import BlockAction, BlockChecker, BlockWriter, CallPlace, Work
 from distlin._jobs.blocks.early_masks import needless_inputs
 from distlin._jobs.blocks.fusion import Fused
-from distlin._jobs.blocks.recipe import BlockRecipe, Compute
-from distlin._jobs.graph.nodes import CallNode, JobNode
-from distlin._jobs.watching.events import BlockReport
-
-RECIPE_PREFIX = "recipe-"
-
-BlockAction = BlockWriter | BlockChecker
-# For each grid, the indices of the chosen blocks, each with what the action is told about it.
-Orders = Mapping[BlockGrid, Sequence[tuple[Shape, Any]]]
+from distlin._jobs.blocks.ranges import BlockRunner, run_range
+from distlin._jobs.blocks.recipe import Compute
+from distlin._jobs.graph.nodes import CallNode
+from distlin._jobs.planning.plan import JobPlan
 
 # How a fused task combines its steps' annotations, as Dask's own fusion does. Of any other kind,
 # the last step's value holds.
@@ -43,54 +41,76 @@ _COMBINED: dict[str, Callable[[list[Any]], Any]] = {
 }
 
 
-@dataclass
-class Tasks:
-    """A plain and culled task graph.
+@dataclass(frozen=True)
+class RangedBlocks:
+    """Blocks that all have the same inputs, so that a task can run any range of them.
 
     Attributes:
-        keys: Those of the block tasks, each of which gives a `BlockReport`.
+        inputs: The keys of their runner and of the given arrays, or None for a needless one.
+    """
+
+    orders: Array
+    inputs: list[Any]
+    annotations: dict[str, Any]
+
+    def task(self, key: Any, taken: range, goes_on: Any = None) -> Task:
+        runner, *given = (key and TaskRef(key) for key in self.inputs)
+        orders = self.orders[taken.start : taken.stop].tolist()
+        return Task(key, run_range, runner, orders, goes_on, *given)
+
+
+@dataclass
+class Tasks:
+    """A plain and culled task graph, and the blocks whose tasks are made as the job runs.
+
+    Attributes:
+        name: New in each run, and part of the key of each task that runs blocks.
+        check_visibility: Raises StoreError in a process that does not see this run's stores.
+        keys: Those of the graph's tasks that give a `Report`.
         annotations: For each kind of annotation, its value by task.
     """
 
+    name: str
+    blocks: int
+    check_visibility: Callable[[], None]
     graph: dict[Any, Any] = field(default_factory=dict)
     keys: list[Any] = field(default_factory=list)
     annotations: dict[str, dict[Any, Any]] = field(default_factory=lambda: defaultdict(dict))
+    ranged: list[RangedBlocks] = field(default_factory=list)
+
+    @property
+    def shared_keys(self) -> list[Any]:
+        return list({key for blocks in self.ranged for key in blocks.inputs if key})
 
 
-def build_tasks(
-    fused: Mapping[BlockGrid, Fused],
-    places: Mapping[JobNode, int],
-    orders: Orders,
-    name: str,
-    action: BlockAction,
-) -> Tasks:
-    """Tasks that apply `action` to these blocks. `name` must be new in each run."""
-    tasks = Tasks()
-    needed: set[Any] = set()
-    for number, (block_grid, part) in enumerate(fused.items()):
-        if not (chosen := orders[block_grid]):
+def build_tasks(plan: JobPlan, orders: Array, title: str, action: BlockAction) -> Tasks:
+    """Tasks that apply `action` to blocks. `orders` has a record for each, sorted by "number"."""
+    fused, places, name = plan.fused, plan.request.identity.places_of, f"{title}-{uuid.uuid4().hex}"
+    tasks, needed = Tasks(name, len(orders), action.check), set[Any]()
+    local_host = socket.gethostname() if plan.is_local else None
+    for blocks, part in fused.items():
+        span = plan.ledger.numbering.spans[blocks]
+        own = orders[slice(*np.searchsorted(orders["number"], [span.start, span.stop]))]
+        if not len(own):
             continue
         steps = tuple(
             replace(step, call=_adapted(step.call, action)) if isinstance(step, Compute) else step
             for step in part.recipe.steps
         )
         # As a key of its own, the recipe travels once to each worker and not with each task.
-        shared = TaskRef(f"{RECIPE_PREFIX}{name}-{number}")
-        tasks.graph[shared.key] = DataNode(shared.key, (action, replace(part.recipe, steps=steps)))
-        annotated = [node for node in part.nodes if node.annotations]
-        needless = needless_inputs(part, [index for index, _ in chosen])
-        for (index, order), left_out in zip(chosen, needless, strict=True):
-            given: list[TaskRef | None] = [None] * len(part.given)
-            if given and not (isinstance(order, Inspection) and order.work is Work.NOTHING):
-                region = part.recipe.region(index)
-                for position in set(range(len(given))) - left_out:
-                    handed = part.given[position]
-                    needed.add(source := (handed.array.name, *handed.index(region)))
-                    given[position] = TaskRef(source)
-            tasks.keys.append(key := (name, len(tasks.keys)))
-            tasks.graph[key] = Task(key, _run_block, shared, index, order, *given)
-            if annotated:
-                _annotate(tasks, key, annotated, index)
+        runner = BlockRunner(action, replace(part.recipe, steps=steps), span.start, local_host)
+        key = f"recipe-{name}-{span.start}"
+        tasks.graph[key] = DataNode(key, runner)
+        evaluates = np.ones(len(own), bool)
+        if isinstance(action, BlockChecker):
+            evaluates = own["work"] != Work.NOTHING
+        if len(own) > 1 and part.has_same_inputs_throughout:
+            is_needed = evaluates.any()
+            given = [(h.array.name, *[0] * h.array.ndim) if is_needed else None for h in part.given]
+            tasks.ranged.append(RangedBlocks(own, [key, *given], _annotations(part, ())))
+            needed.update(filter(None, given))
+        else:
+            needed |= _add_single_blocks(tasks, part, key, own, evaluates)
     if needed:
         arrays = [handed.array for part in fused.values() for handed in part.given]
         layers = HighLevelGraph.merge(*(array.dask for array in arrays))
@@ -101,16 +121,30 @@ def build_tasks(
         }
         layers = HighLevelGraph({**layers.layers, **calls}, layers.dependencies)
         if isinstance(action, BlockChecker):
-            needed |= _add_finders(tasks, layers.cull(needed), calls, name, action)
+            needed |= _add_finders(tasks, layers.cull(needed), calls, action)
         _add_dasks_part(tasks, layers, list(needed))
     return tasks
 
 
-def _run_block(
-    shared: tuple[BlockAction, BlockRecipe], index: Shape, order: Any, *given: Any
-) -> BlockReport:
-    action, recipe = shared
-    return action(recipe, index, order, given)
+def _add_single_blocks(
+    tasks: Tasks, part: Fused, runner: str, orders: Array, evaluates: Array
+) -> set[Any]:
+    """Adds a task for each block, and gives the keys of what Dask has to compute for them."""
+    recipe, first, needed = part.recipe, tasks.graph[runner].value.first, set()
+    counts = grid.counts(recipe.batch, recipe.block)
+    indices = [grid.unravel(number - first, counts) for number in orders["number"].tolist()]
+    each = zip(indices, orders.tolist(), evaluates, needless_inputs(part, indices), strict=True)
+    for index, order, is_evaluated, left_out in each:
+        given: list[TaskRef | None] = [None] * len(part.given)
+        for position, handed in enumerate(part.given):
+            if is_evaluated and position not in left_out:
+                needed.add(source := (handed.array.name, *handed.index(recipe.region(index))))
+                given[position] = TaskRef(source)
+        tasks.keys.append(key := (tasks.name, len(tasks.keys)))
+        tasks.graph[key] = Task(key, run_range, TaskRef(runner), [order], None, *given)
+        for kind, value in _annotations(part, index).items():
+            tasks.annotations[kind][key] = value
+    return needed
 
 
 def _adapted(call: Call, action: BlockAction) -> Call:
@@ -127,7 +161,6 @@ def _add_finders(
     tasks: Tasks,
     culled: HighLevelGraph,
     calls: Mapping[str, "_CallTasks"],
-    name: str,
     checker: BlockChecker,
 ) -> set[Any]:
     """Adds tasks that bring the failures of Dask's calls to the client, and gives their inputs."""
@@ -136,18 +169,17 @@ def _add_finders(
         call = calls.get(source[0]) if isinstance(source, tuple) else None  # type: ignore[arg-type]
         if call and call.has_status:
             inputs.add(source)
-            tasks.keys.append(key := (name, len(tasks.keys)))
+            tasks.keys.append(key := (tasks.name, len(tasks.keys)))
             tasks.graph[key] = Task(key, checker.find_notes, call.place(source), TaskRef(source))
     return inputs
 
 
-def _annotate(tasks: Tasks, key: Any, nodes: list[JobNode], index: Shape) -> None:
+def _annotations(part: Fused, index: Shape) -> dict[str, Any]:
     values = defaultdict(list)
-    for node in nodes:
+    for node in part.nodes:
         for kind, value in node.annotations.items():
             values[kind].append(value((node.name, *index)) if callable(value) else value)
-    for kind, found in values.items():
-        tasks.annotations[kind][key] = _COMBINED[kind](found) if kind in _COMBINED else found[-1]
+    return {k: _COMBINED[k](found) if k in _COMBINED else found[-1] for k, found in values.items()}
 
 
 def _as_set(workers: Any) -> set[Any]:

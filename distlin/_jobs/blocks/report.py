@@ -1,0 +1,41 @@
+"""What a task gives back."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(slots=True)
+class Report:
+    """What was done for one block, or for several together.
+
+    Attributes:
+        numbers: Those of the blocks that were written.
+        bytes_read: The size of the inputs that the task itself read, once decoded.
+        bytes_written: The size of the stored objects.
+        findings: What checks of finished blocks have found.
+        seconds: The time of the whole task.
+        is_over_a_network: Whether the task had several blocks under way, to wait for less.
+    """
+
+    blocks: int = 0
+    matrices: int = 0
+    numbers: list[int] = field(default_factory=list)
+    bytes_read: int = 0
+    bytes_written: int = 0
+    seconds_reading: float = 0.0
+    seconds_computing: float = 0.0
+    seconds_writing: float = 0.0
+    findings: list[Any] = field(default_factory=list)
+    seconds: float = 0.0
+    is_over_a_network: bool = False
+
+    def add(self, other: "Report") -> None:
+        self.blocks += other.blocks
+        self.matrices += int(other.matrices)
+        self.numbers += other.numbers
+        self.bytes_read += int(other.bytes_read)
+        self.bytes_written += int(other.bytes_written)
+        self.seconds_reading += other.seconds_reading
+        self.seconds_computing += other.seconds_computing
+        self.seconds_writing += other.seconds_writing
+        self.findings += other.findings

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from distlin._core.shapes import Shape, infer_shapes, spell
 
 STATUS = OutputSpec("status", "", "uint8")
 WHERE = InputSpec("where", "")
+# The record that each traced one came from. It is no field, as it must not travel to workers.
+SPECIALISED_FROM: WeakKeyDictionary[OperationSpec, OperationSpec] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -146,7 +149,8 @@ def bind(
         cores.append(_known(core))
     own_dtypes = tuple(map(native, dtypes))
     if op.specialise:
-        return bind(op.specialise(shapes, own_dtypes), shapes, dtypes, given, policy)
+        SPECIALISED_FROM[traced := op.specialise(shapes, own_dtypes)] = op
+        return bind(traced, shapes, dtypes, given, policy)
 
     def sized(outputs: Sequence[OutputSpec]) -> tuple[Result, ...]:
         return tuple(

@@ -4,8 +4,12 @@ import itertools
 import multiprocessing
 import os
 import resource
+import shutil
 import signal
 import sys
+from functools import partial
+from pathlib import Path
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -13,6 +17,7 @@ import numpy as np
 import zarr
 
 import distlin as dl
+from tests.storage.stores import files
 
 _CHANGES = ("os.link", "os.mkdir", "os.remove", "os.rename", "os.rmdir")
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -42,6 +47,32 @@ def negate(target, **options):
 
 def rechunk(target, **options):
     return dl.rechunk("a.zarr", target, 0, **options)
+
+
+def each_state(job, **options):
+    """Runs a job into out.zarr, and then puts back in turn each state that a kill could leave.
+
+    That is much quicker than a process for each. Temporary files alone make no new state.
+    """
+    states, watched = {}, {}
+
+    def keep(change, *arguments, **keywords):
+        now = files("out.zarr")
+        lasting = frozenset(item for item in now.items() if ".partial" not in item[0])
+        states.setdefault(lasting, now)
+        return change(*arguments, **keywords)
+
+    for name in ("link", "rename", "replace", "unlink"):
+        watched[name] = partial(keep, getattr(os, name))
+    with mock.patch.multiple(os, **watched), dask.config.set(scheduler="sync"):
+        job("out.zarr", **options)
+    assert len(states) > 5
+    for state in states.values():
+        shutil.rmtree("out.zarr")
+        for key, content in state.items():
+            Path("out.zarr", key).parent.mkdir(parents=True, exist_ok=True)
+            Path("out.zarr", key).write_bytes(content)
+        yield
 
 
 def run_until(job, change, how, **options):

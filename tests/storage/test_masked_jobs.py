@@ -74,7 +74,7 @@ def test_skipped_matrices_are_stored_as_such_and_reported_nowhere():
     assert (report.blocks_computed, report.failures) == (1, {})
     dl.store(job(), "fresh.zarr")
     assert files("out.zarr") == files("fresh.zarr")
-    with pytest.raises(dl.StoreError, match="option where"):
+    with pytest.raises(dl.StoreError, match=r"no longer has the input \S*mask.zarr"):
         dl.store(dl.inv(dl.open("a.zarr"), return_status=True), "out.zarr", resume=True)
 
 

@@ -99,7 +99,7 @@ def other_engine():
         (set_attribute, r"input \S*a.zarr differs in its metadata"),
         (other_engine, "distlin.engine was simd"),
         (lambda: solved("b.zarr", "a.zarr"), r"b.zarr differs from \S*a.zarr"),
-        (lambda: solved(shift=2.0), "<NumPy array> differs in its values"),
+        (lambda: solved(shift=2.0), r"<NumPy array> \(\w of \w+\) differs in its values"),
         (lambda: solved(adjoint=True), "option adjoint of solve was False, and is now True"),
         (lambda: dl.inv(solved()), "operations were matmul, solve, and are now matmul, solve, inv"),
         (lambda: solved()[:40], r"shape of result was \(45, 3, 3\)"),

@@ -97,9 +97,9 @@ EDITS = {
 def test_an_edited_job_is_refused_and_the_same_one_resumes(edit, a):
     dl.store(EDITS[edit](opened(), 1), "out.zarr")
     clean = files("out.zarr")
-    assert_refused(EDITS[edit](opened(), 2), "comes out other")
+    assert_refused(EDITS[edit](opened(), 2), "comes out other|NumPy array.* differs in its values")
     unfinish(2, 15)
-    assert_refused(EDITS[edit](opened(), 2), "comes out other")
+    assert_refused(EDITS[edit](opened(), 2), "comes out other|NumPy array.* differs in its values")
     assert dl.store(EDITS[edit](opened(), 1), "out.zarr", resume=True).blocks_computed == 2
     assert files("out.zarr") == clean
 
@@ -109,7 +109,7 @@ def test_an_edit_that_leaves_finished_blocks_as_they_are_carries_on(a):
     unfinish(7)
     assert dl.store(dl.inv(opened() + one_entry(2)), "out.zarr", resume=True).blocks_computed == 1
     assert_allclose(dl.open("out.zarr"), np.linalg.inv(a + one_entry(2)), atol=1e-13)
-    assert_refused(dl.inv(opened() + one_entry(1)), r"result\[70:80\]")
+    assert_refused(dl.inv(opened() + one_entry(1)), "NumPy array.* differs in its values")
 
 
 @pytest.mark.parametrize("blank", [np.nan, 0])

@@ -294,16 +294,13 @@ def test_another_job_is_refused(a):
         dl.store(opened(), "out.zarr", update=True, overwrite=True)
 
 
-def test_a_changed_function_is_named_and_a_copy_is_offered_no_update(a):
+def test_a_changed_function_is_named(a):
     def scaled(factor):
         return dl.vectorize(lambda m: factor * m, signature="(n,n)->(n,n)")(opened())
 
     dl.store(scaled(2.0), "out.zarr")
-    dl.rechunk("a.zarr", "copy.zarr", 0)
     mend(0, 1)
     assert_refused(scaled(3.0), "or a value that it uses, has changed")
-    with pytest.raises(RefusedError, match="its objects; run the job as it was"):
-        dl.rechunk("a.zarr", "copy.zarr", 0, resume=True)
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"damaged")])

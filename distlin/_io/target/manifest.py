@@ -45,6 +45,7 @@ class JobManifest:
         origins: For each output, the operation or the inputs that it comes from.
         coordinates: A digest of each coordinate.
         attributes: A digest of the attributes that the job writes.
+        dates: Those of its inputs and outputs, so that an update can tell if some are lost.
         failures: The totals, once finished.
         began_in: The format of its first run. A store from an old one keeps its labels.
     """
@@ -60,6 +61,7 @@ class JobManifest:
     outputs: dict[str, StoredOutput] = field(default_factory=dict)
     coordinates: dict[str, str] = field(default_factory=dict)
     attributes: str = ""
+    dates: dict[str, str] = field(default_factory=dict)
     failures: FailureCounts = field(default_factory=dict)
     format: int = FORMAT
     began_in: int = FORMAT
@@ -114,6 +116,7 @@ class JobManifest:
             },
             "coordinates": self.coordinates,
             "attributes": self.attributes,
+            "dates": self.dates,
             "failures": {name: spelled(counts) for name, counts in self.failures.items()},
         }
 
@@ -140,6 +143,7 @@ class JobManifest:
             },
             coordinates=dict(entry["coordinates"]),
             attributes=entry["attributes"],
+            dates=dict(entry["dates"]),
             failures={
                 name: {Status[status]: int(count) for status, count in counts.items()}
                 for name, counts in entry["failures"].items()

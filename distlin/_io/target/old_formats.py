@@ -62,6 +62,7 @@ def upgraded(entry: Json) -> Json:
         "began_in": entry["format"],
         "steps": {"doubt": f"its record has format {entry['format']}, which describes no steps"},
         "attributes": "",
+        "dates": {},
         "failures": {"": entry["failures"]} if entry["failures"] else {},
     }
 

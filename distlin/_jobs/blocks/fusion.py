@@ -232,10 +232,14 @@ class _Builder:
             )
             return Slot(slot.step, link.position, part)
         if (link.array.name, need) not in self._slots:
-            is_constant = not any(map(_varies, upstream(link)))
-            position, size = len(self.given), link.array.dtype.itemsize
+            step = Given(
+                need=need,
+                position=len(self.given),
+                itemsize=link.array.dtype.itemsize,
+                is_constant=not any(map(_varies, upstream(link))),
+                place=self.places[link.node] if isinstance(link.node, ValuesNode) else None,
+            )
             self.given.append(self._handed(link, need))
-            step = Given(need=need, position=position, itemsize=size, is_constant=is_constant)
             self._slots[link.array.name, need] = self._append(step)
         return self._slots[link.array.name, need]
 
@@ -245,9 +249,9 @@ class _Builder:
         def is_cheap(link: Link) -> bool:
             if isinstance(link.node, SourceNode):
                 return len(link.node.source.shape) <= len(self.blocks[0])
-            return not isinstance(link.node, CallNode) and (
-                link.node.edges is not None or not _varies(link)
-            )
+            if isinstance(link.node, DaskNode):
+                return link.node.digest is not None
+            return not isinstance(link.node, CallNode)
 
         masks = self._masks.items()
         return {
@@ -267,15 +271,16 @@ class _Builder:
             ).tolist()
             edges.append(ends if length else [0, 0])
         chunks = tuple(tuple(np.diff(ends).tolist()) for ends in edges)
-        if isinstance(link.node, ValuesNode) and chunks != link.array.chunks:
-            return Handed(reblock(link.node.values, chunks), need, edges)
+        values = link.node.values if isinstance(link.node, ValuesNode) else None
+        if values is not None and chunks != link.array.chunks:
+            return Handed(reblock(values, chunks), need, edges)
         return Handed(reblock(self.graph.dask_array(link.array), chunks), need, edges)
 
 
 def _varies(link: Link) -> bool:
     """Whether its values can change while the job's record stays the same, or may fail."""
     node = link.node
-    return isinstance(node, SourceNode | CallNode) or (
+    return isinstance(node, SourceNode | ValuesNode | CallNode) or (
         isinstance(node, DaskNode) and not node.digest
     )
 

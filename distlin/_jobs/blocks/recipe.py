@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import google_crc32c
 import numpy as np
@@ -56,11 +56,15 @@ class Read(Instruction):
 
 @dataclass(frozen=True, kw_only=True)
 class Given(Instruction):
-    """A block that Dask computes and hands to the task, unless a mask makes it needless."""
+    """A block that Dask computes and hands to the task, unless a mask makes it needless.
+
+    If it is a piece of a NumPy argument, `place` is that of the argument among the job's inputs.
+    """
 
     position: int
     itemsize: int
     is_constant: bool
+    place: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,12 +113,12 @@ class BlockRecipe:
     @cached_property
     def reads_digest(self) -> int:
         """The upper half of its checksums. Only those of the same reads can be compared."""
-        reads = sorted({(step.place, step.need) for step in self.steps if isinstance(step, Read)})
+        reads = sorted({(step.place, step.need) for step in self.steps if _is_input(step)})
         return int(digest([reads, self.reads_all_inputs])[:8], 16) | 1
 
     @property
     def reads_all_inputs(self) -> bool:
-        return all(step.is_constant for step in self.steps if isinstance(step, Given))
+        return all(s.is_constant or _is_input(s) for s in self.steps if isinstance(s, Given))
 
     def evaluate(
         self,
@@ -136,9 +140,11 @@ class BlockRecipe:
         def run(number: int, step: Instruction) -> Sequence[Any]:
             part = region_for(step.need, region)
             if isinstance(step, Given):
-                if given[step.position] is None:
+                if (block := given[step.position]) is None:
                     raise StoreError("a mask changed while the job ran; run the job again")
-                return [given[step.position]]
+                if step.place is not None:
+                    _add_checksum(step, block, found)
+                return [block]
             if isinstance(step, Read):
                 return [_read(step, part, found)]
             with turn:
@@ -170,7 +176,7 @@ class BlockRecipe:
         }
         needed = self.needed_steps(empty).difference(self._before_masks)
         for number, step in enumerate(self.steps):
-            if number in needed and only_reads and isinstance(step, Read):
+            if number in needed and only_reads and _is_input(step):
                 run(number, step)
             elif number in needed and not only_reads:
                 values.update(((number, i), array) for i, array in enumerate(run(number, step)))
@@ -259,18 +265,25 @@ def is_empty(mask: Any) -> bool:
     return not np.any(np.ma.filled(mask, 0))
 
 
+def _is_input(step: Instruction) -> TypeGuard[Read | Given]:
+    return isinstance(step, Read | Given) and step.place is not None
+
+
 def _read(step: Read, part: Region, found: Evaluation) -> Any:
-    """The checksum is a sum, as the order of the reads is no part of what a job is."""
     started = time.perf_counter()
-    array = step.source.read(part)
-    checksum, plain = step.place, to_host(array)
+    _add_checksum(step, array := step.source.read(part), found)
+    found.bytes_read += array.nbytes
+    found.seconds_reading += time.perf_counter() - started
+    return array
+
+
+def _add_checksum(step: Read | Given, array: Any, found: Evaluation) -> None:
+    """The checksums are added up, as the order of the reads is no part of what a job is."""
+    checksum, plain = 0, to_host(array)
     for values in (np.ma.getdata(plain), *([plain.mask] if np.ma.is_masked(plain) else ())):
         checksum = google_crc32c.extend(checksum, as_bytes(np.asarray(values, order="C")))
     mixed = int(digest([step.place, step.need, checksum])[:8], 16)
     found.checksum = found.checksum >> 32 << 32 | (found.checksum + mixed) % 2**32
-    found.bytes_read += array.nbytes
-    found.seconds_reading += time.perf_counter() - started
-    return array
 
 
 def _conformed(output: StoredOutput, region: Region, block: Any) -> Array:

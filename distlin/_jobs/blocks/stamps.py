@@ -14,7 +14,7 @@ from distlin._io.target.output import BlockGrid, StoredOutput
 from distlin._jobs.blocks.fusion import output_need
 from distlin._jobs.graph.lifting import JobGraph
 from distlin._jobs.graph.needs import Need, fixed, through
-from distlin._jobs.graph.nodes import JobNode, SourceNode
+from distlin._jobs.graph.nodes import JobNode, SourceNode, ValuesNode
 from distlin._jobs.identity.identifying import Identity
 
 
@@ -42,7 +42,10 @@ def take_stamps(graph: JobGraph, identity: Identity, outputs: Mapping[str, Store
         now, can_return = (array[span].reshape(grid.counts(*blocks)) for array in stamps)
         own = ((name, o) for name, o in outputs.items() if o.grid == blocks and o.nbytes)
         reads = _reads([(graph.outputs[name].node, output_need(o)) for name, o in own])
-        for place, need in {(identity.places_of[node], need) for node, need in reads}:
+        for (place, need), node in {(identity.places_of[n], need): n for n, need in reads}.items():
+            if isinstance(node, ValuesNode):
+                now += np.uint64(int(digest([place, need, node.digest])[:16], 16))
+                continue
             source, fingerprint = identity.fingerprints[place]
             if (chunks := fingerprint.chunks) is None:
                 now[...] = 0
@@ -54,14 +57,14 @@ def take_stamps(graph: JobGraph, identity: Identity, outputs: Mapping[str, Store
             salt = np.uint64(int(digest([place, need, chunks.encoding, packing])[:16], 16) | 1)
             with np.errstate(over="ignore"):
                 now += (_sum_by_block(chunks.numbers, chunks, need, blocks) + 1) * salt
-            absent = (chunks.numbers == 0).astype(np.uint32)
+            absent = (chunks.numbers == 0).astype(np.uint64)
             can_return |= chunks.can_return | (_sum_by_block(absent, chunks, need, blocks) > 0)
         else:
             now[now == 0] = 1
     return stamps
 
 
-def _reads(starts: list[tuple[JobNode, Need]]) -> Iterator[tuple[SourceNode, Need]]:
+def _reads(starts: list[tuple[JobNode, Need]]) -> Iterator[tuple[JobNode, Need]]:
     pending: list[tuple[JobNode, Need | None]] = list(starts)
     seen = set()
     while pending:
@@ -69,8 +72,9 @@ def _reads(starts: list[tuple[JobNode, Need]]) -> Iterator[tuple[SourceNode, Nee
             continue
         seen.add(use)
         node, need = use
-        if isinstance(node, SourceNode):
-            yield node, need or tuple(fixed(0, length) for length in node.source.shape)
+        if isinstance(node, SourceNode | ValuesNode):
+            shape = node.source.shape if isinstance(node, SourceNode) else node.shape
+            yield node, need or tuple(fixed(0, length) for length in shape)
         for position, link in enumerate(node.inputs):
             edge = None if node.edges is None else node.edges[position]
             pending.append(
@@ -79,12 +83,14 @@ def _reads(starts: list[tuple[JobNode, Need]]) -> Iterator[tuple[SourceNode, Nee
 
 
 def _sum_by_block(values: Array, chunks: ChunkStamps, need: Need, blocks: BlockGrid) -> Array:
-    """The sum of the values of the chunks that each block reads. It broadcasts to the grid."""
+    """For each block, the sum over the chunks that it reads, weighted by their positions."""
     shape = [1] * len(blocks[0])
     for axis, (span, size) in enumerate(zip(need, chunks.chunk, strict=True)):
         starts, stops = span.over_blocks(*blocks)
         if span.step:
             shape[span.axis] = len(starts)
+        weights = np.arange(1, 2 * values.shape[axis], 2, dtype=np.uint64)
+        values = values * weights.reshape(-1, *[1] * (values.ndim - axis - 1))
         sums = np.insert(values, 0, 0, axis).cumsum(axis, values.dtype)
         values = sums.take(-(-stops // size), axis) - sums.take(starts // size, axis)
     order = sorted(range(len(need)), key=lambda axis: need[axis].axis)

@@ -50,7 +50,7 @@ def as_entrywise(
         return None
     if re.fullmatch(f"broadcast_to{_TOKEN}", str(own.name)):
         edge = on_batch(below.shape, 0, len(own.shape))
-        return Entrywise(_broadcast, f"broadcast {own.shape}", (below.name,), (edge,))
+        return Entrywise(_broadcast, "broadcast", (below.name,), (edge,))
     if re.fullmatch(f"getitem{_TOKEN}", str(own.name)):
         return _of_indexing(layer, own, below)
     return None
@@ -141,7 +141,8 @@ def _of_indexing(layer: Layer, own: Operand, below: Operand) -> Entrywise | None
         local.append(slice(None, None, step or None))
     if len(spans) != len(below.shape):
         return None
-    text = repr((local, own.shape))
+    # Where it starts and stops is left to the edge, as that may move when its input grows.
+    text = repr([(type(item).__name__, getattr(item, "step", 0) or 1) for item in local])
     return Entrywise(partial(_index, tuple(local)), text, (below.name,), (tuple(spans),))
 
 

@@ -19,6 +19,7 @@ from dask.highlevelgraph import Layer
 from dask.layers import ArrayChunkShapeDep, ArraySliceDep
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 from dask.utils import Dispatch, methodcaller
+from tlz import curry
 
 from distlin._engines.batches import without_repeats
 from distlin._io.codecs import as_bytes
@@ -112,7 +113,7 @@ def _parts_of(item: Any) -> Iterable[Any]:
             return (item.value,)
         case Alias():
             return (item.target,)
-        case partial():
+        case partial() | curry():
             return item.func, item.args, item.keywords
         case ArrayChunkShapeDep() | ArraySliceDep():
             return item.chunks
@@ -131,7 +132,9 @@ def _is_pure(item: Any) -> bool:
         return item.__name__ in ("concatenate", "divide", "nannumel", "numel", "tensordot")
     if type(item) is type(np.sum):  # These take arrays, and no files.
         return not item.__name__.startswith(("empty", "save"))
-    if isinstance(item, types.FunctionType) and _DASK_MODULES.fullmatch(item.__module__ or ""):
+    # `functools.wraps` changes a function's `__module__`, but not its globals.
+    home = item.__globals__.get("__name__", "") if isinstance(item, types.FunctionType) else ""
+    if _DASK_MODULES.fullmatch(home):
         return True
     known = (*_OTHER_FUNCTIONS, *vars(operator).values())
     return is_known_ufunc(item) or (callable(item) and any(item is other for other in known))

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import dask.array as da
-from dask.highlevelgraph import HighLevelGraph
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph, Layer
+from dask.task_spec import DataNode
 
 from distlin._arrays.layers import CallLayer, Operand, ResultLayer, SourceLayer, ValuesLayer
 from distlin._jobs.graph.dask_steps import as_entrywise
@@ -86,7 +88,9 @@ class JobGraph:
         if isinstance(layer, SourceLayer):
             return SourceNode(**common, source=layer.source), []
         if isinstance(layer, ValuesLayer):
-            return ValuesNode(**common, values=layer.values_given, digest=layer.digest), []
+            values = layer.values_given
+            common |= {"shape": values.shape, "dtype": values.dtype}
+            return ValuesNode(**common, values=values, digest=layer.digest), []
         if isinstance(layer, ResultLayer):
             return layer.position, [(layer.call_name, None)]
         if isinstance(layer, CallLayer):
@@ -114,6 +118,9 @@ class JobGraph:
             )
             return node, [(below, inputs[below]) for below in step.inputs]
         digest, order = describe_layer(layer, names)
+        if own and digest and not names and _holds_only_arrays(layer):
+            common |= {"shape": own.shape, "dtype": own.dtype}
+            return ValuesNode(**common, values=None, digest=digest), []
         other = DaskNode(**common, digest=digest)
         if digest is None:
             other.opened, other.foreign = stores_in_layer(layer)
@@ -124,6 +131,13 @@ class JobGraph:
         known = getattr(self._layers.layers.get(name), "collection_annotations", None) or {}
         array = Operand(name, known["chunks"], known["dtype"]) if "chunks" in known else None
         return array if array and is_sized(array) else None
+
+
+def _holds_only_arrays(layer: Layer) -> bool:
+    return layer.is_materialized() and all(
+        isinstance(block.value if isinstance(block, DataNode) else block, np.ndarray)
+        for block in layer.values()
+    )
 
 
 def is_sized(array: Operand) -> bool:

@@ -52,9 +52,11 @@ class SourceNode(JobNode):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ValuesNode(JobNode):
-    """A NumPy argument."""
+    """A NumPy argument. `values` is None if Dask has cut it up, and `digest` is then of those."""
 
-    values: Array
+    values: Array | None
+    shape: Shape
+    dtype: DType
     digest: str
 
 

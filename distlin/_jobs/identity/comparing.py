@@ -1,23 +1,24 @@
 """Compares a job with the one that a target records, and gives it the recorded engines."""
 
-from collections import Counter
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from distlin._core.call import SPECIALISED_FROM, Call
 from distlin._core.operation import OPERATIONS
 from distlin._engines import choose_engine
 from distlin._io.codecs import Json
+from distlin._io.coordinates import Coordinate
 from distlin._io.errors import RefusedError
 from distlin._io.target import old_formats
 from distlin._io.target.manifest import JobManifest
 from distlin._jobs.graph.nodes import CallNode
 from distlin._jobs.identity.identifying import Identity
-
-# What has to be the same of an input, whatever values it holds now.
-_TRAITS = ("shape", "dtype", "axes", "values")
-_CONTENTS = ("metadata", "objects")
+from distlin._jobs.identity.inputs import InputChanges, extends
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Resumption:
         changed_input: What seems to have changed about the inputs, if anything.
         new_input: The name of the first input that has another than in the record.
         fixes: For an old store, the fixes that may explain a difference.
+        has_grown: Whether it is the same computation on larger inputs.
+        has_new_cores: Whether that has made a matrix larger, so that no block can stay.
     """
 
     attempt: str
@@ -39,42 +42,93 @@ class Resumption:
     changed_input: str = ""
     new_input: str = ""
     fixes: str = ""
+    has_grown: bool = False
+    has_new_cores: bool = False
 
     def refusal(self, reason: str, advice: str = "run the job as it was") -> RefusedError:
         reason += f". {self.fixes}" if self.fixes else ""
         return RefusedError(f"cannot {self.attempt}: {reason}; {advice}, or use overwrite")
 
+    def check_has_same_inputs(self) -> None:
+        """For an update in which no block stays to show that this is the same job."""
+        if self.new_input:
+            raise self.refusal(f"it did not have the input {self.new_input} in that place")
+
 
 def compare(
-    attempt: str, recorded: JobManifest, wanted: JobManifest, identity: Identity
+    attempt: str,
+    recorded: JobManifest,
+    wanted: JobManifest,
+    identity: Identity,
+    labels: Mapping[str, Coordinate],
+    updates: bool,
 ) -> tuple[Resumption, list[Json]]:
     """Raises if the records show another job. Also gives the operations as they will now run."""
-    calls = [node for node in identity.places_of if isinstance(node, CallNode)]
+    calls = {n: node for node, n in identity.places_of.items() if isinstance(node, CallNode)}
     fixes, is_sure = old_formats.fixes_since(recorded.format, _traits(wanted.operations, calls))
     if is_sure:
         raise RefusedError(f"cannot {attempt}: {fixes}; use overwrite to replace it")
-    found, exact = Resumption(attempt, fixes=fixes), wanted.steps["exact"]
+    found, inputs = Resumption(attempt, fixes=fixes), InputChanges(recorded, wanted, identity)
 
-    pairs = dict(zip(_by_name(wanted.operations), _by_name(recorded.operations), strict=False))
-    before = [recorded.operations[pairs[place]] for place in sorted(pairs)]
-    for reason in _differences(recorded, wanted, before):
+    def differs(key: str) -> bool:
+        return bool(recorded.steps.get(key, wanted.steps[key]) != wanted.steps[key])
+
+    was, now = ([entry["name"] for entry in job.operations] for job in (recorded, wanted))
+    if sorted(was) != sorted(now):
+        raise found.refusal(f"its operations were {_listed(was)}, and are now {_listed(now)}")
+    for reason in inputs.refusals(updates):
         raise found.refusal(reason)
-    for node in calls:
-        if engine := before[identity.places_of[node]].get("engine"):
+    has_grown = updates and inputs.have_grown
+    if has_grown and differs("outline"):
+        raise found.refusal("one of its Dask steps, or a constant in it, has changed")
+
+    pairs = sorted(zip(_by_name(wanted.operations), _by_name(recorded.operations), strict=True))
+    before = [recorded.operations[old] for _, old in pairs]
+    for place, old in pairs:
+        entry, options = wanted.operations[place], before[place]["options"]
+        if recorded.steps.get("source") != wanted.steps["source"]:
+            entry = _with_digest(entry, options.get("digest"))  # Only its blocks can tell.
+        elif has_grown and differs("cores") and "digest" in options:
+            digest = _digest_for(calls[place].call, recorded.steps["cores"][old])
+            entry = _with_digest(entry, digest or options["digest"])
+        for reason in _differences_in_options(options, entry):
+            raise found.refusal(reason)
+    for reason in itertools.chain(
+        _differences_in_outputs(recorded, wanted, has_grown, before == recorded.operations),
+        _differences_in_coordinates(recorded, wanted, labels),
+    ):
+        raise found.refusal(reason)
+
+    found = replace(
+        found,
+        is_edited=differs("exact") or differs("cores"),
+        doubt=_doubt(recorded, wanted, before),
+        changed_input=inputs.first_change,
+        new_input=inputs.first_new,
+        has_grown=has_grown,
+        has_new_cores=has_grown and differs("cores"),
+    )
+    for node, place in () if found.has_new_cores else identity.places_of.items():
+        if isinstance(node, CallNode) and (engine := before[place].get("engine")):
             _adopt_engine(found, node, engine)
-    operations = [
+    return found, [
         {**old, **new, **{key: old[key] for key in ("engine", "block_size") if key in old}}
         for old, new in zip(before, wanted.operations, strict=True)
     ]
 
-    moved = (new for old, new in _input_pairs(recorded, wanted) if old["name"] != new["name"])
-    return replace(
-        found,
-        is_edited=recorded.steps.get("exact", exact) != exact,
-        doubt=_doubt(recorded, wanted, before),
-        changed_input=next(_changes(_input_pairs(recorded, wanted), _CONTENTS), ""),
-        new_input=next((entry["name"] for entry in moved), ""),
-    ), operations
+
+def _with_digest(entry: Json, digest: str | None) -> Json:
+    return {**entry, "options": {**entry["options"], "digest": digest}}
+
+
+def _digest_for(call: Call, cores: list[list[int]]) -> Any:
+    """That of a vectorized function if it is traced for these cores, or None if it cannot be."""
+    with suppress(Exception):  # It may use a design of its own, which has grown with the input.
+        general: Any = SPECIALISED_FROM[call.op]
+        count = len(cores) - call.is_masked
+        traced = general.specialise(list(map(tuple, cores[:count])), call.input_dtypes[:count])
+        return traced.options[0].default
+    return None
 
 
 def _doubt(recorded: JobManifest, wanted: JobManifest, before: list[Json]) -> str:
@@ -104,72 +158,55 @@ def _adopt_engine(found: Resumption, node: CallNode, engine: str) -> None:
         ) from error
 
 
-def _differences(recorded: JobManifest, wanted: JobManifest, before: list[Json]) -> Iterator[str]:
-    was, now = ([entry["name"] for entry in job.operations] for job in (recorded, wanted))
-    if sorted(was) != sorted(now):
-        yield f"its operations were {_listed(was)}, and are now {_listed(now)}"
-    has_new_source = recorded.steps.get("source") != wanted.steps["source"]
-    for old, new in zip(before, wanted.operations, strict=True):
-        yield from _differences_in_options(old["options"], new, has_new_source)
-
-    # An old record lacks the inputs that other libraries read.
-    old_inputs, new_inputs = (Counter(map(_trait, job.inputs)) for job in (recorded, wanted))
-    if (old_inputs - new_inputs).keys() - {_trait({})}:
-        yield from _changes(_input_pairs(recorded, wanted), _TRAITS)
-        yield f"it no longer has the input {recorded.inputs[-1]['name']}"
-
-    if (old_names := sorted(recorded.outputs)) != (names := sorted(wanted.outputs)):
-        yield f"its outputs were {_listed(old_names)}, and are now {_listed(names)}"
-    for name, output in wanted.outputs.items():
-        for key in ("shape", "dtype", "dims", "path"):
-            if (first := getattr(recorded.outputs[name], key)) != (second := getattr(output, key)):
-                yield f"the {key} of {name} was {first!r}, and is now {second!r}"
-    for name, origin in wanted.origins.items():
-        was, now = ([r for r in o if "]." in r] for o in (recorded.origins[name], origin))
-        if before == recorded.operations and was and now and was != now:
-            yield f"{name} came from {_listed(was)}, and now comes from {_listed(now)}"
-    for name in sorted({*recorded.coordinates, *wanted.coordinates}):
-        if recorded.coordinates.get(name) != wanted.coordinates.get(name):
-            yield f"the coordinate {name} differs"
-
-
-def _differences_in_options(old: Json, entry: Json, has_new_source: bool) -> Iterator[str]:
-    """An option that is newer than the record had its default."""
+def _differences_in_options(old: Json, entry: Json) -> Iterator[str]:
+    """An option that a record lacks had its default."""
     name, new = entry["name"], entry["options"]
     known = OPERATIONS[name].options if name in OPERATIONS else ()
     defaults = {o.name: list(o.default) if o.kind == "choices" else o.default for o in known}
     for option in sorted({*old, *new}):
-        default = defaults.get(option)
-        was, now = old.get(option, default), new.get(option, default)
-        if was != now and option != "digest":
-            yield f"the option {option} of {name} was {was!r}, and is now {now!r}"
-        elif was != now and not has_new_source:
+        was, now = (options.get(option, defaults.get(option)) for options in (old, new))
+        if was != now and option == "digest":
             yield f"the function {name}, or a value that it uses, has changed"
+        elif was != now:
+            yield f"the option {option} of {name} was {was!r}, and is now {now!r}"
 
 
-def _input_pairs(recorded: JobManifest, wanted: JobManifest) -> list[tuple[Json, Json]]:
-    """Each input with the one in its place, among those of its kind."""
-
-    def by_kind(entries: list[Json]) -> list[Json]:
-        return sorted(entries, key=lambda entry: ("axes" not in entry, "values" not in entry))
-
-    return list(zip(by_kind(recorded.inputs), by_kind(wanted.inputs), strict=False))
-
-
-def _changes(pairs: list[tuple[Json, Json]], keys: tuple[str, ...]) -> Iterator[str]:
-    for old, new in pairs:
-        if key := next((key for key in keys if old.get(key) != new.get(key)), None):
-            other = "" if old["name"] == new["name"] else f" from {old['name']}"
-            yield f"the input {new['name']} differs{other} in its {key}"
-
-
-def _trait(entry: Json) -> str:
-    return repr([entry.get(key) for key in _TRAITS])
+def _differences_in_outputs(
+    recorded: JobManifest, wanted: JobManifest, has_grown: bool, has_same_order: bool
+) -> Iterator[str]:
+    if (old_names := sorted(recorded.outputs)) != (names := sorted(wanted.outputs)):
+        yield f"its outputs were {_listed(old_names)}, and are now {_listed(names)}"
+    for name, new in wanted.outputs.items():
+        old = recorded.outputs[name]
+        if has_grown and extends(old.shape, new.shape):
+            old = replace(old, shape=new.shape)
+        for key in ("shape", "dtype", "dims", "path"):
+            if (first := getattr(old, key)) != (second := getattr(new, key)):
+                yield f"the {key} of {name} was {first!r}, and is now {second!r}"
+        was, now = ([r for r in job.origins[name] if "]." in r] for job in (recorded, wanted))
+        if has_same_order and was and now and was != now:
+            yield f"{name} came from {_listed(was)}, and now comes from {_listed(now)}"
 
 
-def _traits(operations: list[Json], calls: list[CallNode]) -> set[str]:
+def _differences_in_coordinates(
+    recorded: JobManifest, wanted: JobManifest, labels: Mapping[str, Coordinate]
+) -> Iterator[str]:
+    """Those along a dimension that has grown may have other values, in other units."""
+    grown = {
+        dim
+        for name, new in wanted.outputs.items()
+        for dim, was, now in zip(new.dims, recorded.outputs[name].shape, new.shape, strict=True)
+        if was != now
+    }
+    for name in sorted({*recorded.coordinates, *wanted.coordinates}):
+        was, now = (job.coordinates.get(name) for job in (recorded, wanted))
+        if was != now and not (was and name in labels and grown & set(labels[name].dims)):
+            yield f"the coordinate {name} differs"
+
+
+def _traits(operations: list[Json], calls: dict[int, CallNode]) -> set[str]:
     options = (name for entry in operations for name, value in entry["options"].items() if value)
-    single = (node.call.op.name for node in calls if node.call.dtype in (np.float16, np.float32))
+    single = (n.call.op.name for n in calls.values() if n.call.dtype in (np.float16, np.float32))
     return {*(e["name"] for e in operations), *options, *(f"single {name}" for name in single)}
 
 

@@ -4,6 +4,7 @@ A stored input goes by its place among the inputs. Its values are for the ledger
 """
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -69,6 +70,8 @@ def identify(graph: JobGraph, originals: Iterable[Any] = ()) -> Identity:
     identity.steps = {
         "exact": digest([builder.exact(link) for link in outputs]),
         "tasks": digest([builder.with_tasks(link) for link in outputs]),
+        "outline": digest(sorted(set(filter(None, map(_outline, graph.nodes))))),
+        "cores": builder.cores,
         "opaque": sorted({node.title for node in graph.opaque_steps})[:_MOST_REFERENCES],
         "source": source_of_distlin(),
     }
@@ -85,6 +88,13 @@ def options_of(call: Call) -> Json:
     return {**options, "where": True} if call.is_masked else options
 
 
+def _outline(node: JobNode) -> str:
+    """What a step does on inputs of any size. More files bring one more step, which joins them."""
+    if isinstance(node, DaskNode) and node.inputs and node.title != "concatenate":
+        return re.split("[-_]", node.title)[0]  # A reduction has more layers on more blocks.
+    return node.digest if isinstance(node, EntrywiseNode) else ""
+
+
 class _Builder:
     """Keeps three things for each node.
 
@@ -95,6 +105,7 @@ class _Builder:
 
     def __init__(self) -> None:
         self.identity = Identity()
+        self.cores: list[list[list[int]]] = []
         self._origins: dict[JobNode, _Origin] = {}
         self._exact: dict[JobNode, frozenset[str]] = {}
         self._with_tasks: dict[JobNode, str] = {}
@@ -128,7 +139,8 @@ class _Builder:
             frozenset().union(*exact) if own is None else frozenset({digest([own, exact])})
         )
         below = [self.with_tasks(link) for link in node.inputs]
-        own = [node.digest] if isinstance(node, DaskNode) else own
+        if isinstance(node, DaskNode):
+            own = [node.digest, [link.array and link.array.shape for link in node.inputs]]
         self._with_tasks[node] = below[0] if own is None else digest([own, below])
 
     def origin(self, link: Link) -> _Origin:
@@ -170,15 +182,18 @@ class _Builder:
         return place
 
     def _add_values(self, node: ValuesNode) -> int:
-        shape, dtype = list(node.values.shape), node.values.dtype.name
-        entry = {"name": "<NumPy array>", "shape": shape, "dtype": dtype, "values": node.digest}
+        entry: Json = {"name": "<NumPy array>", "shape": list(node.shape), "dtype": node.dtype.name}
+        entry["objects" if node.values is None else "values"] = node.digest
         return self._list(self.identity.inputs, entry)
 
     def _add_call(self, call: Call, origins: list[_Origin]) -> int:
         entry: Json = {"name": call.op.name, "options": options_of(call), "engine": call.engine}
         inputs = list(map(_spell, origins))
         entry["inputs"] = [each if len(each) < _MOST_REFERENCES else ["many"] for each in inputs]
-        return self._list(self.identity.operations, entry, inputs)
+        cores = [list(core) for core in call.input_cores]
+        place = self._list(self.identity.operations, entry, [inputs, cores])
+        self.cores[place : place + 1] = [cores]
+        return place
 
     def _list(self, entries: list[Json], entry: Json, variant: Any = None) -> int:
         """The entry's place in the list, to which it is added unless it is there already."""

@@ -30,7 +30,7 @@ def with_recorded_labels(
         if same := [each for each in spellings if each.digest == digests[name]]:
             kept[name] = same[0]
         elif not _differs_in_precision(spellings[0], target.child(name)):
-            digests[name] = spellings[0].digest
+            kept[name], digests[name] = spellings[0], spellings[0].digest
     labelled = replace(wanted, outputs=outputs, coordinates=digests, attributes=recorded.attributes)
     return replace(results, coordinates=kept), labelled
 

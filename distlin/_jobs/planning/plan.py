@@ -16,15 +16,18 @@ from distlin._io.nodes import METADATA, require_node
 from distlin._io.places.folder import Folder
 from distlin._io.places.objects import WritableObjects
 from distlin._io.target.aliases import check_holds_no_input
+from distlin._io.target.growing import grown
 from distlin._io.target.lease import root_bytes
 from distlin._io.target.ledger import Ledger, read_ledger
 from distlin._io.target.manifest import FORMAT, JobManifest, job_of
+from distlin._io.target.numbering import Numbering
 from distlin._io.target.output import BlockGrid, StoredOutput
 from distlin._io.target.replacing import replacement_of
 from distlin._jobs.blocks.fusion import Fused, fuse
 from distlin._jobs.graph.lifting import JobGraph
 from distlin._jobs.graph.nodes import DaskNode
 from distlin._jobs.identity.comparing import Resumption, compare
+from distlin._jobs.identity.dates import dates_of
 from distlin._jobs.identity.identifying import Identity
 from distlin._jobs.outputs.old_labels import with_recorded_labels
 from distlin._jobs.outputs.results import Results
@@ -38,10 +41,14 @@ from distlin._jobs.planning.target import (
 
 Resume = bool | Literal["unchecked"]
 
+# A first run on little data has small blocks. They are given up once there would be this many
+# times as many of them as a fresh run has.
+_MOST_EXTRA_BLOCKS = 16
+
 
 @dataclass(frozen=True)
 class Request:
-    """What the caller asks for. `update` is None for a kind of job that cannot be updated."""
+    """What the caller asks for."""
 
     results: Results
     graph: JobGraph
@@ -49,7 +56,7 @@ class Request:
     outputs: dict[str, StoredOutput]
     resume: Resume = False
     overwrite: bool = False
-    update: bool | None = None
+    update: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,6 +92,10 @@ class JobPlan:
     @property
     def name(self) -> str:
         return (self.replaces or self.target).name
+
+    @property
+    def has_new_shapes(self) -> bool:
+        return bool(self.earlier and self.earlier.manifest.outputs != self.manifest.outputs)
 
     @property
     def block_bytes(self) -> int:
@@ -136,9 +147,15 @@ def make_plan(request: Request, target: WritableObjects) -> JobPlan:
     plan = _plan_in(request, target, target.name)
     if plan.action == "replace":
         check_holds_no_input(target, identity.footprints)
-        if overwrite and may_read_anything(request.graph, identity):
-            return replace(_plan_in(request, beside, target.name), replaces=target)
+        if (overwrite or request.update) and may_read_anything(request.graph, identity):
+            return plan_replacement(request, target)
     return plan
+
+
+def plan_replacement(request: Request, target: WritableObjects) -> JobPlan:
+    """A fresh run, which leaves the store at `target` as it is until it has finished."""
+    fresh = replace(request, resume=False, update=False, overwrite=True)
+    return replace(_plan_in(fresh, replacement_of(target), target.name), replaces=target)
 
 
 def attributes_digest(results: Results) -> str:
@@ -157,11 +174,14 @@ def _plan_in(request: Request, target: WritableObjects, name: str) -> JobPlan:
             raise RefusedError(
                 f"cannot {attempt}: it has no job record; use overwrite to replace it"
             )
-        if recorded.state == "clearing":  # An overwrite was cut short.
-            action = "replace"
-        else:
-            request, manifest, resumption = _carried_on(request, target, recorded, attempt)
+        # While it is "clearing", an overwrite was cut short.
+        if recorded.state != "clearing" and (
+            found := _carried_on(request, manifest, recorded, target, attempt)
+        ):
+            request, manifest, resumption = found
             earlier = Earlier(root.document, recorded, resumption)
+        else:
+            action = "replace"
 
     grids = {output.grid for output in manifest.outputs.values()}
     check_block_count(sum(math.prod(grid.counts(*g)) for g in grids), f"the job {name}")
@@ -169,8 +189,9 @@ def _plan_in(request: Request, target: WritableObjects, name: str) -> JobPlan:
     advice = "use smaller blocks (distlin.block-size), chunks or matrices"
     for part in fused.values():
         check_fits(part.peak_bytes, f"one block of the job {name}", advice)
-    outputs = manifest.outputs.values()
-    ledger = read_ledger(target, earlier.manifest) if earlier else Ledger.empty(outputs)
+    ledger = Ledger.empty(manifest.outputs.values())
+    if earlier:
+        ledger = grown(read_ledger(target, earlier.manifest), earlier.manifest, manifest)
     return JobPlan(request, target, action, seen, manifest, ledger, fused, earlier)
 
 
@@ -187,30 +208,54 @@ def _record_of(request: Request, target: WritableObjects) -> JobManifest:
         outputs=request.outputs,
         coordinates={name: value.digest for name, value in results.coordinates.items()},
         attributes=attributes_digest(results),
+        dates=dates_of(identity, results.coordinates),
     )
 
 
 def _carried_on(
-    request: Request, target: WritableObjects, recorded: JobManifest, attempt: str
-) -> tuple[Request, JobManifest, Resumption]:
+    request: Request,
+    wanted: JobManifest,
+    recorded: JobManifest,
+    target: WritableObjects,
+    attempt: str,
+) -> tuple[Request, JobManifest, Resumption] | None:
+    """None for an update after which no block would stay."""
     if request.update and (opaque := request.graph.opaque_steps):
         raise RefusedError(
             f"cannot {attempt}: the Dask step {opaque[0].title} runs code that distlin cannot "
             "describe, so an edit would pass for a changed input; use overwrite to replace it"
         )
-    wanted = _record_of(request, target)
     if recorded.began_in < FORMAT:
         results, wanted = with_recorded_labels(request.results, wanted, recorded, target)
         request = replace(request, results=results)
-    resumption, operations = compare(attempt, recorded, wanted, request.identity)
+    labels, identity = request.results.coordinates, request.identity
+    resumption, operations = compare(attempt, recorded, wanted, identity, labels, request.update)
+    outputs = {n: replace(o, shape=wanted.outputs[n].shape) for n, o in recorded.outputs.items()}
+    if resumption.has_grown and (
+        resumption.has_new_cores or not _keeps_blocks(recorded.outputs, outputs, wanted.outputs)
+    ):
+        resumption.check_has_same_inputs()
+        return None
     # On object storage, a new name makes an earlier run take back a chunk that it writes late.
-    is_same = not (resumption.is_edited or resumption.changed_input)
+    is_same = not (resumption.is_edited or resumption.changed_input or resumption.has_grown)
     manifest = replace(
         wanted,
         job=(is_same and wanted.job and recorded.job) or wanted.job,
         version=recorded.version,
         operations=operations,
-        outputs=recorded.outputs,
+        outputs=outputs,
         began_in=recorded.began_in,
     )
     return request, manifest, resumption
+
+
+def _keeps_blocks(*jobs: dict[str, StoredOutput]) -> bool:
+    """Takes the outputs as they are stored, as they would be once grown, and as in a fresh run."""
+    stored, larger, _ = jobs
+    moves = {(old.grid, larger[name].grid) for name, old in stored.items()}
+    was, now, fresh = (Numbering(outputs.values()).total for outputs in jobs)
+    return (
+        all(old.nbytes and old.core == larger[name].core for name, old in stored.items())
+        and len(dict(moves)) == len({new for _, new in moves}) == len(moves)
+        and now <= max(2 * was, _MOST_EXTRA_BLOCKS * fresh)
+    )

@@ -46,6 +46,8 @@ def check_blocks(
     ledger, request = plan.ledger, plan.request
     checked = Checked(ledger.done.copy(), ledger.rows.copy())
     if not (plan.earlier and ledger.blocks_done):
+        if plan.earlier and plan.has_new_shapes:
+            plan.earlier.resumption.check_has_same_inputs()
         return checked
     resumption = plan.earlier.resumption
     is_same = trusts_inputs | _is_stamped(ledger, stamps)
@@ -53,7 +55,9 @@ def check_blocks(
 
     is_unchecked = request.resume == "unchecked" and not resumption.is_edited
     reason = resumption.doubt
-    if resumption.is_edited:
+    if resumption.has_grown and (reason or resumption.is_edited):
+        reason = "one of its steps depends on the length of an input that has grown"
+    elif resumption.is_edited:
         reason = "a step, or a constant in it, has changed"
     elif ledger.has_notes_by_dask:
         reason = reason or "it has failures in an operation that Dask runs, which are counted anew"
@@ -94,7 +98,7 @@ def check_inputs_again(plan: JobPlan, stamps: Stamps, progress: Progress) -> Non
     """Raises RefusedError unless each block was computed from what its inputs hold now."""
     unsure = ~_is_stamped(plan.ledger, stamps)
     to_read, to_compute = _least_work(plan, unsure)
-    once_more = replace(plan, request=replace(plan.request, update=None))
+    once_more = replace(plan, request=replace(plan.request, update=False))
     is_same = np.zeros_like(unsure)
     _inspect(once_more, Resumption(""), unsure, to_read, to_compute, is_same, progress)
 
@@ -140,7 +144,7 @@ def _inspect(
         plan.manifest.ledger_folder,
         plan.blocking,
         resumption,
-        bool(plan.request.update),
+        plan.request.update,
         *_refusals(plan, resumption),
     )
     return execute(build_tasks(plan, orders, "compare", checker), progress, "checking").findings
@@ -152,7 +156,7 @@ def _refusals(plan: JobPlan, resumption: Resumption) -> tuple[tuple[str, str], t
     changed = (
         resumption.changed_input or f"the input {' or '.join(names[:4])} differs in its values"
     )
-    can_update = plan.request.update is False and not plan.request.graph.opaque_steps
+    can_update = not (plan.request.update or plan.request.graph.opaque_steps)
     advice = _UPDATE if can_update else _AS_IT_WAS
     reason = "now comes out other than it is stored, so a step or an input has changed"
     if resumption.changed_input:
@@ -178,8 +182,8 @@ def _announce(plan: JobPlan, reason: str) -> None:
 
 
 def _carried(note: Note, plan: JobPlan) -> dict[str, bytes | None]:
-    """A note from outside the ledger's folder is written again inside it."""
-    if note.key.startswith(folder := plan.manifest.ledger_folder):
+    """A note of an old format, or of a smaller batch, is written again under today's key."""
+    if note.key.startswith(folder := plan.manifest.ledger_folder) and not plan.has_new_shapes:
         return {note.key: None}
     return {**encode_note(folder, note.owner, note.batch, note.region, note.read())}
 
@@ -188,7 +192,7 @@ def _check_is_an_update(resumption: Resumption, checked: Checked, compared: list
     """If every block has changed, none of them shows that this is the same job."""
     if checked.done.any() or any(found.agrees for found in compared):
         return
-    if resumption.new_input:
-        raise resumption.refusal(f"it did not have the input {resumption.new_input} in that place")
-    if reason := "one of its Dask steps has changed" if resumption.is_edited else resumption.doubt:
+    resumption.check_has_same_inputs()
+    reason = "one of its Dask steps has changed" if resumption.is_edited else resumption.doubt
+    if reason and not resumption.has_grown:
         raise resumption.refusal(reason)

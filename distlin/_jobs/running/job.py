@@ -14,11 +14,13 @@ from distlin._arrays import settings
 from distlin._core.errors import StoreError
 from distlin._core.operation import Array
 from distlin._core.status import Status
+from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError
 from distlin._io.limits import MOST_METADATA_BYTES
 from distlin._io.places.objects import Flush
 from distlin._io.target.consolidated import refresh_groups_above
 from distlin._io.target.failures import STOPPED, count_notes
+from distlin._io.target.growing import grown
 from distlin._io.target.lease import WriteLease
 from distlin._io.target.ledger import Ledger, encode_table, read_ledger
 from distlin._io.target.manifest import FailureCounts, by_status, with_fields, with_manifest
@@ -80,12 +82,12 @@ class Job:
         manifest, request, earlier = plan.manifest, plan.request, plan.earlier
         self.lease = WriteLease(plan.target, uuid.uuid4().hex, manifest.job)
         self._flushes = settings.flushes() and not is_scratch
-        self._has_new_attributes = bool(
+        self._has_new_metadata = plan.has_new_shapes or bool(
             earlier and earlier.manifest.attributes != manifest.attributes
         )
         self._members = member_objects(request.results, manifest.outputs)
         # A resume keeps the root as it is, since other tools may have added to it.
-        if earlier and not self._has_new_attributes:
+        if earlier and not self._has_new_metadata:
             self._root = earlier.root
         else:
             self._root = root_document(request.results, manifest.outputs, self._members)
@@ -126,21 +128,19 @@ class Job:
         """Takes the target, and writes everything but the outputs' chunks."""
         plan, lease = self.plan, self.lease
         manifest = replace(plan.manifest, run=lease.run)
-        if self._has_new_attributes:  # Until all are written, they are neither the old nor the new.
+        if self._has_new_metadata:  # A run that follows a kill has to write all of it too.
             manifest = replace(manifest, attributes="")
-        root, needless = with_manifest(self._root, manifest), set[str]()
+        root = with_manifest(self._root, manifest)
         if plan.replaces:
             make_room(plan.replaces)
         if plan.earlier:
-            needless = self._take_over(plan.earlier)
-            lease.replace_root(root)
+            self._take_over(plan.earlier, root)
         elif plan.action == "replace":
             lease.clear(plan.seen)
             lease.replace_root(root)
         else:
             lease.create(root)
-        self._delete_for_good(needless)
-        present = set() if self._has_new_attributes else self.plan.ledger.others
+        present = set() if self._has_new_metadata else self.plan.ledger.others
         members = {key: [data] for key, data in self._members.items() if key not in present}
         lease.put(members, self._flush)
         if not plan.earlier:
@@ -159,8 +159,8 @@ class Job:
             written = execute(build_tasks(plan, orders, title, writer), self._progress, "running")
         return self._report(written, self._finish())
 
-    def _take_over(self, earlier: Earlier) -> set[str]:
-        """Leaves only the blocks that are right, and gives the keys that the new record outdates.
+    def _take_over(self, earlier: Earlier, new_root: Json) -> None:
+        """Leaves only the blocks that are right, and then writes the new record.
 
         The record stays the old one meanwhile, so after a kill the same blocks are found wrong.
         """
@@ -169,7 +169,7 @@ class Job:
         lease.take_over(root, plan.seen)
         refresh_groups_above(plan.target)
         # An earlier run may have been writing until this moment.
-        found = read_ledger(plan.target, earlier.manifest)
+        found = grown(read_ledger(plan.target, earlier.manifest), earlier.manifest, plan.manifest)
         # What is left of a block may stay if it is what this run will write.
         is_sound = (
             ~found.is_whole & (found.rows["stamp"] == self._stamps.now) & (self._stamps.now != 0)
@@ -178,11 +178,18 @@ class Job:
         found.done &= checked.done
         unwanted = np.flatnonzero(~found.done & ~is_sound & (found.sizes > 0)).tolist()
         self._delete_for_good([*found.temporary, *found.numbering.chunk_keys(unwanted)])
+        outdated = found.own_keys - {key for key, note in checked.notes.items() if note is None}
+        if plan.has_new_shapes:
+            # Blocks get other numbers. After a kill here, a lack of rows has them all compared.
+            self._delete_for_good([plan.manifest.table_key, *outdated])
+            lease.replace_root(new_root)
         lease.put({key: [note] for key, note in checked.notes.items() if note})
         self._write_table(found, checked.rows, checked.notes)
+        if not plan.has_new_shapes:
+            lease.replace_root(new_root)
+            self._delete_for_good(outdated - checked.notes.keys())
         self.plan = replace(plan, ledger=found)
         self._progress.set_ledger(found)
-        return found.own_keys - checked.notes.keys()
 
     def _finish(self) -> FailureCounts:
         """The store is finished when this process sees every chunk, whatever tasks reported."""
@@ -218,11 +225,7 @@ class Job:
         touched = [n for n in now if now[n] != before[n] or now[n][1].proofs != before[n][1].proofs]
         if not touched:
             return self._stamps
-        remedy = (
-            "update"
-            if request.update is not None and not request.graph.opaque_steps
-            else "overwrite"
-        )
+        remedy = "overwrite" if request.graph.opaque_steps else "update"
         error = StoreError(
             f"the input {before[touched[0]][0].name} changed while the job ran, so "
             f"{self.plan.name} stays unfinished; run the job again with {remedy}"

@@ -18,6 +18,7 @@ def common_dtype(op: OperationSpec, form: Form, dtypes: Sequence[DType]) -> DTyp
     needs_floats = op.dtypes in ("float", "real")
     for argument, dtype in zip(form.inputs, dtypes, strict=False):
         dtype = native(dtype)
+        dtype = in_ticks(dtype) if op.specialise or op.keeps_dtypes else dtype
         if needed := _needed_instead(op, dtype, promoted):
             raise TypeError(f"{op.name}: {argument.name} has dtype {dtype}, but needs {needed}")
         promoted.append(np.dtype("float64") if needs_floats and dtype.kind in "biu" else dtype)
@@ -26,6 +27,16 @@ def common_dtype(op: OperationSpec, form: Form, dtypes: Sequence[DType]) -> DTyp
 
 def native(dtype: DType) -> DType:
     return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def is_time(dtype: DType) -> bool:
+    """Whether it is one of dates or of durations."""
+    return dtype.kind in "mM"
+
+
+def in_ticks(dtype: DType) -> DType:
+    """Kernels take a date or a duration as the integer that NumPy holds for it."""
+    return np.dtype(np.int64) if is_time(dtype) else dtype
 
 
 def _needed_instead(op: OperationSpec, dtype: DType, earlier: Sequence[DType]) -> str | None:
@@ -54,7 +65,7 @@ def output_dtype(output: OutputSpec, common: DType) -> DType:
 def blank(dtype: DType) -> Any:
     """What the outputs of a failed matrix hold. In an unsigned integer, -1 is the largest."""
     values = {"b": False, "i": -1, "u": -1, "f": np.nan, "c": complex(np.nan, np.nan)}
-    return np.array(values[dtype.kind]).astype(dtype)[()]
+    return np.array("NaT" if is_time(dtype) else values[dtype.kind]).astype(dtype)[()]
 
 
 def working_dtype(dtype: DType) -> DType:

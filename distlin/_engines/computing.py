@@ -9,7 +9,7 @@ import numpy as np
 
 from distlin._core.call import Call
 from distlin._core.devices import is_on_gpu, module_of
-from distlin._core.dtypes import DType, working_dtype
+from distlin._core.dtypes import DType, in_ticks, working_dtype
 from distlin._core.kernel import Kernel, KernelSpec, LanesSpec, PlainKernel
 from distlin._core.operation import Array, Arrays
 from distlin._core.status import Status
@@ -166,12 +166,12 @@ def _input_dtypes(call: Call, inputs: Arrays) -> list[DType]:
     if not call.op.keeps_dtypes:
         return [working_dtype(call.dtype)] * len(inputs)
     own = call.input_dtypes[: len(call.form.inputs)]
-    return [*own, *(array.dtype for array in call.form.captured)]
+    return [*map(in_ticks, own), *(in_ticks(array.dtype) for array in call.form.captured)]
 
 
 def _output_dtype(call: Call, array: Array) -> DType:
     if call.op.keeps_dtypes:
-        return array.dtype
+        return in_ticks(array.dtype)
     if call.op.in_double and array.dtype.kind in "fc":
         return np.promote_types(array.dtype, np.float64)
     is_index = call.op.can_fail and array.dtype.kind == "i"

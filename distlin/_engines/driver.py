@@ -7,7 +7,7 @@ import numpy as np
 
 from distlin._core.call import Call, check_mask, selection
 from distlin._core.devices import is_on_gpu, load_cupy, to_host
-from distlin._core.dtypes import blank
+from distlin._core.dtypes import DType, blank, in_ticks, is_time
 from distlin._core.errors import CARRY_ON, MatrixError, ShapeError
 from distlin._core.kernel import PlainKernel
 from distlin._core.operation import Array, Arrays
@@ -50,7 +50,7 @@ def run(
         results = (move_entries(call, inputs[0], count_threads),)
     else:
         inputs = [spread(a, batch, len(c)) for a, c in zip(inputs, call.input_cores, strict=False)]
-        outputs = [xp.empty(batch + output.core, output.dtype) for output in call.outputs]
+        outputs = [xp.empty(batch + out.core, in_ticks(out.dtype)) for out in call.outputs]
         status = blanks = xp.zeros(batch, np.uint8)
         if status.size and mask is None:
             compute(call, inputs, outputs, status, count_threads)
@@ -58,8 +58,17 @@ def run(
             blanks = _compute_masked(call, inputs, outputs, status, mask, count_threads)
         if blanks.any():
             handle_failures(call, outputs, status, blanks, offset)
+        outputs = [_typed(a, o.dtype, status) for a, o in zip(outputs, call.outputs, strict=True)]
         results = returned(call, outputs, status, with_dropped)
     return tuple(map(load_cupy().asarray if came_from_gpu else to_host, results))
+
+
+def _typed(output: Array, dtype: DType, status: Array) -> Array:
+    """Kernels write dates as integers, whose blank is not NaT."""
+    if is_time(dtype):
+        output = to_host(output).view(dtype)
+        output[to_host(status) != 0] = blank(dtype)
+    return output
 
 
 def returned(call: Call, outputs: Arrays, status: Array, with_dropped: bool) -> tuple[Array, ...]:

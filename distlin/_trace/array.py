@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from distlin._core.dtypes import DType, native
+from distlin._core.dtypes import DType, is_time, native
 from distlin._core.operation import Array
 from distlin._trace import refusals
 from distlin._trace.layouts import filled_like, numbered, numbered_like
@@ -18,7 +18,8 @@ from distlin._trace.refusals import needs_plain_value, refusal
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
-# By NumPy function. `np.ufunc` stands for the ufuncs that have no rule of their own.
+# By NumPy function. `np.ufunc` stands for the ufuncs that have no rule of their own, and
+# `emit` for any step on dates.
 RULES: dict[Any, Callable[..., Any]] = {}
 # The floats that are written in the user's code, by their ids. They are compiled in.
 LITERALS: dict[int, float | complex] = {}
@@ -108,7 +109,8 @@ class Traced:
 
     def example(self) -> Any:
         """A real array or number that is like it in all but its values."""
-        one = self.dtype.type(self.dtype.kind not in "iu")  # Zero is an index that always fits.
+        # Zero is an index that always fits.
+        one = np.array(int(self.dtype.kind not in "iu")).astype(self.dtype)[()]
         if self.is_scalar:
             return one.item() if self.is_weak else one
         if self._places is None:
@@ -168,6 +170,8 @@ class Traced:
         copy: bool = True,
     ) -> "Traced":
         dtype = checked_dtype(np.dtype(dtype))
+        if is_time(dtype):  # Without a unit, it keeps the one that it has.
+            dtype = np.empty(0, self.dtype).astype(dtype).dtype
         if casting != "unsafe":
             np.empty(0, self.dtype).astype(dtype, casting=casting)
         if dtype == self.dtype and order == "K" and not (copy or self.is_weak):
@@ -299,8 +303,10 @@ def emit(primitive: Primitive, operands: Sequence[Traced], shape: Sequence[int],
     """The one result of a new step."""
     if 0 in shape:
         return constant(np.empty(shape, dtype))
+    if is_time(dtype := np.dtype(dtype)) or any(is_time(operand.dtype) for operand in operands):
+        return RULES[emit](primitive, operands, shape, dtype)
     values = [operand.value for operand in operands]
-    return Traced(recorder().emit(primitive, values, (tuple(shape), np.dtype(dtype)))[0])
+    return Traced(recorder().emit(primitive, values, (tuple(shape), dtype))[0])
 
 
 def constant(values: Any, dtype: Any = None) -> Any:
@@ -336,9 +342,9 @@ def holds_traced(given: Any) -> bool:
 
 
 def checked_dtype(dtype: DType, given: Any = None) -> DType:
-    if dtype.kind not in "biufc":
+    if dtype.kind not in "biufcmM":
         what = f"dtype {dtype}" if given is None and dtype.kind != "O" else type(given).__name__
-        raise refusal(f"only numbers and booleans can be traced, not {what}")
+        raise refusal(f"only numbers, booleans and NumPy's dates can be traced, not {what}")
     return native(dtype)
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from distlin._core.dtypes import is_time
 from distlin._core.status import Status
 from distlin._trace.advice import instead_of
 from distlin._trace.array import (
@@ -39,6 +40,16 @@ _WRITTEN = {
     np.put_along_axis: 0,
     np.ufunc.at: 1,
 }
+# The other functions' rules are written for numbers, and would miss a NaT.
+_FOR_DATES = (
+    *(np.ufunc, np.ufunc.reduce, np.ufunc.accumulate, np.ufunc.outer, operator.getitem),
+    *(np.min, np.max, np.nanmin, np.nanmax, np.ptp, np.argmin, np.argmax, np.sum, np.cumsum),
+    *(np.sort, np.argsort, np.searchsorted, np.diff, np.clip, np.where, np.select, np.take),
+    *(np.array, np.asarray, np.astype, np.copy, np.full, np.full_like, np.zeros_like),
+    *(np.take_along_axis, np.shape, np.ndim, np.size, np.append),
+    *(np.concatenate, np.stack, np.hstack, np.vstack, np.column_stack, np.broadcast_to),
+    *(np.reshape, np.ravel, np.transpose, np.squeeze, np.flip, np.roll, np.repeat, np.tile),
+)
 _PLAIN_TYPES = (Traced, np.ndarray, int, float, complex, bool)
 
 
@@ -50,6 +61,11 @@ def call_rule(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     active = recorder()
     if not active.is_in_users_code:
         return _apply(function, args, kwargs)
+    if function not in _FOR_DATES and any(map(_is_date, _leaves([*args, *kwargs.values()]))):
+        raise refusal(
+            f"{_spelled(function, args)} cannot be traced on dates or durations. Make them numbers "
+            'first, as in (t - t[0]) / np.timedelta64(1, "D")'
+        )
     try:
         with active.running(is_users_code=False):
             return _as_in_numpy(_apply(function, args, kwargs), function, args, kwargs)
@@ -60,6 +76,10 @@ def call_rule(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(_on_examples(function, args, kwargs)[0], Exception):
             standing(error)
         raise
+
+
+def _is_date(given: Any) -> bool:
+    return isinstance(dtype := getattr(settled(given), "dtype", None), np.dtype) and is_time(dtype)
 
 
 def _apply(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

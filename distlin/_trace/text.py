@@ -34,7 +34,7 @@ def digest(program: Program) -> str:
 
 def fingerprint(array: Array) -> str:
     packed = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
-    return hashlib.sha256(packed.data).hexdigest()
+    return hashlib.sha256(packed.reshape(-1).view(np.uint8).data).hexdigest()
 
 
 def identity(primitive: Primitive | p.Compiled) -> Hashable:

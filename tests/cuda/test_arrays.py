@@ -130,6 +130,11 @@ def test_vectorized_functions(family):
     check(as_function(*lines), *inputs("float64", count=11), engines=["cuda"], names=lines)
 
 
+def test_dates():
+    dates = np.array([["2020-01-05", "NaT"], ["2021-03-01", "2020-01-01"]], "M8[D]")
+    check(lambda t: t.max().astype("M8[M]"), dates, engines=["cuda"])
+
+
 def test_threads_that_loop_for_different_times():
     def root(x):
         def step(y):

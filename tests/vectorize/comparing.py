@@ -66,6 +66,8 @@ def check(function, *stacks, engines=ENGINES, ulps=200, names=None):
 
 
 def _blank(dtype):
+    if dtype.kind in "mM":
+        return "NaT"
     if dtype.kind == "u":
         return np.iinfo(dtype).max
     return {"b": False, "i": -1, "f": np.nan, "c": complex(np.nan, np.nan)}[dtype.kind]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from distlin._core.dtypes import DType, blank
+from distlin._core.dtypes import DType, blank, is_time
 from distlin._core.errors import StoreError
 from distlin._core.operation import Array
 from distlin._io import grid
@@ -26,6 +26,10 @@ ByOutput = Mapping[str, Any] | None
 
 _ENCODING_KEYS = ("dtype", "scale_factor", "add_offset", "_FillValue")
 _WIDER = {"bool": "uint8", "float16": "float32"}
+_IN_DAYS = {
+    "M": {"units": "days since 1970-01-01", "calendar": "proleptic_gregorian"},
+    "m": {"units": "days"},
+}
 _PIECE_ENTRIES = 2**21
 
 
@@ -107,7 +111,7 @@ class Variable:
 
     @property
     def dtype(self) -> DType:
-        return Packing.of(self.source).dtype
+        return np.dtype(float) if is_time(self.source.dtype) else Packing.of(self.source).dtype
 
     @property
     def piece(self) -> dict[str, int]:
@@ -120,6 +124,7 @@ class Variable:
         order, packing = [*map(self.dims.index, dims)], Packing.of(self.source)
         for *_, region in grid.pieces(grid.whole(self.source.shape), [*self.piece.values()]):
             values = packing.unpack(self.source.read(region))
+            values = _in_days(values) if is_time(values.dtype) else values
             is_blank = values != values
             if self.status and values.dtype.kind in "biu":
                 status = self.status.read(region[: len(self.status.shape)])
@@ -152,12 +157,12 @@ class Contents:
         added, encodings = by_output(attributes, arrays), by_output(encoding, arrays, "encoding")
         variables, sizes = [], dict[str, int]()
         for name, array in arrays.items():
-            if array.dtype.kind not in "biufc":
+            if array.dtype.kind not in "biufcmM":
                 raise RefusedError(f"{array.name} has dtype {array.dtype}, but needs numbers")
             own = {k: v for k, v in array.attributes.items() if k not in DECODING_ATTRIBUTES}
             leads = status and array.shape[: len(status.shape)] == status.shape
             own_status = status if leads and not is_status(name) else None
-            own = plain_attributes(own) | added[name]
+            own = plain_attributes(own) | _IN_DAYS.get(array.dtype.kind, {}) | added[name]
             variables.append(Variable(name, array, own, encodings[name], own_status))
             sizes |= variables[-1].sizes
         # Another tool may have cut the store, and left its transform as it was.
@@ -167,6 +172,12 @@ class Contents:
 
     def refusal(self, problem: str) -> RefusedError:
         return RefusedError(f"cannot write {self.target}: {problem}")
+
+
+def _in_days(times: Array) -> Array:
+    """No format has a type for dates or durations."""
+    durations = times - np.datetime64(0, "D") if times.dtype.kind == "M" else times
+    return np.asarray(durations / np.timedelta64(1, "D"))
 
 
 def by_output(given: ByOutput, names: Any, argument: str = "attributes") -> dict[str, Json]:

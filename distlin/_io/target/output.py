@@ -6,8 +6,9 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from zarr.dtype import parse_data_type
 
-from distlin._core.dtypes import DType
+from distlin._core.dtypes import DType, is_time
 from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.chunks import Chunks, Shards, layout_of, sharding_of
@@ -94,7 +95,7 @@ class StoredOutput:
             "zarr_format": 3,
             "node_type": "array",
             "shape": list(self.shape),
-            "data_type": self.dtype.name,
+            "data_type": _data_type(self.dtype),
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(self.chunks)}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
             "fill_value": {"f": "NaN", "c": ["NaN", "NaN"]}.get(self.dtype.kind, blank(self.dtype)),
@@ -140,8 +141,14 @@ class StoredOutput:
         return layout
 
 
+def _data_type(dtype: DType) -> Any:
+    return parse_data_type(dtype, zarr_format=3).to_json(zarr_format=3)
+
+
 def blank(dtype: DType) -> Any:
     """What an entry reads as until it is written."""
+    if is_time(dtype):
+        return "NaT"
     if dtype.kind == "u":
         return int(np.iinfo(dtype).max)
     return {"b": False, "i": -1, "f": np.nan, "c": complex(np.nan, np.nan)}[dtype.kind]

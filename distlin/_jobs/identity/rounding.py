@@ -16,7 +16,7 @@ def are_identical(stored: Array, computed: Array) -> bool:
         parts = (stored.real, computed.real), (stored.imag, computed.imag)
         return all(are_identical(*pair) for pair in parts)
     if stored.dtype.kind != "f":
-        return np.array_equal(stored, computed)
+        return np.array_equal(stored, computed, equal_nan=stored.dtype.kind in "mM")
     bits = f"u{stored.itemsize}"
     differ = stored.view(bits) != computed.view(bits)
     return bool(np.isnan(stored[differ]).all() and np.isnan(computed[differ]).all())
@@ -28,7 +28,7 @@ def agree(stored: Array, computed: Array, batch_rank: int) -> bool:
     An entry's error is taken relative to its size plus the usual size of that entry in the block.
     Half of the errors must be near rounding, and ill-conditioned matrices may lose half the digits.
     """
-    if np.array_equal(stored, computed, equal_nan=stored.dtype.kind in "fc"):
+    if np.array_equal(stored, computed, equal_nan=stored.dtype.kind in "fcmM"):
         return True
     finite = np.isfinite(stored)
     if stored.dtype.kind not in "fc" or not (

@@ -96,8 +96,10 @@ def _as_lazy(label: str, value: Any) -> da.Array:
             f"store: {label} is of type {type(value).__name__}, but needs to be an array, or a "
             "mapping, named tuple or Dataset of arrays"
         )
-    if value.dtype.kind not in "biufc" or value.dtype.char in "gG":
-        raise TypeError(f"store: {label} has dtype {value.dtype}, but needs a numeric one of Zarr")
+    if value.dtype.kind not in "biufcmM" or value.dtype.char in "gG":
+        raise TypeError(
+            f"store: {label} has dtype {value.dtype}, but needs numbers or dates that Zarr holds"
+        )
     if isinstance(value, da.Array):
         if np.isnan(value.shape).any():
             raise ValueError(

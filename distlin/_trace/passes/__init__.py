@@ -11,12 +11,14 @@ from distlin._trace.passes.merging import merge_equal_steps
 from distlin._trace.passes.moves import compose_moves
 from distlin._trace.passes.prologue import with_prologue
 from distlin._trace.passes.ranks import select_ranks
+from distlin._trace.passes.ticks import use_ticks
 from distlin._trace.passes.views import use_views
 from distlin._trace.program import Program
 
 __all__ = ["PASSES", "simplify", "with_prologue"]
 
 PASSES = (
+    use_ticks,
     drop_marks,
     compose_moves,
     fold_constants,

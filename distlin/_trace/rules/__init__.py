@@ -5,6 +5,7 @@ from distlin._trace.rules import (  # noqa: F401
     calculus,
     complex_parts,
     creation,
+    dates,
     einsum,
     elementwise,
     fourier,

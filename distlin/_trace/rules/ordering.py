@@ -95,7 +95,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
 
     def is_before(entry: Any, value: Any) -> Any:
         """NaN comes last."""
-        if a.dtype.kind != "f":
+        if a.dtype.kind not in "fmM":
             return entry < value if side == "left" else entry <= value
         if side == "left":
             return ~((entry >= value) | np.isnan(entry))

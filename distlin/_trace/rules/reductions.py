@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from distlin._core.dtypes import is_time
 from distlin._trace.array import constant, emit, holds_traced, rule, stretched, traced
 from distlin._trace.program import CumulativeSum, Reduce
 from distlin._trace.refusals import INTEGER, located
@@ -63,6 +64,7 @@ def reduce(
     kind, start = _KINDS.get(ufunc), None if initial is None else traced(initial, a.dtype)
     if kind == "prod" and a.dtype.kind == "c":  # With an infinite part, even a factor of 1 shows.
         kind = None
+    kind = None if is_time(a.dtype) else kind  # Only the ufunc knows what to do with NaT.
     identity = None if ufunc.identity is None else np.array(ufunc.identity).astype(a.dtype)
     if where is not True and start is None and identity is None:
         raise ValueError(located(f"{ufunc.__name__} needs `initial` to use a `where` mask"))
@@ -213,7 +215,7 @@ def _accumulate(
     def of_rows(rows: Any) -> Any:
         if rows.shape[1] < 2 or not rows.size:
             return rows
-        if ufunc is np.add:
+        if ufunc is np.add and not is_time(rows.dtype):
             return emit(CumulativeSum(), [rows], rows.shape, rows.dtype)
         _, rest = looped(lambda total, x: (ufunc(total, x),) * 2, rows[:, 0], rows.T[1:])
         return np.hstack([rows[:, :1], rest.T])

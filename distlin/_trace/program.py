@@ -196,6 +196,17 @@ class Iterate:
     max_steps: int
 
 
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """One kernel on the lanes, among steps that are interpreted. Only the last pass makes these.
+
+    With a `stretch`, the body is one long `Scan`, and the kernel takes that many rows at a time.
+    """
+
+    body: "Program"
+    stretch: int | None = None
+
+
 Primitive = (
     Constant
     | Elementwise
@@ -216,23 +227,13 @@ Primitive = (
     | Check
     | Scan
     | Iterate
+    | Compiled
 )
 
 
 @dataclass(frozen=True, eq=False)
-class Compiled:
-    """One kernel on the lanes, among steps that are interpreted. Only the last pass makes these.
-
-    With a `stretch`, the body is one long `Scan`, and the kernel takes that many rows at a time.
-    """
-
-    body: "Program"
-    stretch: int | None = None
-
-
-@dataclass(frozen=True, eq=False)
 class Step:
-    primitive: Primitive | Compiled
+    primitive: Primitive
     operands: tuple[Value, ...]
     results: tuple[Value, ...]
 

@@ -37,7 +37,7 @@ def fingerprint(array: Array) -> str:
     return hashlib.sha256(packed.reshape(-1).view(np.uint8).data).hexdigest()
 
 
-def identity(primitive: Primitive | p.Compiled) -> Hashable:
+def identity(primitive: Primitive) -> Hashable:
     """Equal for primitives that do the same to the same operands."""
     if isinstance(primitive, p.Constant):
         return p.Constant, primitive.array.tobytes()
@@ -77,7 +77,7 @@ def _lines(
     yield f"{indent}give {used(program.outputs)}"
 
 
-def _name(primitive: Primitive | p.Compiled, spell: Callable[[Array], str]) -> str:
+def _name(primitive: Primitive, spell: Callable[[Array], str]) -> str:
     match primitive:
         case p.Constant(array):
             return f"constant[{spell(array)}]"

@@ -29,8 +29,8 @@ NUMPYS = {
 
 def test_every_primitive_and_ufunc_has_a_rule():
     walked = {program.Elementwise, program.Operate, program.Scan, program.Iterate}
-    # The passes make views after derivatives are taken. The others take no float, or give none.
-    needless = {program.View, program.Constant, program.Check}
+    # The passes make the first two, after derivatives. The others take no float, or give none.
+    needless = {program.View, program.Compiled, program.Constant, program.Check}
     assert set(typing.get_args(program.Primitive)) == {*primitives.RULES, *walked, *needless}
     assert {*partials.PARTIALS, *ufuncs.OWN_RULES} == NUMPYS
 

@@ -218,10 +218,10 @@ def test_a_traced_value_cannot_outlive_its_call():
 
 def test_what_simd_lacks_is_interpreted_unless_simd_was_named():
     def function(a):
-        return scipy.special.erf(a)
+        return scipy.special.j0(a)
 
     check(function, STACK, engines=["auto"])
-    with on("simd"), pytest.raises(ValueError, match="engine 'simd' has no erf"):
+    with on("simd"), pytest.raises(ValueError, match="engine 'simd' has no j0"):
         dl.vectorize(function, signature="()->()")(STACK)
 
 

@@ -129,7 +129,7 @@ def test_no_pass_changes_what_job_it_is(monkeypatch):
     call = call_of(function, A, B)
     monkeypatch.setattr(passes, "PASSES", ())
     record.after_passes.cache_clear()
-    unimproved = call_of(function, A, B)
+    unimproved = call_of(dl.vectorize(function.pyfunc, signature=function.signature), A, B)
     record.after_passes.cache_clear()
     assert unimproved.options == call.options
     steps = [len(one.op.form.runnable.program.all_steps) for one in (call, unimproved)]

@@ -1,4 +1,4 @@
-"""A vectorized function: each call traces it, and applies its program like any operation."""
+"""A vectorized function: a call traces it, and applies its program like any operation."""
 
 import functools
 import inspect
@@ -22,9 +22,11 @@ from distlin._trace import text
 from distlin._trace.array import Traced, stretched, traced
 from distlin._trace.failing import WITH_STATUS, catching, masked
 from distlin._trace.loops import scan
-from distlin._trace.recorder import is_tracing, own_code
+from distlin._trace.recorder import ValueType, is_tracing, own_code
 from distlin._trace.tracing import trace
-from distlin._trace.user_code import call_traced
+from distlin._trace.user_code import call_traced, snapshot
+
+_MOST_KEPT = 16
 
 
 @overload
@@ -39,8 +41,8 @@ def vectorize(pyfunc: Callable[..., Any] | None = None, *, signature: str) -> An
     passes its other keywords on to the function as they are, unless they name an input.
 
     Args:
-        pyfunc: Returns an array, a tuple, a named tuple or a dict. It is traced at each call.
-            Leave it out to use `vectorize` as a decorator.
+        pyfunc: Returns an array, a tuple, a named tuple or a dict. Leave it out
+            to use `vectorize` as a decorator.
         signature: The core shape of each input and output, such as `"(n,n),(n)->(n)"`. A number
             fixes a length, as in `"(3,3)->()"`.
 
@@ -64,6 +66,11 @@ class Vectorized:
         self.pyfunc, self.signature = pyfunc, signature
         cores, self.output_cores = parse_signature(signature)
         self.inputs = tuple(map(InputSpec, _input_names(pyfunc, len(cores)), cores))
+        # A snapshot, and what tracing gave for it with each kind of inputs.
+        self._kept: tuple[Any, dict[Any, Any]] = None, {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kept": (None, {})}
 
     def __repr__(self) -> str:
         return f"<distlin.vectorize of {self.__name__}, {self.signature}>"
@@ -120,15 +127,29 @@ class Use:
         inputs = self._function.inputs
         splits = [len(shape) - len(a.core) for a, shape in zip(inputs, shapes, strict=True)]
         cores: list[Any] = [shape[split:] for shape, split in zip(shapes, splits, strict=True)]
-        program, captured = trace(self._call, list(zip(cores, dtypes, strict=True)))
-
         is_single = [set(shape[:split]) <= {1} for shape, split in zip(shapes, splits, strict=True)]
         shared = [i for i, single in enumerate(is_single) if single and not all(is_single)]
-        shared += range(len(inputs), len(program.inputs))
-        inner_engine = "lapack" if settings.engine() == "lapack" else "auto"
-        runnable = after_passes(
-            Runnable(program, text.digest(program), tuple(shared), inner_engine)
-        )
+        key = tuple(zip(cores, dtypes, strict=True)), tuple(shared), settings.engine(), self._policy
+
+        function = self._function
+        reached = function.pyfunc, function.__name__, self._constants
+        before, (known, kept) = snapshot(*reached), function._kept
+        if before is None or before != known or len(kept) >= _MOST_KEPT:
+            kept = {}
+        if key not in kept:
+            kept = kept | {key: (self._traced(*key[:3]), self._kind, self._names)}
+            if before is not None and before == snapshot(*reached):
+                function._kept = before, kept
+        record, self._kind, self._names = kept[key]
+        return record  # type: ignore[no-any-return]
+
+    def _traced(
+        self, types: Sequence[ValueType], shared: tuple[int, ...], engine: str
+    ) -> OperationSpec:
+        inputs, (program, captured) = self._function.inputs, trace(self._call, types)
+        shared += tuple(range(len(inputs), len(program.inputs)))
+        inner_engine = "lapack" if engine == "lapack" else "auto"
+        runnable = after_passes(Runnable(program, text.digest(program), shared, inner_engine))
         declared = zip(self._names, self._function.output_cores, program.outputs, strict=True)
         outputs = tuple(OutputSpec(str(name), core, v.dtype.name) for name, core, v in declared)
         form = TracedForm(inputs, outputs, self._lengths, captured, runnable)

@@ -107,7 +107,7 @@ def _convolve(step: Step, *tangents: Tangent) -> Tangent:
 
     def replacing(position: int, d: Any) -> Any:
         """The directions become more rows."""
-        pair = [np.tile(Traced(operand), (len(d), 1)) for operand in step.operands]
+        pair: list[Any] = [np.tile(Traced(operand), (len(d), 1)) for operand in step.operands]
         pair[position] = d.reshape(pair[position].shape)
         rows = emit(step.primitive, pair, (len(pair[0]), result.shape[1]), result.dtype)
         return rows.reshape(len(d), *result.shape)

@@ -21,6 +21,7 @@ class Names:
 
     Attributes:
         lines: For each name, a line that assigns it, or else the first that has it.
+        looked_up: The global names and the attributes.
         imported: The modules that the code imports.
         assigned: The global and nonlocal names that it assigns or deletes.
         compared: The names that an `is` compares with anything but a constant.
@@ -28,6 +29,7 @@ class Names:
     """
 
     lines: dict[str, int] = field(default_factory=dict)
+    looked_up: list[str] = field(default_factory=list)
     imported: set[str] = field(default_factory=set)
     assigned: set[str] = field(default_factory=set)
     compared: set[str] = field(default_factory=set)
@@ -38,6 +40,7 @@ class Names:
 def names_in(code: CodeType) -> Names:
     names = Names()
     for nested in _nested(code):
+        names.looked_up += [name for name in nested.co_names if name not in names.looked_up]
         ignored = ("PRECALL", "PUSH_NULL", "EXTENDED_ARG")
         steps = [step for step in dis.get_instructions(nested) if step.opname not in ignored]
         tests = [b for a, b in pairwise(steps) if b.opname == "IS_OP" and a.opname != "LOAD_CONST"]

@@ -34,7 +34,7 @@ from distlin._trace.user_code.plain import Plain, real_array
 from distlin._trace.user_code.rebinding import SEEDED, Rebinding, original, real_globals
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
-_ATOMS = {int, float, complex, bool, str, bytes, type(None), *np.sctypeDict.values()}
+ATOMS = {int, float, complex, bool, str, bytes, type(None), *np.sctypeDict.values()}
 _UNSEEDED = {make.__name__ for make in SEEDED}
 _MOST_CHECKED_ENTRIES = 1 << 21
 
@@ -81,7 +81,7 @@ class State:
             value, mention = self._pending.pop()
             value = original(real_array(value))
             key = (id(value), mention and mention.code) if type(value) is ModuleType else id(value)
-            if type(value) not in _ATOMS and key not in self._found:
+            if type(value) not in ATOMS and key not in self._found:
                 self._found[key] = value, mention
                 self._follow(value, mention)
         self._functions = [f for f, _ in self._found.values() if user.is_users_function(f)]
@@ -149,7 +149,7 @@ class State:
             parts = [*parts, *value.__bases__] if parts and _is(value, (type,)) else parts
         elif not _is(value, (np.ndarray, Traced, Plain, *_GENERATORS)):
             parts = self._attributes(value)
-        if not _ATOMS.issuperset(map(type, parts)):
+        if not ATOMS.issuperset(map(type, parts)):
             self._pending += [(part, mention) for part in parts]
 
     def _is_open(self, value: Any) -> bool:
@@ -232,4 +232,4 @@ def _is_same(first: Any, second: Any) -> bool:
     """Any two traced values are, since the next step is refused if it uses the one before."""
     if first is second or type(first) is type(second) is Traced:
         return True
-    return type(first) is type(second) and type(first) in _ATOMS and repr(first) == repr(second)
+    return type(first) is type(second) and type(first) in ATOMS and repr(first) == repr(second)

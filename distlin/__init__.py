@@ -6,6 +6,7 @@ from distlin import (
     raw_ops,
 )
 from distlin._arrays.open import open
+from distlin._arrays.windows import windows
 from distlin._core.errors import ClusterError, MatrixError, ShapeError, StoreError
 from distlin._core.status import Status
 from distlin._core.version import VERSION as _VERSION
@@ -97,4 +98,5 @@ __all__ = [
     "unpack_symmetric",
     "vectorize",
     "verify",
+    "windows",
 ]

@@ -8,12 +8,16 @@ import dask.array as da
 import numpy as np
 from dask.array.core import normalize_chunks
 
-from distlin._arrays.layers import Chunks, SourceLayer, own_layer, read_blocks, value_blocks
+from distlin._arrays import settings
+from distlin._arrays.layers import Chunks, read_blocks, source_of, value_blocks
+from distlin._arrays.window_layer import window_blocks, window_layer
 from distlin._core.call import Call
 from distlin._core.dtypes import working_dtype
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Array
-from distlin._io.grid import grow
+from distlin._engines.windows import Windows, behind
+from distlin._io.grid import Shape, extent, grow, whole
+from distlin._io.limits import check_fits
 from distlin._io.opened import OpenedArray
 
 # Splitting a stored chunk, or a block that the caller chose, costs tasks and copies. So it is
@@ -26,11 +30,11 @@ _FLOPS_PER_BYTE = 64
 AnyArray = Array | da.Array
 
 
-def bytes_per_matrix(call: Call, batches: Sequence[Sequence[float]]) -> int:
+def bytes_per_matrix(call: Call, batches: Sequence[Sequence[float]], cores: Sequence[Shape]) -> int:
     """The memory that one matrix of the batch takes: inputs, outputs and converted copies."""
     # An input that the batch shares is in memory once for each block, not once for each matrix.
     shares = _shares(batches)
-    inputs = zip(shares, call.input_cores, call.input_dtypes, strict=True)
+    inputs = zip(shares, cores, call.input_dtypes, strict=True)
     taken = sum(share * math.prod(core) * dtype.itemsize for share, core, dtype in inputs)
     total = math.ceil(taken) + call.output_bytes
     return total if working_dtype(call.dtype) == call.dtype else 3 * total
@@ -54,12 +58,15 @@ def _shares(batches: Sequence[Sequence[float]]) -> list[float]:
 def reblock(array: AnyArray, chunks: Chunks) -> da.Array:
     """The array with these chunks. A store is read again rather than shuffled."""
     if isinstance(array, np.ndarray):
-        return value_blocks(array, chunks)
+        found = behind(array)
+        return _windows_on(*found, chunks) if found else value_blocks(array, chunks)
     if array.chunks == chunks:
         return array
     if not array.size:  # Dask does not always rechunk an empty array.
         return value_blocks(np.empty(array.shape, array.dtype), chunks)
-    if source := _source_of(array):
+    if layer := window_layer(array):
+        return _windows_on(layer.operand.array(array.dask), layer.windows, chunks)
+    if source := source_of(array):
         if reads_cheaply(source, chunks):
             return read_blocks(source, chunks)
         block = [
@@ -70,6 +77,31 @@ def reblock(array: AnyArray, chunks: Chunks) -> da.Array:
     # Unknown sizes must be left alone. The task method also works on a cluster without P2P.
     changed = {axis: sizes for axis, sizes in enumerate(chunks) if _is_known(sizes)}
     return array.rechunk(changed, method="tasks")  # type: ignore[no-any-return]
+
+
+def lazy_windows(array: da.Array, windows: Windows) -> da.Array:
+    """They have the array's blocks. A store is cut anew, unless the user chose its blocks."""
+    if (source := source_of(array)) and not source.are_blocks_chosen:
+        most = max(1, settings.block_size() // array.itemsize)
+        block = grow(source.shape, source.grain, most, list(windows.slides))
+        array = read_blocks(source, normalize_chunks(block, source.shape))
+    chunks = list(array.chunks)
+    for axis, slide in windows.slides.items():
+        if slide.step > 1:
+            (chunks[axis],) = normalize_chunks(
+                -(-max(chunks[axis]) // slide.step), [slide.positions]
+            )
+    sizes = [(slide.size,) for slide in windows.slides.values()]
+    return window_blocks(array, windows, windows.arranged(chunks, sizes))
+
+
+def _windows_on(array: AnyArray, windows: Windows, chunks: Chunks) -> da.Array:
+    """Windows with these chunks, of the array on the chunks that lie under them."""
+    under = windows.parted(chunks)[0]
+    for axis, slide in windows.slides.items():
+        edges = np.minimum(np.cumsum([0, *under[axis][:-1]]) * slide.step, slide.length)
+        under[axis] = tuple(np.diff(edges, append=slide.length).tolist())
+    return window_blocks(reblock(array, tuple(under)), windows, chunks)
 
 
 def reads_cheaply(source: OpenedArray, chunks: Chunks) -> bool:
@@ -96,16 +128,27 @@ def align(
             )
         ]
         aligned.append(reblock(array, (*batch, *((length,) for length in core))))
+        if layer := window_layer(aligned[-1]):
+            nbytes = layer.windows.nbytes(whole(list(map(max, layer.chunks))))
+            check_fits(nbytes, f"{call.op.name}: a block with its halo", "use a smaller window")
     return grid, aligned
 
 
 def _grid(call: Call, operands: Sequence[AnyArray], ranks: list[int], block_size: int) -> Chunks:
     batches = [array.shape[:rank] for array, rank in zip(operands, ranks, strict=True)]
-    per_matrix = max(
-        bytes_per_matrix(call, batches), _flops_per_matrix(call, batches) / _FLOPS_PER_BYTE
-    )
-    wanted = max(1, int(block_size / per_matrix))
-    tolerated = max(1, _TOLERANCE * block_size // bytes_per_matrix(call, batches))
+    cores, haloed = list(call.input_cores), set()
+    for i, layer in enumerate(map(window_layer, operands)):
+        if layer:  # Each window brings only as many new entries as it lies from the last.
+            windows, rank = layer.windows, ranks[i]
+            steps = [slide.step for slide in windows.slides.values()]
+            cores[i] = windows.arranged(windows.parted(extent(windows.whole))[0], steps)[rank:]
+            axes = map(windows.order.index, windows.slides)
+            haloed |= {axis + max(ranks) - rank for axis in axes if axis < rank}
+    nbytes = bytes_per_matrix(call, batches, cores)
+    # The smaller a block, the more its halo costs. So with windows, only memory limits it.
+    flops = 0 if haloed else _flops_per_matrix(call, batches)
+    wanted = max(1, int(block_size / max(nbytes, flops / _FLOPS_PER_BYTE)))
+    tolerated = max(1, _TOLERANCE * block_size // nbytes)
 
     # The input with the strongest claim to its chunks sets them, on each axis that it spans.
     # A mask is small, so it is the one to be cut anew.
@@ -133,32 +176,37 @@ def _grid(call: Call, operands: Sequence[AnyArray], ranks: list[int], block_size
         max(sizes) if unit is None else unit for sizes, unit in zip(chunks, grains, strict=True)
     ]
     room = [max(sizes) for sizes in chunks]
-    block = grow(room, smallest, wanted)
+    block = grow(room, smallest, wanted, list(haloed))
     if math.prod(block) > tolerated:
-        pieces = grow(block, [1] * len(block), wanted)
+        pieces = grow(block, [1] * len(block), wanted, list(haloed))
         # Equal pieces of a chunk keep the grid regular and aligned with the stored one.
-        block = tuple(_even_piece(whole, piece) for whole, piece in zip(block, pieces, strict=True))
+        block = tuple(map(_even_piece, block, pieces))
     return tuple(
         sizes if size >= max(sizes) else normalize_chunks((size,), (length,))[0]
         for sizes, size, length in zip(chunks, block, shape, strict=True)
     )
 
 
-def _even_piece(whole: int, most: int) -> int:
-    fewest = math.ceil(whole / most)
-    return next((whole // n for n in range(fewest, 2 * fewest) if whole % n == 0), most)
+def _even_piece(size: int, most: int) -> int:
+    fewest = math.ceil(size / most)
+    return next((size // n for n in range(fewest, 2 * fewest) if size % n == 0), most)
 
 
 def _claim(array: AnyArray) -> tuple[int, float]:
     """NumPy arrays and stores can be cut anew for nothing; other arrays need a rechunk."""
-    kind = 0 if isinstance(array, np.ndarray) else 1 if _source_of(array) else 2
+    kind = 0 if isinstance(array, np.ndarray) else 1 if source_of(array) else 2
     return kind, np.nan_to_num(array.nbytes, nan=math.inf)
 
 
 def _grain(array: AnyArray, axis: int) -> int | None:
     if isinstance(array, np.ndarray):
         return 1
-    source = _source_of(array)
+    if (layer := window_layer(array)) and layer.source:
+        windows, units = layer.windows, list(layer.source.grain)
+        for place, slide in windows.slides.items():
+            units[place] = -(-units[place] // slide.step)
+        return int(windows.arranged(units, [1] * len(windows.slides))[axis])
+    source = source_of(array)
     return source.grain[axis] if source else None
 
 
@@ -178,11 +226,6 @@ def _chunks_of(array: AnyArray) -> Chunks:
     if isinstance(array, np.ndarray):
         return tuple((length,) for length in array.shape)
     return array.chunks  # type: ignore[no-any-return]
-
-
-def _source_of(array: da.Array) -> OpenedArray | None:
-    layer = own_layer(array)
-    return layer.source if isinstance(layer, SourceLayer) else None
 
 
 def _is_known(sizes: Sequence[float]) -> bool:

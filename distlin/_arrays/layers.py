@@ -32,7 +32,12 @@ Key = tuple[Any, ...]
 
 
 class BlockLayer(Layer):
-    """One task for each block of a grid."""
+    """One task for each block of a grid.
+
+    A task that gives a view runs within each call that needs it, as sending it would copy it.
+    """
+
+    is_view = False
 
     def __init__(self, name: str, chunks: Chunks) -> None:
         super().__init__()
@@ -49,7 +54,7 @@ class BlockLayer(Layer):
 
     @cached_property
     def _edges(self) -> list[list[int]]:
-        return [list(itertools.accumulate(sizes, initial=0)) for sizes in self.chunks]
+        return _edges_of(self.chunks)
 
     def __getitem__(self, key: Any) -> Any:
         if key not in self:
@@ -79,6 +84,10 @@ class BlockLayer(Layer):
     @property
     def has_legacy_tasks(self) -> bool:
         return False
+
+
+def _edges_of(chunks: Chunks) -> list[list[int]]:
+    return [list(itertools.accumulate(sizes, initial=0)) for sizes in chunks]
 
 
 class SourceLayer(BlockLayer):
@@ -127,6 +136,10 @@ class Operand:
     def shape(self) -> tuple[int, ...]:
         return tuple(map(sum, self.chunks))
 
+    @cached_property
+    def edges(self) -> list[list[int]]:
+        return _edges_of(self.chunks)
+
     def array(self, graph: HighLevelGraph) -> da.Array:
         """The input as an array again, from any graph that holds it."""
         meta = np.empty((0,) * len(self.chunks), self.dtype)
@@ -136,14 +149,16 @@ class Operand:
 class CallLayer(BlockLayer):
     """One call on each block of the batch. A task gives the tuple of that block's results."""
 
-    def __init__(self, name: str, batch: Chunks, call: Call, operands: Sequence[Operand]) -> None:
+    def __init__(self, name: str, batch: Chunks, call: Call, arrays: Sequence[da.Array]) -> None:
         super().__init__(name, batch)
         self.call = call
-        self.operands = tuple(operands)
+        self.operands = tuple(Operand(a.name, a.chunks, a.dtype) for a in arrays)
+        self._views = {own.name: own for own in map(own_layer, arrays) if own and own.is_view}
 
     def task(self, key: Key) -> Task:
         index = key[1:]
-        blocks = map(TaskRef, self.operand_keys(index))
+        keys = self.operand_keys(index)
+        blocks = (self._views[k[0]].task(k) if k[0] in self._views else TaskRef(k) for k in keys)
         if self._sizes_known:
             return Task(key, run_block, self.call, self.region(index), *blocks)
         broadcasts = tuple(tuple(sizes == (1,) for sizes in batch) for batch in self._batches)
@@ -187,15 +202,20 @@ def own_layer(array: da.Array) -> BlockLayer | None:
     return layer if isinstance(layer, BlockLayer) and layer.chunks == array.chunks else None
 
 
-def _as_array(layer: BlockLayer, dtype: DType) -> da.Array:
-    graph = HighLevelGraph({layer.name: layer}, {layer.name: set()})
-    return da.Array(graph, layer.name, layer.chunks, meta=np.empty((0,) * len(layer.chunks), dtype))
+def source_of(array: da.Array) -> OpenedArray | None:
+    layer = own_layer(array)
+    return layer.source if isinstance(layer, SourceLayer) else None
+
+
+def as_array(layer: BlockLayer, dtype: DType, inputs: Sequence[Any] = (), xp: Any = np) -> da.Array:
+    graph = HighLevelGraph.from_collections(layer.name, layer, inputs)
+    return da.Array(graph, layer.name, layer.chunks, meta=xp.empty((0,) * len(layer.chunks), dtype))
 
 
 def read_blocks(source: OpenedArray, chunks: Chunks) -> da.Array:
     """A source as a lazy array with these chunks."""
     name = f"open-{tokenize(source.token, chunks)}"
-    return _as_array(SourceLayer(name, chunks, source), source.dtype)
+    return as_array(SourceLayer(name, chunks, source), source.dtype)
 
 
 def value_blocks(values: Array, chunks: Chunks) -> da.Array:
@@ -208,4 +228,4 @@ def value_blocks(values: Array, chunks: Chunks) -> da.Array:
         hashed.update(repr(distinct.shape).encode())
         digest = hashed.hexdigest()
     name = f"values-{tokenize(digest, values.dtype, chunks)}"
-    return _as_array(ValuesLayer(name, chunks, distinct, digest), values.dtype)
+    return as_array(ValuesLayer(name, chunks, distinct, digest), values.dtype)

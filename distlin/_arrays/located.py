@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 import dask.array as da
 
-from distlin._arrays.layers import SourceLayer, own_layer
+from distlin._arrays.layers import source_of
+from distlin._arrays.window_layer import window_layer
 from distlin._io.coordinates import Coordinate
 from distlin._io.geometry import Geometry, Labels, is_geometry, moved_attributes
 from distlin._io.opened import OpenedArray
@@ -55,8 +56,10 @@ def _labels(array: Any) -> Labels:
 
 def opened_source(value: Any) -> OpenedArray | None:
     """What a Dask array reads, if it comes straight from `dl.open` and names its dimensions."""
-    layer = own_layer(value) if isinstance(value, da.Array) else None
-    return layer.source if isinstance(layer, SourceLayer) and layer.source.dims else None
+    source = source_of(value) if isinstance(value, da.Array) else None
+    if (layer := window_layer(value)) and all(s.step == 1 for s in layer.windows.slides.values()):
+        source = layer.source  # Such windows lie where their array does.
+    return source if source and source.dims else None
 
 
 def _geometry(value: Any) -> Geometry | None:

@@ -11,15 +11,14 @@ from distlin._arrays.layers import (
     CallLayer,
     Chunks,
     Key,
-    Operand,
     SourceLayer,
     ValuesLayer,
     own_layer,
 )
 from distlin._arrays.task import Region, run_block, skip_block
+from distlin._arrays.window_layer import WindowLayer
 from distlin._core.call import Call
 from distlin._core.operation import Array
-from distlin._io.opened import OpenedArray
 
 
 class MaskedCallLayer(CallLayer):
@@ -29,14 +28,16 @@ class MaskedCallLayer(CallLayer):
     """
 
     def __init__(self, name: str, batch: Chunks, call: Call, arrays: Sequence[da.Array]) -> None:
-        super().__init__(name, batch, call, [Operand(a.name, a.chunks, a.dtype) for a in arrays])
+        super().__init__(name, batch, call, arrays)
         *inputs, mask = map(own_layer, arrays)
         self._mask = mask if isinstance(mask, ValuesLayer) else None
         # Dask still reads a block that several tasks share, since it does so only once.
         self._stores = {
             position: layer
             for position, layer in enumerate(inputs)
-            if isinstance(layer, SourceLayer) and len(layer) == len(self)
+            if isinstance(layer, SourceLayer | WindowLayer)
+            and layer.source
+            and len(layer) == len(self)
         }
 
     def task(self, key: Key) -> Task:
@@ -49,17 +50,17 @@ class MaskedCallLayer(CallLayer):
             return Task(key, skip_block, self.call, region)
         blocks = list(super().task(key).args[2:])
         for position, layer in self._stores.items():
-            blocks[position] = _Unread(layer.source, layer.region(keys[position][1:]))
+            blocks[position] = _Unread(layer.task(keys[position]))
         return Task(key, _read_and_run, self.call, region, *blocks)
 
 
 class _Unread:
-    def __init__(self, source: OpenedArray, region: Region) -> None:
-        self.source, self.region = source, region
+    def __init__(self, task: Task) -> None:
+        self.read = task
 
 
 def _read_and_run(call: Call, region: Region, *blocks: Any) -> tuple[Array, ...]:
     if any(isinstance(block, _Unread) for block in blocks) and not np.any(blocks[-1]):
         return skip_block(call, region)
-    arrays = [b.source.read(b.region) if isinstance(b, _Unread) else b for b in blocks]
+    arrays = [b.read() if isinstance(b, _Unread) else b for b in blocks]
     return run_block(call, region, *arrays)

@@ -13,6 +13,7 @@ from distlin._arrays import settings
 from distlin._arrays.layers import Chunks, SourceLayer, own_layer, read_blocks
 from distlin._arrays.located import is_labelled
 from distlin._arrays.packed import packing_of
+from distlin._arrays.window_layer import WindowLayer, window_blocks
 from distlin._io import grid
 from distlin._io.grid import grow
 from distlin._io.limits import check_block_count, check_fits
@@ -71,9 +72,8 @@ def open(
     packing = Packing.of(stored) if decode else Packing(stored.dtype)
     if decode and is_labelled(source):
         packing = packing_of("open: source", source)
-    opened = OpenedArray(
-        stored, axes, packing, labelled and chunks is None, is_core_chosen=bool(core)
-    )
+    is_cut = chunks is not None
+    opened = OpenedArray(stored, axes, packing, labelled and not is_cut, bool(core), is_cut)
     array = _in_blocks(opened, len(core), chunks)
     if not labelled:
         return array
@@ -86,9 +86,14 @@ def open(
 def moved(array: Any, order: Sequence[int], core_rank: int) -> da.Array | None:
     """An opened array with its axes in this order, read anew with its core whole, if it may be.
 
-    Transposing the blocks of a cube stored time first would need all of it in memory.
+    Transposing the blocks of a cube stored time first would need all of it in memory. Windows are
+    made anew too, so that they stay views.
     """
     layer = own_layer(array) if isinstance(array, da.Array) else None
+    if isinstance(layer, WindowLayer):
+        windows = replace(layer.windows, order=tuple(layer.windows.order[axis] for axis in order))
+        chunks = tuple(layer.chunks[axis] for axis in order)
+        return window_blocks(layer.operand.array(array.dask), windows, chunks)
     if not (isinstance(layer, SourceLayer) and layer.source.may_move):
         return None
     axes = tuple(layer.source.axes[axis] for axis in order)

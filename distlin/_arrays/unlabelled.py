@@ -11,12 +11,13 @@ from dask.highlevelgraph import HighLevelGraph
 from distlin._arrays import settings
 from distlin._arrays.blocks import align
 from distlin._arrays.inputs import as_arrays, as_mask, dtype_of, shape_of
-from distlin._arrays.layers import CallLayer, Operand, ResultLayer
+from distlin._arrays.layers import CallLayer, ResultLayer
 from distlin._arrays.located import in_one_place, opened_source
 from distlin._arrays.masked_layer import MaskedCallLayer
+from distlin._arrays.window_layer import window_layer
 from distlin._core.call import Call, Policy, bind, choose_form, with_mask, without_extra_axes
 from distlin._core.devices import is_on_gpu, load_cupy, to_host
-from distlin._core.dims import default_core
+from distlin._core.dims import default_core, window_dims
 from distlin._core.errors import ShapeError
 from distlin._core.operation import InputSpec, OperationSpec
 from distlin._engines import choose_engine, run
@@ -42,8 +43,11 @@ def apply_arrays(
 
 def _check_core_is_last(op: OperationSpec, argument: InputSpec, array: Any) -> None:
     """An array straight from `dl.open` knows its dimensions, which a signature may name."""
-    opened, rank = opened_source(array), len(argument.core)
-    dims = (opened.dims if opened and not opened.is_core_chosen else None) or ()
+    layer, rank = window_layer(array), len(argument.core)
+    opened = layer.source if layer else opened_source(array)
+    dims: Sequence[Any] = (opened.dims if opened and not opened.is_core_chosen else None) or ()
+    if layer and dims:
+        dims = window_dims(dims, layer.windows.slides, layer.windows.order)
     if len(dims) < rank:
         return
     core = default_core(op.name, argument, dims, "core_axes= in dl.open")
@@ -81,12 +85,9 @@ def _lazy(call: Call, arrays: Sequence[Any]) -> list[da.Array]:
     engine = call.engine, call.engine_was_chosen
     token = tokenize(call.options, call.policy, engine, call.is_masked, [a.name for a in aligned])
     xp = load_cupy() if any(is_on_gpu(array._meta) for array in aligned) else np
-    layer: CallLayer
-    if call.is_masked and xp is np:  # A block that is skipped is made on the host.
-        layer = MaskedCallLayer(f"{call.op.name}-{token}", grid, call, aligned)
-    else:
-        operands = [Operand(array.name, array.chunks, array.dtype) for array in aligned]
-        layer = CallLayer(f"{call.op.name}-{token}", grid, call, operands)
+    # A block that is skipped is made on the host.
+    kind = MaskedCallLayer if call.is_masked and xp is np else CallLayer
+    layer = kind(f"{call.op.name}-{token}", grid, call, aligned)
     dependencies: list[Any] = aligned
     graph = HighLevelGraph.from_collections(layer.name, layer, dependencies)
 

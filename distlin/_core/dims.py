@@ -1,6 +1,6 @@
 """Which dimensions of an input are its core, and what those of the results are called."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from distlin._core.axes import fixed_length, is_from_signature, spell_axis, twin
 from distlin._core.errors import ShapeError
@@ -41,6 +41,14 @@ def default_core(
                 f"take {core}; name the core dimensions with {option}"
             )
     return core
+
+
+def window_dims(
+    dims: Sequence[Hashable], axes: Iterable[int], order: Sequence[int]
+) -> tuple[Hashable, ...]:
+    """The dimensions, followed by those of windows along `axes`, and then put in this order."""
+    names = [*dims, *(f"{dims[axis]}_window" for axis in axes)]
+    return tuple(names[place] for place in order)
 
 
 def result_dims(

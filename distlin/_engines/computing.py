@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -31,6 +32,7 @@ from distlin._engines.pieces import (
     factored_inputs,
     share_out,
 )
+from distlin._engines.windows import behind
 
 
 def compute(
@@ -195,5 +197,12 @@ def _conformed(call: Call, array: Array, rank: int, dtype: DType, xp: Any = np) 
     is_there = isinstance(array, xp.ndarray)
     if is_there and _is_readable(call, array, rank, dtype):
         return array
-    copy: Array = xp.array(without_repeats(array, array.ndim - rank), dtype, order="C")
+    distinct = without_repeats(array, array.ndim - rank)
+    if xp is not np and (found := behind(distinct)):  # A GPU gets the whole batch, in one piece.
+        under, windows = found
+        copy: Array = replace(windows, dtype=dtype)(
+            [xp.array(under, dtype, order="C")], windows.whole
+        )
+    else:
+        copy = xp.array(distinct, dtype, order="C")
     return spread(copy, array.shape[:rank], array.ndim - rank)

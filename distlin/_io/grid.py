@@ -16,12 +16,19 @@ def counts(shape: Sequence[int], chunk: Sequence[int]) -> Shape:
     return tuple(-(-length // size) for length, size in zip(shape, chunk, strict=True))
 
 
-def grow(shape: Sequence[int], grain: Sequence[int], most: int) -> Shape:
+def grow(
+    shape: Sequence[int], grain: Sequence[int], most: int, haloed: Sequence[int] = ()
+) -> Shape:
     """A block of whole grains, grown from the last axis first, of at most `most` items.
 
-    It is one grain if even that is larger.
+    It is one grain if even that is larger. The `haloed` axes grow first, and in turns, since a
+    square has the fewest grains around it.
     """
     block = [max(1, min(unit, length)) for unit, length in zip(grain, shape, strict=True)]
+    for axis in sorted(haloed, reverse=True) * most.bit_length():
+        doubled = max(1, min(shape[axis], 2 * block[axis]))
+        if math.prod(block) // block[axis] * doubled <= most:
+            block[axis] = doubled
     for axis in reversed(range(len(block))):
         block[axis] = max(1, min(shape[axis], block[axis] * max(1, most // math.prod(block))))
     return tuple(block)

@@ -27,6 +27,7 @@ class OpenedArray:
         axes: The stored axes, in the order in which they come out.
         may_move: Whether an operation may open it again, with other core axes and blocks.
         is_core_chosen: Whether `core_axes` was given.
+        are_blocks_chosen: Whether `chunks` was given.
         piece: The part of a stored chunk that counts as one, if whole ones make too large a block.
         token: Differs each time a store is opened, so that a cluster never serves stale blocks.
     """
@@ -36,6 +37,7 @@ class OpenedArray:
     packing: Packing
     may_move: bool = False
     is_core_chosen: bool = False
+    are_blocks_chosen: bool = False
     piece: Shape | None = None
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 

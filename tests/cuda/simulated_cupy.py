@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 from dask.array.dispatch import concatenate_lookup
 from dask.base import normalize_token
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from distlin._engines.lanes.cuda import launch, ptx
 from distlin._engines.lanes.cuda.kernel import write_kernel
@@ -108,6 +109,21 @@ def zeros(shape, dtype=float):
 def empty(shape, dtype=float):
     """Filled with junk, so that an entry which no thread writes cannot be right by chance."""
     return ndarray(np.full(shape, 77, dtype))
+
+
+def pad(values, *args, **keywords):
+    return ndarray(np.pad(values._memory, *args, **keywords))
+
+
+def _view_by(function):
+    return lambda values, *args: ndarray(function(values._memory, *args))
+
+
+lib = SimpleNamespace(
+    stride_tricks=SimpleNamespace(
+        as_strided=_view_by(as_strided), sliding_window_view=_view_by(sliding_window_view)
+    )
+)
 
 
 class RawModule:

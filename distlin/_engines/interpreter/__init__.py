@@ -67,7 +67,8 @@ class Interpreter:
 
 def _piece_length(program: Program, shared: Collection[Value]) -> int:
     steps = list(weighted_steps(program.steps))
-    weighted = [(value, 1) for value in program.outputs]
+    own = [value for value in program.inputs if value not in shared]  # Windows come as copies.
+    weighted = [(value, 1) for value in (*own, *program.outputs)]
     weighted += [(value, n) for step, n in steps for value in step.results]
     sizes = [max(1, value.size * value.dtype.itemsize) for value, _ in weighted]
     typical = np.average(sizes, weights=[float(n) for _, n in weighted])

@@ -137,7 +137,7 @@ class BlockWriter:
         except MatrixError as error:
             batch, region = ((), ()) if error.index is None else place[1:]
             need = on_batch(batch, 0, len(batch))
-            self._note_stop(Failed(batch, region).add_error(error, place.rank, need))
+            self._note_stop(Failed(batch, region).add_error(error, place.rank, need, batch))
             raise
         if has_status:
             notes = place.notes(self.folder, BY_DASK, results[-1])

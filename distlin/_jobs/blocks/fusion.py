@@ -6,23 +6,27 @@ needs. Everything else stays with Dask, which hands its results to the recipe bl
 
 import bisect
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import getitem
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.base import tokenize
 
 from distlin._arrays.blocks import reblock
-from distlin._arrays.layers import Operand
+from distlin._arrays.layers import BlockLayer, Key, Operand, as_array
+from distlin._arrays.window_layer import joining_task
 from distlin._io import grid
 from distlin._io.grid import Region, Shape
 from distlin._io.target.manifest import JobManifest
 from distlin._io.target.output import BlockGrid, StoredOutput
 from distlin._jobs.blocks.recipe import Apply, BlockRecipe, Compute, Given, Instruction, Read, Slot
 from distlin._jobs.graph.lifting import JobGraph, call_behind, upstream
-from distlin._jobs.graph.needs import Need, fixed, on_batch, region_for, through
+from distlin._jobs.graph.needs import Need, Span, fixed, inner_extent, on_batch, region_for, through
 from distlin._jobs.graph.nodes import (
     CallNode,
     DaskNode,
@@ -37,6 +41,8 @@ from distlin._jobs.graph.nodes import (
 # A rechunk is passed over, unless it joins so many blocks that their inputs would not fit in one
 # task, or cuts stored chunks into so many pieces that each would be decoded too often.
 _MOST_JOINED, _MOST_PIECES = 4, 8
+# A call is left to Dask if the halos would compute its matrices more often than this.
+_MOST_REPEATS = 4
 
 _Demand = tuple[BlockGrid, Need]
 
@@ -131,7 +137,7 @@ def _demands(
         is_fusable = isinstance(node, SourceNode) or node.edges is not None
         if isinstance(node, RechunkNode) and is_fusable:
             is_fusable = not any(_is_needed(node, grains[node], *use) for use in own)
-        if isinstance(node, CallNode):  # No matrix is computed twice.
+        if isinstance(node, CallNode):  # No matrix is computed twice, except in a halo.
             is_fusable &= node not in left_to_dask and len(own) == 1 and _is_partition(*own[0])
         if is_fusable:
             uses[node] = own
@@ -146,6 +152,8 @@ def _demands(
 def _own_need(link: Link, need: Need) -> Need | None:
     """What the node is to compute for that. None if only Dask can."""
     node = link.node
+    if any(span.period for span in need):
+        return need if isinstance(node, SourceNode) else None
     if isinstance(node, CallNode):
         is_batchwise = call_behind(link) and not any(s.step for s in need[len(node.batch) :])
         return need[: len(node.batch)] if is_batchwise else None
@@ -159,7 +167,9 @@ def _own_need(link: Link, need: Need) -> Need | None:
 
 def _is_partition(blocks: BlockGrid, need: Need) -> bool:
     cut = {axis for axis, count in enumerate(grid.counts(*blocks)) if count > 1}
-    return cut <= {span.axis for span in need if span.step}
+    sizes = zip(need, inner_extent(need, *blocks), strict=True)
+    repeats = math.prod(n / blocks[1][s.axis] / abs(s.step) for s, n in sizes if s.limits)
+    return cut <= {span.axis for span in need if span.step} and repeats <= _MOST_REPEATS
 
 
 def _is_needed(node: RechunkNode, grain: dict[int, int], blocks: BlockGrid, need: Need) -> bool:
@@ -205,8 +215,10 @@ class _Builder:
             read = Read(need=need, source=node.source, place=self.places[node])
             slot = self._slots[key] = self._slots.get(key) or self._append(read)
         elif isinstance(node, CallNode):
-            rank = self.places[node]
-            slot = self._append(Compute(need=need, operands=operands, call=node.call, rank=rank))
+            rank, batch = self.places[node], tuple(map(sum, node.batch))
+            slot = self._append(
+                Compute(need=need, operands=operands, call=node.call, rank=rank, batch=batch)
+            )
             if node.call.is_masked:
                 self._masks[slot.step] = node.inputs[-1], needs[-1]
         elif isinstance(node, EntrywiseNode):
@@ -264,6 +276,8 @@ class _Builder:
 
     def _handed(self, link: Link, need: Need) -> Handed:
         assert link.array is not None
+        if any(span.has_halo for span in need):
+            return _with_halos(self.graph.dask_array(link.array), need, self.blocks)
         edges = []
         for span, length in zip(need, link.array.shape, strict=True):
             ends = np.unique(
@@ -275,6 +289,26 @@ class _Builder:
         if values is not None and chunks != link.array.chunks:
             return Handed(reblock(values, chunks), need, edges)
         return Handed(reblock(self.graph.dask_array(link.array), chunks), need, edges)
+
+
+class _HaloLayer(BlockLayer):
+    """Its blocks are regions of an array that overlap. `parts` has those along each axis."""
+
+    def __init__(self, array: da.Array, parts: list[Region]) -> None:
+        super().__init__(f"halo-{tokenize(array.name, parts)}", tuple(map(grid.extent, parts)))
+        self._array, self._parts = Operand(array.name, array.chunks, array.dtype), parts
+
+    def task(self, key: Key) -> Any:
+        return joining_task(key, self._array, tuple(map(getitem, self._parts, key[1:])))
+
+
+def _with_halos(array: da.Array, need: Need, blocks: BlockGrid) -> Handed:
+    ends = (np.array(span.over_blocks(*blocks)).tolist() for span in need)
+    layer = _HaloLayer(array, [tuple(map(slice, *pair)) for pair in ends])
+    # It has one block for each of the job's, so it is indexed as the batch is.
+    plain = tuple(Span(s.axis, 1, 0, 1) if s.step else fixed(0, 1) for s in need)
+    edges = [[*s.over_blocks(*blocks)[0].tolist(), sys.maxsize] for s in plain]
+    return Handed(as_array(layer, array.dtype, [array]), plain, edges)
 
 
 def _varies(link: Link) -> bool:

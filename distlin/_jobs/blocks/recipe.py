@@ -12,18 +12,20 @@ import google_crc32c
 import numpy as np
 
 from distlin._arrays.task import run_block, skip_block
+from distlin._arrays.window_layer import read_around
 from distlin._core.call import Call
 from distlin._core.devices import to_host
 from distlin._core.dtypes import working_dtype
 from distlin._core.errors import MatrixError, StoreError
 from distlin._core.operation import Array
+from distlin._engines.windows import Windows
 from distlin._io import grid
 from distlin._io.codecs import as_bytes
 from distlin._io.fingerprint import digest
 from distlin._io.grid import Region, Shape
 from distlin._io.target.output import StoredOutput
 from distlin._jobs.blocks.noting import Failed
-from distlin._jobs.graph.needs import Need, region_for
+from distlin._jobs.graph.needs import Need, inner_extent, region_for, without_ends
 from distlin._jobs.graph.nodes import Function, Readable
 from distlin._jobs.outputs.results import unmasked
 
@@ -75,10 +77,11 @@ class Apply(Instruction):
 
 @dataclass(frozen=True, kw_only=True)
 class Compute(Instruction):
-    """`rank` is the call's place among the job's operations."""
+    """`rank` is the call's place among the job's operations, and `batch` is its whole batch."""
 
     call: Call
     rank: int
+    batch: Shape
 
 
 @dataclass
@@ -113,7 +116,7 @@ class BlockRecipe:
     @cached_property
     def reads_digest(self) -> int:
         """The upper half of its checksums. Only those of the same reads can be compared."""
-        reads = sorted({(step.place, step.need) for step in self.steps if _is_input(step)})
+        reads = sorted({(s.place, without_ends(s.need)) for s in self.steps if _is_input(s)})
         return int(digest([reads, self.reads_all_inputs])[:8], 16) | 1
 
     @property
@@ -155,7 +158,7 @@ class BlockRecipe:
 
         def compute(number: int, step: Instruction, part: Region) -> Sequence[Any]:
             if isinstance(step, Apply):
-                return [step.function(list(map(take, step.operands)), grid.extent(part))]
+                return [step.function(list(map(take, step.operands)), part)]
             assert isinstance(step, Compute)
             if number in empty:
                 return skip_block(step.call, part)
@@ -163,10 +166,14 @@ class BlockRecipe:
                 results = run_block(step.call, part, *map(take, step.operands))
             except MatrixError as error:
                 if on_stop:
-                    on_stop(Failed(self.batch, region).add_error(error, step.rank, step.need))
+                    on_stop(
+                        Failed(self.batch, region).add_error(
+                            error, step.rank, step.need, step.batch
+                        )
+                    )
                 raise
             if step.call.policy.returns_status:
-                found.failed.add(results[-1], step.need, step.rank)
+                found.failed.add(results[-1], step.need, step.rank, step.batch)
             return results
 
         for number in self._before_masks:
@@ -223,7 +230,7 @@ class BlockRecipe:
         sizes: dict[tuple[int, int], int] = {}
         alive = peak = 0
         for number, step in enumerate(self.steps):
-            part = region_for(step.need, grid.whole(self.block))
+            part = grid.whole(inner_extent(step.need, self.batch, self.block))
             entries = math.prod(grid.extent(part))
             if isinstance(step, Compute):
                 call = step.call
@@ -236,7 +243,8 @@ class BlockRecipe:
                 made = [entries * step.source.dtype.itemsize]
                 working = made[0] + step.source.scratch_bytes(part)
             elif isinstance(step, Apply):
-                made = [working := entries * step.itemsize]
+                view = step.function if isinstance(step.function, Windows) else None
+                made = [working := view.nbytes(part) if view else entries * step.itemsize]
             elif isinstance(step, Given):  # Dask holds it from the task's start to its end.
                 made, working = [0], 0
                 alive, peak = alive + entries * step.itemsize, peak + entries * step.itemsize
@@ -271,7 +279,8 @@ def _is_input(step: Instruction) -> TypeGuard[Read | Given]:
 
 def _read(step: Read, part: Region, found: Evaluation) -> Any:
     started = time.perf_counter()
-    _add_checksum(step, array := step.source.read(part), found)
+    array = read_around(step.source.read, step.source.shape, part)
+    _add_checksum(step, array, found)
     found.bytes_read += array.nbytes
     found.seconds_reading += time.perf_counter() - started
     return array
@@ -282,7 +291,7 @@ def _add_checksum(step: Read | Given, array: Any, found: Evaluation) -> None:
     checksum, plain = 0, to_host(array)
     for values in (np.ma.getdata(plain), *([plain.mask] if np.ma.is_masked(plain) else ())):
         checksum = google_crc32c.extend(checksum, as_bytes(np.asarray(values, order="C")))
-    mixed = int(digest([step.place, step.need, checksum])[:8], 16)
+    mixed = int(digest([step.place, without_ends(step.need), checksum])[:8], 16)
     found.checksum = found.checksum >> 32 << 32 | (found.checksum + mixed) % 2**32
 
 

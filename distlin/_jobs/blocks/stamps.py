@@ -13,7 +13,7 @@ from distlin._io.target.numbering import Numbering
 from distlin._io.target.output import BlockGrid, StoredOutput
 from distlin._jobs.blocks.fusion import output_need
 from distlin._jobs.graph.lifting import JobGraph
-from distlin._jobs.graph.needs import Need, fixed, through
+from distlin._jobs.graph.needs import Need, fixed, through, without_ends
 from distlin._jobs.graph.nodes import JobNode, SourceNode, ValuesNode
 from distlin._jobs.identity.identifying import Identity
 
@@ -54,9 +54,11 @@ def take_stamps(graph: JobGraph, identity: Identity, outputs: Mapping[str, Store
             if isinstance(source, OpenedArray):
                 need = tuple(need[source.axes.index(axis)] for axis in range(len(need)))
                 packing = repr(source.packing)
-            salt = np.uint64(int(digest([place, need, chunks.encoding, packing])[:16], 16) | 1)
+            parts = [place, without_ends(need), chunks.encoding, packing]
+            salt = np.uint64(int(digest(parts)[:16], 16) | 1)
             with np.errstate(over="ignore"):
                 now += (_sum_by_block(chunks.numbers, chunks, need, blocks) + 1) * salt
+                now += _ends_of_halos(need, blocks) * salt
             absent = (chunks.numbers == 0).astype(np.uint64)
             can_return |= chunks.can_return | (_sum_by_block(absent, chunks, need, blocks) > 0)
         else:
@@ -82,6 +84,16 @@ def _reads(starts: list[tuple[JobNode, Need]]) -> Iterator[tuple[JobNode, Need]]
             )
 
 
+def _ends_of_halos(need: Need, blocks: BlockGrid) -> Array:
+    """A number for where each block's halo ends. Growth can move that, yet change no object."""
+    total = np.zeros([1] * len(blocks[0]), np.uint64)
+    for span in (span for span in need if span.has_halo):
+        starts, stops = (np.array(span.over_blocks(*blocks)) % (span.period or 2**62)).astype("u8")
+        shape = [-1 if axis == span.axis else 1 for axis in range(total.ndim)]
+        total = total * 31 + ((starts << 32) + stops).reshape(shape)
+    return total
+
+
 def _sum_by_block(values: Array, chunks: ChunkStamps, need: Need, blocks: BlockGrid) -> Array:
     """For each block, the sum over the chunks that it reads, weighted by their positions."""
     shape = [1] * len(blocks[0])
@@ -92,6 +104,11 @@ def _sum_by_block(values: Array, chunks: ChunkStamps, need: Need, blocks: BlockG
         weights = np.arange(1, 2 * values.shape[axis], 2, dtype=np.uint64)
         values = values * weights.reshape(-1, *[1] * (values.ndim - axis - 1))
         sums = np.insert(values, 0, 0, axis).cumsum(axis, values.dtype)
+        beyond = np.zeros_like(stops)
+        if span.period:
+            starts, stops = starts % span.period, stops - starts + starts % span.period
+            stops, beyond = np.minimum(stops, span.period), np.maximum(stops - span.period, 0)
         values = sums.take(-(-stops // size), axis) - sums.take(starts // size, axis)
+        values += sums.take(-(-beyond // size), axis)
     order = sorted(range(len(need)), key=lambda axis: need[axis].axis)
     return values.transpose(order).reshape(shape)

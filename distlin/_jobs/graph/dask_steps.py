@@ -13,7 +13,7 @@ from dask.highlevelgraph import Layer, MaterializedLayer
 from dask.task_spec import Alias, Task
 
 from distlin._arrays.layers import Operand
-from distlin._io.grid import Shape
+from distlin._io.grid import Region, extent
 from distlin._jobs.graph.describing import describe, is_known_ufunc
 from distlin._jobs.graph.needs import Need, Span, along, fixed, on_batch
 from distlin._jobs.graph.nodes import Function
@@ -156,14 +156,14 @@ def _is_basic(task: Any) -> bool:
 
 
 def _run_task(
-    task: Task, constants: dict[str, Any], slots: list[str], blocks: Sequence[Any], shape: Shape
+    task: Task, constants: dict[str, Any], slots: list[str], blocks: Sequence[Any], region: Region
 ) -> Any:
     return task({**constants, **dict(zip(slots, blocks, strict=True))})
 
 
-def _index(index: tuple[Any, ...], blocks: Sequence[Any], shape: Shape) -> Any:
+def _index(index: tuple[Any, ...], blocks: Sequence[Any], region: Region) -> Any:
     return blocks[0][index]
 
 
-def _broadcast(blocks: Sequence[Any], shape: Shape) -> Any:
-    return np.broadcast_to(blocks[0], shape)
+def _broadcast(blocks: Sequence[Any], region: Region) -> Any:
+    return np.broadcast_to(blocks[0], extent(region))

@@ -11,10 +11,11 @@ from dask.highlevelgraph import HighLevelGraph, Layer
 from dask.task_spec import DataNode
 
 from distlin._arrays.layers import CallLayer, Operand, ResultLayer, SourceLayer, ValuesLayer
+from distlin._arrays.window_layer import WindowLayer
 from distlin._jobs.graph.dask_steps import as_entrywise
 from distlin._jobs.graph.describing import describe_layer
 from distlin._jobs.graph.foreign import as_foreign_array, stores_in_layer
-from distlin._jobs.graph.needs import on_batch
+from distlin._jobs.graph.needs import of_windows, on_batch
 from distlin._jobs.graph.nodes import (
     CallNode,
     DaskNode,
@@ -99,6 +100,12 @@ class JobGraph:
                 cores = zip(layer.operands, map(len, layer.call.input_cores), strict=True)
                 call.edges = tuple(on_batch(a.shape, core, len(call.batch)) for a, core in cores)
             return call, [(operand.name, operand) for operand in layer.operands]
+        if isinstance(layer, WindowLayer):
+            windows, halo = layer.windows, of_windows(layer.windows)
+            slides = [(axis, slide.size, slide.step) for axis, slide in windows.slides.items()]
+            common["digest"] = repr((slides, windows.order, windows.mode, str(windows.fill)))
+            node = EntrywiseNode(**common, function=windows, dtype=windows.dtype, edges=(halo,))
+            return node, [(layer.operand.name, layer.operand)]
 
         own, inputs = self._array(name), {below: self._array(below) for below in names}
         if len(names) == 1 and _RECHUNK.fullmatch(str(name)):

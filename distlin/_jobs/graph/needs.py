@@ -4,29 +4,45 @@ Each edge of the job graph holds one such need. Composed along a path, they say 
 which input objects lie behind it, and how much memory it takes.
 """
 
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from distlin._core.operation import Array
-from distlin._io.grid import Region, Shape
+from distlin._engines.windows import Windows
+from distlin._io.grid import Region, Shape, extent
 
 
 class Span(NamedTuple):
     """On one axis, entry i of the user's `axis` needs from `step * i + low` up to `+ high`.
 
     With a step of 0, every entry needs the same, and `axis` means nothing.
+
+    Attributes:
+        limits: Where a halo ends with its array, the range of the start and that of the stop.
+        period: Where it goes on at the other end instead, the array's length. The start may then
+            be negative, and the stop past the end.
     """
 
     axis: int
     step: int
     low: int
     high: int
+    limits: tuple[tuple[int, int], ...] = ()
+    period: int = 0
 
     def over(self, first: Any, last: Any) -> tuple[Any, Any]:
         """The start and the stop of what the entries from `first` to `last` need."""
         lowest, highest = (first, last) if self.step >= 0 else (last, first)
-        return self.step * lowest + self.low, self.step * highest + self.high
+        start, stop = self.step * lowest + self.low, self.step * highest + self.high
+        if self.limits:
+            start, stop = np.clip(start, *self.limits[0]), np.clip(stop, *self.limits[1])
+        return start, np.minimum(stop, start + self.period) if self.period else stop
+
+    @property
+    def has_halo(self) -> bool:
+        return bool(self.limits or self.period)
 
     def over_blocks(self, batch: Shape, block: Shape) -> tuple[Array, Array]:
         """The same for each block along its axis of the batch, or once if it has a step of 0."""
@@ -56,19 +72,54 @@ def on_batch(shape: Shape, core_rank: int, batch_rank: int) -> Need:
     )
 
 
+def of_windows(windows: Windows) -> Need:
+    """What windows need of their array."""
+    spans = [along(windows.order.index(axis), n) for axis, n in enumerate(windows.shape)]
+    first = windows.needed(tuple(slice(0, 1) for _ in windows.whole))
+    last = windows.needed(tuple(slice(part.stop - 1, part.stop) for part in windows.whole))
+    for axis, slide in windows.slides.items():
+        span = Span(windows.order.index(axis), slide.step, -slide.back, slide.size - slide.back)
+        limits = (first[axis].start, last[axis].start), (first[axis].stop, last[axis].stop)
+        wraps = windows.mode == "wrap"
+        spans[axis] = span._replace(period=slide.length) if wraps else span._replace(limits=limits)
+    return tuple(spans)
+
+
 def through(edge: Need, need: Need) -> Need:
     """What is needed of an input, if `need` is needed of the result that `edge` belongs to."""
-    spans = []
-    for span in edge:
-        user = need[span.axis] if span.step else fixed(0, 1)
-        spans.append(Span(user.axis, span.step * user.step, *span.over(user.low, user.high - 1)))
-    return tuple(spans)
+    return tuple(_through(span, need[span.axis]) if span.step else span for span in edge)
+
+
+def _through(span: Span, user: Span) -> Span:
+    if span == Span(span.axis, 1, 0, 1):
+        return user
+    if user.period:  # Its two parts need two parts of the input, which one span cannot say.
+        user = fixed(0, user.period)
+    if not user.step:
+        return fixed(*map(int, span.over(user.low, user.high - 1)))._replace(period=span.period)
+    limits = span.limits
+    if user.limits:
+        ends = span._replace(period=0).over(np.array(user.limits[0]), np.array(user.limits[1]) - 1)
+        limits = tuple((int(end.min()), int(end.max())) for end in ends)
+    low, high = Span(*span[:4]).over(user.low, user.high - 1)
+    return Span(user.axis, span.step * user.step, low, high, limits, span.period)
+
+
+def without_ends(need: Need) -> tuple[tuple[int, ...], ...]:
+    """What stays the same as the arrays grow, and so may go into a digest."""
+    return tuple(span[:4] for span in need)
 
 
 def region_for(need: Need, block: Region) -> Region:
     return tuple(
-        slice(*span.over(block[span.axis].start, block[span.axis].stop - 1))
+        slice(*map(int, span.over(block[span.axis].start, block[span.axis].stop - 1)))
         if span.step
         else slice(span.low, span.high)
         for span in need
     )
+
+
+def inner_extent(need: Need, batch: Shape, block: Shape) -> Shape:
+    """The lengths of what a block needs if it has neighbours on all sides."""
+    starts = [max(0, length - size) // 2 for length, size in zip(batch, block, strict=True)]
+    return extent(region_for(need, tuple(map(slice, starts, map(add, starts, block)))))

@@ -8,14 +8,14 @@ from distlin._arrays.layers import Chunks, Operand
 from distlin._core.call import Call
 from distlin._core.dtypes import DType
 from distlin._core.operation import Array
-from distlin._io.grid import Shape
+from distlin._io.grid import Region, Shape
 from distlin._io.opened import OpenedArray
 from distlin._jobs.graph.foreign import ForeignArray, ForeignStore
 from distlin._jobs.graph.needs import Need
 
 Readable = OpenedArray | ForeignArray
-# Takes the regions of a step's inputs, and the shape of the region that it is to give.
-Function = Callable[[Sequence[Any], Shape], Any]
+# Takes the regions of a step's inputs, and the region that it is to give.
+Function = Callable[[Sequence[Any], Region], Any]
 
 
 class Link(NamedTuple):
@@ -78,7 +78,7 @@ class RechunkNode(JobNode):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class EntrywiseNode(JobNode):
-    """Arithmetic, a transpose, a slice or a broadcast, which can be run on any region."""
+    """Arithmetic, a transpose, a slice, a broadcast or windows, which can be run on any region."""
 
     function: Function
     dtype: DType

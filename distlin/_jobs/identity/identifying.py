@@ -16,6 +16,7 @@ from distlin._io.opened import OpenedArray
 from distlin._io.places.objects import Objects
 from distlin._jobs.graph.foreign import ForeignStore, stores_within
 from distlin._jobs.graph.lifting import JobGraph
+from distlin._jobs.graph.needs import without_ends
 from distlin._jobs.graph.nodes import (
     CallNode,
     DaskNode,
@@ -127,7 +128,7 @@ class _Builder:
             place = self.identity.places_of[node] = self._add_call(node.call, origins)
             origin, own = frozenset({("operations", place, "")}), [node.call.op.name, place]
         elif isinstance(node, EntrywiseNode):
-            own = [node.digest, node.edges]
+            own = [node.digest, list(map(without_ends, node.edges or ()))]
         elif isinstance(node, DaskNode):
             held = [*map(self._add_source, node.opened), *map(self._add_source, node.foreign)]
             origin |= {("inputs", place, "") for place in held}

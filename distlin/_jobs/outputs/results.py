@@ -12,9 +12,10 @@ import zarr
 from dask.array.core import normalize_chunks
 
 from distlin._arrays import settings
-from distlin._arrays.layers import value_blocks
+from distlin._arrays.blocks import reblock
 from distlin._arrays.located import in_one_place
 from distlin._arrays.open import open as open_store
+from distlin._arrays.window_layer import window_layer
 from distlin._core.devices import to_host
 from distlin._io.codecs import Json
 from distlin._io.coordinates import Coordinate, plain_attributes
@@ -106,9 +107,13 @@ def _as_lazy(label: str, value: Any) -> da.Array:
                 f"store: {label} has shape {value.shape}, but needs known chunk sizes; call "
                 "compute_chunk_sizes() on it"
             )
-        return value
-    block = grow(value.shape, (1,) * value.ndim, max(1, settings.block_size() // value.itemsize))
-    return value_blocks(unmasked(label, value), normalize_chunks(block, value.shape))
+        if not window_layer(value):  # Windows become far larger than their blocks once stored.
+            return value
+        room = [max(sizes) for sizes in value.chunks]
+    else:
+        room, value = list(value.shape), unmasked(label, value)
+    block = grow(room, (1,) * value.ndim, max(1, settings.block_size() // value.itemsize))
+    return reblock(value, normalize_chunks(block, value.shape))
 
 
 def unmasked(label: str, value: Any) -> Any:

@@ -1,0 +1,84 @@
+"""The layer of lazy windows, and tasks that join any region of an array from its blocks."""
+
+import bisect
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.array.core import concatenate_shaped
+from dask.base import tokenize
+from dask.task_spec import List, Task, TaskRef
+
+from distlin._arrays.layers import BlockLayer, Chunks, Key, Operand, as_array, own_layer, source_of
+from distlin._core.devices import module_of
+from distlin._core.operation import Array
+from distlin._engines.windows import Windows
+from distlin._io import grid
+from distlin._io.grid import Region, Shape
+
+
+class WindowLayer(BlockLayer):
+    """A task gets its block with a halo, and gives a view of that. It reads a store itself."""
+
+    is_view = True
+
+    def __init__(self, name: str, chunks: Chunks, array: da.Array, windows: Windows) -> None:
+        super().__init__(name, chunks)
+        self.operand, self.source = Operand(array.name, array.chunks, array.dtype), source_of(array)
+        self.windows = windows
+
+    def task(self, key: Key) -> Task:
+        region = self.region(key[1:])
+        if 0 in (shape := grid.extent(region)):
+            return Task(key, np.empty, shape, self.windows.dtype)
+        needed = self.windows.needed(region)
+        if self.source:
+            block = Task(None, read_around, self.source.read, self.source.shape, needed)
+        else:
+            block = joining_task(None, self.operand, needed)
+        return Task(key, self.windows, List(block), region)
+
+
+def window_blocks(array: da.Array, windows: Windows, chunks: Chunks) -> da.Array:
+    name = f"windows-{tokenize(array.name, repr(windows), chunks)}"
+    layer = WindowLayer(name, chunks, array, windows)
+    return as_array(layer, windows.dtype, [array], module_of(array._meta))
+
+
+def window_layer(array: Any) -> WindowLayer | None:
+    layer = own_layer(array) if isinstance(array, da.Array) else None
+    return layer if isinstance(layer, WindowLayer) else None
+
+
+def joining_task(key: Key | None, array: Operand, region: Region) -> Task:
+    """Gives a region of the array, which goes on at its start where it ends."""
+    axes = list(map(_pieces, region, array.edges))
+    indices, parts = zip(*(zip(*one, strict=True) for one in itertools.product(*axes)), strict=True)
+    blocks = List(*(TaskRef((array.name, *index)) for index in indices))
+    return Task(key, _joined, blocks, parts, tuple(map(len, axes)))
+
+
+def read_around(read: Callable[[Region], Array], shape: Shape, region: Region) -> Any:
+    """The same for a store."""
+    if all(0 <= part.start <= part.stop <= n for part, n in zip(region, shape, strict=True)):
+        return read(region)
+    axes = [[p for _, p in _pieces(part, (0, n))] for part, n in zip(region, shape, strict=True)]
+    return concatenate_shaped(list(map(read, itertools.product(*axes))), tuple(map(len, axes)))
+
+
+def _pieces(part: slice, edges: Sequence[int]) -> list[tuple[int, slice]]:
+    """The blocks along one axis that hold a part of it, each with its share."""
+    pieces, position = [], part.start
+    while position < part.stop:
+        number = bisect.bisect(edges, place := position % edges[-1]) - 1
+        count = min(edges[number + 1] - place, part.stop - position)
+        pieces.append((number, slice(place - edges[number], place - edges[number] + count)))
+        position += count
+    return pieces
+
+
+def _joined(blocks: Sequence[Any], parts: Sequence[Region], counts: Shape) -> Any:
+    pieces = [block[part] for block, part in zip(blocks, parts, strict=True)]
+    return pieces[0] if len(pieces) == 1 else concatenate_shaped(pieces, counts)

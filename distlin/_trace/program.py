@@ -110,6 +110,13 @@ class Take:
 
 
 @dataclass(frozen=True)
+class Put:
+    """The reverse of `Take`: (n, r) with its rows at (k,) set to (k, r), or increased, in order."""
+
+    adds: bool
+
+
+@dataclass(frozen=True)
 class Reduce:
     """(a, n) gives (a,), with n > 0. The `arg` kinds give int64, and the others keep the dtype."""
 
@@ -147,6 +154,14 @@ class Convolve:
     """`np.convolve` of each row of (a, n) with that of (a, m), where n >= m > 0."""
 
     mode: Literal["full", "same", "valid"]
+
+
+@dataclass(frozen=True)
+class Fourier:
+    """`np.fft`'s "fft", "ifft", "rfft" or "irfft" of each row of a matrix, with no scaling."""
+
+    name: str
+    length: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,12 +232,14 @@ Primitive = (
     | Rearrange
     | View
     | Take
+    | Put
     | Reduce
     | CumulativeSum
     | Sort
     | MatMul
     | DerivedAs
     | Convolve
+    | Fourier
     | Operate
     | Check
     | Scan

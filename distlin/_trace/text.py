@@ -93,6 +93,10 @@ def _name(primitive: Primitive, spell: Callable[[Array], str]) -> str:
             return kind
         case p.Sort(indices, ranks):
             return "argsort" if indices else f"select[ranks={ranks}]" if ranks else "sort"
+        case p.Put(adds):
+            return "add_at" if adds else "put"
+        case p.Fourier(name):
+            return name
         case p.Convolve(mode):
             return f"convolve[{mode}]"
         case p.Compiled(_, stretch):

@@ -123,6 +123,17 @@ def test_loops(function):
     check(function, [0.7, 0.5, 1.2], order=1 if function is with_derivative_inside else 2)
 
 
+def test_transforms_convolutions_and_writes_at_traced_places():
+    def function(x):
+        k, table = np.argsort(x) // 2, np.outer(x, [1, x[0]])
+        table[k] = x[:, None] ** 2
+        np.add.at(table, k, np.sin(x[1]))
+        spectrum = np.fft.rfft(x, 6) * np.fft.ifft(x * x)
+        return table, np.bincount(k, x, 3), np.fft.irfft(spectrum), np.convolve(x, x[:2] ** 2)
+
+    check(function, [0.7, 0.5, 1.2, -0.3], order=2)
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_inside_a_vectorized_function(engine, dtype):

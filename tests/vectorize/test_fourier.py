@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import distlin as dl
-from distlin._trace.tracing import trace
 from tests.vectorize.comparing import ENGINES, check, on
 from tests.vectorize.expressions import TRANSFORMS, as_function, inputs, lines_of
 
@@ -26,11 +25,10 @@ def transforms(x):
     return np.fft.fft(x + 1j * x[::-1]), np.fft.rfft(x), np.fft.irfft(x, len(x))
 
 
-# Small, split twice, with a large prime factor, a prime that needs a chirp, and twice such a prime.
 @pytest.mark.parametrize(
     ("engine", "n", "dtype"),
-    [("lapack", n, "float64") for n in (17, 360, 2 * 127, 131, 2 * 1009, 2**14, 17 * 19)]
-    + [("lapack", 4099, "float32"), ("simd", 68, "float32")],
+    [("simd", n, "float64") for n in (1, 2, 17, 360, 2 * 263)]
+    + [("simd", 2048, "float32"), ("auto", 30_011, "float64")],
 )
 def test_long_series_are_as_accurate_as_in_numpy(engine, n, dtype):
     x = np.random.default_rng(n).normal(size=(5, n)).astype(dtype)
@@ -38,13 +36,6 @@ def test_long_series_are_as_accurate_as_in_numpy(engine, n, dtype):
         results = dl.vectorize(transforms, signature="(n)->(n),(k),(n)")(x)
     for found, exact in zip(results, transforms(x[3].astype(np.longdouble)), strict=True):
         assert np.linalg.norm(found[3] - exact) < 4 * np.finfo(dtype).eps * np.linalg.norm(exact)
-
-
-@pytest.mark.parametrize("n", [2**15, 30_011])
-def test_a_long_series_needs_few_steps_and_no_large_matrix(n):
-    program, _ = trace(lambda x: [np.fft.fft(x)], [((n,), np.dtype(complex))])
-    assert len(program.steps) < 600
-    assert max(value.size for step in program.steps for value in step.results) < 5 * n
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -136,6 +136,22 @@ def test_convolutions_of_long_rows(n, m, dtype):
     check(function, a, v)
 
 
+@pytest.mark.parametrize("n", [5, 3000])
+def test_writing_at_traced_places_takes_time_in_proportion(n):
+    def function(x, k):
+        put, added = x.copy(), np.stack([x, x * 1j], 1)
+        put[k] = x[::-1]
+        np.add.at(added, k[::2], x[::2, None])
+        counts = np.bincount(k, x, n), np.histogram(x, 40, (-1, 1))[0]
+        return put, added, *counts, np.argsort(k / 2, stable=True)
+
+    x, k = RNG.normal(size=(11, n)), RNG.integers(0, n, (11, n))
+    k[0] = RNG.permutation(n)
+    check(function, x, k, ulps=0)
+    call = call_of(dl.vectorize(function, signature="(n),(n)->(n),(n,2),(n),(m),(n)"), x, k)
+    assert call.cost < 5000 + 200 * n
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_a_random_program_that_is_cut_anywhere_gives_numpys_bits(seed, monkeypatch):
     def objection(step, shared):

@@ -5,6 +5,7 @@ are made contiguous, so that a matrix's bits do not depend on its piece.
 """
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,14 @@ def is_shared_product(step: Step, shared: Collection[Value]) -> bool:
 def _operate(primitive: program.Operate, engine: str) -> Callable[..., Sequence[Array]]:
     call = choose_engine(primitive.call, engine)
     return lambda *operands: run(call, operands, None, with_dropped=True)
+
+
+def _constant(primitive: program.Constant, result: Value) -> Function:
+    """One number that is broadcast lets NumPy run through a whole piece in one loop."""
+    array, first = primitive.array[None], primitive.array.reshape(-1)[:1]
+    if first.size and array.tobytes() == first.tobytes() * array.size:
+        array = np.broadcast_to(first, array.shape)
+    return lambda: array
 
 
 def _elementwise(primitive: program.Elementwise, result: Value, *operands: Value) -> Function:
@@ -107,6 +116,19 @@ def _take(rows: Array, chosen: Array) -> Array:
     return taken
 
 
+def _put(primitive: program.Put, result: Value, *operands: Value) -> Function:
+    def put(rows: Array, chosen: Array, new: Array) -> Array:
+        count, (n, width) = max(map(len, (rows, chosen, new))), result.shape
+        changed = np.broadcast_to(rows, (count, n, width)).copy()
+        # NumPy's quick loops take only flat arrays.
+        places = (chosen + n * np.arange(count)[:, None])[..., None] * width + np.arange(width)
+        change = np.add.at if primitive.adds else np.put
+        change(changed.reshape(-1), places.reshape(-1), np.broadcast_to(new, places.shape).ravel())
+        return changed
+
+    return put
+
+
 def _reduce(primitive: program.Reduce, result: Value, x: Value) -> Function:
     if primitive.kind not in _COMBINES:
         return lambda rows: getattr(rows, primitive.kind)(axis=-1)
@@ -152,12 +174,27 @@ def _convolve(primitive: program.Convolve, result: Value, *operands: Value) -> F
     return convolve
 
 
+def _fourier(primitive: program.Fourier, result: Value, x: Value) -> Function:
+    norm = "forward" if primitive.name.startswith("i") else "backward"
+    return partial(getattr(np.fft, primitive.name), n=primitive.length, norm=norm)
+
+
 def _sort(primitive: program.Sort, result: Value, x: Value) -> Function:
     if primitive.indices:
-        return lambda rows: rows.argsort(kind="stable")
+        is_long = x.shape[1] >= _SHORTEST_SELECTED and x.dtype.kind == "f"
+        return _stable_order if is_long else lambda rows: rows.argsort(kind="stable")
     if (ranks := primitive.ranks) and x.shape[1] >= _SHORTEST_SELECTED and x.dtype.kind != "c":
         return lambda rows: _selected(rows.copy(), ranks)
     return np.sort
+
+
+def _stable_order(rows: Array) -> Array:
+    """NumPy's unstable sort is several times as fast, and gives the same for a row without ties."""
+    order = rows.argsort()
+    ordered = np.take_along_axis(rows, order, -1)
+    has_ties = ~(ordered[..., 1:] > ordered[..., :-1]).all(axis=-1)
+    order[has_ties] = rows[has_ties].argsort(kind="stable")
+    return order
 
 
 def _selected(rows: Array, ranks: Sequence[int]) -> Array:
@@ -174,7 +211,7 @@ def _selected(rows: Array, ranks: Sequence[int]) -> Array:
 
 
 _RULES: dict[type, Callable[..., Function]] = {
-    program.Constant: lambda primitive, result: lambda: primitive.array[None],
+    program.Constant: _constant,
     program.Elementwise: _elementwise,
     program.Cast: lambda primitive, result, x: lambda array: array.astype(result.dtype),
     program.ComplexPart: lambda primitive, *values: np.imag if primitive.is_imaginary else np.real,
@@ -183,9 +220,11 @@ _RULES: dict[type, Callable[..., Function]] = {
     program.Rearrange: _rearrange,
     program.View: _view,
     program.Take: lambda *step: _take,
+    program.Put: _put,
     program.Reduce: _reduce,
     program.CumulativeSum: lambda primitive, result, x: lambda rows: rows.cumsum(-1, x.dtype),
     program.Sort: _sort,
     program.MatMul: lambda *step: _matmul,
     program.Convolve: _convolve,
+    program.Fourier: _fourier,
 }

@@ -47,6 +47,15 @@ def _take(step: Step, rows: Tangent, _: Tangent) -> Tangent:
     return _linear(lambda d: d[:, Traced(step.operands[1])], rows, present)
 
 
+def _put(step: Step, rows: Tangent, _: Tangent, new: Tangent) -> Tangent:
+    """The directions become more columns."""
+    present = rows.present | new.present.any(axis=1, keepdims=True)
+    key, (n, width) = directions_in(present), step.results[0].shape
+    old, put = (d.at(key).swapaxes(0, 1).reshape(d.places.shape[1], -1) for d in (rows, new))
+    changed = emit(step.primitive, [old, Traced(step.operands[1]), put], old.shape, old.dtype)
+    return Tangent.of(changed.reshape(n, -1, width).swapaxes(0, 1), key, present, rows, new)
+
+
 def _reduce(step: Step, dx: Tangent) -> Tangent:
     assert isinstance(step.primitive, p.Reduce)
     x, y, kind = Traced(step.operands[0]), Traced(step.results[0]), step.primitive.kind
@@ -102,14 +111,14 @@ def _matmul(step: Step, da: Tangent, db: Tangent) -> Tangent:
     return total
 
 
-def _convolve(step: Step, *tangents: Tangent) -> Tangent:
+def _row_by_row(step: Step, *tangents: Tangent) -> Tangent:
+    """For a step that is linear in a row of each operand. The directions become more rows."""
     total = Tangent.zero(len(tangents[0].places), result := step.results[0])
 
     def replacing(position: int, d: Any) -> Any:
-        """The directions become more rows."""
-        pair: list[Any] = [np.tile(Traced(operand), (len(d), 1)) for operand in step.operands]
-        pair[position] = d.reshape(pair[position].shape)
-        rows = emit(step.primitive, pair, (len(pair[0]), result.shape[1]), result.dtype)
+        arrays: list[Any] = [np.tile(Traced(operand), (len(d), 1)) for operand in step.operands]
+        arrays[position] = d.reshape(arrays[position].shape)
+        rows = emit(step.primitive, arrays, (len(arrays[0]), result.shape[1]), result.dtype)
         return rows.reshape(len(d), *result.shape)
 
     for position, tangent in enumerate(tangents):
@@ -126,10 +135,12 @@ RULES: dict[type, Callable[..., Tangent]] = {
     p.Select: _select,
     p.Rearrange: _rearrange,
     p.Take: _take,
+    p.Put: _put,
     p.Reduce: _reduce,
     p.CumulativeSum: _cumulative_sum,
     p.Sort: _sort,
     p.MatMul: _matmul,
-    p.Convolve: _convolve,
+    p.Convolve: _row_by_row,
+    p.Fourier: _row_by_row,
     p.DerivedAs: lambda step, _, other: other,
 }

@@ -10,15 +10,18 @@ import numpy as np
 from distlin._trace.array import constant, holds_traced, rule, traced
 from distlin._trace.refusals import located
 from distlin._trace.rules.axes import as_array, check_values, picked, plain_or_traced
-from distlin._trace.rules.ordering import MOST_COMPARED, searchsorted
+from distlin._trace.rules.indexing import put_rows
+from distlin._trace.rules.ordering import searchsorted
 
 
 def _tally(bins: Any, length: int, weights: Any) -> Any:
     """How many entries, or how much weight, each bin from 0 to `length - 1` has."""
-    if weights is None and min(len(bins), length) > MOST_COMPARED:
-        return np.diff(searchsorted(np.sort(bins), constant(np.arange(length + 1))))
-    is_hit = bins == constant(np.arange(length))[:, None]
-    return (is_hit if weights is None else np.where(is_hit, weights, np.float64(0))).sum(axis=1)
+    weights = (
+        np.ones_like(bins) if weights is None else traced(weights, np.result_type(weights, float))
+    )
+    places = np.where((bins >= 0) & (bins < length), bins, length)
+    totals = np.zeros_like(weights, shape=(length + 1, 1))
+    return put_rows(totals, places, weights[:, None], adds=True)[:-1, 0].copy()
 
 
 def _flat_weights(weights: Any, a: Any) -> Any:

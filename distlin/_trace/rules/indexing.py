@@ -21,7 +21,7 @@ from distlin._trace.array import (
 )
 from distlin._trace.failing import fail_unless
 from distlin._trace.layouts import numbered
-from distlin._trace.program import Take
+from distlin._trace.program import Put, Take
 from distlin._trace.refusals import located, refusal
 from distlin._trace.rules.positions import in_range, slice_positions
 from distlin._trace.selection import Selection
@@ -168,12 +168,9 @@ class _Rows:
         """Of several rows for one place, the last stays."""
         if not taken.size:
             return
-        count, old = len(self._chosen), self._as_matrix()
+        count = len(self._chosen)
         new = taken.moved(lambda p: np.moveaxis(p, self._axes, self._front).reshape(count, -1))
-        hits = self._chosen[:, None] == constant(np.arange(self._count))
-        if count > 1:
-            new = take_rows(new, np.where(hits, constant(np.arange(count))[:, None], 0).max(axis=0))
-        merged = np.where(hits.any(axis=0)[:, None], new, old)
+        merged = put_rows(self._as_matrix(), self._chosen, new)
         self._moved.assign(..., merged.reshape(self._moved.shape))
 
 
@@ -187,6 +184,11 @@ def _as_indices(item: Any) -> list[Any]:
 def take_rows(rows: Traced, chosen: Any) -> Any:
     """Rows of a matrix, for traced integers that are known to be in range."""
     return emit(Take(), [rows, chosen.ravel()], (chosen.size, rows.shape[1]), rows.dtype)
+
+
+def put_rows(rows: Any, chosen: Any, new: Any, adds: bool = False) -> Any:
+    """A copy of the matrix in which those rows are `new`, or have it added."""
+    return emit(Put(adds), [rows, chosen, new], rows.shape, rows.dtype) if new.size else rows.copy()
 
 
 def _selected(a: Traced, items: list[Any]) -> tuple[Selection, tuple[Any, ...], Any]:

@@ -18,7 +18,7 @@ from distlin._trace.rules.axes import (
 )
 
 # Up to this many entries, comparing with each is quicker than bisecting.
-MOST_COMPARED = 32
+_MOST_COMPARED = 32
 
 
 def _sorted(rows: Any) -> Any:
@@ -101,7 +101,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
             return ~((entry >= value) | np.isnan(entry))
         return (entry <= value) | np.isnan(value)
 
-    if len(a) <= MOST_COMPARED:
+    if len(a) <= _MOST_COMPARED:
         return is_before(a, v[..., None]).sum(axis=-1)
 
     def halve(count: Any, stride: Any) -> Any:
@@ -133,7 +133,7 @@ def _isin(
     """`assume_unique` and `kind` only choose NumPy's algorithm."""
     x, known = as_array(element), as_array(test_elements).ravel()
     is_exact = np.result_type(x.dtype, known.dtype).kind in {x.dtype.kind, known.dtype.kind}
-    if len(known) <= MOST_COMPARED or "c" in (x.dtype.kind, known.dtype.kind) or not is_exact:
+    if len(known) <= _MOST_COMPARED or "c" in (x.dtype.kind, known.dtype.kind) or not is_exact:
         is_known = (x[..., None] == known).any(axis=-1)
     else:
         known = np.sort(known)

@@ -20,7 +20,7 @@ from distlin._trace.array import (
 from distlin._trace.layouts import numbered
 from distlin._trace.loops import scan
 from distlin._trace.refusals import refusal
-from distlin._trace.rules.indexing import take_rows
+from distlin._trace.rules.indexing import put_rows, take_rows
 from distlin._trace.rules.positions import in_range
 
 
@@ -114,12 +114,16 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
     targets = traced(constant(numbered(a.shape))[indices])
     operands = [] if b is None else [stretched(traced(b), targets.shape).ravel()]
 
-    def step(flat: Any, row: Any) -> tuple[Any, None]:
-        new = ufunc(take_rows(flat[:, None], row[0])[0, 0], *row[1:])
-        return np.where(constant(np.arange(a.size)) == row[0], traced(new, a.dtype), flat), None
+    def step(column: Any, row: Any) -> tuple[Any, None]:
+        new = ufunc(take_rows(column, row[0]), *row[1:])
+        return put_rows(column, row[0][None], traced(new, a.dtype)), None
 
-    if targets.size:
-        a[...] = scan(step, a.flatten(), (targets.ravel(), *operands))[0].reshape(a.shape)
+    column, targets = a.reshape(-1, 1), targets.ravel()
+    if ufunc is np.add and np.can_cast(operands[0].dtype, a.dtype):
+        column = put_rows(column, targets, traced(operands[0], a.dtype)[:, None], adds=True)
+    elif targets.size:
+        column = scan(step, column, (targets, *operands))[0]
+    a[...] = column.reshape(a.shape)
 
 
 @rule(np.put_along_axis)

@@ -13,6 +13,7 @@ from distlin._trace import text
 from distlin._trace.program import (
     Convolve,
     Elementwise,
+    Fourier,
     MatMul,
     Operate,
     Program,
@@ -98,7 +99,7 @@ def effort(steps: Sequence[Step]) -> int:
 def _effort(step: Step) -> int:
     primitive, size = step.primitive, max((value.size for value in step.results), default=1)
     written_out = size if size <= FITS_REGISTERS else 4
-    if isinstance(primitive, Operate | Convolve):
+    if isinstance(primitive, Operate | Convolve | Fourier):
         return 400
     if isinstance(primitive, MatMul):
         return min(size, FITS_REGISTERS) * min(step.operands[0].shape[2], 6)

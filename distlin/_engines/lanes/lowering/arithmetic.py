@@ -5,13 +5,23 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
 from distlin._core.dtypes import DType
 from distlin._engines.lanes.language.complexes import from_vectors, vectors_of, zero_of
-from distlin._engines.lanes.language.control import BLOCK, Index, Position, blocks, integer, loop
-from distlin._engines.lanes.language.tile import sums
-from distlin._engines.lanes.language.writer import I32, current, part_dtype, using
-from distlin._engines.lanes.lowering.entries import Entries, Vector, by_parts, constant
+from distlin._engines.lanes.language.control import (
+    BLOCK,
+    Index,
+    Loop,
+    Position,
+    blocks,
+    integer,
+    loop,
+)
+from distlin._engines.lanes.language.tile import FITS_REGISTERS, sums
+from distlin._engines.lanes.language.writer import I1, I32, current, part_dtype, using
+from distlin._engines.lanes.lowering.entries import Entries, Vector, constant
+from distlin._engines.lanes.lowering.fourier import transform_row
 from distlin._engines.lanes.lowering.sorting import sort_row
 from distlin._engines.lanes.lowering.ufuncs import find_rule
 from distlin._engines.lanes.lowering.vectors import Rule, cast, select, select_by_bits
@@ -88,31 +98,38 @@ def _view(primitive: program.View, result: Value, x: Entries) -> Entries:
 
 def _take(primitive: program.Take, result: Value, rows: Entries, chosen: Entries) -> Entries:
     taken, (choices, width) = _new(result), rows.shape
-    pick = _by_selecting if choices <= _FEW_CHOICES else _lane_by_lane
     for i in loop(0, chosen.shape[0]):
+        (first, _), *others = _rows_of_lanes(chosen, i, choices)
         for j in loop(0, width):
-            taken[i, j] = pick(rows, chosen[i], j)
+            picked = rows[first, j]
+            for row, is_its in others:
+                picked = select_by_bits(is_its, rows[row, j], picked)
+            taken[i, j] = picked
     return taken
 
 
-def _by_selecting(rows: Entries, chosen: Vector, column: Position) -> Vector:
-    builder, picked = current().builder, rows[0, column]
-    for row in range(1, rows.shape[0]):
-        is_chosen = builder.icmp_signed("==", chosen, chosen.type(row))
-        picked = select_by_bits(is_chosen, rows[row, column], picked)
-    return picked
+def _put(
+    primitive: program.Put, result: Value, rows: Entries, chosen: Entries, new: Entries
+) -> Entries:
+    changed, (choices, width) = rows.copy(), rows.shape
+    combine = _rule(np.add, result.dtype) if primitive.adds else lambda old, given: given
+    for i in loop(0, chosen.shape[0]):
+        targets = _rows_of_lanes(chosen, i, choices)
+        for j in loop(0, width):
+            for row, is_its in targets:
+                old = changed[row, j]
+                changed[row, j] = select_by_bits(is_its, combine(old, new[i, j]), old)
+    return changed
 
 
-def _lane_by_lane(rows: Entries, chosen: Vector, column: Position) -> Vector:
-    builder, picked = current().builder, rows[0, column]
-    for lane in map(I32, range(current().lanes)):
-
-        def copy_lane(source: Any, target: Any) -> Any:
-            return builder.insert_element(target, builder.extract_element(source, lane), lane)
-
-        row = Index(builder.extract_element(chosen, lane))
-        picked = by_parts(copy_lane, rows[row, column], picked)
-    return picked
+def _rows_of_lanes(chosen: Entries, i: Position, choices: int) -> list[tuple[Position, Vector]]:
+    """Rows, each with a bit for the lanes that it serves. One row serves each lane."""
+    builder, count, indices = current().builder, current().lanes, chosen[i]
+    if choices <= _FEW_CHOICES:
+        return [(k, builder.icmp_signed("==", indices, indices.type(k))) for k in range(choices)]
+    rows = [Index(builder.extract_element(indices, I32(lane))) for lane in range(count)]
+    bits = map(ir.VectorType(I1, count), np.eye(count, dtype=int).tolist())
+    return list(zip(rows, bits, strict=True))
 
 
 def _fold(ufunc: np.ufunc, dtype: DType, n: Position, term: Callable[[Position], Vector]) -> Vector:
@@ -174,12 +191,14 @@ def _cumulative_sum(primitive: program.CumulativeSum, result: Value, x: Entries)
     return totals
 
 
-def _sort(primitive: program.Sort, result: Value, x: Entries) -> Entries:
+def _row_by_row(
+    of_row: Callable[..., Entries], primitive: Any, result: Value, x: Entries
+) -> Entries:
     if x.shape[0] == 1:
-        return sort_row(x.row(0), primitive).reshape(*x.shape)
+        return of_row(x.row(0), primitive)
     rows = _new(result)
-    for i in loop(0, x.shape[0]):
-        rows.set_row(i, sort_row(x.row(i), primitive))
+    for i in Loop(0, x.shape[0]) if result.size > FITS_REGISTERS else range(x.shape[0]):
+        rows.set_row(i, of_row(x.row(i), primitive))
     return rows
 
 
@@ -263,9 +282,11 @@ RULES: dict[type, Callable[..., Any]] = {
     program.Rearrange: _rearrange,
     program.View: _view,
     program.Take: _take,
+    program.Put: _put,
     program.Reduce: _reduce,
     program.CumulativeSum: _cumulative_sum,
-    program.Sort: _sort,
+    program.Sort: partial(_row_by_row, sort_row),
+    program.Fourier: partial(_row_by_row, transform_row),
     program.MatMul: _matmul,
     program.Convolve: _convolve,
 }

@@ -214,7 +214,7 @@ def as_array(layer: BlockLayer, dtype: DType, inputs: Sequence[Any] = (), xp: An
 
 def read_blocks(source: OpenedArray, chunks: Chunks) -> da.Array:
     """A source as a lazy array with these chunks."""
-    name = f"open-{tokenize(source.token, chunks)}"
+    name = f"open-{tokenize(source.token, hash(chunks))}"  # Dask would pickle millions of sizes.
     return as_array(SourceLayer(name, chunks, source), source.dtype)
 
 

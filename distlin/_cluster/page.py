@@ -95,19 +95,20 @@ class _JobsView:
         table = render_table(list(self._jobs.values()), plotted)
         if self.root.tags == [table]:
             return
-        self.root.tags, histories = [table], [job.rates for job in plotted]
-        self.root.visible = any(histories)
-        lines: dict[str, Any] = {
-            name: [[getattr(rates, name) for rates in history] for history in histories]
+        lines = [(line, job.colour) for job in plotted for line in job.lines]
+        self.root.tags, self.root.visible = [table], bool(lines)
+        columns: dict[str, Any] = {
+            name: [[getattr(rates, name) for rates in line] for line, _ in lines]
             for name in ("seconds", "matrices", "bytes")
         }
-        self._lines.data = {**lines, "colour": [job.colour for job in plotted]}
+        self._lines.data = {**columns, "colour": [colour for _, colour in lines]}
 
     def _plot(self, title: str, field: str) -> Any:
         """Jobs on small and on large matrices lie several powers of ten apart."""
         plot: Any = figure(title=title, y_axis_type="log", height=220, sizing_mode="stretch_width")
         plot.multi_line("seconds", field, line_color="colour", line_width=2, source=self._lines)
         plot.toolbar_location = plot.toolbar.active_drag = None
+        plot.border_fill_color = "white"  # Dask's theme has none, so old labels would show through.
         plot.x_range.start = 0
         plot.xaxis.axis_label = "seconds since the job began"
         plot.yaxis.formatter = CustomJSTickFormatter(code=_SI_PREFIXES)

@@ -27,18 +27,13 @@ class JobBoard(SchedulerPlugin):
         self.page = Page(scheduler, self.jobs, self.plotted)
 
     def log_event(self, topic: str, msg: Any) -> None:
-        if topic != TOPIC:
-            return
-        snapshot = Snapshot.from_message(msg)
-        if snapshot.id not in self.jobs:
-            self._add(snapshot)
-        elif self.jobs[snapshot.id].latest.has_ended:
-            return  # It was on its way when the job ended.
-        job = self.jobs[snapshot.id]
-        job.update(snapshot)
-        if span := self._scheduler.extensions["spans"].spans.get(snapshot.span):
-            others = (group for group in span.groups if snapshot.tasks not in group.name)
-            job.seconds_in_dask = sum(group.all_durations.get("compute", 0) for group in others)
+        if topic == TOPIC:
+            self._update(Snapshot.from_message(msg))
+        elif topic == "all" and isinstance(msg, dict) and msg.get("action") == "remove-worker":
+            for job in self.jobs.values():
+                if not job.latest.has_ended:
+                    job.workers = len(self._scheduler.workers)
+                    job.workers_lost += not msg["expected"]
 
     def plotted(self) -> list[JobHistory]:
         """Every job that runs, and as many of the last to end as there are colours left."""
@@ -54,6 +49,18 @@ class JobBoard(SchedulerPlugin):
         """A cluster that was started for one job closes before the page's next refresh."""
         self._end(list(self.jobs.values()), "scheduler stopped")
         await self.page.flush()
+
+    def _update(self, snapshot: Snapshot) -> None:
+        if snapshot.id not in self.jobs:
+            self._add(snapshot)
+        elif self.jobs[snapshot.id].latest.has_ended:
+            return  # It was on its way when the job ended.
+        job = self.jobs[snapshot.id]
+        job.update(snapshot)
+        job.workers = len(self._scheduler.workers)
+        if span := self._scheduler.extensions["spans"].spans.get(snapshot.span):
+            others = (group for group in span.groups if snapshot.tasks not in group.name)
+            job.seconds_in_dask = sum(group.all_durations.get("compute", 0) for group in others)
 
     def _add(self, first: Snapshot) -> None:
         ended = [key for key, job in self.jobs.items() if job.latest.has_ended]

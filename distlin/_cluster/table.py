@@ -19,7 +19,8 @@ _TO_DO, _SOUND, _FEW, _ALL = (230, 230, 230), (126, 174, 209), (253, 190, 80), (
 
 _TEMPLATE = """
 {%- if jobs %}<table><tbody>
-{%- for job in jobs|reverse %}{% set now = job.latest %}{% set shares = split(job) -%}
+{%- for job in jobs %}{% set now = job.latest %}{% set shares = split(job) -%}
+{% set silence = job.silence %}{% set is_current = silence is none -%}
 <tr class="job{{ '' if now.has_ended else ' active' }}" id="job-{{ now.id }}">
 <td class="operation">{% if job in plotted -%}
   <span class="key" style="background: {{ job.colour }}"></span>{% endif %}
@@ -27,15 +28,22 @@ _TEMPLATE = """
 <td class="stores">{% for source in now.sources %}<div>{{ source }}</div>{% endfor %}
   <div>→ {{ now.target }}</div>
   {%- if now.error %}<div class="error">{{ now.error }}</div>{% endif %}</td>
-<td class="state {{ tones.get(now.state, 'stopped') }}" data-label="State">{{ now.state }}</td>
+<td class="state {{ tone(job) }}" data-label="State">
+  {{- now.state if is_current else "no news for " ~ duration(silence) }}</td>
 <td class="blocks" data-label="Blocks done">
+  {{- "at least " if now.state in ("client lost", "scheduler stopped") }}
   {{- count(now.blocks_done) }} of {{ count(now.blocks_total) }}
   <div class="bar"><span class="done" style="flex: {{ now.blocks_done }}"></span>
   <span style="flex: {{ now.blocks_total - now.blocks_done }}"></span></div></td>
+<td class="checked" data-label="Earlier blocks checked">{% if now.blocks_to_check %}
+  {{- count(now.blocks_checked) }} of {{ count(now.blocks_to_check) }}{% endif %}</td>
 <td class="time" data-label="Time">{{ duration(now.seconds) }}</td>
-<td class="left" data-label="Time left">{{ duration(now.seconds_left) }}</td>
-<td class="matrices" data-label="Matrices/s">{{ count(now.matrices_per_second) }}</td>
-<td class="bytes" data-label="Bytes/s">{{ size(now.bytes_per_second) }}</td>
+<td class="left" data-label="Time left">{{ duration(now.seconds_left) if is_current else "–" }}</td>
+<td class="matrices" data-label="Matrices/s">
+  {{- count(now.matrices_per_second) if is_current else "–" }}</td>
+<td class="bytes" data-label="Bytes/s">{{ size(now.bytes_per_second) if is_current else "–" }}</td>
+<td class="workers" data-label="Workers">{{ job.workers }}{% if job.workers_lost %},
+  <span class="stopped">{{ job.workers_lost }} lost</span>{% endif %}</td>
 <td class="started" data-label="Started">{{ moment(now.started) }}</td>
 <td class="failures" data-label="Failed matrices">{% for status, n in now.failures.items() -%}
   <div>{{ count(n) }} {{ status }}</div>{% else %}none{% endfor %}</td>
@@ -49,7 +57,9 @@ _TEMPLATE = """
   {%- endfor %}</div></td>
 <td class="first" data-label="First failures">{% for status, at in now.first_failures.items() -%}
   <div>{{ status }} at {{ at|map("tuple")|join(", ") }}
-  {{- ", …" if now.failures.get(status, 0) > at|length }}</div>{% endfor %}</td>
+  {{- ", …" if now.failures.get(status, 0) > at|length }}</div>{% endfor %}
+  {%- if now.first_failures %}
+  <p>For all of them: <code>dl.failures({{ now.target|repr }})</code></p>{% endif %}</td>
 <td class="map">{% if now.map -%}
   <img src="{{ picture(now.map) }}" alt="A map of the batch">
   <div class="caption" title="{{ now.map.caption }}">{{ now.map.caption }}</div>
@@ -57,7 +67,8 @@ _TEMPLATE = """
   <span class="swatch" style="background: rgb{{ sound }}"></span>done
   <span class="swatch range"
     style="background: linear-gradient(to right, rgb{{ few }}, rgb{{ all }})"></span>
-  few to all failed{% endif %}</td>
+  few to all failed{% if not now.maps_all_failures %}
+  <div class="unmapped">Some failures cannot be placed on this map.</div>{% endif %}{% endif %}</td>
 </tr>
 {%- endfor %}</tbody></table>
 {%- else %}<div class="empty"><h2>distlin</h2>
@@ -67,8 +78,15 @@ uses it shows here, with its progress, its speed and its failed matrices.</p></d
 
 
 def render_table(jobs: Sequence[JobHistory], plotted: Sequence[JobHistory]) -> str:
-    """The jobs, newest first."""
-    return _TABLE.render(jobs=jobs, plotted=plotted)
+    """The jobs that run and then those that have ended, each with the newest first."""
+    ordered = sorted(jobs, key=lambda job: not job.latest.has_ended)[::-1]
+    return _TABLE.render(jobs=ordered, plotted=plotted)
+
+
+def _tone(job: JobHistory) -> str:
+    if job.latest.has_ended:
+        return "" if job.latest.state == "finished" else "stopped"
+    return "waiting" if job.silence or job.latest.state == WAITING else ""
 
 
 def _split(job: JobHistory) -> dict[str, int]:
@@ -108,7 +126,7 @@ def _duration(seconds: float | None) -> str:
 
 
 _ENVIRONMENT = jinja2.Environment(autoescape=True)
-_ENVIRONMENT.filters["tuple"] = tuple
+_ENVIRONMENT.filters |= {"tuple": tuple, "repr": repr}
 _TABLE = _ENVIRONMENT.from_string(
     _TEMPLATE,
     globals={
@@ -118,7 +136,7 @@ _TABLE = _ENVIRONMENT.from_string(
         "picture": _picture,
         "size": lambda number: "–" if number is None else format_bytes(int(number)),
         "split": _split,
-        "tones": {"running": "", "finished": "", WAITING: "waiting"},
+        "tone": _tone,
         "to_do": _TO_DO,
         "sound": _SOUND,
         "few": _FEW,

@@ -4,8 +4,8 @@ from dask.utils import format_bytes
 
 from distlin._io.errors import RefusedError
 
-# Dask's scheduler keeps a few kilobytes for each task.
-MOST_BLOCKS = 1_000_000
+# The client keeps a few hundred bytes for each block, and Dask a few kilobytes for each task.
+MOST_BLOCKS, MOST_TASKS = 30_000_000, 1_000_000
 MOST_METADATA_BYTES = 16 * 2**20
 _ALWAYS_FITS = 128 * 2**20
 
@@ -24,9 +24,9 @@ def check_fits(nbytes: int, subject: str, advice: str) -> None:
         )
 
 
-def check_block_count(count: int, subject: str) -> None:
-    if count > MOST_BLOCKS:
+def check_block_count(count: int, subject: str, most: int = MOST_BLOCKS) -> None:
+    if count > most:
         raise RefusedError(
-            f"{subject} would have {count:,} blocks, but the most is {MOST_BLOCKS:,}; use larger "
+            f"{subject} would have {count:,} blocks, but the most is {most:,}; use larger "
             "blocks (distlin.block-size), or split the job"
         )

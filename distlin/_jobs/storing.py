@@ -10,11 +10,14 @@ from typing import Any
 import dask
 from dask.system import CPU_COUNT
 
+from distlin._io.errors import RefusedError, reported
 from distlin._io.exports.contents import ByOutput, by_output
+from distlin._io.nodes import METADATA
 from distlin._io.places.locate import Location, Options, locate
 from distlin._io.places.objects import WritableObjects
 from distlin._io.target.output import StoredOutput
 from distlin._io.target.replacing import is_half_replaced, move_into_place
+from distlin._jobs.blocks.ranges import blocks_at_once
 from distlin._jobs.blocks.stamps import take_stamps
 from distlin._jobs.exporting import FileTarget, is_exported
 from distlin._jobs.graph.lifting import JobGraph
@@ -28,9 +31,10 @@ from distlin._jobs.running.job import Job, StoreReport
 from distlin._jobs.watching.progress import Progress
 
 # Measured by the benchmarks: Python with the libraries and a kernel loaded, what each worker adds,
-# and what Dask keeps for each task, on threads and on a cluster.
+# what the client keeps for each block, and what Dask keeps for each task, on threads and a cluster.
 _PROCESS_BYTES = 240 * 2**20
 _WORKER_BYTES = 190 * 2**20
+_LEDGER_BYTES = 600
 _TASK_BYTES = 4 * 2**10
 _CLUSTER_TASK_BYTES = 8 * 2**10
 
@@ -105,7 +109,7 @@ class Estimate:
         blocks_done: The blocks that a resumed job would skip.
         input_bytes: The size of the opened inputs, once decoded.
         output_bytes: The size of the outputs, before compression.
-        block_bytes: The memory that one task takes.
+        block_bytes: The memory that one block takes.
         peak_bytes: The expected peak memory of all processes together.
     """
 
@@ -145,8 +149,11 @@ def dry_run(
         workers: How many worker processes there are beside this one.
     """
     place = locate(target, storage_options, "store: target")
-    ask = partial(_request, resume, overwrite, update, chunks, compressors, attributes)
-    request, file = _for_target(results, place, bool(resume or update), ask, encoding)
+    carries_on = bool(resume or update)
+    with reported(f"read {place.name}", RefusedError):  # Listing the inputs may take minutes.
+        lists = carries_on and (is_exported(place, carries_on) or place.has(METADATA))
+    ask = partial(_request, resume, overwrite, update, chunks, compressors, attributes, lists=lists)
+    request, file = _for_target(results, place, carries_on, ask, encoding)
     plan = make_plan(request, file.store if file else place)
     done = plan.ledger.blocks_done
     if plan.earlier and (update or plan.earlier.resumption.changed_input):
@@ -154,9 +161,10 @@ def dry_run(
         with Progress(plan, show=False) as shown:
             done = int(check_blocks(plan, stamps, shown).done.sum())
     left = plan.ledger.blocks_total - done
-    at_once = min(left, threads or dask.config.get("num_workers", None) or CPU_COUNT)
-    fixed = _PROCESS_BYTES + workers * _WORKER_BYTES
-    task_bytes = _CLUSTER_TASK_BYTES if workers else _TASK_BYTES
+    threads = threads or dask.config.get("num_workers", None) or CPU_COUNT
+    at_once = min(left, threads * (1 if plan.is_local else blocks_at_once(plan.block_bytes)))
+    kept = _PROCESS_BYTES + workers * _WORKER_BYTES + plan.ledger.blocks_total * _LEDGER_BYTES
+    kept += min(left, plan.blocks_of_dask) * (_CLUSTER_TASK_BYTES if workers else _TASK_BYTES)
     return Estimate(
         target=place.name,
         operations=plan.operations,
@@ -167,7 +175,7 @@ def dry_run(
         input_bytes=sum(math.prod(s.shape) * s.dtype.itemsize for s, _ in request.identity.opened),
         output_bytes=sum(output.nbytes for output in plan.manifest.outputs.values()),
         block_bytes=plan.block_bytes,
-        peak_bytes=fixed + at_once * plan.block_bytes + left * task_bytes,
+        peak_bytes=kept + at_once * plan.block_bytes,
     )
 
 
@@ -197,6 +205,7 @@ def _request(
     compressors: Any,
     attributes: ByOutput,
     results: Results,
+    lists: bool = True,
 ) -> Request:
     if attributes:
         added = by_output(attributes, results.arrays).items()
@@ -204,5 +213,5 @@ def _request(
         results = replace(results, attributes=merged)
     graph = JobGraph(results.arrays)
     outputs = lay_out(results, graph, compressors, chunks)
-    identity = identify(graph, results.originals)
+    identity = identify(graph, results.originals, lists)
     return Request(results, graph, identity, outputs, resume, overwrite, bool(update))

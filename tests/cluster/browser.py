@@ -1,13 +1,16 @@
 """A real browser for the `/distlin` page. As a program, it prints how the newest job ended."""
 
+import asyncio
 import base64
 import io
 import json
 import shutil
 import sys
+import threading
 from contextlib import contextmanager
 
 import numpy as np
+from aiohttp import ClientSession, web
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
@@ -27,6 +30,47 @@ def browser_page():
         yield opened
         browser.close()
     assert not errors
+
+
+@contextmanager
+def behind_a_proxy(server, prefix="/user/someone/proxy/8787"):
+    """The server's address under a prefix, which is taken off as by JupyterHub's proxy."""
+
+    async def copy(source, sink):
+        async for message in source:
+            await (sink.send_str if isinstance(message.data, str) else sink.send_bytes)(
+                message.data
+            )
+        await sink.close()
+
+    async def forward(request):
+        url, host = server + request.path_qs.removeprefix(prefix), {"Host": request.host}
+        async with ClientSession(headers=host) as session:
+            if not (asked := request.headers.get("Sec-WebSocket-Protocol")):
+                answer = await session.get(url, allow_redirects=False)
+                body, kind = await answer.read(), answer.content_type
+                return web.Response(body=body, status=answer.status, content_type=kind)
+            outer = web.WebSocketResponse(protocols=(protocols := asked.split(", ")))
+            await outer.prepare(request)
+            inner = await session.ws_connect(url, protocols=protocols)
+            await asyncio.gather(copy(outer, inner), copy(inner, outer), return_exceptions=True)
+            return outer
+
+    def call(step):
+        return asyncio.run_coroutine_threadsafe(step, loop).result()
+
+    application, loop = web.Application(), asyncio.new_event_loop()
+    application.router.add_get(prefix + "/{path:.*}", forward)
+    (thread := threading.Thread(target=loop.run_forever)).start()
+    call((runner := web.AppRunner(application, shutdown_timeout=0.1)).setup())
+    call(web.TCPSite(runner, "127.0.0.1", 0).start())
+    try:
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}{prefix}"
+    finally:
+        call(runner.cleanup())
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
 
 
 def map_of(row):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import sys
 import time
 from dataclasses import asdict, replace
@@ -11,6 +12,7 @@ from urllib.request import urlopen
 import dask.array as da
 import numpy as np
 import pytest
+import zarr
 from distributed import Client
 from playwright.sync_api import expect
 
@@ -20,7 +22,7 @@ from distlin._cluster.plugin import MOST_ENDED_JOBS, TOPIC, page_location
 from distlin._cluster.running import add_job_board
 from distlin._jobs.watching.events import Snapshot
 from tests.cli.stacks import positive_definite, write
-from tests.cluster.browser import CHROMIUM, browser_page, map_of
+from tests.cluster.browser import CHROMIUM, behind_a_proxy, browser_page, map_of
 from tests.cluster.harness import BLOCKS, PATIENCE, Cluster, PausingJob, wait_until
 from tests.support import needs
 
@@ -190,11 +192,169 @@ def test_the_page_says_how_a_job_ended(page, processes, cluster, client, job, tm
     expect(newest.locator(".state")).to_have_text("failed")
     assert "Dask steps" not in shares(newest)
     expect(newest.locator(".error")).to_contain_text("the matrix at index (0,) is singular")
+    expect(newest.locator(".failures")).to_have_text("1 SINGULAR")
+    shown = eval(newest.locator(".first code").inner_text(), {"dl": dl})
+    assert shown.index.tolist() == [[0]]
 
     other = processes.start(*job.command(cluster.address))
     expect(newest.locator(".state")).to_have_text("running")
     processes.kill(other)
     expect(newest.locator(".state")).to_have_text("client lost")
+    expect(newest.locator(".blocks")).to_contain_text("at least")
+
+
+def assert_ends_as_the_store(row, target):
+    job = dl.info(target)["job"]
+    assert 0 < job["blocks_done"] < job["blocks_total"]
+    expect(row.locator(".blocks")).to_have_text(f"{job['blocks_done']} of {job['blocks_total']}")
+    written = {int(file.relative_to(target).parts[2]) for file in target.glob("status/c/*")}
+    assert {i for i, cell in enumerate("".join(map_of(row))) if cell == "o"} == written
+
+
+def test_after_an_error_the_page_has_the_blocks_of_the_store(page, cluster, client, tmp_path):
+    values, target = positive_definite(480), tmp_path / "out.zarr"
+    values[255] = 0
+    inverse = dl.inv(dl.open(write(tmp_path / "a.zarr", values), chunks=(10, 3, 3)))
+    with pytest.raises(dl.MatrixError):
+        dl.store({"inverse": inverse, "status": (inverse[:, 0, 0] < 0).astype("u1")}, target)
+    page.goto(f"{cluster.dashboard}/distlin")
+    assert_ends_as_the_store(page.locator("tr.job").first, target)
+
+
+def test_a_suspended_client_and_then_ctrl_c(page, processes, cluster, client, job, tmp_path):
+    other = processes.start(*job.command(cluster.address))
+    job.wait_until_paused(workers=2)
+    page.goto(f"{cluster.dashboard}/distlin")
+    row = page.locator("tr.job", has_text=str(job.target))
+
+    other.send_signal(signal.SIGSTOP)
+    expect(row.locator(".state")).to_have_text(re.compile(r"no news for \d+\.\d s"))
+    expect(row.locator(".matrices, .bytes, .left")).to_have_text(["–"] * 3)
+    other.send_signal(signal.SIGCONT)
+    expect(row.locator(".state")).to_have_text("running")
+
+    other.send_signal(signal.SIGINT)
+    wait_until(lambda: not any(client.processing().values()), "the job stops")
+    job.carry_on()  # The paused tasks end unreported.
+    expect(row.locator(".state")).to_have_text("interrupted")
+    assert_ends_as_the_store(row, job.target)
+
+
+def test_comparing_is_a_phase_of_its_job(page, cluster, client, tmp_path):
+    values, target = positive_definite(40), tmp_path / "out.zarr"
+    values[::8] = 0
+    a = dl.open(write(tmp_path / "a.zarr", values), chunks=(10, 3, 3))
+    job = dl.inv(a.map_blocks(lambda block: block, meta=a._meta), on_error="nan")
+    dl.store(job, target)
+    page.goto(f"{cluster.dashboard}/distlin")
+    rows = page.locator("tr.job", has_text=str(target))
+    for cards, checked in ((2, 4), (3, 3)):
+        dl.store(job, target, resume=True)
+        expect(rows.locator(".state")).to_have_text(["finished"] * cards)
+        expect(rows.first.locator(".operation")).to_have_text("inv")
+        expect(rows.first.locator(".checked")).to_have_text(f"{checked} of {checked}")
+        expect(rows.first.locator(".blocks")).to_have_text("4 of 4")
+        expect(rows.first.locator(".failures")).to_have_text("5 SINGULAR")
+        (target / "c/2/0/0").unlink()
+
+
+MOVES = {
+    "sliced": lambda x: x[2:, 4:],
+    "transposed": lambda x: x.transpose(1, 0, 2, 3),
+    "flipped": lambda x: x[::-1, ::-1],
+    "reshaped": lambda x: x.reshape(-1, 3, 3),
+    "rolled": lambda x: da.roll(x, 2, axis=0),
+}
+
+
+@pytest.mark.parametrize("move", MOVES)
+def test_the_map_marks_where_a_failure_is_stored_or_says_that_it_cannot(
+    move, page, cluster, client, tmp_path
+):
+    values, target = positive_definite(72).reshape(6, 12, 3, 3), tmp_path / "out.zarr"
+    values[5, 5] = 0
+    a = dl.open(write(tmp_path / "a.zarr", values, rows=2), chunks=(2, 4, 3, 3))
+    dl.store(MOVES[move](dl.inv(a, on_error="nan")), target)
+    page.goto(f"{cluster.dashboard}/distlin")
+    row = page.locator("tr.job", has_text=str(target))
+    expect(row.locator(".failures")).to_have_text("1 SINGULAR")
+    stored, cells = zarr.open_array(target), "".join(map_of(row)).rstrip()
+    if move in ("reshaped", "rolled"):
+        expect(row.locator(".unmapped")).to_contain_text("cannot be placed")
+        assert set(cells) == {"o"}
+    else:
+        failed = [
+            "ox"[bool(np.isnan(stored.blocks[i]).any())] for i in np.ndindex(stored.cdata_shape)
+        ]
+        assert cells == "".join(failed)
+        assert row.locator(".unmapped").count() == 0
+
+
+def test_an_error_in_own_code_says_where_its_message_is(page, cluster, client, tmp_path):
+    def failing(block):
+        raise ValueError("a password")
+
+    with pytest.raises(ValueError, match="a password"):
+        dl.store(da.ones(3).map_blocks(failing, meta=np.empty(0)), tmp_path / "out.zarr")
+    page.goto(f"{cluster.dashboard}/distlin")
+    error = page.locator("tr.job", has_text=str(tmp_path)).locator(".error")
+    expect(error).to_have_text(re.compile("ValueError.*terminal or notebook that started the job"))
+    assert "a password" not in page.content()
+
+
+def test_a_lost_worker_as_seen_behind_a_proxy(page, processes, job, background):
+    cluster = Cluster(processes)
+    workers = [cluster.add_worker() for _ in range(2)]
+    with Client(cluster.address) as client, behind_a_proxy(cluster.dashboard) as proxied:
+        client.wait_for_workers(2, PATIENCE)
+        running = background(job.run)
+        job.wait_until_paused(workers=2)
+        client.log_event(TOPIC, asdict(replace(FIRST, state="finished")))
+        missing = []
+        page.on("response", lambda answer: answer.ok or missing.append(answer.url))
+        page.goto(f"{proxied}/workers")
+        page.get_by_role("link", name="Distlin").click()
+        rows = page.locator("tr.job")
+        expect(rows.locator(".state")).to_have_text(["running", "finished"])
+        colours = "rows => rows.map(row => getComputedStyle(row).backgroundColor)"
+        assert len(set(rows.evaluate_all(colours))) == 2
+        expect(rows.first.locator(".workers")).to_have_text("2")
+        processes.kill(workers[0])
+        expect(rows.first.locator(".workers")).to_have_text("1, 1 lost")
+        job.carry_on()
+        running.result(PATIENCE)
+        expect(rows.locator(".state")).to_have_text(["finished"] * 2)
+        assert page.url == f"{proxied}/distlin"
+        assert not missing
+
+
+def test_the_plot_has_a_gap_for_a_stall_and_keeps_no_old_labels(page, processes):
+    def tell(seconds, matrices):
+        now = replace(FIRST, seconds=seconds, matrices=matrices, bytes=matrices)
+        client.log_event(TOPIC, asdict(now))
+
+    def picture():
+        page.wait_for_function(f"{lines}.seconds.flat().at(-1) == 40")
+        page.evaluate("new Promise(done => setTimeout(() => requestAnimationFrame(done), 500))")
+        box = page.locator(".bk-Figure").first.bounding_box()
+        return page.screenshot(clip={**box, "width": 40})
+
+    cluster = Cluster(processes, "--preload=distlin.dashboard")
+    lines = "Bokeh.documents[0].get_model_by_name('throughput').data"
+    with Client(cluster.address) as client:
+        page.goto(f"{cluster.dashboard}/distlin")
+        for second in range(11):
+            tell(second, 100 * second)
+        expect(page.locator(".bk-Figure").first).to_be_visible()
+        for second in range(11, 41):
+            tell(second, 1000 + 10**7 * max(0, second - 29))
+        grown = picture()
+        data = page.evaluate(f"[{lines}.seconds, {lines}.matrices]")
+        assert [(line[0], line[-1]) for line in data[0]] == [(0, 10), (30, 40)]
+        assert [set(line) for line in data[1]] == [{100}, {10**7}]
+        page.reload()
+        expect(page.locator(".bk-Figure").first).to_be_visible()
+        assert picture() == grown
 
 
 def test_a_job_that_fails_its_last_check_is_not_shown_as_finished(
@@ -234,8 +394,9 @@ def test_a_slow_job_has_a_line_and_a_long_history_stays_short():
     for second in range(1, 50_001):
         blocks = second // 20
         job.update(replace(FIRST, seconds=second, blocks_done=blocks, matrices=10 * blocks))
-    assert MOST_SAMPLES / 4 < len(job.rates) <= MOST_SAMPLES
-    assert [rates.matrices for rates in job.rates] == pytest.approx([0.5] * len(job.rates), 0.1)
+    (line,) = job.lines
+    assert MOST_SAMPLES / 4 < len(line) <= MOST_SAMPLES
+    assert [rates.matrices for rates in line] == pytest.approx([0.5] * len(line), 0.1)
 
 
 def test_the_scheduler_forgets_old_jobs_but_no_running_one(client):

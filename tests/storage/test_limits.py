@@ -13,7 +13,8 @@ import pytest
 import zarr
 
 import distlin as dl
-from distlin._jobs import RefusedError
+from distlin._io.sources.zarr import ZarrArray
+from distlin._jobs import RefusedError, dry_run
 from tests.storage.stores import edit_json, record, write
 
 
@@ -38,7 +39,7 @@ def grid(*chunks):
         ({"zarr_format": 4}, "upgrade distlin"),
         ({"node_type": "table"}, "neither"),
         ({"shape": [10**30, 3, 3]}, "metadata"),
-        ({"shape": [10**15, 3, 3]}, "blocks, but the most is 1,000,000"),
+        ({"shape": [10**15, 3, 3]}, "blocks, but the most is 30,000,000"),
         ({"shape": [-1, 3, 3]}, "metadata"),
         ({"shape": "big"}, "metadata"),
         ({"chunk_grid": grid(10**13, 3, 3)}, "smaller chunks"),
@@ -136,7 +137,14 @@ def test_a_time_first_cube_too_large_for_memory_points_to_rechunk():
         dl.open("a.zarr", core_axes=(0,))
 
 
+def test_a_dry_run_of_millions_of_blocks_lists_no_input(monkeypatch):
+    zarr.create_array("a.zarr", shape=(20_000_000, 3, 3), chunks=(10, 3, 3), dtype="f8")
+    inverse = dl.inv(dl.open("a.zarr"))
+    monkeypatch.setattr(ZarrArray, "fingerprint", None)
+    assert dry_run(inverse, "out.zarr", resume=True).blocks_total == 2_000_000
+
+
 def test_a_job_with_too_many_blocks():
-    with refused_cheaply("1,210,000 blocks"):
+    with refused_cheaply("only Dask can run would have 1,210,000 blocks"):
         rows, columns = (da.ones(shape, chunks=1) for shape in [(1100, 1, 1, 1), (1100, 1, 1)])
         dl.store(dl.matmul(rows, columns), "out.zarr")

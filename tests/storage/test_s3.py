@@ -1,5 +1,6 @@
 """Object storage, against moto's S3 server on loopback."""
 
+import threading
 import uuid
 
 import dask
@@ -13,8 +14,10 @@ from moto.server import create_backend_app
 from numpy.testing import assert_array_equal
 
 import distlin as dl
+from distlin._arrays import task
 from distlin._io.places.locate import locate
 from distlin._jobs import RefusedError
+from tests.cluster.harness import wait_until
 from tests.storage.servers import serving
 from tests.storage.stores import files, spd
 
@@ -124,7 +127,7 @@ def test_resuming_pages_through_a_listing_and_asks_for_no_chunk(s3):
     on_chunks = [method for method, path, _ in s3.requests if "/c/" in path]
     assert on_chunks == ["PUT"] * len(results)
     # A few more look for a group above the target, whose consolidated metadata would go stale.
-    above = [r for r in s3.requests if "out.zarr" not in r[1] + r[2]]
+    above = [r for r in s3.requests if "out.zarr" not in r[1] + r[2] and r[2] != "delete"]
     assert len(above) <= 12
     assert len(s3.requests) - len(on_chunks) - len(above) < 64  # It has over 1,000 chunks.
 
@@ -156,6 +159,50 @@ def test_a_lasting_error_is_neither_a_gap_nor_damage(answer, s3, a, no_pauses):
     with pytest.raises(dl.StoreError, match="cannot read chunk c/2/0/0"):
         dl.verify(source, repair=True, **s3.at)
     assert dl.info(source, **s3.at)["job"]["state"] == "finished"
+
+
+def test_a_chunk_takes_one_request_and_all_receipts_go_in_one(s3, a):
+    dl.store(dl.open("a.zarr"), source := f"{s3.url}/a.zarr", **s3.at)
+    opened = dl.open(source, **s3.at)
+    s3.requests.clear()
+    dl.store(dl.inv(opened), f"{s3.url}/out.zarr", **s3.at)
+    assert [method for method, path, _ in s3.requests if "/c/2/" in path] == ["GET", "PUT"]
+    assert [method for method, *_ in s3.requests if method in ("POST", "DELETE")] == ["POST"]
+    assert not s3.fs.glob(f"{s3.url}/out.zarr/ledger/block.*")
+
+
+def test_a_server_that_deletes_only_one_object_at_a_time(s3, a):
+    s3.fault = lambda method, path: 501 if method == "POST" else None
+    dl.store(dl.open("a.zarr"), target := f"{s3.url}/out.zarr", **s3.at)
+    dl.store(np.ones(2), target, overwrite=True, **s3.at)
+    assert len(s3.fs.find(target)) == 3
+
+
+def test_one_thread_reads_and_writes_while_it_computes_one_block_at_a_time(s3, a, monkeypatch):
+    dl.store(dl.open("a.zarr"), source := f"{s3.url}/a.zarr", **s3.at)
+    run, computing, seen = task.run, threading.Lock(), []
+
+    def chunks(wanted):
+        return sum(method == wanted and "/c/" in path for method, path, _ in s3.requests[since:])
+
+    def watched(*arguments):
+        assert computing.acquire(blocking=False)
+        seen.append(threading.get_ident())
+        if len(seen) == 1:
+            wait_until(
+                lambda: len({path for _, path, _ in s3.requests[since:]} & middle) > 1, "read"
+            )
+        if len(seen) == 2:
+            wait_until(lambda: chunks("PUT"), "the block before is written")
+        computing.release()
+        return run(*arguments)
+
+    result, since = dl.inv(dl.open(source, **s3.at)), len(s3.requests)
+    middle = {f"{source[4:]}/c/{n}/0/0" for n in (1, 2, 3)}
+    monkeypatch.setattr(task, "run", watched)
+    with dask.config.set(num_workers=1):
+        dl.store(result, target := f"{s3.url}/out.zarr", **s3.at)
+    np.testing.assert_allclose(dl.open(target, **s3.at), np.linalg.inv(a), atol=1e-13)
 
 
 def test_creating_is_exclusive(s3):

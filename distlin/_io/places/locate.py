@@ -27,6 +27,7 @@ from distlin._io.places.web import Web
 Location = str | os.PathLike[str]
 Options = Mapping[str, Any] | None
 
+_S3_CONNECTIONS = 256  # All threads of a process share them, and the default is 10.
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+)(://|::|:/)", re.IGNORECASE)
 _FILE_URL = re.compile(r"(^|::)file:(?://(?:localhost(?=/))?|(?=/))(.*)", re.IGNORECASE | re.DOTALL)
 
@@ -124,6 +125,10 @@ def _in_filesystem(filesystem: Any, path: str) -> WritableObjects:
         return _folder(path)
     if filesystem.async_impl:  # zarr-python's instance belongs to its own event loop.
         options = {**filesystem.storage_options, "asynchronous": False, "use_listings_cache": False}
+        if "s3" in protocols:
+            # Without the first, s3fs asks for an object's size before each read.
+            settings = {"max_pool_connections": _S3_CONNECTIONS, **filesystem.config_kwargs}
+            options = {"max_concurrency": 1, **options, "config_kwargs": settings}
         filesystem = type(filesystem)(*filesystem.storage_args, **options)
     filesystem.dircache.use_listings_cache = False
     if path.startswith(("http://", "https://")):

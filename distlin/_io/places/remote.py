@@ -25,6 +25,7 @@ from distlin._io.places.requests import public, request, request_once
 T = TypeVar("T")
 
 _PARALLEL_REQUESTS = 16
+_KEYS_AT_ONCE = 1000  # the most that S3 deletes in one request
 _REVISIONS = ("ETag", "etag", "LastModified", "last_modified", "mtime", "created")
 _ALSO_IF_MISSING = (
     "a missing object gets that answer too if the credentials may not list the bucket"
@@ -119,11 +120,15 @@ class Remote(WritableObjects):
             with suppress(FileNotFoundError):
                 self._request(partial(self.filesystem.rm_file, join(self.path, key)))
 
+        if "s3" in self.filesystem.protocol:
+            batches = (keys[i : i + _KEYS_AT_ONCE] for i in range(0, len(keys), _KEYS_AT_ONCE))
+            keys = [key for batch in batches for key in self._delete_from_s3(batch, guard)]
         _each_guarded(delete_one, keys, guard)
 
     def upload(self, path: str) -> None:
         """Makes this place one object with a local file's contents."""
-        self._request(partial(self.filesystem.put_file, path, self.path))
+        parts = {"max_concurrency": 10} if "s3" in self.filesystem.protocol else {}
+        self._request(partial(self.filesystem.put_file, path, self.path, **parts))
 
     def overlaps(self, other: Objects) -> bool:
         mine, theirs = (_comparable(place.name) for place in (self, other))
@@ -132,6 +137,16 @@ class Remote(WritableObjects):
     @property
     def _url(self) -> str:
         return str(self.filesystem.unstrip_protocol(self.path))
+
+    def _delete_from_s3(self, keys: Sequence[str], guard: Guard) -> Sequence[str]:
+        """Tries them all in one request, which not every server takes. Gives those that remain."""
+        bucket, _, prefix = self.path.partition("/")
+        named = {"Objects": [{"Key": join(prefix, key)} for key in keys], "Quiet": True}
+        send = partial(self.filesystem.call_s3, "delete_objects", Bucket=bucket, Delete=named)
+        guard()
+        with suppress(OSError):
+            return keys if request_once(send, self._url).get("Errors") else []
+        return keys
 
     def _request(self, send: Callable[[], T]) -> T:
         return request(send, self._url)

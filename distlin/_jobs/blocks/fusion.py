@@ -335,4 +335,4 @@ def _task_bytes(node: JobNode) -> int:
 
 def _largest_block(array: Operand | None) -> Shape:
     """1 on an axis whose sizes are unknown."""
-    return tuple(max(1, *sizes) for sizes in array.chunks) if array else ()
+    return tuple(max(1, max(sizes)) for sizes in array.chunks) if array else ()

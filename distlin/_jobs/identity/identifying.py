@@ -61,9 +61,12 @@ class Identity:
         return [(s, taken) for s, taken in self.fingerprints.values() if isinstance(s, OpenedArray)]
 
 
-def identify(graph: JobGraph, originals: Iterable[Any] = ()) -> Identity:
-    """`originals` are xarray objects, whose stores the job must not write to either."""
-    builder = _Builder()
+def identify(graph: JobGraph, originals: Iterable[Any] = (), lists: bool = True) -> Identity:
+    """`originals` are xarray objects, whose stores the job must not write to either.
+
+    Unless it `lists` the objects of the inputs, the identity is good only for an estimate.
+    """
+    builder = _Builder(lists)
     for node in graph.nodes:
         builder.add(node)
     identity, outputs = builder.identity, graph.outputs.values()
@@ -104,8 +107,8 @@ class _Builder:
     digest covers their tasks too.
     """
 
-    def __init__(self) -> None:
-        self.identity = Identity()
+    def __init__(self, lists: bool) -> None:
+        self.identity, self._lists = Identity(), lists
         self.cores: list[list[list[int]]] = []
         self._origins: dict[JobNode, _Origin] = {}
         self._exact: dict[JobNode, frozenset[str]] = {}
@@ -162,7 +165,7 @@ class _Builder:
         if key in self._sources:
             return self._sources[key]
         identity = self.identity
-        taken = source.fingerprint() or Fingerprint("", "", (), "")
+        taken = (self._lists and source.fingerprint()) or Fingerprint("", "", (), "")
         entry: Json = {"name": source.name}
         # Two inputs are one only if they are sure to give the same values.
         variant: Any = key
@@ -174,7 +177,9 @@ class _Builder:
                 source.check_unchanged()
                 identity.footprints += source.stored.footprints()
                 entry |= {"axes": list(source.axes), "decoding": source.is_decoded}
-                variant = [repr(source.packing), taken.proofs] if taken.proofs else key
+                variant = (
+                    [repr(source.packing), taken.proofs] if taken.proofs or not self._lists else key
+                )
             else:
                 identity.footprints += [store.place for store in source.stores]
         entry["metadata"], entry["objects"] = taken.metadata, digest([taken.objects, taken.sample])

@@ -16,7 +16,7 @@ from distlin._core.status import FAILURES
 from distlin._io import grid
 from distlin._io.errors import RefusedError
 from distlin._io.grid import Region, Shape
-from distlin._io.limits import check_block_count
+from distlin._io.limits import MOST_TASKS, check_block_count
 from distlin._io.nodes import Node, find_visible_node, is_status
 from distlin._io.places.locate import Location, Options, locate
 from distlin._io.places.objects import Objects
@@ -216,7 +216,7 @@ def _of_copy(place: Objects, nodes: dict[str, Node]) -> NotedFailures:
     for name, node in nodes.items():
         array = array_at(node)
         counts = grid.counts(array.shape, array.grain)
-        check_block_count(math.prod(counts), array.name)
+        check_block_count(math.prod(counts), array.name, MOST_TASKS)
         indices = itertools.product(*map(range, counts))
         regions = [grid.region_of(index, array.grain, array.shape) for index in indices]
         arrays[name] = array.shape, array.read, regions

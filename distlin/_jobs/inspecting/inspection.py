@@ -16,7 +16,7 @@ from distlin._io import grid
 from distlin._io.codecs import Json
 from distlin._io.errors import DamagedError, RefusedError
 from distlin._io.grid import Shape
-from distlin._io.limits import MOST_BLOCKS, check_fits
+from distlin._io.limits import check_fits
 from distlin._io.nodes import METADATA, Node, copies_in, find_node
 from distlin._io.places.locate import Location, Options, locate
 from distlin._io.places.objects import Objects, WritableObjects, join
@@ -39,7 +39,7 @@ from distlin._io.target.manifest import (
 from distlin._io.target.replacing import is_half_replaced, move_into_place
 
 _CHUNKS_AT_ONCE = 1024
-_MOST_CHUNKS = 100 * MOST_BLOCKS
+_MOST_CHUNKS = 100_000_000
 
 
 def info(store: Location, *, storage_options: Options = None) -> Json:

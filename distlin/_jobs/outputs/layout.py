@@ -78,4 +78,4 @@ def new_output(
 
 
 def _largest_block(array: da.Array) -> Shape:
-    return tuple(max(1, *map(int, sizes)) for sizes in array.chunks)
+    return tuple(max(1, int(size)) for size in array.chunksize)

@@ -11,7 +11,7 @@ from distlin._io import grid
 from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError, reported
 from distlin._io.fingerprint import digest
-from distlin._io.limits import check_block_count, check_fits
+from distlin._io.limits import MOST_TASKS, check_block_count, check_fits
 from distlin._io.nodes import METADATA, require_node
 from distlin._io.places.folder import Folder
 from distlin._io.places.objects import WritableObjects
@@ -114,6 +114,10 @@ class JobPlan:
     def operations(self) -> tuple[str, ...]:
         return tuple(entry["name"] for entry in self.manifest.operations)
 
+    @property
+    def blocks_of_dask(self) -> int:
+        return _blocks_of_dask(self.request.graph, self.fused)
+
     @cached_property
     def blocking(self) -> int:
         """A digest of the blocks of the steps that only Dask can run."""
@@ -186,6 +190,8 @@ def _plan_in(request: Request, target: WritableObjects, name: str) -> JobPlan:
     grids = {output.grid for output in manifest.outputs.values()}
     check_block_count(sum(math.prod(grid.counts(*g)) for g in grids), f"the job {name}")
     fused = fuse(request.graph, manifest, request.identity.places_of)
+    tasks = _blocks_of_dask(request.graph, fused)
+    check_block_count(tasks, f"a step of the job {name} that only Dask can run", MOST_TASKS)
     advice = "use smaller blocks (distlin.block-size), chunks or matrices"
     for part in fused.values():
         check_fits(part.peak_bytes, f"one block of the job {name}", advice)
@@ -193,6 +199,14 @@ def _plan_in(request: Request, target: WritableObjects, name: str) -> JobPlan:
     if earlier:
         ledger = grown(read_ledger(target, earlier.manifest), earlier.manifest, manifest)
     return JobPlan(request, target, action, seen, manifest, ledger, fused, earlier)
+
+
+def _blocks_of_dask(graph: JobGraph, fused: dict[BlockGrid, Fused]) -> int:
+    """The most blocks in any step for which Dask needs a task for each."""
+    links = (link for node in graph.nodes if isinstance(node, DaskNode) for link in node.inputs)
+    counts = [tuple(map(len, link.array.chunks)) for link in links if link.array]
+    counts += [grid.counts(*g) for g, part in fused.items() if not part.has_same_inputs_throughout]
+    return max(map(math.prod, counts), default=0)
 
 
 def _record_of(request: Request, target: WritableObjects) -> JobManifest:

@@ -99,7 +99,7 @@ def build_tasks(plan: JobPlan, orders: Array, title: str, action: BlockAction) -
         )
         # As a key of its own, the recipe travels once to each worker and not with each task.
         runner = BlockRunner(action, replace(part.recipe, steps=steps), span.start, local_host)
-        key = f"recipe-{name}-{span.start}"
+        key = (f"recipe-{name}", span.start)
         tasks.graph[key] = DataNode(key, runner)
         evaluates = np.ones(len(own), bool)
         if isinstance(action, BlockChecker):
@@ -127,7 +127,7 @@ def build_tasks(plan: JobPlan, orders: Array, title: str, action: BlockAction) -
 
 
 def _add_single_blocks(
-    tasks: Tasks, part: Fused, runner: str, orders: Array, evaluates: Array
+    tasks: Tasks, part: Fused, runner: Any, orders: Array, evaluates: Array
 ) -> set[Any]:
     """Adds a task for each block, and gives the keys of what Dask has to compute for them."""
     recipe, first, needed = part.recipe, tasks.graph[runner].value.first, set()

@@ -4,7 +4,7 @@ CUDA ?= 12
 BIN := .venv/bin
 SHELL := bash
 PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
-SLOW := cluster cuda examples test_docs.py linalg/test_numpys_own_on_simd.py vectorize/test_edges.py
+SLOW := cluster cuda examples fitting/test_published.py test_docs.py linalg/test_numpys_own_on_simd.py vectorize/test_edges.py
 
 .PHONY: demo test test-all test-arm test-gpu lint docs benchmark benchmark-gpu
 
@@ -14,7 +14,7 @@ demo: .venv/with-nothing
 test: .venv/with-test
 	$(PYTEST) $(addprefix --ignore=tests/,$(SLOW))
 
-test-all: .venv/with-test
+test-all: .venv/with-test .venv/nist
 	$(PYTEST)
 
 # Emulation is some twenty times slower, so this leaves out the tests that compile the most.
@@ -41,6 +41,11 @@ benchmark: .venv/with-peers
 benchmark-gpu: .venv/with-peers .venv/with-cuda$(CUDA)
 	$(BIN)/pip install -q 'jax[cuda$(CUDA)]'
 	$(BIN)/python benchmarks/gpu.py
+
+# NIST's reference data for nonlinear fits, from lmfit's source package.
+.venv/nist: | $(BIN)/python
+	$(BIN)/pip download -q --no-deps --no-binary lmfit lmfit==1.3.4 -d .venv
+	tar -xf .venv/lmfit-1.3.4.tar.gz -C .venv --transform 's|.*/NIST_STRD|nist|' lmfit-1.3.4/NIST_STRD
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

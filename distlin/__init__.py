@@ -24,6 +24,8 @@ from distlin._ops.entries import (
     unpack_symmetric,
 )
 from distlin._ops.exponential import expm
+from distlin._ops.fitting.any_residuals import least_squares
+from distlin._ops.fitting.operation import curve_fit
 from distlin._ops.general_eigen import eig, eigvals
 from distlin._ops.inference import infer
 from distlin._ops.least_squares import lstsq, qr
@@ -49,6 +51,7 @@ __all__ = [
     "cholesky_grad",
     "cholesky_solve",
     "cond",
+    "curve_fit",
     "det",
     "eig",
     "eigh",
@@ -64,6 +67,7 @@ __all__ = [
     "inv",
     "iterate",
     "jacobian",
+    "least_squares",
     "linalg",
     "logm_hermitian",
     "lstsq",

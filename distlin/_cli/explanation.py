@@ -17,6 +17,7 @@ from distlin._core.call import Call, Policy, bind
 from distlin._engines.choice import engine_and_reason
 from distlin._engines.computing import generated_code
 from distlin._engines.interpreter.placing import place
+from distlin._ops.fitting.operation import CURVE_FIT
 from distlin._ops.vectorize.record import TracedForm
 from distlin._trace import text
 
@@ -67,6 +68,8 @@ def _add_flags(parser: argparse.ArgumentParser) -> None:
 
 def _parse_rest(arguments: argparse.Namespace) -> None:
     op = arguments.op = find(arguments.operation)[0]
+    if op is CURVE_FIT:
+        raise UsageError("curve_fit needs a model; explain a vectorized function that calls it")
     names = " ".join(argument.name for argument in default_form(op).inputs)
     parser = Parser(
         prog=f"distlin explain {arguments.operation}",

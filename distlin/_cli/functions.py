@@ -1,15 +1,17 @@
-"""Finds what OP stands for: an operation, or a vectorized function in a user's file."""
+"""Finds what OP stands for: an operation, or a function in a user's file."""
 
 import inspect
 import runpy
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from distlin._cli.errors import UsageError
 from distlin._core.call import Policy
 from distlin._core.operation import OperationSpec
+from distlin._ops.fitting.operation import CURVE_FIT, curve_fit
 from distlin._ops.inference import find_operation
 from distlin._ops.registry import FUNCTIONS
 from distlin._ops.vectorize.function import Use, Vectorized
@@ -18,6 +20,8 @@ from distlin._ops.vectorize.function import Use, Vectorized
 def find(given: str) -> tuple[OperationSpec, str]:
     """The record, and the function's docstring."""
     path, _, name = (given, "", "") if given.endswith(".py") else given.rpartition(":")
+    if given == CURVE_FIT.name:
+        return CURVE_FIT, inspect.getdoc(curve_fit) or given
     if not path:
         op = find_operation(given)
         return op, inspect.getdoc(FUNCTIONS[op.name]) or op.name
@@ -29,8 +33,20 @@ def find(given: str) -> tuple[OperationSpec, str]:
         if callable(function):
             hint = "put @dl.vectorize(signature=...) above it"
         raise UsageError(f"{given} names no vectorized function of {path}; {hint}")
-    op = Use(function, {}, Policy(raises=False, returns_status=True)).record()
-    return op, inspect.getdoc(function.pyfunc) or name
+    return record_of(function), inspect.getdoc(function.pyfunc) or name
+
+
+def record_of(function: Vectorized) -> OperationSpec:
+    return Use(function, {}, Policy(raises=False, returns_status=True)).record()
+
+
+def plain_function(flag: str, given: str) -> Callable[..., Any]:
+    path, _, name = given.rpartition(":")
+    if not path:
+        raise UsageError(f"{flag} is {given}, but needs to be FILE.py:NAME")
+    if not callable(function := _run_file(Path(path)).get(name)):
+        raise UsageError(f"{flag} is {given}, but {path} has no function {name}")
+    return function  # type: ignore[no-any-return]
 
 
 def _run_file(path: Path) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from distlin._cli.output import print_json, print_table
 from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.options import REQUIRED, Option
 from distlin._core.shapes import spell
+from distlin._ops.fitting.operation import CURVE_FIT
 from distlin._ops.registry import OPERATIONS
 
 _PARSERS = {"real": float, "non_negative": float, "count": int}
@@ -110,7 +111,7 @@ def _shape(array: InputSpec | OutputSpec) -> str:
 
 
 def _list_operations(arguments: argparse.Namespace) -> None:
-    ops = sorted(OPERATIONS.values(), key=lambda op: (op.is_operator, op.name))
+    ops = sorted([*OPERATIONS.values(), CURVE_FIT], key=lambda op: (op.is_operator, op.name))
     if arguments.json:
         print_json({op.name: _as_json(op) for op in ops})
         return

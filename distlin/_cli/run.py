@@ -9,6 +9,7 @@ from dask.utils import format_bytes
 
 from distlin._arrays.unlabelled import apply_arrays
 from distlin._cli.errors import Parser
+from distlin._cli.fitting import add_fit_flags, fit_of
 from distlin._cli.flags import (
     add_common_flags,
     add_engine_flag,
@@ -32,6 +33,7 @@ from distlin._cli.operations import (
 from distlin._cli.output import print_arrays, print_json, print_table
 from distlin._core.call import Policy
 from distlin._jobs import Estimate, dry_run, store, with_source_labels
+from distlin._ops.fitting.operation import CURVE_FIT
 
 _DESCRIPTION = """\
 Run one operation on every matrix of a stack, and write the results to a Zarr
@@ -48,6 +50,7 @@ examples:
   distlin run eigh tensors.zarr -o eigen.zarr
   distlin run solve a.zarr b.npy -o x.zarr --vector --on-error nan
   distlin run regress design.npy ocean.zarr/sst -o fit.zarr --core-axes time --missing omit
+  distlin run curve_fit times.npy scan.nii -o fit.zarr --model models.py:decay --p0 1000,60,0
   distlin run inv s3://bucket/a.zarr -o s3://bucket/inverse.zarr --workers 4 --resume"""
 
 
@@ -94,6 +97,8 @@ def parse_operation_arguments(arguments: argparse.Namespace) -> None:
             nargs=None if position < required else "?",
             help=describe_input(op, docstring, argument),
         )
+    if op is CURVE_FIT:
+        add_fit_flags(parser)
     add_option_flags(parser, op)
     _add_flags(parser, op.can_fail)
     parser.parse_intermixed_args(arguments.rest, arguments)
@@ -158,11 +163,14 @@ def _add_flags(parser: argparse.ArgumentParser, can_fail: bool) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    op = arguments.op
+    op, paths, options = arguments.op, arguments.paths, checked_options(arguments.op, arguments)
+    name_parameters = None
+    if op is CURVE_FIT:
+        (op, paths, name_parameters), options = fit_of(arguments, options), {}
     inputs, options = open_inputs(
         op,
-        checked_options(op, arguments),
-        arguments.paths,
+        options,
+        paths,
         arguments.core_axes,
         dict(arguments.storage_options),
         arguments.time,
@@ -171,6 +179,7 @@ def _run(arguments: argparse.Namespace) -> None:
     where = open_mask(op, arguments.where, dict(arguments.storage_options))
     call, arrays = apply_arrays(op, inputs, options, policy, where)
     results = with_source_labels({r.name: a for r, a in zip(call.results, arrays, strict=True)})
+    results = name_parameters(results) if name_parameters else results
     keywords = output_keywords(arguments) | {"chunks": arguments.chunks}
     if not arguments.dry_run:
         run_job(partial(store, results, arguments.output, **keywords), arguments)

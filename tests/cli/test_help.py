@@ -45,7 +45,7 @@ def test_ops_lists_every_operation_with_its_shapes(distlin):
     assert rows.keys() >= OPERATIONS.keys()
     assert rows["solve"] == "a (..., M, M), b (..., M, K) -> result (..., M, K)"
     listed = distlin("ops --json").json
-    assert listed.keys() == OPERATIONS.keys()
+    assert listed.keys() == {*OPERATIONS, "curve_fit"}
     assert listed["qr"]["outputs"] == {"Q": "(..., M, P)", "R": "(..., P, N)"}
 
 

@@ -34,6 +34,11 @@ def _bisquare(z: Any) -> tuple[Any, Any]:
 LOSSES: dict[str, Loss] = {"huber": _huber, "bisquare": _bisquare}
 
 
+def robust_spread(residuals: Any, is_used: Any) -> Any:
+    """The standard deviation of normal errors with the same median size."""
+    return np.nanmedian(np.where(is_used, abs(residuals), np.nan)) / _NORMAL_MEDIAN
+
+
 def refit(design: Any, y: Any, is_used: Any, start: Any, loss: Loss) -> tuple[Any, Any, Any]:
     """From the least squares fit: coef, the deviation for its errors, and whether it settled.
 
@@ -44,8 +49,7 @@ def refit(design: Any, y: Any, is_used: Any, start: Any, loss: Loss) -> tuple[An
 
     def standardised(coef: Any) -> tuple[Any, Any, Any, Any]:
         residuals, noise = y - design @ coef, _NOISE * eps * (peaks @ abs(coef)) + tiny
-        spread = np.nanmedian(np.where(is_used, abs(residuals), np.nan)) / _NORMAL_MEDIAN
-        scale = np.maximum(spread, noise)
+        scale = np.maximum(robust_spread(residuals, is_used), noise)
         return residuals, np.clip(residuals * (1 / scale), -largest, largest), scale, noise
 
     def step(state: tuple[Any, ...]) -> tuple[tuple[Any, ...], Any]:
@@ -61,10 +65,10 @@ def refit(design: Any, y: Any, is_used: Any, start: Any, loss: Loss) -> tuple[An
 
     coef, has_settled, _ = iterate(step, (start, False, 1), max_steps=_MOST_FITS)
     _, z, scale, _ = standardised(coef)
-    return coef, scale * _inflation(z, is_used, len(coef), loss), has_settled
+    return coef, scale * inflation(z, is_used, len(coef), loss), has_settled
 
 
-def _inflation(z: Any, is_used: Any, terms: int, loss: Loss) -> Any:
+def inflation(z: Any, is_used: Any, terms: int, loss: Loss) -> Any:
     """The errors' deviation in scales, by Huber's first formula, which RLM calls H1."""
     (weights, slopes), count = loss(z), is_used.sum(dtype=z.dtype)
     mean, variance = slopes.mean(where=is_used), slopes.var(where=is_used)

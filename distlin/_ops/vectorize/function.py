@@ -4,6 +4,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any, overload
 
@@ -16,6 +17,7 @@ from distlin._core.errors import ShapeError
 from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.results import named_results
 from distlin._core.shapes import Shape, infer_shapes
+from distlin._core.status import Status
 from distlin._ops.common import Dims, OnError, Where, no_arithmetic
 from distlin._ops.vectorize.record import Runnable, TracedForm, after_passes, traced_record
 from distlin._trace import text
@@ -66,11 +68,22 @@ class Vectorized:
         self.pyfunc, self.signature = pyfunc, signature
         cores, self.output_cores = parse_signature(signature)
         self.inputs = tuple(map(InputSpec, _input_names(pyfunc, len(cores)), cores))
+        self.hints: Mapping[Status, str] = {}
         # A snapshot, and what tracing gave for it with each kind of inputs.
         self._kept: tuple[Any, dict[Any, Any]] = None, {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_kept": (None, {})}
+
+    @classmethod
+    def of_form(
+        cls, pyfunc: Callable[..., Any], form: Form, hints: Mapping[Status, str]
+    ) -> "Vectorized":
+        """For distlin's own functions, whose axes have letters in place of a signature."""
+        function = cls(pyfunc, "()->()")
+        function.inputs, function.hints = form.inputs, hints
+        function.output_cores = [output.core for output in form.outputs]
+        return function
 
     def __repr__(self) -> str:
         return f"<distlin.vectorize of {self.__name__}, {self.signature}>"
@@ -153,7 +166,7 @@ class Use:
         declared = zip(self._names, self._function.output_cores, program.outputs, strict=True)
         outputs = tuple(OutputSpec(str(name), core, v.dtype.name) for name, core, v in declared)
         form = TracedForm(inputs, outputs, self._lengths, captured, runnable)
-        return traced_record(self._name, form)
+        return replace(traced_record(self._name, form), hints=self._function.hints)
 
     def _call(self, *arrays: Any) -> list[Any]:
         """The function's outputs for one matrix."""

@@ -21,8 +21,10 @@ def _linear(function: Callable[[Any], Any], tangent: Tangent, present: Any) -> T
 
 
 def _same_step(step: Step, *tangents: Tangent) -> Tangent:
+    primitive: Any = step.primitive
+
     def again(*arrays: Any) -> Any:
-        return emit(step.primitive, arrays, arrays[0].shape, step.results[0].dtype)
+        return emit(primitive, arrays, arrays[0].shape, step.results[0].dtype)
 
     return entrywise(again, *tangents)
 

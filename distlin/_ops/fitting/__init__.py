@@ -1,0 +1,1 @@
+"""Nonlinear least squares. The solver is ordinary traced code, so it runs on every engine."""

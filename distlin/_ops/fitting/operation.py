@@ -1,0 +1,155 @@
+"""`curve_fit`: a vectorized function that is made for each model."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal, Unpack
+
+import numpy as np
+
+from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
+from distlin._core.options import Option
+from distlin._core.results import named_results
+from distlin._core.status import Status
+from distlin._ops.common import Keywords, Stack, no_arithmetic
+from distlin._ops.fitting.losses import LOSSES
+from distlin._ops.fitting.series import PARAMETER, SeriesFit
+from distlin._ops.fitting.solver import MAX_STEPS
+from distlin._ops.regression.plain import MISSING
+from distlin._ops.vectorize.function import Vectorized
+from distlin._trace.array import holds_traced, traced
+
+_ONE, _OTHER = f"{PARAMETER}:0", f"{PARAMETER}:1"
+_X, _Y, _WEIGHTS = (InputSpec(name, "M") for name in ("x", "y", "weights"))
+_RESULTS = {"params": (_ONE,), "stderr": (_ONE,), "rss": (), "nobs": ()}
+_EXTRAS = {"cov": (_ONE, _OTHER), "residuals": ("M",), "steps": ()}
+_HINT = (
+    "Look at the model at p0, start nearer or raise max_steps. Series of mere noise often have no "
+    "best fit: leave them out with where."
+)
+
+
+def _form(extras: Sequence[str], **options: Any) -> Form:
+    cores = _RESULTS | {name: _EXTRAS[name] for name in extras}
+    return Form((_X, _Y, _WEIGHTS), tuple(map(OutputSpec, cores, cores.values())), None)
+
+
+# What all models have in common. The record that runs comes from tracing one.
+CURVE_FIT = OperationSpec(
+    "curve_fit",
+    _form,
+    no_arithmetic,
+    (
+        MISSING,
+        Option(
+            "loss", "choice", "squared", "huber resists outliers; poisson is for counts", (*LOSSES,)
+        ),
+        MAX_STEPS,
+        Option("extras", "choices", (), "further results", (*_EXTRAS,)),
+    ),
+    optional_inputs=1,
+)
+
+
+def curve_fit(
+    model: Callable[..., Any],
+    x: "Stack | tuple[Stack, ...]",
+    y: Stack,
+    p0: "Stack | Callable[[Any, Any], Any]",
+    weights: "Stack | None" = None,
+    *,
+    bounds: Any = None,
+    missing: Literal["error", "omit", "omit-any"] = "error",
+    loss: Literal["squared", "huber", "poisson"] = "squared",
+    max_steps: int = 200,
+    extras: Sequence[Literal["cov", "residuals", "steps"]] = (),
+    **keywords: Unpack[Keywords],
+) -> Any:
+    """Fit a nonlinear model to each series, with its own gaps and standard errors. Real only.
+
+    The units of x, y and the parameters do not matter. It is computed in double precision, and
+    the results have the dtype of x and y.
+
+    Args:
+        model: `model(x, *params)` for one series, as for SciPy, in NumPy that `vectorize` takes.
+        x: `(..., M)`. Several predictors come as a tuple, and reach the model as rows of one array.
+        y: `(..., M)`.
+        p0: `(..., P)`, or a function `guess(x, y)` of one series. It is moved into the bounds.
+        weights: `(..., M)`, multiplying each row's loss. Rows of weight zero are left out, and a
+            negative weight is `NO_SOLUTION`.
+        bounds: `(lower, upper)`, each a number or one for each parameter. Equal ones fix it.
+        missing: "omit" leaves out the rows where `y` is NaN, series by series. "omit-any" also
+            leaves out those where a predictor is.
+        loss: "huber" resists outliers, as in `regress`. "poisson" is maximum likelihood for
+            counts, with errors from the Fisher information.
+        max_steps: A fit that has not settled after this many is `NO_CONVERGENCE`. For "huber" it
+            counts how often the rows are weighted anew.
+        extras: Further results, in the order given. "cov" is that of `params`, `(..., P, P)`.
+            "residuals" is y less the model, `(..., M)`, and NaN in the rows that are left out.
+            "steps" counts those that were tried, `(...)`.
+
+    Returns:
+        `(params, stderr, rss, nobs)`: `(..., P)`, `(..., P)`, `(...)`, and `(...)` as int32; then
+            the extras. `stderr` is inf for a parameter that the data do not determine, 0 for a
+            fixed one, and NaN when there is no degree of freedom.
+    """
+    options = {"missing": missing, "loss": loss, "max_steps": max_steps, "extras": extras}
+    if unknown := keywords.keys() - Keywords.__annotations__.keys():
+        raise TypeError(f"curve_fit() got an unexpected keyword argument {unknown.pop()!r}")
+    # SciPy reads a tuple of numbers as one predictor.
+    several: Any = x if isinstance(x, tuple) and any(np.ndim(one) for one in x) else ()
+    guess, start = (p0, []) if callable(p0) else (None, [_as_start(p0)])
+    series = [*(several or [x]), y, *([] if weights is None else [weights])]
+    function = fit_function(model, guess, bounds, options, len(several), weights is not None)
+    xarray = sys.modules.get("xarray")
+    if xarray and any(isinstance(one, xarray.DataArray) for one in (*series, *start)):
+        from distlin._ops.fitting import labelled
+
+        start = [labelled.in_order(one, model) for one in start]
+        dims: Any = labelled.core_dims(series, start, keywords.get("dims"))
+        keywords["dims"] = dims
+    results = function(*series, *start, **keywords)
+    if xarray and isinstance(results["params"], xarray.DataArray):
+        results = labelled.with_names(results, model)
+    return named_results("curve_fit", tuple(results), list(results.values()))
+
+
+def _as_start(p0: Any) -> Any:
+    if isinstance(p0, list | tuple) and holds_traced(p0):
+        return traced(p0)
+    if isinstance(p0, list | tuple) and any(hasattr(one, "dims") for one in p0):
+        raise TypeError(
+            f"curve_fit: p0 is a list of labelled arrays; join them along {PARAMETER!r} with "
+            "xr.concat, or pass a function guess(x, y)"
+        )
+    return p0 if np.ndim(p0) or hasattr(p0, "dims") else np.reshape(p0, 1)
+
+
+def fit_function(
+    model: Callable[..., Any],
+    guess: Callable[..., Any] | None,
+    bounds: Any,
+    options: Mapping[str, Any],
+    predictors: int,
+    is_weighted: bool,
+) -> Vectorized:
+    """Its inputs are x or so many predictors, y, any weights, and p0 unless there is a guess."""
+    if not callable(model):
+        raise TypeError(f"curve_fit: model is {model!r}, but needs to be a function")
+    options = CURVE_FIT.check_options(options)
+    fit, count = SeriesFit(model, bounds, **options), predictors or 1
+    xs = [InputSpec(f"x[{i}]", "M") for i in range(count)] if predictors else [_X]
+    inputs = (*xs, _Y, *[_WEIGHTS] * is_weighted, *[InputSpec("p0", (_ONE,))] * (guess is None))
+
+    def curve_fit(*arrays: Any) -> dict[str, Any]:
+        for argument, array in zip(inputs, arrays, strict=True):
+            if array.dtype.kind == "c":
+                raise TypeError(
+                    f"curve_fit: {argument.name} has dtype {array.dtype}, but needs to be real; "
+                    "for complex data, use dl.least_squares"
+                )
+        x, weights = np.stack(arrays[:count]) if predictors else arrays[0], arrays[count + 1 :]
+        return fit(x, arrays[count], guess or arrays[-1], weights[0] if is_weighted else None)
+
+    form = replace(_form(**options), inputs=inputs)
+    return Vectorized.of_form(curve_fit, form, {Status.NO_CONVERGENCE: _HINT})

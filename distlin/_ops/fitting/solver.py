@@ -1,0 +1,130 @@
+"""Minimises a sum of squares within bounds, by steps in a trust region."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distlin._core.options import Option
+from distlin._ops.fitting.bounds import Bounds
+from distlin._ops.fitting.linear_model import EPS, TINY, LinearModel, Problem
+from distlin._ops.fitting.trust_region import Proposal, propose
+from distlin._trace.loops import iterate
+
+MAX_STEPS = Option("max_steps", "count", 200, "a fit that has not settled after this many fails")
+
+# A fit is over once a step would move its values by less than this share of its residuals.
+_TOLERANCE = 1e-7
+# It has then settled only if no column of the Jacobian has a larger cosine with the residuals.
+_LARGEST_COSINE = 1e-5
+# A column that shrinks by this much in one step has gone off to where the model is flat.
+_VANISHING = 1e-8
+# On a bound, other parameters often lose their effect for good. So a few steps only go near it.
+_STEPS_SHORT_OF_A_BOUND, _SHARE_OF_THE_WAY = 2, 0.9
+
+
+class Minimum(NamedTuple):
+    """`steps` counts those that were tried, rejected ones included."""
+
+    x: Any
+    model: Any
+    steps: Any
+    has_settled: Any
+
+
+class _Search(NamedTuple):
+    """The best point so far, and how to go on from it.
+
+    Attributes:
+        scales: The largest norm that each column has had.
+        stops: For each parameter, how many steps in a row a bound has cut short.
+    """
+
+    x: Any
+    model: LinearModel
+    scales: Any
+    radius: Any
+    proposal: Proposal
+    stops: Any
+    steps: Any
+    has_settled: Any
+
+
+def minimise(
+    problem: Problem,
+    start: Any,
+    bounds: Bounds | None,
+    max_steps: Any,
+    data_size: Any = 0,
+    guess: Any = None,
+) -> Minimum:
+    """Searches from `start`.
+
+    Args:
+        data_size: The norm of what the residuals subtract, if that is known.
+        guess: Gives a parameter its scale when it goes to zero. The default is the start.
+    """
+    start = np.clip(start, *bounds.sides) if bounds else start
+
+    def noise_in(model: LinearModel, x: Any) -> Any:
+        """The residuals' rounding errors, as a share of them."""
+        terms = model.norms @ np.maximum(abs(x), 1e-4 * abs(start if guess is None else guess))
+        return 4 * EPS * (1 + (terms + data_size) / np.maximum(model.length, TINY))
+
+    def step(old: _Search) -> tuple[_Search, Any]:
+        tried, is_first = old.proposal, old.steps < 0
+        found = LinearModel.of(problem(tried.x))
+        success = _success(old.model, found, tried, noise_in(old.model, old.x))
+        is_better, is_poor = is_first | (success > 1e-4), ~is_first & ~(success > 0.25)
+        pairs = zip((tried.x, *found), (old.x, *old.model), strict=True)
+        x, *kept = (np.where(is_better, new, last) for new, last in pairs)
+        model = LinearModel(*kept)
+
+        scales = np.maximum(old.scales, model.norms)
+        radius = np.where(is_first, _first_radius(model, x), _radius(old.radius, tried, success))
+        is_held, limits, stops = np.zeros_like(x, bool), None, old.stops
+        if bounds:
+            is_held = bounds.holds(x, model.cosines)
+            stops = np.where(is_better, np.where(tried.is_stopped, stops + 1, 0), stops)
+            is_early = stops < _STEPS_SHORT_OF_A_BOUND
+            limits = [np.where(is_early, x + _SHARE_OF_THE_WAY * (b - x), b) for b in bounds.sides]
+        proposal, noise = propose(model, x, scales, radius, is_held, limits), noise_in(model, x)
+
+        # A full step can gain less than the sum of squares shows. After a poor one, that is noise.
+        negligible = np.maximum(_TOLERANCE**2, np.where(is_poor, 8 * noise, noise * noise))
+        is_over = (proposal.gain <= negligible) & (proposal.gain > -noise)
+        steepest = np.square(np.where(is_held, 0, model.cosines)).max()
+        is_level = steepest <= np.maximum(_LARGEST_COSINE**2, 100 * noise)
+        is_lost = ~(model.norms > 0).any() & ~(bounds.are_equal.all() if bounds else np.False_)
+        is_usable = model.is_finite()
+        has_settled = is_usable & ((model.length == 0) | (is_over & is_level & ~is_lost))
+        is_stuck = ~is_usable | is_lost | (is_poor & ~(radius > noise * model.length))
+        new = _Search(x, model, scales, radius, proposal, stops, old.steps + 1, has_settled)
+        return new, has_settled | is_stuck | (new.steps >= max_steps)
+
+    # The loop's first pass only looks at the start, so that the problem is compiled once.
+    zeros, zero = np.zeros_like(start), np.zeros_like(start, shape=())
+    model = LinearModel(zeros, np.diag(zeros), zeros, zero, zero)
+    proposal = Proposal(start, zero, zero, zeros != 0)
+    first = _Search(start, model, zeros, zero, proposal, zeros, zero - 1, zero != 0)
+    last = iterate(step, first, max_steps=2**62)
+    return Minimum(last.x, last.model, last.steps, last.has_settled)
+
+
+def _success(old: LinearModel, new: LinearModel, tried: Proposal, noise: Any) -> Any:
+    """What a step gained over what it promised. It is 1 if both are lost in the noise."""
+    before, after = old.misfit / old.length, new.misfit / old.length
+    has_strayed = (new.norms < _VANISHING * old.norms).any() & ~tried.is_stopped.any()
+    counts = new.is_finite() & (tried.gain > -noise) & ~has_strayed
+    return np.where(counts, ((before - after) * (before + after) + noise) / (tried.gain + noise), 0)
+
+
+def _first_radius(model: LinearModel, x: Any) -> Any:
+    """Enough to double the parameters. If they are next to nothing, enough to fit the data."""
+    size = np.linalg.norm(model.norms * x / model.length)
+    return np.where(size > 1e-6, size, 1) * model.length
+
+
+def _radius(radius: Any, tried: Proposal, success: Any) -> Any:
+    growth = np.where(abs(success - 1) < 0.01, 4, np.where(success > 0.75, 2, 0))
+    shrunk = np.fmin(radius, tried.length) / 4
+    return np.where(success > 0.25, np.maximum(radius, growth * tried.length), shrunk)

@@ -9,7 +9,7 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
 
-def add_job_flags(parser: argparse.ArgumentParser, can_update: bool = False) -> None:
+def add_job_flags(parser: argparse.ArgumentParser) -> None:
     """The flags of a command that writes a store."""
     writing = parser.add_argument_group("if the target exists (default: refuse)")
     existing = writing.add_mutually_exclusive_group()
@@ -24,12 +24,9 @@ def add_job_flags(parser: argparse.ArgumentParser, can_update: bool = False) -> 
         help="the same, without computing any finished block again to compare it",
     )
     existing.add_argument("--overwrite", action="store_true", help="replace the Zarr store")
-    if can_update:
-        writing.add_argument(
-            "--update",
-            action="store_true",
-            help="resume, and also compute again the blocks whose inputs have changed",
-        )
+    writing.add_argument(
+        "--update", action="store_true", help="resume, and follow inputs that have changed or grown"
+    )
 
     running = parser.add_argument_group("where it runs (default: on this machine's threads)")
     where = running.add_mutually_exclusive_group()

@@ -17,7 +17,7 @@ def store_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     return {
         "resume": arguments.resume,
         "overwrite": arguments.overwrite,
-        **({"update": arguments.update} if "update" in arguments else {}),
+        "update": arguments.update,
         "storage_options": dict(arguments.storage_options),
     }
 
@@ -30,7 +30,7 @@ def run_job(job: Callable[..., StoreReport], arguments: argparse.Namespace) -> N
         with chosen_scheduler(arguments):
             report = job(**store_keywords(arguments))
     except KeyboardInterrupt as interrupt:
-        flag = "--update" if getattr(arguments, "update", False) else "--resume"
+        flag = "--update" if arguments.update else "--resume"
         interrupt.add_note(f"Finished blocks are kept; run it again with {flag} to carry on.")
         raise
     by_operation = {name: spelled(counts) for name, counts in report.failures_by_operation.items()}

@@ -159,7 +159,7 @@ def _add_flags(parser: argparse.ArgumentParser, can_fail: bool) -> None:
         help="print shapes, blocks and the expected memory, and write nothing",
     )
     add_common_flags(group)
-    add_job_flags(parser, can_update=True)
+    add_job_flags(parser)
 
 
 def _run(arguments: argparse.Namespace) -> None:

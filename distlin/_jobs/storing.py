@@ -66,8 +66,8 @@ def store(
             random steps needs.
         overwrite: Replace the Zarr array or group at `target`. If the job might read that, it is
             kept until the new one is finished.
-        update: Resume, and also compute again the blocks whose inputs have changed. It is refused
-            if a Dask step runs code that distlin cannot describe.
+        update: Resume, and also follow inputs that have changed or grown. It is refused if an
+            input has shrunk or lost dates, or a Dask step runs code that distlin cannot describe.
         chunks: The batch shape of the chunks that readers want, or lengths by dimension name. Each
             block is then one shard of such chunks. By default each block is one chunk. A resumed
             job keeps the chunks that it began with.

@@ -2,7 +2,6 @@
 
 import math
 import tracemalloc
-from types import SimpleNamespace
 
 import dask
 import numpy as np
@@ -13,7 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import distlin as dl
-from distlin._jobs import RefusedError, rechunking
+from distlin._jobs import RefusedError
+from distlin._jobs.rechunking import stages
 from tests.storage.stores import files, write
 
 
@@ -32,7 +32,7 @@ from tests.storage.stores import files, write
 )
 @pytest.mark.parametrize("most_pieces", [2, 64])
 def test_the_copy_is_equal_and_has_whole_cores(shape, chunks, core_axes, most_pieces, monkeypatch):
-    monkeypatch.setattr(rechunking, "_MOST_PIECES", most_pieces)
+    monkeypatch.setattr(stages, "_MOST_PIECES", most_pieces)
     cube = np.random.default_rng(0).random(shape)
     dl.rechunk(write("a.zarr", cube, chunks), "out.zarr", core_axes)
     copy = zarr.open_array("out.zarr")
@@ -45,11 +45,10 @@ def test_the_copy_is_equal_and_has_whole_cores(shape, chunks, core_axes, most_pi
 @given(st.lists(st.tuples(st.integers(1, 3000), st.integers(1, 3000)), min_size=2, max_size=4))
 def test_stages_of_any_cube_are_few_and_small(axes):
     shape, grain = zip(*((max(axis), min(axis)) for axis in axes), strict=True)
-    source = SimpleNamespace(shape=shape, slab=grain, dtype=np.dtype("u1"))
-    stages = list(rechunking._stages(source, (0,), 10_000))
-    assert len(stages) <= 10
-    assert stages[-1][1][0] == shape[0]
-    for block, chunks in stages:
+    planned = list(stages.plan_stages(shape, grain, (0,), 10_000))
+    assert len(planned) <= 10
+    assert planned[-1][1][0] == shape[0]
+    for block, chunks in planned:
         assert all(size % chunk == 0 for size, chunk in zip(block, chunks, strict=True))
         assert math.prod(map(min, block, shape)) <= 4 * max(10_000, math.prod(grain))
         assert math.prod(block) // math.prod(chunks) <= 8 * 64

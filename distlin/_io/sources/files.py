@@ -85,10 +85,12 @@ class FileSource(Source):
 
     Attributes:
         identity: What tells it from other arrays in the same files, as JSON.
+        is_mappable: Whether its library edits it through a memory map, which may leave no trace.
     """
 
     files: Sequence[InputFile]
     identity: Any
+    is_mappable = False
 
     def check_metadata(self) -> None:
         for file in self.files:

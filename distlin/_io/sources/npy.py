@@ -19,6 +19,8 @@ _MOST_HEADER_BYTES = 2**16
 
 
 class NpyArray(FileSource):
+    is_mappable = True
+
     def __init__(self, file: InputFile) -> None:
         self.name, self.files, self.attributes = file.path, [file], {}
         self.shape, is_fortran, stored, start = _read_header(file)

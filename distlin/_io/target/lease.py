@@ -20,7 +20,7 @@ from distlin._io.target.old_formats import OLD_KEY
 # Matches just before the key of a chunk, or of what distlin keeps beside the chunks.
 _ARRAY_OBJECT = re.compile(
     r"(?:^|/)(?=(c([./]\d+)*|\d+([./]\d+)*"
-    rf"|ledger/(table|source|(block|failed)\.[-.\w]+)|{OLD_KEY})$)"
+    rf"|ledger/(table|source|stamps|(block|failed)\.[-.\w]+)|{OLD_KEY})$)"
 )
 
 

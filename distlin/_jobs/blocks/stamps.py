@@ -95,20 +95,21 @@ def _ends_of_halos(need: Need, blocks: BlockGrid) -> Array:
 
 
 def _sum_by_block(values: Array, chunks: ChunkStamps, need: Need, blocks: BlockGrid) -> Array:
-    """For each block, the sum over the chunks that it reads, weighted by their positions."""
+    """For each block, a sum over the chunks that it reads, weighted 1, 3, 5 and so on."""
     shape = [1] * len(blocks[0])
     for axis, (span, size) in enumerate(zip(need, chunks.chunk, strict=True)):
         starts, stops = span.over_blocks(*blocks)
         if span.step:
             shape[span.axis] = len(starts)
-        weights = np.arange(1, 2 * values.shape[axis], 2, dtype=np.uint64)
-        values = values * weights.reshape(-1, *[1] * (values.ndim - axis - 1))
-        sums = np.insert(values, 0, 0, axis).cumsum(axis, values.dtype)
         beyond = np.zeros_like(stops)
         if span.period:
             starts, stops = starts % span.period, stops - starts + starts % span.period
             stops, beyond = np.minimum(stops, span.period), np.maximum(stops - span.period, 0)
-        values = sums.take(-(-stops // size), axis) - sums.take(starts // size, axis)
-        values += sums.take(-(-beyond // size), axis)
+        values, first = np.moveaxis(values, axis, -1), starts // size
+        weighted = values * np.arange(1, 2 * values.shape[-1], 2, dtype=np.uint64)
+        sums = np.insert([weighted, values], 0, 0, -1).cumsum(-1, np.uint64)
+        weighted, plain = sums[..., -(-stops // size)] - sums[..., first]
+        weighted += sums[0][..., -(-beyond // size)]
+        values = np.moveaxis(weighted - 2 * first.astype(np.uint64) * plain, -1, axis)
     order = sorted(range(len(need)), key=lambda axis: need[axis].axis)
     return values.transpose(order).reshape(shape)

@@ -112,7 +112,7 @@ def compare(
         if isinstance(node, CallNode) and (engine := before[place].get("engine")):
             _adopt_engine(found, node, engine)
     return found, [
-        {**old, **new, **{key: old[key] for key in ("engine", "block_size") if key in old}}
+        {**old, **new, **{key: old[key] for key in ("engine", "block_size", "slab") if key in old}}
         for old, new in zip(before, wanted.operations, strict=True)
     ]
 

@@ -3,12 +3,13 @@
 import bisect
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from distlin._core.operation import Array
 from distlin._io import grid
-from distlin._io.fingerprint import digest
+from distlin._io.fingerprint import ChunkStamps, Fingerprint, digest
 from distlin._io.grid import Region, Shape
 from distlin._io.packing import DECODING_ATTRIBUTES, Packing
 from distlin._io.sources.files import FileSource
@@ -81,6 +82,25 @@ class Series(FileSource):
     def scratch_bytes(self, entries: int) -> int:
         own = min(entries, math.prod(self._one_file))
         return 2 * own * self.dtype.itemsize + self._parts[0].scratch_bytes(own)
+
+    def fingerprint(self) -> Fingerprint:
+        """Each position along the joined axis counts as a chunk, with the proofs of its files."""
+        numbers = []
+        for part, packing, (start, stop) in zip(
+            self._parts, self._packings, itertools.pairwise(self._edges), strict=True
+        ):
+            stats = [file.stat if file.remote else file.place.stat("") for file in part.files]
+            if part.is_mappable or not all(stat and stat.proof for stat in stats):
+                return super().fingerprint()
+            facts = [[stat.size, stat.proof] for stat in stats if stat]
+            number = np.uint64(int(digest([facts, part.identity, repr(packing)])[:16], 16) | 1)
+            numbers.append(np.arange(1, 2 * (stop - start), 2, dtype=np.uint64) * number)
+        counts, chunk = [1] * len(self.shape), [max(1, length) for length in self.shape]
+        counts[self._axis], chunk[self._axis] = self._edges[-1], 1
+        can_return = any(file.place.proofs_can_return for file in self.files)
+        stamps = np.concatenate(numbers).reshape(counts)
+        chunks = ChunkStamps(self.dtype.name, tuple(chunk), stamps, can_return)
+        return replace(super().fingerprint(), chunks=chunks)
 
     def coordinates(self) -> dict[str, Source]:
         first = self._parts[0].coordinates()

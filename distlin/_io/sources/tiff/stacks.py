@@ -48,6 +48,7 @@ class TiffStack(FileSource):
             else:
                 stored = self.dtype.newbyteorder(tiff.byteorder)
                 self._layout = Strided.dense(series.dataoffset, self.shape, stored)
+                self.is_mappable = True
                 file.check_reaches(self._layout.end(self.shape))
 
     def _find_segments(self, tiff: Any, series: Any) -> None:

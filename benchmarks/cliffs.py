@@ -22,7 +22,7 @@ import distlin as dl
 
 RNG = np.random.default_rng(0)
 LOOP_SECONDS = 0.02
-SWEPT_ENTRIES = 1 << 20
+SWEPT_ENTRIES = 1 << 21
 
 
 @dataclass
@@ -34,6 +34,7 @@ class Case:
     shapes: list
     stacked: Callable | bool | None = None
     has_loop: bool = True
+    draw: Callable = RNG.normal
 
 
 def filtering(series):
@@ -73,7 +74,7 @@ def cases():
     )
     for name in ("erf", "erfc", "ndtr", "gammaln", "expit", "i0e", "i1e"):
         ufunc = getattr(scipy.special, name)
-        yield f"`{name}`", Case("(n)->(n)", lambda x, f=ufunc: f(4 * abs(x)), [(60_000, 16)], True)
+        yield f"`{name}`", Case("(n)->(n)", ufunc, [(60_000, 16)], True, draw=partial(RNG.gamma, 2))
     for n in (256, 1024):
         yield (
             f"`convolve` of {n:,} bins",
@@ -101,7 +102,8 @@ def sweep():
         "median": lambda x: np.median(x, -1, keepdims=True),
         "nanmedian": lambda x: np.nanmedian(x, -1, keepdims=True),
         "take": lambda x: np.take_along_axis(x, (abs(x) * 99).astype(int) % x.shape[-1], -1),
-        "rfft": lambda x: abs(np.fft.rfft(x)),
+        "rfft": np.fft.rfft,
+        "fft2": lambda x: np.fft.fft2(x.reshape(*x.shape[:-1], 8, -1)).reshape(x.shape),
         "gradient": lambda x: np.gradient(x, axis=-1),
         "accumulate": lambda x: np.maximum.accumulate(x, -1),
         "interp": lambda x: np.interp(x, np.linspace(-3, 3, 50), np.arange(50.0) ** 2),
@@ -110,6 +112,7 @@ def sweep():
     of_one_vector = {
         "histogram": lambda x: np.histogram(x, 32, (-3, 3))[0],
         "bincount": lambda x: np.bincount((abs(x) * 99).astype(int) % len(x), minlength=len(x)),
+        "weighted bincount": lambda x: np.bincount((abs(x) * 99).astype(int) % 50, x, 50),
         "smooth": lambda x: np.convolve(x, np.ones(5) / 5, "same"),
         "scatter": lambda x: scattered(x, (abs(x) * 99).astype(int) % len(x)),
     }
@@ -136,7 +139,7 @@ def scattered(x, places):
 
 def measure(case, engines):
     """Seconds for each matrix: on each engine, in a loop, and on the stack."""
-    stacks = [RNG.normal(size=shape) for shape in case.shapes]
+    stacks = [case.draw(size=shape) for shape in case.shapes]
     count, expected = len(stacks[0]), case.one(*(stack[1] for stack in stacks))
 
     def check(result):

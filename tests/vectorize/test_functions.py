@@ -54,6 +54,7 @@ def test_every_rule_is_tried():
     names = {function.__name__ for function in RULES if RULES[function] is not of_varying_length}
     other = {
         "ufunc",
+        "emit",
         "getitem",
         "setitem",
         "AxisConcatenator",

@@ -110,7 +110,7 @@ def test_a_large_shared_matrix_multiplies_many_at_once(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "uint8"])
-@pytest.mark.parametrize("n", [37, 90, 600, 601])
+@pytest.mark.parametrize("n", [37, 90, 1100, 1101])
 def test_a_few_ranks_are_selected_as_a_sort_would_give_them(n, dtype):
     def function(x):
         ends = np.sort(x[::-1])

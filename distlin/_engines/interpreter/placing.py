@@ -11,20 +11,23 @@ from itertools import groupby
 from distlin._core.kernel import AUTO_MOST_ENTRIES
 from distlin._engines.choice import engine_and_reason
 from distlin._engines.lanes.lowering import AUTO_MOST_EFFORT, TOO_LONG, effort, obstacle
+from distlin._engines.lanes.lowering.fourier import radices
 from distlin._trace import program as p
 from distlin._trace.program import Compiled, Program, Step, Value, needed_steps, weighted_steps
 
 # Each limit is where NumPy or BLAS takes the lead. `benchmarks/cliffs.py --sweep` measures this.
 _MOST_ENTRIES = 8192
-_LONGEST_SORTED = 512
-_MOST_MULTIPLICATIONS = 1 << 14
+_LONGEST_SORTED = 1024
+_LONGEST_TRANSFORM = 1024
+_LARGEST_RADIX = 31
+_MOST_MULTIPLICATIONS = 1 << 15
 # Fewer entrywise steps do not pay for moving their values into the lanes and out again.
 _FEWEST_STEPS = 4
 # What any kernel takes to compile, in the units of `effort`.
 _LEAST_EFFORT = 400
 
 _MOVES = p.Constant | p.View | p.Rearrange
-_SLOW_IN_NUMPY = p.Scan | p.Iterate | p.MatMul | p.Convolve
+_SLOW_IN_NUMPY = p.Scan | p.Iterate | p.MatMul | p.Convolve | p.Put
 
 
 def objection(steps: Sequence[Step], shared: Collection[Value]) -> str | None:
@@ -46,6 +49,8 @@ def _objection(step: Step, shared: Collection[Value]) -> str | None:
                 return f"BLAS is faster for a product of {m}x{n} and {n}x{k}"
         case p.Sort() if step.operands[0].shape[1] > _LONGEST_SORTED:
             return f"NumPy is faster at sorting over {_LONGEST_SORTED} entries"
+        case p.Fourier(_, n) if n > _LONGEST_TRANSFORM or max([1, *radices(n)]) > _LARGEST_RADIX:
+            return f"NumPy is faster for a transform of {n} points"
     if max(sizes, default=0) > _MOST_ENTRIES:
         return f"an array has {max(sizes)} entries, over {_MOST_ENTRIES}"
     return None

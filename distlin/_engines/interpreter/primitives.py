@@ -78,10 +78,15 @@ def _rearrange(primitive: program.Rearrange, result: Value, *operands: Value) ->
 
 
 def _view(primitive: program.View, result: Value, operand: Value) -> Function:
+    packed = np.cumprod([1, *result.shape[:0:-1]])[::-1]
+    axes = zip(result.shape, primitive.strides, packed, strict=False)
+    if result.size == operand.size and all(n == 1 or step == own for n, step, own in axes):
+        return lambda x: x.reshape(len(x), *result.shape)
+
     def view(x: Array) -> Array:
         flat = x.reshape(len(x), -1)[:, primitive.start :]
         strides = flat.strides[0], *(stride * flat.strides[1] for stride in primitive.strides)
-        return as_strided(flat, (len(x), *result.shape), strides, writeable=False)
+        return as_strided(flat, (len(x), *result.shape), strides)
 
     return view
 

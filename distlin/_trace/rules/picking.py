@@ -119,7 +119,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
         return put_rows(column, row[0][None], traced(new, a.dtype)), None
 
     column, targets = a.reshape(-1, 1), targets.ravel()
-    if ufunc is np.add and np.can_cast(operands[0].dtype, a.dtype):
+    if ufunc is np.add and a.dtype.kind != "m" and np.can_cast(operands[0].dtype, a.dtype):
         column = put_rows(column, targets, traced(operands[0], a.dtype)[:, None], adds=True)
     elif targets.size:
         column = scan(step, column, (targets, *operands))[0]

@@ -69,8 +69,12 @@ class Buffer:
         if self.dtype.kind == "c":
             self.parts().store(2 * offset, vector[0])
             self.parts().store(2 * offset + 1, vector[1])
-        else:
-            current().builder.store(vector, self._slot(offset))
+            return
+        is_chosen = isinstance(vector, ir.SelectInstr) and self.dtype.kind == "f"
+        if is_chosen and self.vector.count > 1 and not isinstance(offset, int):
+            # Otherwise LLVM may make it a masked store, which takes AMD's processors 12 cycles.
+            vector = current().call("arithmetic.fence", vector.type, vector)
+        current().builder.store(vector, self._slot(offset))
 
     def parts(self) -> "Buffer":
         """A view in which real and imaginary parts alternate, as they do in NumPy's memory."""

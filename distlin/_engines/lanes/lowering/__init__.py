@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from distlin._core.kernel import SIMD_MOST_ENTRIES, KernelSpec, LanesSpec
 from distlin._engines.lanes.language.tile import FITS_REGISTERS
+from distlin._engines.lanes.lowering.entrywise import is_long
 from distlin._engines.lanes.lowering.steps import ProgramAlgorithm
-from distlin._engines.lanes.lowering.ufuncs import find_rule, is_series
+from distlin._engines.lanes.lowering.ufuncs import find_rule
 from distlin._trace import text
 from distlin._trace.program import (
     Convolve,
@@ -103,6 +104,6 @@ def _effort(step: Step) -> int:
         return 400
     if isinstance(primitive, MatMul):
         return min(size, FITS_REGISTERS) * min(step.operands[0].shape[2], 6)
-    if isinstance(primitive, Elementwise) and is_series(primitive.ufunc):
+    if is_long(step):
         return 20 * (size if size <= 4 else 1)
     return 0 if isinstance(primitive, Rearrange | View) and len(step.operands) == 1 else written_out

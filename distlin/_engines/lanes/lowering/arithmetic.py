@@ -1,6 +1,6 @@
-"""The rules for the primitives that cannot fail. Each takes a step and its operands' entries."""
+"""The rules that move, reduce and multiply entries. Each takes a step and its operands."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -24,7 +24,7 @@ from distlin._engines.lanes.lowering.entries import Entries, Vector, constant
 from distlin._engines.lanes.lowering.fourier import transform_row
 from distlin._engines.lanes.lowering.sorting import sort_row
 from distlin._engines.lanes.lowering.ufuncs import find_rule
-from distlin._engines.lanes.lowering.vectors import Rule, cast, select, select_by_bits
+from distlin._engines.lanes.lowering.vectors import Rule, select, select_by_bits
 from distlin._trace import program
 from distlin._trace.program import Value
 
@@ -45,40 +45,6 @@ def _rule(ufunc: np.ufunc, *dtypes: DType) -> Rule:
 
 def _constant(primitive: program.Constant, result: Value) -> Entries:
     return constant(np.array(primitive.array, result.dtype, order="C"))
-
-
-def _entry_by_entry(function: Rule, result: Value, operands: Sequence[Entries]) -> Entries:
-    """Where broadcasting repeats an entry in all the operands, its result is computed once."""
-    places = np.stack([operand.places.reshape(-1) for operand in operands])
-    if 2 * max(np.count_nonzero(np.bincount(row)) for row in places) > result.size:
-        return _new(result).fill(function, *operands)
-    distinct, repeats = np.unique(places, axis=1, return_inverse=True)
-    if 2 * distinct.size > places.size:
-        return _new(result).fill(function, *operands)
-    sources = (operand.at(row) for operand, row in zip(operands, distinct, strict=True))
-    computed = Entries.new(distinct.shape[1:], result.dtype).fill(function, *sources)
-    return computed.at(repeats.reshape(result.shape))
-
-
-def _elementwise(primitive: program.Elementwise, result: Value, *operands: Entries) -> Entries:
-    rule = _rule(primitive.ufunc, *(operand.dtype for operand in operands))
-    return _entry_by_entry(rule, result, operands)
-
-
-def _cast(primitive: program.Cast, result: Value, x: Entries) -> Entries:
-    return _entry_by_entry(partial(cast, source=x.dtype, target=result.dtype), result, [x])
-
-
-def _complex_part(primitive: program.ComplexPart, result: Value, z: Entries) -> Entries:
-    return _entry_by_entry(lambda pair: pair[primitive.is_imaginary], result, [z])
-
-
-def _complex(primitive: program.Complex, result: Value, *parts: Entries) -> Entries:
-    return _entry_by_entry(lambda *pair: pair, result, parts)
-
-
-def _select(primitive: program.Select, result: Value, *operands: Entries) -> Entries:
-    return _entry_by_entry(select, result, operands)
 
 
 def _rearrange(primitive: program.Rearrange, result: Value, *operands: Entries) -> Entries:
@@ -208,7 +174,7 @@ def _matmul(primitive: program.MatMul, result: Value, a: Entries, b: Entries) ->
         return constant(np.zeros(result.shape, result.dtype))
     for batch in loop(0, count):
         # A block of the product shares its loads. Eight sums fit any processor's registers.
-        for some_rows in blocks(0, rows, 2 if columns > 2 else BLOCK):
+        for some_rows in blocks(0, rows, 2 * BLOCK // min(columns + (columns == 3), BLOCK)):
             for some_columns in blocks(0, columns):
 
                 def factors(k: Position) -> list[tuple[Vector, Vector]]:
@@ -274,11 +240,6 @@ def _dots(
 
 RULES: dict[type, Callable[..., Any]] = {
     program.Constant: _constant,
-    program.Elementwise: _elementwise,
-    program.Cast: _cast,
-    program.ComplexPart: _complex_part,
-    program.Complex: _complex,
-    program.Select: _select,
     program.Rearrange: _rearrange,
     program.View: _view,
     program.Take: _take,

@@ -64,14 +64,9 @@ class Entries:
 
     def fill(self, entry: Callable[..., Vector], *operands: "Entries") -> "Entries":
         """Sets each entry from the same entry of every operand."""
-        size, width = self.places.size, 1
-        if size > FITS_REGISTERS and self.places.ndim == 2:
-            width = min(self.shape)  # Broadcast operands are strided only along each axis.
-        arrays = [array.places.reshape(self.shape) for array in (self, *operands)]
-        tables = [(a.T if width > 1 and len(a) == width else a).reshape(-1, width) for a in arrays]
-        target, *sources = map(Entries.at, (self, *operands), tables)
-        for i in loop(0, size // width):
-            for j in loop(0, width):
+        target, *sources = side_by_side(self, *operands)
+        for i in loop(0, target.shape[0]):
+            for j in loop(0, target.shape[1]):
                 target[i, j] = entry(*(source[i, j] for source in sources))
         return self
 
@@ -104,6 +99,16 @@ class Entries:
         tile = Tile(*tile_shape(self.shape), self.dtype)
         Entries.of_tile(tile, self.shape).assign(self)
         return tile
+
+
+def side_by_side(*arrays: Entries) -> list[Entries]:
+    """Arrays of one size as matrices of one shape, for two loops over their entries."""
+    shape, width = arrays[0].shape, 1
+    if math.prod(shape) > FITS_REGISTERS and len(shape) == 2:
+        width = min(shape)  # Broadcast operands are strided only along each axis.
+    tables = (array.places.reshape(shape) for array in arrays)
+    tables = ((a.T if width > 1 and len(a) == width else a).reshape(-1, width) for a in tables)
+    return list(map(Entries.at, arrays, tables))
 
 
 def by_parts(function: Callable[..., Any], *vectors: Vector) -> Vector:

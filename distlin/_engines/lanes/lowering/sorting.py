@@ -8,7 +8,8 @@ import numpy as np
 from distlin._core.dtypes import DType
 from distlin._core.operation import Array
 from distlin._engines.lanes.language.control import Position, loop
-from distlin._engines.lanes.language.writer import current
+from distlin._engines.lanes.language.numbers import Lanes, Variable, where
+from distlin._engines.lanes.language.writer import current, using
 from distlin._engines.lanes.lowering.entries import Entries, Vector, constant, look_up
 from distlin._engines.lanes.lowering.vectors import vector_type
 from distlin._trace.program import Sort
@@ -29,19 +30,21 @@ def sort_row(row: Entries, sort: Sort) -> Entries:
 
 def _sorted_floats(row: Entries, ranks: Sequence[int] | None) -> Entries:
     """NaN is sorted as infinity, so that an exchange is just a minimum and a maximum."""
-    builder, numbers = current().builder, constant(np.array(row.shape[0], np.int32)).copy()
+    with using(dtype=row.dtype):
+        numbers = Variable(row.shape[0])
 
-    def without_nan(x: Vector) -> Vector:
-        is_nan = builder.fcmp_unordered("uno", x, x)
-        numbers[()] = builder.sub(numbers[()], builder.zext(is_nan, numbers[()].type))
-        return builder.select(is_nan, x.type(np.inf), x)
+        def without_nan(x: Vector) -> Vector:
+            is_nan = Lanes(x).is_nan()
+            numbers.set(numbers - where(is_nan, 1, 0))
+            return where(is_nan, np.inf, Lanes(x)).value
 
-    def with_nan(x: Vector) -> Vector:
-        numbers[()] = left = builder.sub(numbers[()], numbers[()].type(1))
-        return builder.select(builder.icmp_signed("<", left, left.type(0)), x.type(np.nan), x)
+        def with_nan(x: Vector, place: Vector) -> Vector:
+            return where(Lanes(place) < numbers, Lanes(x), np.nan).value
 
-    (ordered,) = _sorted([row], without_nan, ranks)
-    return ordered.fill(with_nan, ordered)
+        (ordered,) = _sorted([row], without_nan, ranks)
+        places = np.array(ranks or range(row.shape[0]))
+        ordered.at(places).fill(with_nan, ordered.at(places), constant(places.astype(row.dtype)))
+    return ordered
 
 
 def _sorted(

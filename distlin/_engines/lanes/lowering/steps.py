@@ -15,12 +15,22 @@ from distlin._engines.lanes.language.tile import FITS_REGISTERS, Tile, tile_shap
 from distlin._engines.lanes.language.writer import current, using
 from distlin._engines.lanes.lowering import arithmetic
 from distlin._engines.lanes.lowering.entries import Entries
+from distlin._engines.lanes.lowering.entrywise import ENTRYWISE, is_long, run_chain
 from distlin._engines.lanes.lowering.operations import Operation
-from distlin._engines.lanes.lowering.ufuncs import is_series
 from distlin._engines.lanes.lowering.vectors import cast, is_nonzero, select_by_bits, vector_type
-from distlin._trace.program import Check, Elementwise, Iterate, Operate, Program, Scan, Step, Value
+from distlin._trace.program import (
+    Check,
+    Constant,
+    Iterate,
+    Operate,
+    Program,
+    Scan,
+    Step,
+    Value,
+    View,
+)
 
-Values = dict[int, Entries]  # by number
+Values = dict[Value, Entries]
 
 
 @dataclass(frozen=True)
@@ -48,7 +58,7 @@ class ProgramAlgorithm:
 
 def _of_tiles(inputs: Sequence[Value], tiles: Sequence[Tile]) -> Values:
     pairs = zip(inputs, tiles, strict=True)
-    return {value.number: Entries.of_tile(tile, value.shape) for value, tile in pairs}
+    return {value: Entries.of_tile(tile, value.shape) for value, tile in pairs}
 
 
 def _as_tile(output: Entries) -> Tile:
@@ -63,7 +73,7 @@ def _shared_factors(steps: Sequence[Step], shared: Values) -> dict[Step, Any]:
     factored = {}
     for step in steps:
         if isinstance(step.primitive, Operate) and step.results[0].shape[0] == 1:
-            known = {i: shared[v.number] for i, v in enumerate(step.operands) if v.number in shared}
+            known = {i: shared[v] for i, v in enumerate(step.operands) if v in shared}
             operation = Operation(step.primitive)
             if operation.factored and operation.factored <= known.keys():
                 factored[step] = operation.factor(known)
@@ -73,13 +83,33 @@ def _shared_factors(steps: Sequence[Step], shared: Values) -> dict[Step, Any]:
 def _run(
     steps: Sequence[Step], values: Values, outputs: Sequence[Value], factored: dict[Step, Any]
 ) -> list[Entries]:
+    last_use = {value: step for step in steps for value in step.operands}
+    chain: list[Step] = []
+
+    def end_chain() -> None:
+        made = (step.results[0] for step in chain)
+        wanted = [v for v in made if v in outputs or last_use.get(v) not in chain]
+        with _unrolling(chain[0].results[0].size, is_long(chain[-1])):
+            values.update(zip(wanted, run_chain(chain, values, wanted), strict=True))
+        chain.clear()
+
     for step in steps:
-        _run_step(step, values, factored)
-    return [values[value.number] for value in outputs]
+        is_entrywise = isinstance(step.primitive, ENTRYWISE)
+        follows = not all(value in values for value in step.operands)
+        is_free = isinstance(step.primitive, View | Constant) and not follows
+        if chain and not (is_free or (is_entrywise and follows and not is_long(chain[-1]))):
+            end_chain()
+        if is_entrywise:
+            chain.append(step)
+        else:
+            _run_step(step, values, factored)
+    if chain:
+        end_chain()
+    return [values[value] for value in outputs]
 
 
 def _run_step(step: Step, values: Values, factored: dict[Step, Any]) -> None:
-    primitive, operands = step.primitive, [values[value.number] for value in step.operands]
+    primitive, operands = step.primitive, [values[value] for value in step.operands]
     if step in factored:
         results = factored[step](dict(enumerate(operands)))
     elif isinstance(primitive, Operate):
@@ -87,11 +117,10 @@ def _run_step(step: Step, values: Values, factored: dict[Step, Any]) -> None:
     elif type(primitive) in _FAILING:
         results = _FAILING[type(primitive)](primitive, step.results, operands)
     else:
-        is_long = isinstance(primitive, Elementwise) and is_series(primitive.ufunc)
-        with _unrolling(max(value.size for value in (*step.operands, *step.results)), is_long):
+        with _unrolling(max(value.size for value in (*step.operands, *step.results))):
             results = [arithmetic.RULES[type(primitive)](primitive, *step.results, *operands)]
     for value, entries in zip(step.results, results, strict=True):
-        values[value.number] = entries.reshape(*value.shape)
+        values[value] = entries.reshape(*value.shape)
 
 
 def _unrolling(size: int, is_long: bool = False) -> Any:
@@ -102,8 +131,7 @@ def _unrolling(size: int, is_long: bool = False) -> Any:
 
 
 def _run_body(body: Program, operands: Sequence[Entries]) -> list[Entries]:
-    values = {value.number: entries for value, entries in zip(body.inputs, operands, strict=True)}
-    return _run(body.steps, values, body.outputs, {})
+    return _run(body.steps, dict(zip(body.inputs, operands, strict=True)), body.outputs, {})
 
 
 def _check(primitive: Check, results: Sequence[Value], operands: list[Entries]) -> list[Entries]:

@@ -1,5 +1,6 @@
 """The singular value decomposition, and what follows from it."""
 
+from functools import partial
 from typing import Any, Unpack
 
 from distlin._arrays.apply import apply
@@ -14,22 +15,24 @@ from distlin._ops.registry import public
 
 FULL_MATRICES = Option("full_matrices", "flag", False, "make the orthogonal factors square")
 
-
+_by_sweeps = partial(LanesSpec, two_vectors=True)
 _SVD = KernelSpec(
-    lambda: lapack.singular.svd, LanesSpec(lanes.svd, unchecked=(0, 2)), derivative=eigen.svd
+    lambda: lapack.singular.svd, _by_sweeps(lanes.svd, unchecked=(0, 2)), derivative=eigen.svd
 )
 _FULL_SVD = KernelSpec(
-    lambda: lapack.singular.svd, LanesSpec(lanes.full_svd, unchecked=(0, 2)), derivative=eigen.svd
+    lambda: lapack.singular.svd, _by_sweeps(lanes.full_svd, unchecked=(0, 2)), derivative=eigen.svd
 )
 _VALUES = KernelSpec(
-    lambda: lapack.singular.svdvals, LanesSpec(lanes.svdvals), derivative=eigen.svdvals
+    lambda: lapack.singular.svdvals, _by_sweeps(lanes.svdvals), derivative=eigen.svdvals
 )
-_PINV = KernelSpec(lambda: lapack.singular.pinv, LanesSpec(lanes.pinv), derivative=linear_fits.pinv)
+_PINV = KernelSpec(
+    lambda: lapack.singular.pinv, _by_sweeps(lanes.pinv), derivative=linear_fits.pinv
+)
 _RANK = KernelSpec(
-    lambda: lapack.singular.matrix_rank, LanesSpec(lanes.matrix_rank, unchecked=(0,))
+    lambda: lapack.singular.matrix_rank, _by_sweeps(lanes.matrix_rank, unchecked=(0,))
 )
 _COND = KernelSpec(
-    lambda: lapack.singular.cond, LanesSpec(lanes.cond, unchecked=(0,)), derivative=eigen.cond
+    lambda: lapack.singular.cond, _by_sweeps(lanes.cond, unchecked=(0,)), derivative=eigen.cond
 )
 
 

@@ -22,6 +22,7 @@ from distlin._engines.lanes.algorithms.spectral.spectrum import (
     rotate,
     rotation,
     sort,
+    tangent_of,
 )
 from distlin._engines.lanes.language.complexes import square
 from distlin._engines.lanes.language.control import Loop, Position, backwards, loop
@@ -32,7 +33,6 @@ from distlin._engines.lanes.language.numbers import (
     Parameter,
     Variable,
     as_lanes,
-    copysign,
     maximum,
     sqrt,
     where,
@@ -68,12 +68,6 @@ def tridiagonalise(a: Tile) -> Tile:
     return taus
 
 
-def _tangent(d: Tile, e: Tile, k: Position) -> Lanes:
-    """The tangent of the smaller angle of rotation that diagonalises the 2x2 block at k."""
-    half_gap = 0.5 * (d[k + 1] - d[k])
-    return e[k] / (half_gap + copysign(sqrt(square(half_gap) + square(e[k])), half_gap))
-
-
 def _block_end(d: Tile, e: Tile, first: Position, floor: Lanes) -> tuple[Lanes, Lanes]:
     """The last row of the unreduced block that starts at `first`, and its diagonal entry."""
     last, corner = Variable(d.rows - 1), Variable(d[d.rows - 1])
@@ -88,7 +82,8 @@ def _sweep(
     d: Tile, e: Tile, vectors: Tile | None, first: Position, last: Lanes, corner: Lanes
 ) -> None:
     """One QL sweep with Wilkinson's shift, from each lane's row `last` up to row `first`."""
-    g = Variable(corner - (d[first] - _tangent(d, e, first) * e[first]))
+    shift = d[first] - tangent_of(d[first], e[first], d[first + 1]) * e[first]
+    g = Variable(corner - shift)
     sine, cosine, moved = Variable(1), Variable(1), Variable(0)
     for i in backwards(first, d.rows - 1):
         row = as_lanes(i)
@@ -120,7 +115,8 @@ def _diagonalise(d: Tile, e: Tile, vectors: Tile | None) -> None:
             _sweep(d, e, vectors, first, last, corner)
     if n > 1:
         k = n - 2
-        tangent = where(couples(e[k], d[k], d[k + 1], noise_floor(0)), _tangent(d, e, k), 0)
+        is_coupled = couples(e[k], d[k], d[k + 1], noise_floor(0))
+        tangent = where(is_coupled, tangent_of(d[k], e[k], d[k + 1]), 0)
         d[k] -= tangent * e[k]
         d[k + 1] += tangent * e[k]
         cosine = 1 / sqrt(1 + square(tangent))

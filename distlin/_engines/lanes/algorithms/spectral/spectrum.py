@@ -58,6 +58,13 @@ def rotation(f: Lanes, g: Lanes, active: Mask) -> tuple[Lanes, Lanes, Lanes]:
     return where(turns, f / r, 1), where(turns, g / r, 0), where(turns, r, f)
 
 
+def tangent_of(first: Lanes, coupling: Lanes, second: Lanes) -> Lanes:
+    """The tangent of the smaller angle of rotation that diagonalises a symmetric 2x2 matrix."""
+    half_gap = 0.5 * (second - first)
+    length = sqrt(square(half_gap) + (square(coupling) + float(limits().tiny)))
+    return coupling / (half_gap + copysign(length, half_gap))
+
+
 def rotate(vectors: Tile | None, i: Position, cosine: Lanes, sine: Lanes) -> None:
     """Rotates vectors i and i + 1."""
     if vectors is None:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from distlin._engines.lanes.algorithms.closed_forms import added
-from distlin._engines.lanes.algorithms.spectral.spectrum import sort
+from distlin._engines.lanes.algorithms.spectral.spectrum import sort, tangent_of
 from distlin._engines.lanes.language.numbers import (
     Lanes,
     Mask,
@@ -45,7 +45,7 @@ def eigenpairs(a: Tile) -> tuple[Tile, Tile, Mask]:
     value, (v, p, q), is_safe = _split(b)
     bp, bq = _times(b, p), _times(b, q)
     first, coupling, second = _dot(p, bp), _dot(p, bq), _dot(q, bq)
-    tangent = _tangent(first, coupling, second)
+    tangent = tangent_of(first, coupling, second)
     values = [x + mean for x in (value, first - tangent * coupling, second + tangent * coupling)]
     vectors = _tile([v, *_turned(p, q, tangent)])
     return _tile([[x] for x in values]), vectors, is_safe & _are_alike(given)
@@ -58,7 +58,7 @@ def singular_triples(a: Tile) -> tuple[Tile, Tile, Tile, Mask]:
     _, (v, p, q), is_safe = _split(_centred(gram)[1])
     # aᵀ a has lost the digits of small values, so the rotation comes from a itself.
     ap, aq = _times(rows, p), _times(rows, q)
-    tangent = _tangent(_dot(ap, ap), _dot(ap, aq), _dot(aq, aq))
+    tangent = tangent_of(_dot(ap, ap), _dot(ap, aq), _dot(aq, aq))
     images = [_times(rows, v), *_turned(ap, aq, tangent)]
     right, left = _tile([v, *_turned(p, q, tangent)]), _tile(images)
     squares = _tile([[_dot(image, image)] for image in images])
@@ -122,13 +122,6 @@ def _split(b: Sequence[Vector]) -> tuple[Lanes, list[Vector], Mask]:
     ]
     is_coupled = minimum(minimum(abs(xy) + abs(xz), abs(xy) + abs(yz)), abs(xz) + abs(yz)) > 0
     return rounded(root * spread), basis, is_coupled & (best > 1) & (spread > float(limits().eps))
-
-
-def _tangent(first: Lanes, coupling: Lanes, second: Lanes) -> Lanes:
-    """That of the smaller angle which diagonalises a symmetric 2x2 matrix."""
-    half_gap = 0.5 * (second - first)
-    length = sqrt(half_gap * half_gap + coupling * coupling + float(limits().tiny))
-    return coupling / (half_gap + copysign(length, half_gap))
 
 
 def _turned(p: Vector, q: Vector, tangent: Lanes) -> list[Vector]:

@@ -26,7 +26,9 @@ class _BlasThreads:
     @contextmanager
     def one_thread(self) -> Iterator[None]:
         with self._lock:
-            if not self._tasks:
+            if not self._tasks and any(
+                blas["num_threads"] > 1 for blas in _blas_libraries().info()
+            ):
                 self._limit = _on_a_passing_thread(lambda: _blas_libraries().limit(limits=1))
             self._tasks += 1
         try:
@@ -35,8 +37,9 @@ class _BlasThreads:
         finally:
             with self._lock:
                 self._tasks -= 1
-                if not self._tasks:
+                if not self._tasks and self._limit:
                     _on_a_passing_thread(self._limit.restore_original_limits)
+                    self._limit = None
 
 
 def _on_a_passing_thread(function: Callable[[], Any]) -> Any:

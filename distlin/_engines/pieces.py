@@ -1,6 +1,6 @@
 """How many matrices go in one piece of a batch, and whether threads share the pieces.
 
-Pieces never depend on the number of threads, and so the results' bits do not either.
+Where pieces could change the results' bits, they do not depend on the number of threads.
 """
 
 import math
@@ -23,6 +23,9 @@ COPIED_BYTES = 1 << 20
 MOVED_BYTES = 1 << 22
 # Effort is flops and bytes added up. This much takes a millisecond or two, which pays for a thread.
 _THREAD_EFFORT = 1 << 23
+# Starting a piece costs up to a tenth of that. So up to this many are joined, as long as each thread
+# still gets a few.
+_MOST_JOINED, _PIECES_FOR_EACH_THREAD = 32, 4
 # A plain product gets through its effort this many times as fast as a factorisation.
 _PRODUCT_SPEED = 8
 # Each piece factors a shared matrix again, so it does this many times as much other work.
@@ -66,12 +69,16 @@ class Workload:
             min(self.sharers, int(_WORK_PER_FACTORING * call.factoring_cost / effort)),
         )
         self._for_a_thread = max(self._least, int(_THREAD_EFFORT / effort))
+        self._takes_any_pieces = self.sharers == 1 and not hasattr(kernel, "piece_length")
         self._count, self._calls_blas = count, call.engine == "lapack"
         for_lapack = max(_FEWEST_FOR_LAPACK, _FEWEST_PIECES_FOR_LAPACK * self._for_a_thread)
         self.is_large = count >= (for_lapack if self._calls_blas else 2 * self._for_a_thread)
 
     def piece_length(self, is_copied: bool, count_threads: CountThreads) -> int:
         length = self._for_a_thread if self.is_large and count_threads else self._count
+        if self.is_large and count_threads and self._takes_any_pieces:
+            share = self._count // (_PIECES_FOR_EACH_THREAD * count_threads())
+            length = max(length, min(share, _MOST_JOINED * length))
         if is_copied:
             length = min(length, max(self._least, COPIED_BYTES // self.bytes_each))
         return max(1, length + -length % self._unit)

@@ -4,15 +4,26 @@ BLAS's `trsm` multiplies by reciprocals, which overflow for a subnormal pivot, a
 the speed of `gemm`. Here short loops divide, and `gemm` does nearly all of the work.
 """
 
+import math
 from collections.abc import Callable, Iterator
 
 from distlin._engines.lanes.algorithms.triangular import require_diagonal
 from distlin._engines.lanes.language.complexes import variable
-from distlin._engines.lanes.language.control import Index, Loop, Position, loop, smaller, when
-from distlin._engines.lanes.language.numbers import Lanes
+from distlin._engines.lanes.language.control import (
+    Counter,
+    Index,
+    Loop,
+    Position,
+    either,
+    loop,
+    smaller,
+    when,
+)
+from distlin._engines.lanes.language.numbers import Lanes, Mask, where
 from distlin._engines.lanes.language.outcome import require_finite
 from distlin._engines.lanes.language.powers import binade, inverse
 from distlin._engines.lanes.language.tile import Tile
+from distlin._engines.lanes.language.writer import limits
 from distlin._engines.lapack.language.kernel import Problems, kernel
 from distlin._engines.lapack.language.memory import block, column, index_at, is_by_columns
 from distlin._engines.lapack.language.passes import (
@@ -21,6 +32,7 @@ from distlin._engines.lapack.language.passes import (
     added,
     assign,
     copy,
+    fetching,
     largest,
     peak,
     run,
@@ -46,10 +58,11 @@ def _substitute_vector(
 ) -> None:
     """t is read line by line, as it is stored, and each line is multiplied by its scale."""
     n, down, x = t.rows, is_by_columns(t), Tile.over(panel.buffer, t.rows, 1)
+    ahead = t.strides[down] * (2 if lower else -2)
     for done in Loop(0, n):
         i = done if lower else n - 1 - done
         line, factor = column(t if down else t.T, i), scales[i] if scales else 1
-        others = run(*span("below" if lower != down else "above", i, n))
+        others = fetching(line, run(*span("below" if lower != down else "above", i, n)), ahead)
         if not down:
             x[i] -= added((line[j] * factor * x[j] for j in others), x.is_complex)
         x[i] = known = x[i] if unit else x[i] / (line[i] * factor)
@@ -134,10 +147,24 @@ class _Triangle:
             substitute_panel(scaled, x, lower=self._lower != adjoint)
 
 
+def _solve_unscaled(t: Tile, b: Tile, x: Tile, lower: bool) -> Mask:
+    """Reads t only once, and says whether x is right. NaN or inf off the diagonal reaches x."""
+    copy(b, x)
+    _substitute_vector(t, x, lower)
+    sizes = (t[i, i].peak() for i in loop(0, t.rows))
+    worst = largest(where(size > float(limits().eps), size, math.inf) for size in sizes)
+    return (worst < math.inf) & (peak(x) < math.inf)
+
+
 @kernel(factored=(0,))
 def solve_triangular(problems: Problems, a: Tile, *, lower: bool, adjoint: bool) -> None:
-    t = _Triangle(a.H if adjoint else a, lower != adjoint, problems.width)
-    solve_all(problems, a.rows, t.solve, t.scales)
+    a, lower, is_done = a.H if adjoint else a, lower != adjoint, Counter(0)
+    with when(problems.width == 1):
+        for b, x in problems.one(0, is_vector=True):
+            is_done.set(either(_solve_unscaled(a, b, x, lower).any(), 1, 0))
+    with when(is_done == 0):
+        t = _Triangle(a, lower, problems.width)
+        solve_all(problems, a.rows, t.solve, t.scales)
 
 
 @kernel(factored=(0,))

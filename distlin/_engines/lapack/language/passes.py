@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from distlin._engines.lanes.cpu.interleave import prefetch
 from distlin._engines.lanes.language.complexes import Complex, snapshot, square, variable
 from distlin._engines.lanes.language.control import Loop, Position, loop
 from distlin._engines.lanes.language.numbers import Lanes, Number, lanes, narrowed, widened
@@ -13,7 +14,7 @@ from distlin._engines.lanes.language.outcome import require_finite, require_fits
 from distlin._engines.lanes.language.powers import binade, inverse
 from distlin._engines.lanes.language.tile import Tile
 from distlin._engines.lanes.language.writer import current, using
-from distlin._engines.lapack.language.memory import Run, by_columns, column, is_by_columns
+from distlin._engines.lapack.language.memory import ADDRESS, Run, by_columns, column, is_by_columns
 
 # "lower" and "upper" include the diagonal, which "below" and "above" leave out.
 Part = Literal["all", "lower", "upper", "below", "above"]
@@ -35,6 +36,19 @@ def run(start: Position, stop: Position) -> Iterator[Position]:
         with using(lanes=WIDTH):
             yield Run(first)
     yield from Loop(end, stop)
+
+
+def fetching(line: Tile, positions: Iterable[Position], ahead: Position) -> Iterator[Position]:
+    """The positions, while it asks the cache for what lies `ahead` entries on from each.
+
+    The processor's own prefetcher loses its way at each gap between the rows of a triangle.
+    """
+    for position in positions:
+        if isinstance(position, Run):
+            start = current().builder.bitcast(line.buffer.address(position.first + ahead), ADDRESS)
+            for offset in range(0, WIDTH * line.dtype.itemsize, 64):
+                prefetch(start, offset)
+        yield position
 
 
 def span(part: Part, i: Position, length: Position) -> tuple[Position, Position]:

@@ -143,8 +143,11 @@ def small_calls():
             problem.check(inputs, ours(name)(*inputs))
             own, numpys = many_times(ours(name), inputs), many_times(problem.numpy, inputs)
             cells += [timing.best_time(own) * 1e4, timing.ratio(numpys, own, budget=0.2)]
-        rows.append([f"`{name}`", *map(figure, cells)])
-    return table(["3x3", "One, µs", "Speed over NumPy", "100, µs", "Speed over NumPy"], rows)
+        masked = many_times(partial(getattr(dl, name), where=np.arange(count) % 2 == 0), inputs)
+        cells += [timing.best_time(masked) * 1e4] if name in ("inv", "solve", "eigh") else []
+        rows.append([f"`{name}`", *map(figure, cells), ""][:6])
+    header = ["One, µs", "Speed over NumPy", "100, µs", "Speed over NumPy", "100 masked, µs"]
+    return table(["3x3", *header], rows)
 
 
 def eager_threads():
@@ -186,10 +189,10 @@ def views():
 
 
 def masks():
-    shares, rows = [0, 0.1, 0.5, 0.9], []
-    for name, n in [("inv", 3), ("eigh", 3), ("eigvalsh", 8)]:
-        (a,) = PROBLEMS[name].inputs(n, "float64", timing.STACK_BYTES)
-        whole, cells = partial(getattr(dl, name), a, return_status=True), []
+    shares, rows = [0, 0.01, 0.1, 0.5, 0.9], []
+    for name, n in [("det", 3), ("inv", 3), ("solve", 4), ("eigh", 3), ("eigvalsh", 8)]:
+        a, *b = PROBLEMS[name].inputs(n, "float64", timing.STACK_BYTES)
+        whole, cells = partial(getattr(dl, name), a, *b, return_status=True), []
         for share in shares:
             selected = np.random.default_rng(0).random(len(a)) < share
             masked = partial(whole, where=selected)

@@ -24,9 +24,10 @@ def apply(
     **options: Any,
 ) -> Any:
     """What a public function returns."""
-    is_plain = where is None and dims is None
-    if is_plain and (plan := find_plan(op, inputs, on_error, return_status, options)):
-        return plan(inputs)
+    given = inputs if where is None else [*inputs, where]
+    plan = dims is None and find_plan(op, given, len(inputs), on_error, return_status, options)
+    if plan:
+        return plan(given)
     policy = Policy.from_keywords(op.name, on_error, return_status)
     return package(*apply_any(op, inputs, options, policy, where, dims))
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from distlin._arrays import settings
-from distlin._core.call import Policy, bind
+from distlin._core.call import Call, Policy, bind, with_mask
 from distlin._core.operation import Arrays, OperationSpec
 from distlin._core.results import package
 from distlin._engines import choose_engine
@@ -23,15 +23,19 @@ _plans: dict[tuple[Any, ...], Plan] = {}
 
 def find_plan(
     op: OperationSpec,
-    inputs: Sequence[Any],
+    given: Sequence[Any],
+    input_count: int,
     on_error: str | None,
     return_status: bool,
     options: Mapping[str, Any],
 ) -> Plan | None:
-    """A function from such inputs to what the public function returns, if they are plain."""
+    """A function from such arrays to what the public function returns, if they are plain.
+
+    An array after the inputs is the mask.
+    """
     engine = settings.engine()
-    key: list[Any] = [op, engine, *options]
-    for array in inputs:
+    key: list[Any] = [op, engine, input_count, *options]
+    for array in given:
         if type(array) is not np.ndarray:
             return None
         key += array.shape, array.strides, array.dtype
@@ -43,7 +47,14 @@ def find_plan(
         key += kind, value
     if (plan := _plans.get(settled := tuple(key))) is None:
         policy = Policy.from_keywords(op.name, on_error, return_status)
-        plan = _make_plan(op, inputs, options, policy, engine)
+        shapes, dtypes = [a.shape for a in given], [a.dtype for a in given]
+        call = bind(op, shapes[:input_count], dtypes[:input_count], options, policy)
+        if len(given) > input_count:
+            cores = zip(given, call.input_cores, strict=False)
+            if given[-1].ndim > max(array.ndim - len(core) for array, core in cores):
+                return None
+            call = with_mask(call, shapes[:-1], shapes[-1], dtypes[-1])
+        plan = _make_plan(choose_engine(call, engine), given)
         if len(_plans) >= _MOST_PLANS:
             _plans.clear()
         if engine != "cuda":  # Each call has to warn.
@@ -51,11 +62,8 @@ def find_plan(
     return plan
 
 
-def _make_plan(
-    op: OperationSpec, like: Arrays, options: Mapping[str, Any], policy: Policy, engine: str
-) -> Plan:
-    call = bind(op, [a.shape for a in like], [a.dtype for a in like], options, policy)
-    run = prepare(call := choose_engine(call, engine), like, settings.threads)
+def _make_plan(call: Call, like: Arrays) -> Plan:
+    run = prepare(call, like, settings.threads)
     return lambda arrays: package(call, as_scalars(run(arrays)))
 
 

@@ -77,7 +77,7 @@ class Workload:
     def piece_length(self, is_copied: bool, count_threads: CountThreads) -> int:
         length = self._for_a_thread if self.is_large and count_threads else self._count
         if self.is_large and count_threads and self._takes_any_pieces:
-            share = self._count // (_PIECES_FOR_EACH_THREAD * count_threads())
+            share = self._count // (1 + _PIECES_FOR_EACH_THREAD * (count_threads() - 1))
             length = max(length, min(share, _MOST_JOINED * length))
         if is_copied:
             length = min(length, max(self._least, COPIED_BYTES // self.bytes_each))

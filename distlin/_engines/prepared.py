@@ -24,7 +24,7 @@ _MOST_BYTES = 1 << 23
 
 
 def prepare(call: Call, like: Arrays, count_threads: CountThreads) -> Prepared:
-    """`run`, for NumPy arrays with the shapes, strides and dtypes of these, and without a mask."""
+    """`run`, for NumPy arrays with the shapes, strides and dtypes of these."""
     if isinstance(call.kernel, PlainKernel):
         return lambda arrays: (move_entries(call, arrays[0], count_threads),)
     cores = zip(like, call.input_cores, strict=True)
@@ -32,7 +32,7 @@ def prepare(call: Call, like: Arrays, count_threads: CountThreads) -> Prepared:
     general = partial(run, call, offset=(0,) * len(batch), count_threads=count_threads)
     is_simple = all(batch) and all(array.size and array.flags.c_contiguous for array in like)
     size = math.prod(batch) * call.output_bytes + sum(array.nbytes for array in like)
-    if call.engine == "cuda" or not is_simple or size > _MOST_BYTES:
+    if call.engine == "cuda" or call.is_masked or not is_simple or size > _MOST_BYTES:
         return general
     if not (start := _one_launch(call, like, batch)):
         return general

@@ -48,3 +48,20 @@ def test_a_reflection_of_entries_whose_squares_underflow(dtype):
     tiny = np.finfo(dtype).smallest_normal * 1024
     r = dl.qr(np.array([[1, 1], [0, 3 * tiny], [0, 4 * tiny]], dtype)).R
     np.testing.assert_array_equal(r, [[1, 1], [0, -5 * tiny]])
+
+
+@TWO_DTYPES
+@pytest.mark.parametrize("adjoint", [False, True])
+def test_one_triangular_system_is_scaled_and_checked_where_it_needs_to_be(dtype, adjoint):
+    limits, x = np.finfo(dtype), np.array([0, *[4, -4] * 9, 1])
+    t = np.stack([np.tri(20, dtype=dtype)] * 5)
+    t[1, -1] *= 2.0 ** (limits.maxexp - 2)  # Its products overflow.
+    t[2] *= limits.smallest_subnormal
+    b = np.cumsum(x) * t[..., 0]
+    t[3, 9, 0], t[4, 9, 9] = np.inf, np.inf  # The first meets an unknown of zero.
+    t = t.mT.copy() if adjoint else t
+    found, status = dl.solve_triangular(
+        t, b.astype(dtype), lower=not adjoint, adjoint=adjoint, vector=True, return_status=True
+    )
+    assert list(status) == [0, 0, 0, *[dl.Status.NON_FINITE_INPUT] * 2]
+    np.testing.assert_array_equal(found[:3], [x] * 3)

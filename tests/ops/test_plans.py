@@ -37,6 +37,15 @@ def test_a_second_call_does_little():
     assert calls.count("call") < 30
 
 
+def test_a_masked_call_keeps_its_plan_for_any_mask(monkeypatch):
+    dl.inv(A, where=np.arange(5) < 2)
+    monkeypatch.setattr("distlin._arrays.plans.bind", None)
+    monkeypatch.setattr("distlin._arrays.unlabelled.bind", None)
+    x = dl.inv(A, where=np.arange(5) > 2)
+    assert np.isnan(x[:3]).all()
+    assert_close(x[3:], np.linalg.inv(A[3:]), 1e-14)
+
+
 def test_a_plan_is_for_one_layout_and_for_any_values(engine):
     assert_close(dl.solve(A, A), np.broadcast_to(np.eye(3), A.shape), 1e-14)
     for a in (

@@ -119,6 +119,13 @@ def _prefetch_in_order(first: Any, tile: Tile, offset: Position, width: int) -> 
         prefetch(first, offset * vector_bytes + (_ahead(tile) + line))
 
 
+def prefetch_group(first: Any, matrix_bytes: int) -> None:
+    """What reading or writing small matrices would ask for. Later groups rely on it."""
+    size = matrix_bytes * current().lanes
+    for line in loop(0, size, _LINE_BYTES) if size < _PREFETCH_BYTES else ():
+        prefetch(first, line + _PREFETCH_BYTES)
+
+
 def _widest(tile: Tile) -> int:
     return min(current().lanes, _PIECE_BYTES // tile.dtype.itemsize)
 

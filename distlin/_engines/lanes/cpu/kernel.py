@@ -10,7 +10,7 @@ from distlin._core.dtypes import DType
 from distlin._core.kernel import Part
 from distlin._core.status import Status
 from distlin._engines.lanes.cpu.group import Group
-from distlin._engines.lanes.cpu.interleave import fill_with_blanks, gather, scatter
+from distlin._engines.lanes.cpu.interleave import fill_with_blanks, gather, prefetch_group, scatter
 from distlin._engines.lanes.cpu.strided import gather_strided
 from distlin._engines.lanes.kernel import Variant, Watcher, begin_kernel, run_on_batch
 from distlin._engines.lanes.language.control import when
@@ -64,6 +64,9 @@ class _Batch(Group):
         with when(has_work := (~Mask(self._skipped)).any()):
             yield
         with when(~has_work):
+            for array, (shape, dtype) in enumerate(self._variant.inputs + outputs):
+                if self._layout(array) == "packed":
+                    prefetch_group(self.addresses(array)[0], math.prod(shape) * dtype.itemsize)
             for array, (shape, dtype) in enumerate(outputs, first):
                 fill_with_blanks(self.addresses(array), math.prod(shape), dtype)
 

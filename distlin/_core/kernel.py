@@ -35,6 +35,9 @@ AUTO_MOST_ENTRIES = 64 * 64
 CUDA_MOST_BYTES = 8 << 10  # one matrix's inputs and outputs
 CUDA_MOST_LOCAL_BYTES = 32 << 10  # with all that is made on the way
 
+# The status with which a `simd` kernel leaves a matrix for a later round. No caller sees it.
+PUT_OFF = 127
+
 # A pivot is rounding noise if it is at most this many eps of the terms that cancelled in it.
 NOISE = 16
 
@@ -80,6 +83,7 @@ class LanesSpec:
         auto_most_entries: It does so too if an input or output has more entries.
         auto_objection: Why `auto` should not use it, whatever the shapes.
         skips: Whether some statuses come as `SKIPPED`. They stay, and their outputs are blank.
+        puts_off: Whether the algorithm takes `patience`, and may then leave matrices `PUT_OFF`.
     """
 
     algorithm: Callable[..., Any]
@@ -92,6 +96,7 @@ class LanesSpec:
     auto_most_entries: int = AUTO_MOST_ENTRIES
     auto_objection: str | None = None
     skips: bool = False
+    puts_off: bool = False
 
     def part_read(self, position: int) -> Part:
         return self.reads[position] if position < len(self.reads) else "all"

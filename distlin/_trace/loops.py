@@ -13,7 +13,7 @@ from distlin._trace.failing import fail_unless
 from distlin._trace.recorder import is_tracing
 from distlin._trace.traced_loops import stacked_dtype, traced_iterate, traced_scan
 from distlin._trace.trees import leaves_of, matched, rebuilt
-from distlin._trace.user_code import call_step
+from distlin._trace.user_code import call_step, is_own
 
 
 def scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tuple[Any, Any]:
@@ -65,8 +65,8 @@ def iterate(step: Callable[[Any], tuple[Any, Any]], state: Any, *, max_steps: in
     Args:
         step: Gives the next state, in the same shapes, and one boolean.
         state: An array or a tuple of them. It is all that one step may hand to the next.
-        max_steps: A matrix that is not done after this many is `NO_CONVERGENCE`. To settle for
-            less, count the steps in `state`.
+        max_steps: A matrix that is not done after this many is `NO_CONVERGENCE`, and so is one
+            whose state has stopped changing. To settle for less, count the steps in `state`.
 
     Returns:
         The state that came with `done`.
@@ -84,7 +84,10 @@ def iterate(step: Callable[[Any], tuple[Any, Any]], state: Any, *, max_steps: in
                 f"iterate: done has shape {done.shape} and dtype {done.dtype}, but needs to be "
                 "one boolean, such as np.all(abs(new - old) < tolerance)"
             )
-        return _checked_carry("iterate", state, carried, new), [done.reshape(())]
+        new = _checked_carry("iterate", state, carried, new)
+        if not is_own(step):
+            _require_progress(carried, new, done)
+        return new, [done.reshape(())]
 
     if is_tracing():
         return rebuilt(
@@ -114,6 +117,19 @@ def require(condition: Any, status: Status = Status.NO_SOLUTION) -> None:
         fail_unless(condition, Status(status))
     elif not np.all(condition):
         raise MatrixError("require", status, (), "Its condition is false.")
+
+
+def _require_progress(old: Sequence[Any], new: Sequence[Any], is_done: Any) -> None:
+    """A state that has stopped changing would stay as it is for all of `max_steps`."""
+    goes_on, as_array = is_done.reshape(()), traced if is_tracing() else np.asarray
+    for before, after in zip(map(as_array, old), map(as_array, new), strict=True):
+        for part in (np.real, np.imag) if "c" in (before.dtype.kind, after.dtype.kind) else (None,):
+            a, b = (part(before), part(after)) if part else (before, after)
+            goes_on = goes_on | ((a != b) & ((a == a) | (b == b))).any()
+    if is_tracing():
+        fail_unless(goes_on, Status.NO_CONVERGENCE)
+    elif not goes_on:
+        raise MatrixError("iterate", Status.NO_CONVERGENCE, (), "Its state has stopped changing.")
 
 
 def _call(step: Callable[..., Any], *args: Any) -> Any:

@@ -97,7 +97,7 @@ def curve_fit(
     if unknown := keywords.keys() - Keywords.__annotations__.keys():
         raise TypeError(f"curve_fit() got an unexpected keyword argument {unknown.pop()!r}")
     # SciPy reads a tuple of numbers as one predictor.
-    several: Any = x if isinstance(x, tuple) and any(np.ndim(one) for one in x) else ()
+    several: Any = x if isinstance(x, tuple) and not all(map(np.isscalar, x)) else ()
     guess, start = (p0, []) if callable(p0) else (None, [_as_start(p0)])
     series = [*(several or [x]), y, *([] if weights is None else [weights])]
     function = fit_function(model, guess, bounds, options, len(several), weights is not None)

@@ -4,6 +4,7 @@ import ctypes
 import threading
 from array import array
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -17,6 +18,7 @@ from distlin._engines.lanes import compiling
 from distlin._engines.lanes.cpu import processor
 from distlin._engines.lanes.cpu.group import address_places, describe, layout_of
 from distlin._engines.lanes.cpu.kernel import count_lanes, write_kernel
+from distlin._engines.lanes.cpu.rounds import in_rounds
 from distlin._engines.lanes.kernel import Variant
 from distlin._engines.lanes.language.scratch import SCRATCH_ALIGNMENT
 
@@ -44,7 +46,15 @@ def launch(
         if len(_launches) >= _MOST_LAUNCHES:
             _launches.clear()
         ready = _launches[key] = Launch(spec, factored, arrays, len(inputs), options)
-    ready([address_of(one) for one in arrays])
+    if not spec.puts_off:
+        ready([address_of(one) for one in arrays])
+        return
+
+    def run(some: Arrays, may_put_off: bool) -> None:
+        again = ready if some is arrays else ready.for_others(some)
+        again([address_of(one) for one in some], may_put_off)
+
+    in_rounds(run, arrays, [one == "packed" for one in ready.layouts], factored, ready.lanes)
 
 
 class Launch:
@@ -61,17 +71,27 @@ class Launch:
         variant = _variant(spec, factored, arrays[:input_count], arrays[input_count:-1], options)
         with _ONE_COMPILE_AT_A_TIME:
             self._kernel = _loaded(variant)
-        self._table = array("q", describe(arrays, variant.layouts, self._kernel.lanes))
-        self._places = address_places(len(arrays), self._kernel.lanes)
-        self._parameters = array("d", [options[name] for name in variant.parameters])
+        self.layouts, self.lanes = variant.layouts, self._kernel.lanes
+        self._table = array("q", describe(arrays, self.layouts, self.lanes))
+        self._places = address_places(len(arrays), self.lanes)
+        self._parameters = [
+            array("d", [{**options, "patience": patience}[name] for name in variant.parameters])
+            for patience in (np.inf, 1)
+        ]
 
-    def __call__(self, addresses: list[int]) -> None:
-        table = self._table[:]
+    def for_others(self, arrays: Arrays) -> "Launch":
+        """The same kernel, for arrays of the same `layouts`."""
+        other = copy(self)
+        other._table = array("q", describe(arrays, self.layouts, self.lanes))
+        return other
+
+    def __call__(self, addresses: list[int], may_put_off: bool = False) -> None:
+        table, parameters = self._table[:], self._parameters[may_put_off]
         table[self._places] = array("q", addresses)
         scratch = np.empty(self._kernel.scratch_bytes + SCRATCH_ALIGNMENT, np.uint8)
         start = address_of(scratch)
         start += -start % SCRATCH_ALIGNMENT
-        self._kernel.call(table.buffer_info()[0], self._parameters.buffer_info()[0], start)
+        self._kernel.call(table.buffer_info()[0], parameters.buffer_info()[0], start)
 
 
 def generated_code(
@@ -94,6 +114,7 @@ def _variant(
     outputs: Arrays,
     options: Mapping[str, Any],
 ) -> Variant:
+    options = {**options, "patience": np.inf} if spec.puts_off else options
     variant = Variant.of(spec, factored, inputs, outputs, options)
     lanes = count_lanes(variant, processor.host().vector_bytes)
     return replace(variant, layouts=tuple(layout_of(one, lanes) for one in inputs))

@@ -15,6 +15,7 @@ from distlin._trace.program import (
     Convolve,
     Elementwise,
     Fourier,
+    Iterate,
     MatMul,
     Operate,
     Program,
@@ -51,6 +52,7 @@ def lower(program: Program) -> LanesSpec | str:
         reads=tuple("none" for _ in program.inputs),
         unchecked=tuple(range(len(program.outputs))),
         two_vectors=any(isinstance(spec, LanesSpec) and spec.two_vectors for spec in operations),
+        puts_off=any(isinstance(step.primitive, Iterate) for step in program.steps),
         auto_objection=TOO_LONG if needed > AUTO_MOST_EFFORT else None,
     )
 

@@ -18,6 +18,7 @@ from distlin._engines.lanes.lowering.entries import Entries
 from distlin._engines.lanes.lowering.entrywise import ENTRYWISE, is_long, run_chain
 from distlin._engines.lanes.lowering.operations import Operation
 from distlin._engines.lanes.lowering.vectors import cast, is_nonzero, select_by_bits, vector_type
+from distlin._engines.lanes.lowering.waiting import Waiting
 from distlin._trace.program import (
     Check,
     Constant,
@@ -40,19 +41,24 @@ class ProgramAlgorithm:
     program: Program = field(compare=False)
     digest: str
 
-    def __call__(self, *tiles: Tile) -> Any:
+    def __call__(self, *tiles: Tile, patience: Lanes | None = None) -> Any:
         program = self.program
         shared = [program.inputs[i] for i in program.shared]
         values = _of_tiles(shared, tiles[: len(shared)])
         with using(lanes=tiles[0].buffer.vector.count) if shared else using():
             _run(program.prologue, values, (), {})
-        finish = partial(self._finish, values, _shared_factors(program.steps, values))
+        finish = partial(self._finish, values, _shared_factors(program.steps, values), patience)
         return finish if shared else finish(*tiles)
 
-    def _finish(self, shared: Values, factored: dict[Step, Any], *tiles: Tile) -> list[Tile]:
-        program = self.program
+    def _finish(
+        self, shared: Values, factored: dict[Step, Any], patience: Lanes | None, *tiles: Tile
+    ) -> list[Tile]:
+        program, own_ways = self.program, dict(factored)
+        for step in program.steps if patience is not None else ():
+            if isinstance(step.primitive, Iterate):
+                own_ways[step] = partial(_impatiently, step, Waiting(program, step, patience))
         others = [value for i, value in enumerate(program.inputs) if i not in program.shared]
-        outputs = _run(program.steps, shared | _of_tiles(others, tiles), program.outputs, factored)
+        outputs = _run(program.steps, shared | _of_tiles(others, tiles), program.outputs, own_ways)
         return [_as_tile(output) for output in outputs]
 
 
@@ -81,8 +87,9 @@ def _shared_factors(steps: Sequence[Step], shared: Values) -> dict[Step, Any]:
 
 
 def _run(
-    steps: Sequence[Step], values: Values, outputs: Sequence[Value], factored: dict[Step, Any]
+    steps: Sequence[Step], values: Values, outputs: Sequence[Value], own_ways: dict[Step, Any]
 ) -> list[Entries]:
+    """`own_ways` has, for a few steps, a function of their operands by position."""
     last_use = {value: step for step in steps for value in step.operands}
     chain: list[Step] = []
 
@@ -102,16 +109,16 @@ def _run(
         if is_entrywise:
             chain.append(step)
         else:
-            _run_step(step, values, factored)
+            _run_step(step, values, own_ways)
     if chain:
         end_chain()
     return [values[value] for value in outputs]
 
 
-def _run_step(step: Step, values: Values, factored: dict[Step, Any]) -> None:
+def _run_step(step: Step, values: Values, own_ways: dict[Step, Any]) -> None:
     primitive, operands = step.primitive, [values[value] for value in step.operands]
-    if step in factored:
-        results = factored[step](dict(enumerate(operands)))
+    if step in own_ways:
+        results = own_ways[step](dict(enumerate(operands)))
     elif isinstance(primitive, Operate):
         results = Operation(primitive).run(step.results, operands)
     elif type(primitive) in _FAILING:
@@ -156,15 +163,22 @@ def _scan(primitive: Scan, results: Sequence[Value], operands: list[Entries]) ->
     return [*carry, *stacked]
 
 
+def _impatiently(step: Any, waiting: Waiting, operands: dict[int, Entries]) -> list[Entries]:
+    return _iterate(step.primitive, step.results, list(operands.values()), waiting)
+
+
 def _iterate(
-    primitive: Iterate, results: Sequence[Value], operands: list[Entries]
+    primitive: Iterate,
+    results: Sequence[Value],
+    operands: list[Entries],
+    waiting: Waiting | None = None,
 ) -> list[Entries]:
     carried = primitive.carried
     state = [operand.copy() for operand in operands[:carried]]
     going = Variable(where(has_not_failed(), 1, 0))
     steps = Loop(0, primitive.max_steps)
     for _ in steps:
-        active = going > 0
+        active = waiting.before_step(going > 0) if waiting else going > 0
         steps.continue_while(active.any())
         # A lane that is done still computes, but can neither change nor fail.
         with using(outcome=Outcome()):

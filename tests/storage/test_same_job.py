@@ -461,3 +461,12 @@ def test_blocks_agree_within_rounding_only(dtype):
     assert not agrees_after(2, np.s_[61:, :, 2])  # a column in tiny units
     assert not agrees_after(np.nan, np.s_[80, 1, 1:2])
     assert not agree(np.int64([10**17]), np.int64([10**17 + 1]), 1)
+
+
+@pytest.mark.parametrize("count", [3, 100])
+def test_entries_that_are_only_rounding_noise_agree_but_two_floors_do_not(count):
+    a = spd(count)
+    inverse = np.linalg.inv(a)
+    assert agree(a @ inverse, inverse @ a, 1)
+    values = np.broadcast_to(np.float32([0, 1e3, 1e3]), (100, 3))
+    assert not agree(np.maximum(values, 1e-6), np.maximum(values, 1e-4), 1)

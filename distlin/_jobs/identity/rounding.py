@@ -8,6 +8,7 @@ from distlin._core.operation import Array
 
 # With fewer matrices than this, a block does not show what size each entry usually has.
 _FEWEST_MATRICES = 8
+_NOISE = 64  # in units of eps times the largest entry of a matrix
 
 
 def are_identical(stored: Array, computed: Array) -> bool:
@@ -42,12 +43,25 @@ def agree(stored: Array, computed: Array, batch_rank: int) -> bool:
     wide = np.result_type(stored.dtype, np.float64)
     with np.errstate(all="ignore"):
         old, new = (
-            np.where(finite, a, 0).astype(wide).reshape(-1, columns) for a in (stored, computed)
+            np.where(finite, a, 0).astype(wide).reshape(matrices, -1) for a in (stored, computed)
         )
+        is_noise = _noise(old, new, eps)
+        old, new = (np.where(is_noise, 0, a).reshape(-1, columns) for a in (old, new))
         sizes = np.maximum(abs(old), abs(new))
         errors = abs(old - new) / (sizes + _median_of_nonzero(sizes, sizes))
     errors[sizes == 0] = 0
     return bool(errors.max() <= eps**0.5 and _median_of_nonzero(errors, sizes).max() <= eps**0.75)
+
+
+def _noise(old: Array, new: Array, eps: float) -> Array:
+    """The entries that would be 0 but for rounding, as beside the diagonal of `a @ inv(a)`.
+
+    Tiny entries may also be in small units, or at a floor. Only noise changes some of its signs.
+    """
+    sizes = np.maximum(abs(old), abs(new))
+    is_tiny = (sizes > 0) & (sizes <= _NOISE * eps * sizes.max(axis=1, keepdims=True))
+    flips = (np.sign(old.real) != np.sign(new.real))[is_tiny]
+    return np.asarray(is_tiny & flips.any() & ~flips.all())
 
 
 def _median_of_nonzero(values: Array, sizes: Array) -> Array:

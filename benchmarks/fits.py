@@ -1,4 +1,4 @@
-"""Times `dl.curve_fit` beside a loop of SciPy's and Optimistix, and the parts of a fit, on one core.
+"""Times `dl.curve_fit` beside SciPy and Optimistix, and the parts of a fit, on one core.
 
 It rewrites its tables in docs/performance.md.
 """
@@ -37,7 +37,7 @@ def ivim(b, signal, fraction, fast, slow, xp=np):
 
 
 class Case(NamedTuple):
-    """True parameters are uniform between `lowest` and `highest`. The first is 50 times the noise."""
+    """Parameters are uniform from `lowest` to `highest`. The first is 50 times the noise."""
 
     model: Any
     x: Any
@@ -180,7 +180,7 @@ def ivim_slopes(b, signal, fraction, fast, slow):
 
 
 def jacobian_cost(case, slopes):
-    params = np.random.default_rng(0).uniform(case.lowest, case.highest, (2000, len(case.start)))
+    params = np.random.default_rng(0).uniform(case.lowest, case.highest, (FITS, len(case.start)))
     ways = dl.jacobian(lambda p: case.model(case.x, *p)), lambda p: np.stack(slopes(case.x, *p), 1)
     calls = [partial(dl.vectorize(way, signature="(p)->(m,p)"), params) for way in ways]
     np.testing.assert_allclose(*(call() for call in calls), 1e-9, 1e-9)
@@ -224,7 +224,7 @@ def costs():
     (fits, slowness), (loops, spoilt) = shuffled_cost(), iterate_costs()
     return (
         f"A traced Jacobian of these models takes {min(slopes):.2f} to {max(slopes):.2f} times as "
-        f"long as a hand-written one. With a tenth of fits that take {slowness:.0f} times the steps, "
+        f"long as a hand-written one. If a tenth of fits take {slowness:.0f} times the steps, "
         f"a shuffled batch takes {fits:.2f} times as long as a sorted one. For Newton's iteration "
         f"toward a 3x3 rotation that is {loops:.2f}, and 1% of NaN matrices cost it {spoilt:.2f}."
     )

@@ -46,7 +46,8 @@ class ProgramAlgorithm:
         shared = [program.inputs[i] for i in program.shared]
         values = _of_tiles(shared, tiles[: len(shared)])
         with using(lanes=tiles[0].buffer.vector.count) if shared else using():
-            _run(program.prologue, values, (), {})
+            used = {*program.outputs, *(value for step in program.steps for value in step.operands)}
+            _run(program.prologue, values, [*used.intersection(program.shared_values)], {})
         finish = partial(self._finish, values, _shared_factors(program.steps, values), patience)
         return finish if shared else finish(*tiles)
 

@@ -39,6 +39,8 @@ def as_planes(
         outer = take(axes)
     else:
         outer, inner = take(axes), take(axes)
+    if 0 < abs(outer[1][0]) < abs(inner[1][0]) and not any(outer[1][i] for i in factored):
+        outer, inner = inner, outer  # The lanes should lie side by side in memory.
 
     views = [
         as_strided(

@@ -32,6 +32,7 @@ from distlin._engines.pieces import (
     factored_inputs,
     share_out,
 )
+from distlin._engines.sharing import jobs_in_stages
 from distlin._engines.windows import behind
 
 
@@ -66,7 +67,8 @@ def compute(
         _conformed(call, array, rank, dtype) if count_distinct(array, rank) == 1 else array
         for array, dtype in zip(inputs, _input_dtypes(call, inputs), strict=True)
     ]
-    length = workload.piece_length(needs_copies(call, inputs, outputs, rank), count_threads)
+    is_copied = needs_copies(call, inputs, outputs, rank)
+    length = workload.piece_length(is_copied, count_threads)
 
     def jobs() -> Iterator[Job]:
         for plane in as_planes([*inputs, *outputs, status], status.shape, factored_inputs(call)):
@@ -74,7 +76,8 @@ def compute(
                 own, targets = piece[: len(inputs)], piece[len(inputs) :]
                 yield partial(_compute_piece, call, kernel, own, targets, codes)
 
-    workload.run(jobs(), count_threads)
+    in_stages = None if is_copied else jobs_in_stages(call, inputs, outputs, status, skips)
+    workload.run(in_stages or jobs(), count_threads)
 
 
 def move_entries(call: Call, array: Array, count_threads: CountThreads = None) -> Array:

@@ -162,7 +162,10 @@ class Use:
         inputs, (program, captured) = self._function.inputs, trace(self._call, types)
         shared += tuple(range(len(inputs), len(program.inputs)))
         inner_engine = "lapack" if engine == "lapack" else "auto"
-        runnable = after_passes(Runnable(program, text.digest(program), shared, inner_engine))
+        cores = tuple(tuple(argument.core) for argument in inputs)
+        runnable = after_passes(
+            Runnable(program, text.digest(program), shared, inner_engine, cores)
+        )
         declared = zip(self._names, self._function.output_cores, program.outputs, strict=True)
         outputs = tuple(OutputSpec(str(name), core, v.dtype.name) for name, core, v in declared)
         form = TracedForm(inputs, outputs, self._lengths, captured, runnable)

@@ -5,15 +5,23 @@ from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
 from typing import Any
 
+from distlin._core.axes import spell_axis
 from distlin._core.kernel import SIMD_MOST_ENTRIES, KernelSpec
 from distlin._core.operation import Array, Form, InputSpec, Lengths, OperationSpec, OutputSpec
 from distlin._core.options import Option
 from distlin._engines.interpreter import Interpreter
 from distlin._engines.interpreter.placing import objection
+from distlin._engines.lanes.language.tile import FITS_REGISTERS
 from distlin._engines.lanes.lowering import lower
-from distlin._trace import text
+from distlin._engines.sharing import Stages
+from distlin._trace import slicing, text
 from distlin._trace.passes import simplify, with_prologue
-from distlin._trace.program import Convolve, MatMul, Operate, Program, Step, weighted_steps
+from distlin._trace.program import Convolve, MatMul, Operate, Program, Reduce, Step, weighted_steps
+
+# Windows of fewer slices have too little to share.
+_SHORTEST = 5
+# Larger inputs suit `simd` only if they are windows, which their axes' names then have to say.
+_MOST_UNNAMED = 8192
 
 
 @dataclass(frozen=True)
@@ -24,12 +32,14 @@ class Runnable:
         digest: That of the program as it was traced. So no pass changes what job this is.
         shared: The inputs that the whole batch shares, the captured ones included.
         inner_engine: What the interpreter runs the program's operations on.
+        cores: The names of the axes of the inputs that are not captured.
     """
 
     program: Program = field(compare=False)
     digest: str
     shared: tuple[int, ...]
     inner_engine: str
+    cores: tuple[tuple[str, ...], ...]
 
 
 @lru_cache(maxsize=32)
@@ -66,13 +76,42 @@ def traced_record(name: str, form: TracedForm) -> OperationSpec:
 def _kernel(runnable: Runnable) -> KernelSpec:
     program = runnable.program
     interpreter = cache(lambda: Interpreter(program, runnable.inner_engine))
-    if not isinstance(lanes := lower(program), str):
-        # Its cores can be long series, so `auto` judges the sizes in its steps instead.
-        reason = objection(program.all_steps, program.shared_values) or lanes.auto_objection
-        lanes = replace(
-            lanes, auto_objection=reason, auto_most_entries=SIMD_MOST_ENTRIES, is_uniform=True
-        )
-    return KernelSpec(interpreter, lanes, factored=runnable.shared)
+    stages = _stages(runnable)
+    split = stages and stages.split
+    lanes = _lowered(split.whole, split.rest) if split else _lowered(program, program)
+    return KernelSpec(interpreter, lanes, factored=runnable.shared, stages=stages)
+
+
+def _lowered(program: Program, judged: Program) -> Any:
+    if isinstance(lanes := lower(program), str):
+        return lanes
+    # Its cores can be long series, so `auto` judges the sizes in its steps instead.
+    reason = objection(judged.all_steps, judged.shared_values) or lanes.auto_objection
+    return replace(
+        lanes, auto_objection=reason, auto_most_entries=SIMD_MOST_ENTRIES, is_uniform=True
+    )
+
+
+def _stages(runnable: Runnable) -> Stages | None:
+    """Only if its inputs may well be windows, since any others lose a little by the split."""
+    program, cores = runnable.program, runnable.cores
+    named = {i for core in cores for i, x in enumerate(core) if spell_axis(x).endswith("_window")}
+    largest = max(value.size for value in program.inputs[: len(cores)])
+    if (
+        not FITS_REGISTERS * (not named)
+        < largest
+        <= (SIMD_MOST_ENTRIES if named else _MOST_UNNAMED)
+    ):
+        return None
+    for axis in sorted(named) or range(max(map(len, cores))):
+        if (split := slicing.split(program, len(cores), axis)) is None or split.length < _SHORTEST:
+            continue
+        # Without a name, a sum along one axis alone is more likely that of a series.
+        sums = (s for s in split.first.steps if isinstance(s.primitive, Reduce | MatMul))
+        if named or any(step.operands[0].shape[-1] > 1 for step in sums):
+            first, rest = (_lowered(stage, stage) for stage in (split.first, split.rest))
+            return None if str in (type(first), type(rest)) else Stages(split, first, rest)
+    return None
 
 
 def _cost(once: float, for_each: float, lengths: Any) -> float:

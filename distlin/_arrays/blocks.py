@@ -26,8 +26,16 @@ _TOLERANCE = 4
 # A block gets this many flops for each byte of the block size, which is a few tenths of a second
 # by default. Costly matrices thus make small blocks, and every core gets work.
 _FLOPS_PER_BYTE = 64
+# Opening a file takes about as long as decoding a tenth of this.
+_BYTES_PER_FILE = 2**21
 
 AnyArray = Array | da.Array
+
+
+def block_bytes(source: OpenedArray | None, core_rank: int) -> int:
+    """The block size, or more where each block has to open many files."""
+    size, files = settings.block_size(), source.files_along(range(-core_rank, 0)) if source else 1
+    return max(size, min(_TOLERANCE * size, files * _BYTES_PER_FILE * (files > 1)))
 
 
 def bytes_per_matrix(call: Call, batches: Sequence[Sequence[float]], cores: Sequence[Shape]) -> int:
@@ -147,7 +155,9 @@ def _grid(call: Call, operands: Sequence[AnyArray], ranks: list[int], block_size
     nbytes = bytes_per_matrix(call, batches, cores)
     # The smaller a block, the more its halo costs. So with windows, only memory limits it.
     flops = 0 if haloed else _flops_per_matrix(call, batches)
-    wanted = max(1, int(block_size / max(nbytes, flops / _FLOPS_PER_BYTE)))
+    sources = [source_of(array) if isinstance(array, da.Array) else None for array in operands]
+    memory = max(map(block_bytes, sources, map(len, call.input_cores)))
+    wanted = max(1, int(min(memory / nbytes, block_size * _FLOPS_PER_BYTE / max(flops, 1))))
     tolerated = max(1, _TOLERANCE * block_size // nbytes)
 
     # The input with the strongest claim to its chunks sets them, on each axis that it spans.

@@ -3,18 +3,20 @@
 import math
 import operator
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import dask.array as da
 from dask.array.core import normalize_chunks
 
-from distlin._arrays import settings
+from distlin._arrays.blocks import block_bytes
 from distlin._arrays.layers import Chunks, SourceLayer, own_layer, read_blocks
 from distlin._arrays.located import is_labelled
 from distlin._arrays.packed import packing_of
 from distlin._arrays.window_layer import WindowLayer, window_blocks
 from distlin._io import grid
+from distlin._io.errors import RefusedError
 from distlin._io.grid import grow
 from distlin._io.limits import check_block_count, check_fits
 from distlin._io.opened import OpenedArray
@@ -26,9 +28,8 @@ from distlin._io.sources.series.dates import Time
 from distlin._io.sources.series.joined import Series
 from distlin._io.sources.source import Source
 
-# A block may take this many times the block size before tiles are cut. Each is then decoded once
-# for every part, and past this many parts only `rechunk` is a good way.
-_MOST_BLOCK_SIZES, _MOST_DECODINGS = 4, 16
+# A tile that is cut is decoded once for each part. Past this many, `rechunk` is the better way.
+_MOST_DECODINGS = 16
 
 
 def open(
@@ -94,10 +95,28 @@ def moved(array: Any, order: Sequence[int], core_rank: int) -> da.Array | None:
         windows = replace(layer.windows, order=tuple(layer.windows.order[axis] for axis in order))
         chunks = tuple(layer.chunks[axis] for axis in order)
         return window_blocks(layer.operand.array(array.dask), windows, chunks)
-    if not (isinstance(layer, SourceLayer) and layer.source.may_move):
-        return None
-    axes = tuple(layer.source.axes[axis] for axis in order)
-    opened = layer.source
+    if isinstance(layer, SourceLayer):
+        return _reopened(layer.source, order, core_rank) if layer.source.may_move else None
+    # What was computed from many files gets their blocks, which do not cut across their tiles.
+    batch = order[: len(order) - core_rank]
+    for layer in array.dask.layers.values() if isinstance(array, da.Array) else ():
+        opened = layer.source if isinstance(layer, SourceLayer) else None
+        if (
+            opened
+            and opened.may_move
+            and len(opened.shape) == array.ndim
+            and opened.files_along(order[len(batch) :]) > 1
+            and all(opened.shape[axis] == array.shape[axis] for axis in batch)
+        ):
+            with suppress(RefusedError):  # Its chunks are too large to be taken whole.
+                blocks = _reopened(opened, order, core_rank).chunks[: len(batch)]
+                blocks += (-1,) * core_rank
+                return array.transpose(order).rechunk(blocks, method="tasks")  # type: ignore[no-any-return]
+    return None
+
+
+def _reopened(opened: OpenedArray, order: Sequence[int], core_rank: int) -> da.Array:
+    axes = tuple(opened.axes[axis] for axis in order)
     if axes != opened.axes:
         opened = replace(opened, axes=axes, token=f"{opened.token}-{axes}")
     return _in_blocks(replace(opened, piece=None), core_rank, None)
@@ -107,7 +126,7 @@ def _in_blocks(opened: OpenedArray, core_rank: int, chunks: Any) -> da.Array:
     """A block of series takes a tile of every file. With many files it takes some rows of each."""
     piece, rank = list(opened.grain), len(opened.shape) - core_rank
     size = math.prod([*piece[:rank], *opened.shape[rank:], opened.dtype.itemsize])
-    parts = 2 ** math.ceil(math.log2(max(1, size / (_MOST_BLOCK_SIZES * settings.block_size()))))
+    parts = 2 ** math.ceil(math.log2(max(1, size / block_bytes(opened, core_rank))))
     axis = next((axis for axis in range(rank) if piece[axis] >= parts), None)
     if isinstance(opened.stored, Series) and 1 < parts <= _MOST_DECODINGS and axis is not None:
         piece[axis] = -(-piece[axis] // parts)
@@ -146,7 +165,7 @@ def _blocks(opened: OpenedArray, core_rank: int, chunks: Any) -> Chunks:
     shape, itemsize = opened.shape, max(opened.dtype.itemsize, 1)
     batch_rank = len(shape) - core_rank
     grain = (*opened.grain[:batch_rank], *shape[batch_rank:])
-    block = grow(shape, grain, max(1, settings.block_size() // itemsize))
+    block = grow(shape, grain, max(1, block_bytes(opened, core_rank) // itemsize))
     if chunks is None:
         advice = "run `distlin rechunk` on it first, or pass smaller chunks"
         check_fits(math.prod(block) * itemsize, f"the smallest block of {opened.name}", advice)

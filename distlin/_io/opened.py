@@ -2,6 +2,7 @@
 
 import math
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,10 +14,12 @@ from distlin._io.coordinates import Coordinate
 from distlin._io.errors import reported
 from distlin._io.fingerprint import Fingerprint
 from distlin._io.geometry import with_voxel_numbers
-from distlin._io.grid import Region, Shape, extent
+from distlin._io.grid import Region, Shape, extent, grow, pieces, whole
 from distlin._io.packing import Packing
 from distlin._io.sources.coordinates import read_coordinate
 from distlin._io.sources.source import Source
+
+_PIECE_ENTRIES = 2**16
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,10 @@ class OpenedArray:
         """Whether reading unpacks values or turns missing ones into NaN."""
         return self.packing != Packing(self.stored.dtype)
 
+    def files_along(self, axes: Iterable[int]) -> int:
+        """How many files a block has to open if it is whole on these axes."""
+        return math.prod(self.stored.files_along(self.axes[axis]) for axis in axes)
+
     def fingerprint(self) -> Fingerprint:
         return self.stored.fingerprint()
 
@@ -90,13 +97,22 @@ class OpenedArray:
     def read(self, region: Region) -> Array:
         stored_region = tuple(region[self.axes.index(axis)] for axis in range(len(region)))
         raw = self.stored.read(stored_region).transpose(self.axes)
-        return self.packing.unpack(np.asarray(raw, order="C"))
+        if raw.flags.c_contiguous:
+            return self.packing.unpack(raw)
+        # Each piece is first copied in its stored order, so that it is transposed in the cache.
+        out, piece = (
+            np.empty(raw.shape, self.dtype),
+            grow(raw.shape, [1] * raw.ndim, _PIECE_ENTRIES),
+        )
+        for *_, part in pieces(whole(raw.shape), piece):
+            out[part] = self.packing.unpack(raw[part].copy("K"))
+        return out
 
     def scratch_bytes(self, region: Region) -> int:
         """The memory that reading a region takes beside the result."""
         entries, stored = math.prod(extent(region)), self.stored
-        copies = (self.axes != tuple(sorted(self.axes))) + (self.dtype != stored.dtype)
-        return copies * entries * stored.dtype.itemsize + stored.scratch_bytes(entries)
+        is_copied = self.axes != tuple(sorted(self.axes)) or self.dtype != stored.dtype
+        return is_copied * entries * stored.dtype.itemsize + stored.scratch_bytes(entries)
 
     def check_visible(self, expected: Fingerprint) -> None:
         """Raises unless this process sees the array that the client took the fingerprint of."""

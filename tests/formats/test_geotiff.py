@@ -42,6 +42,12 @@ def test_layouts_and_compressions(layout, interleave, dtype, options):
     assert_same(dl.open(path, chunks=(2, 25, 50)), values)
 
 
+def test_tiles_that_were_never_written_are_nodata():
+    values = np.where(np.arange(70) < 32, 7, BANDS[0]).astype("i2")
+    path = write_geotiff("a.tif", values, nodata=7, sparse_ok=True, **TILES)
+    assert_array_equal(dl.open(path), np.where(values == 7, NAN, values))
+
+
 @pytest.mark.parametrize("options", [{}, {"compress": "jpeg"}, {"compress": "webp"}])
 def test_a_cog_with_overviews(options):
     values = np.kron(BANDS, np.ones((4, 4))).astype("u1")

@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 import tifffile
 import xarray as xr
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from rasterio import Affine
 
 import distlin as dl
+from distlin._io import grid
+from distlin._io.sources.tiff import maps
 from tests.formats.files import NORTH_UP, assert_same, write_geotiff, write_netcdf
 
 VALUES = np.arange(3 * 2 * 32 * 48, dtype="i2").reshape(3, 2, 32, 48)
@@ -167,3 +169,22 @@ def test_a_block_of_series_does_not_grow_with_the_files():
             series = dl.open([f"{day}.tif" for day in range(count)], core_axes="file")
             assert 2**16 < series.blocks[0, 0].nbytes <= 2**17
     assert_array_equal(series[:20, :20], image[:20, :20, None] + np.arange(40))
+
+
+@pytest.mark.parametrize("change", [lambda a: a, lambda a: (a * 2).where(a >= 0)[:-1] / 2])
+def test_a_job_on_series_decodes_each_tile_once(change, monkeypatch):
+    image = np.tile(VALUES[0, 0], (4, 8))
+    for day in range(8):
+        write_geotiff(f"{day}.tif", image + day, tiled=True, blockxsize=64, blockysize=64)
+    decoded, read = [], maps.read_part
+
+    def counted(page, starts, sizes, part, out):
+        decoded.extend(grid.pieces(part[2:4], (64, 64)))
+        read(page, starts, sizes, part, out)
+
+    monkeypatch.setattr(maps, "read_part", counted)
+    cube = change(dl.open("*.tif", labelled=True))
+    report = dl.store(dl.regress(np.vander(range(len(cube)), 2), cube, dims="file"), "fit.zarr")
+    assert_allclose(dl.open("fit.zarr", "coef")[..., 1], image, atol=1e-9)
+    assert report.blocks_total > 1
+    assert len(decoded) == 8 * 12

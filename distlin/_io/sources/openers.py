@@ -26,9 +26,9 @@ _WEB = re.compile("https?://", re.IGNORECASE)
 # The first that accepts is used. Zarr accepts any place, since a store needs no suffix.
 OPENERS = (
     npy.OPENER,
+    tiff.OPENER,
     netcdf.OPENER,
     nifti.OPENER,
-    tiff.OPENER,
     hdf5.OPENER,
     zarr.OPENER,
     sliced.OPENER,

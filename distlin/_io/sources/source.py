@@ -49,6 +49,9 @@ class Source(Protocol):
         """A piece of whole grains that is large enough to be read at full speed."""
         return self.grain
 
+    def files_along(self, axis: int) -> int:
+        return 1
+
     def read(self, region: Region) -> Array:
         """A new C-ordered array. Raises StoreError if the source was replaced since it opened."""
 

@@ -61,6 +61,9 @@ class Series(FileSource):
     def slab(self) -> Shape:
         return self._piece(_SLAB_ENTRIES)
 
+    def files_along(self, axis: int) -> int:
+        return len(self._parts) if axis == self._axis else 1
+
     def read(self, region: Region) -> Array:
         out = np.empty(grid.extent(region), self.dtype)
         before, along, after = region[: self._axis], region[self._axis], region[self._axis + 1 :]

@@ -1,1 +1,1 @@
-"""TIFF files. `opening.py` tells a map, which GDAL reads, from a stack, which tifffile reads."""
+"""TIFF files. `opening.py` tells a map from a stack of images."""

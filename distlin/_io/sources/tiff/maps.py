@@ -1,11 +1,16 @@
-"""The bands of a GeoTIFF, through rasterio, with the labels that rioxarray would give them."""
+"""The bands of a GeoTIFF, with the labels that rioxarray would give them.
+
+GDAL reads the metadata. Opening a file takes it as long as decoding four tiles, so tifffile reads
+the values wherever both would give the same.
+"""
 
 import os
 import posixpath
 import sys
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +18,7 @@ import numpy as np
 
 from distlin._core.errors import StoreError
 from distlin._core.operation import Array
+from distlin._io import grid
 from distlin._io.codecs import Json
 from distlin._io.errors import DamagedError, UnsupportedError
 from distlin._io.grid import Region
@@ -21,8 +27,13 @@ from distlin._io.sources.files import FileSource, InputFile, library, only_array
 from distlin._io.sources.sliced import Sliced
 from distlin._io.sources.source import Membership, Source, checked_afterwards
 from distlin._io.sources.streams import RemoteStream
+from distlin._io.sources.strided import native
+from distlin._io.sources.tiff.pages import page_at, read_part
 
 MAPPING = "spatial_ref"
+_LOSSLESS = (1, 5, 8, 32773, 32946, 50000)  # none, LZW, deflate, PackBits, old deflate and zstd
+_AS_STORED = (0, 1, 2, 3)  # white is zero, black is zero, RGB and a palette
+_FILTERING = threading.Lock()
 
 
 class GeoTiff(FileSource):
@@ -31,9 +42,10 @@ class GeoTiff(FileSource):
     An alpha band is a mask, unless it is the one band that was asked for.
     """
 
-    def __init__(self, files: list[InputFile], name: str | None) -> None:
+    def __init__(self, files: list[InputFile], page: Any, name: str | None) -> None:
         self.name, self.files, self.identity = files[0].path, files, ["geotiff", name]
         self.membership, self._transform = Membership("image", {}), None
+        self._page_at, self._is_plain = page.offset, _is_plain(page)
         try:
             with self._dataset() as dataset:
                 self._describe(dataset, name)
@@ -67,7 +79,7 @@ class GeoTiff(FileSource):
         if len(units := {dataset.units[n - 1] for n in bands}) == 1 and all(units):
             self.attributes["units"] = units.pop()
 
-        is_by_pixel = dataset.profile.get("interleave") == "pixel"
+        is_by_pixel = dataset.interleaving.name == "pixel"
         self._decoded_bands: int = dataset.count if is_by_pixel else 1
         first = int(len(bands) == 1)
         self.shape, self.dims = (len(bands), *dataset.shape)[first:], ("band", "y", "x")[first:]
@@ -83,22 +95,38 @@ class GeoTiff(FileSource):
     def read(self, region: Region) -> Array:
         *chosen, rows, columns = region
         part = chosen[0] if chosen else slice(None)
-        window, bands = ((rows.start, rows.stop), (columns.start, columns.stop)), self._bands[part]
-        if any(axis.start == axis.stop for axis in region):
-            return np.empty([axis.stop - axis.start for axis in region], self.dtype)
+        if 0 in grid.extent(region):
+            return np.empty(grid.extent(region), self.dtype)
+        bands = [*self._bands[part], *self._alphas]
+        read = self._with_tifffile if self._is_plain and not self._has_mask else self._with_gdal
         with checked_afterwards(self):
-            try:
-                with self._dataset() as dataset:
-                    values = dataset.read(bands, window=window)
-                    masks = [dataset.read(n, window=window) for n in self._alphas]
-                    masks += [dataset.read_masks(bands[0], window=window)] if self._has_mask else []
-            except OSError as error:
-                raise DamagedError(f"{self.name} is damaged: {error.__cause__ or error}") from error
+            values, masks = read(bands, rows, columns)
+        values, alphas = np.split(values, [len(bands) - len(self._alphas)])
         if self._packings:
             values = np.array(list(map(Packing.unpack, self._packings[part], values)), self.dtype)
-        for mask in masks:
+        for mask in (*masks, *alphas):
             values[:, mask == 0] = np.nan
         return np.asarray(values if chosen else values[0])
+
+    def _with_tifffile(self, bands: list[int], rows: slice, columns: slice) -> tuple[Array, Any]:
+        with page_at(self.files[0], self._page_at) as page:
+            one, span = slice(0, 1), slice(min(bands) - 1, max(bands))
+            apart, together = (span, one) if page.shaped[0] > 1 else (one, span)
+            part = apart, one, rows, columns, together
+            out = np.empty(grid.extent(part), native(page.dtype))
+            read_part(page, page.dataoffsets, page.databytecounts, part, out)
+        return np.moveaxis(out, -1, 0).reshape(-1, *out.shape[2:4])[
+            np.subtract(bands, min(bands))
+        ], []
+
+    def _with_gdal(self, bands: list[int], rows: slice, columns: slice) -> tuple[Array, Any]:
+        window = (rows.start, rows.stop), (columns.start, columns.stop)
+        try:
+            with self._dataset() as dataset:
+                masks = [dataset.read_masks(bands[0], window=window)] if self._has_mask else []
+                return dataset.read(bands, window=window), masks
+        except OSError as error:
+            raise DamagedError(f"{self.name} is damaged: {error.__cause__ or error}") from error
 
     def scratch_bytes(self, entries: int) -> int:
         """GDAL keeps the tiles that it decodes until the file is closed."""
@@ -136,12 +164,19 @@ class GeoTiff(FileSource):
             stack.enter_context(rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"))
             if served:
                 stack.callback(served.check)
-            if not self._transform:
-                ignored = rasterio.errors.NotGeoreferencedWarning
-                stack.enter_context(warnings.catch_warnings(action="ignore", category=ignored))
             path = self.files[0].place.own_key if served else self.name
-            # Another driver could follow the file's contents to other files or hosts.
-            yield stack.enter_context(rasterio.open(path, driver="GTiff", opener=served))
+            with nullcontext() if self._transform else _unplaced(rasterio):
+                # Another driver could follow the file's contents to other files or hosts.
+                dataset = rasterio.open(path, driver="GTiff", opener=served)
+            yield stack.enter_context(dataset)
+
+
+@contextmanager
+def _unplaced(rasterio: Any) -> Iterator[None]:
+    """Silences the warning about a map without a transform. All threads share Python's filters."""
+    ignored = rasterio.errors.NotGeoreferencedWarning
+    with _FILTERING, warnings.catch_warnings(action="ignore", category=ignored):
+        yield
 
 
 class _Served:
@@ -169,6 +204,13 @@ class _Served:
     def check(self) -> None:
         if self._errors:
             raise self._errors[0]
+
+
+def _is_plain(page: Any) -> bool:
+    """Whether its values are whole bytes, compressed without loss, and all written."""
+    is_exact = page.compression in _LOSSLESS and page.photometric in _AS_STORED
+    has_bytes = page.sampleformat in (1, 2, 3) and page.bitspersample in (8, 16, 32, 64)
+    return is_exact and has_bytes and page.dtype != "f2" and all(page.databytecounts)
 
 
 def sidecars(file: InputFile) -> list[InputFile]:

@@ -1,4 +1,4 @@
-"""Opens a TIFF file as a map or as a stack."""
+"""Opens a TIFF file as a map, or else as a stack."""
 
 import operator
 from functools import partial
@@ -9,32 +9,31 @@ from distlin._io.places.objects import Objects
 from distlin._io.sources.files import InputFile, is_file_of
 from distlin._io.sources.source import Opener, Source, description
 from distlin._io.sources.tiff.maps import GeoTiff, sidecars
-from distlin._io.sources.tiff.stacks import TiffStack, image_names, tiff_file
+from distlin._io.sources.tiff.pages import tiff_file
+from distlin._io.sources.tiff.stacks import TiffStack, image_names
 
 _MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Those of GeoTIFF's scale, tie points, matrix and keys, and of GDAL's metadata and nodata.
 _MAP_TAGS = (33550, 33922, 34264, 34735, 42112, 42113)
 
 
-def _map_files(file: InputFile) -> list[InputFile]:
-    """The file and those beside it that GDAL reads, if it is a map."""
+def _as_map(file: InputFile, name: str | None) -> GeoTiff | None:
     beside = sidecars(file)
     with tiff_file(file) as tiff:
         page = tiff.pages.first
         if not (any(code in page.tags for code in _MAP_TAGS) or (beside and not tiff.is_ome)):
-            return []
+            return None
         file.check_reaches(max(map(operator.add, page.dataoffsets, page.databytecounts)))
-    return [file, *beside]
+    return GeoTiff([file, *beside], page, name)
 
 
 def _open(place: Objects, name: str | None, allow_incomplete: bool = False) -> Source:
-    file = InputFile.at(place)
-    return GeoTiff(files, name) if (files := _map_files(file)) else TiffStack(file, name)
+    return _as_map(file := InputFile.at(place), name) or TiffStack(file, name)
 
 
 def _describe(place: Objects) -> dict[str, Json]:
     file = InputFile.at(place)
-    names = [] if _map_files(file) else image_names(file)
+    names = [] if _as_map(file, None) else image_names(file)
     if len(names) < 2:
         return {"": description(image := _open(place, None), image.grain)}
     return {name: description(image := TiffStack(file, name), image.grain) for name in names}

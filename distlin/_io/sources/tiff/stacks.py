@@ -1,10 +1,8 @@
-"""An image in a TIFF stack or an OME-TIFF. tifffile finds its strips or tiles, and decodes them."""
+"""An image in a TIFF stack or an OME-TIFF."""
 
 import itertools
 import math
 import struct
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
 from xml.etree import ElementTree
 
@@ -12,23 +10,16 @@ import numpy as np
 
 from distlin._core.operation import Array
 from distlin._io import grid
-from distlin._io.errors import DamagedError, RefusedError, UnsupportedError
+from distlin._io.errors import RefusedError, UnsupportedError
 from distlin._io.grid import Region
-from distlin._io.sources.files import FileSource, InputFile, library, only_array, unusable
+from distlin._io.sources.files import FileSource, InputFile, only_array
 from distlin._io.sources.source import Membership, Source, checked_afterwards
 from distlin._io.sources.spacing import Spacing, spaced_coordinates
 from distlin._io.sources.strided import Strided, native
-
-# tifffile passes on the errors of its codecs, and those of parsing a damaged header.
-_ERRORS = (OSError, ValueError, RuntimeError, LookupError, struct.error, ZeroDivisionError)
+from distlin._io.sources.tiff.pages import page_at, read_part, segment_shape, tiff_file
 
 
 class TiffStack(FileSource):
-    """Its values lie in pages, whose axes are samples, depth, rows, columns and samples again.
-
-    A strip or a tile of a page is a segment.
-    """
-
     def __init__(self, file: InputFile, name: str | None) -> None:
         with tiff_file(file) as tiff:
             _check_whole(file, tiff)
@@ -74,74 +65,38 @@ class TiffStack(FileSource):
         in_page = [axis for axis, length in enumerate(model.shaped) if length > 1]
         outer = long[: len(long) - len(in_page)]
         self._axes = dict(zip(in_page, long[len(outer) :], strict=False))
-        self._outer, self._page_shape = outer, model.shaped
+        self._outer = outer
         if math.prod(self.shape[axis] for axis in outer) != len(pages) or any(
             self.shape[ours] != model.shaped[its] for its, ours in self._axes.items()
         ):
             raise UnsupportedError(f"the pages of {self.name} do not form its shape {self.shape}")
-        tile = model.tiledepth, model.tilelength, model.tilewidth
-        strip = 1, model.rowsperstrip, model.imagewidth
-        self._segment = (1, *(tile if model.is_tiled else strip), model.shaped[-1])
-        sizes = {ours: self._segment[its] for its, ours in self._axes.items()}
+        sizes = {ours: segment_shape(model)[its] for its, ours in self._axes.items()}
         self.grain = tuple(sizes.get(axis, 1) for axis in range(len(self.shape)))
 
     def read(self, region: Region) -> Array:
         with checked_afterwards(self):
             if self._layout:
                 return self._layout.read(self.files[0], region)
-            try:
-                return self._read_segments(region)
-            except _ERRORS as error:
-                if "imagecodecs" in str(error):
-                    library("imagecodecs", "tiff", self.name)
-                raise DamagedError(f"{self.name} is damaged: {error}") from error
-
-    def _read_segments(self, region: Region) -> Array:
-        out = np.zeros(grid.extent(region), self.dtype)
-        if not out.size:
+            out = np.empty(grid.extent(region), self.dtype)
+            if out.size:
+                self._read_pages(region, out)
             return out
+
+    def _read_pages(self, region: Region, out: Array) -> None:
         part = tuple(region[self._axes[a]] if a in self._axes else slice(0, 1) for a in range(5))
-        counts = grid.counts(self._page_shape, self._segment)
         numbers = np.arange(len(self._pages)).reshape([self.shape[a] for a in self._outer])
         chosen = (self._pages[n] for n in np.ravel(numbers[tuple(region[a] for a in self._outer)]))
         planes = zip(chosen, out.reshape(-1, *grid.extent(part)), strict=True)
         for (file, tags_at), group in itertools.groupby(planes, key=lambda pair: pair[0][:2]):
-            with _page_at(file, tags_at) as page:
-                stream = page.parent.filehandle
+            with page_at(file, tags_at) as page:
                 for (*_, starts, sizes), plane in group:
-                    for index, in_segment, in_plane in grid.pieces(part, self._segment):
-                        number = int(np.ravel_multi_index(index, counts))
-                        if starts[number] and sizes[number]:  # An empty one was never written.
-                            stream.seek(starts[number])
-                            data = stream.read(sizes[number])
-                            values = page.decode(data, number, jpegtables=page.jpegtables)[0]
-                            plane[in_plane] = values[None][in_segment]
-        return out
+                    read_part(page, starts, sizes, part, plane)
 
     def scratch_bytes(self, entries: int) -> int:
         return 3 * math.prod(self.grain) * self.dtype.itemsize
 
     def coordinates(self) -> dict[str, Source]:
         return spaced_coordinates(self, self._spacing)
-
-
-@contextmanager
-def tiff_file(file: InputFile) -> Iterator[Any]:
-    tifffile = library("tifffile", "tiff", file.path)
-    try:
-        with ExitStack() as stack:
-            given = stack.enter_context(file.open()) if file.remote else file.path
-            yield stack.enter_context(tifffile.TiffFile(given))
-    except _ERRORS as error:
-        raise unusable(file.path, "TIFF", error) from error
-
-
-@contextmanager
-def _page_at(file: InputFile, offset: int) -> Iterator[Any]:
-    tifffile = library("tifffile", "tiff", file.path)
-    with file.open() as stream, tifffile.TiffFile(stream, name="") as tiff:
-        tiff.filehandle.seek(offset)
-        yield tifffile.TiffPage(tiff, index=0)
 
 
 def image_names(file: InputFile) -> list[str]:

@@ -1,1 +1,1 @@
-"""The operation record, shape and dtype inference, statuses and errors."""
+"""The types that describe an operation and a call, with shapes, dtypes, statuses and errors."""

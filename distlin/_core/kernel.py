@@ -42,10 +42,9 @@ PUT_OFF = 127
 NOISE = 16
 
 # A regression is exact if its residual is at most EXACT_FIT * rcond times as long as the fitted
-# series. The residual is then rounding noise, which unlike real noise does not average out over the
-# rows. So that bound stands in for the residuals' deviation, and no noise looks significant.
+# series. Rounding noise does not average out over the rows as real noise does. So the standard
+# errors of an exact fit come from this bound, and rounding never looks like a significant trend.
 EXACT_FIT = 2
-
 
 # For `expm`, by the bytes of a real number: a degree, and the norm up to which that is enough.
 TAYLOR_SERIES = {4: (8, 0.58), 8: (16, 0.78)}
@@ -80,9 +79,9 @@ class LanesSpec:
         is_uniform: Whether the whole batch shares the factored inputs. Their tiles then hold each
             number once, and not once for each lane.
         slower_above: `auto` leaves it to `lapack` if the first input's shorter side is longer.
-        auto_most_entries: It does so too if an input or output has more entries.
+        auto_most_entries: `auto` also leaves it to `lapack` if an input or output has more entries.
         auto_objection: Why `auto` should not use it, whatever the shapes.
-        skips: Whether some statuses come as `SKIPPED`. They stay, and their outputs are blank.
+        skips: Whether the kernel leaves a status of `SKIPPED` as it is, and blanks its outputs.
         puts_off: Whether the algorithm takes `patience`, and may then leave matrices `PUT_OFF`.
     """
 
@@ -134,7 +133,7 @@ class PlainKernel:
     Attributes:
         function: Called as `function(array, out, **options)`, with any batch that is not empty.
         allocate: The function of NumPy or CuPy that makes `out`.
-        copies_views: Whether it may copy all that it is given, and so needs a view in pieces.
+        copies_views: Whether it copies a strided input, and so must get it in pieces.
         takes_cupy: Whether it works on a GPU's arrays where they are.
     """
 

@@ -9,7 +9,7 @@ import numpy as np
 
 REQUIRED: Any = ...
 
-# The digests in existing stores cover these, and a digest cannot be upgraded. Never add to them.
+# Existing stores hashed these options even at their defaults, so they stay. Never add to them.
 _NAMED_AT_THEIR_DEFAULTS = set(
     """adjoint compute_uv compute_v digest double fast full_matrices hermitian l2 lower min_obs
     missing mode partial_pivoting pivot proper rcond upper vector""".split()  # noqa: SIM905

@@ -55,7 +55,7 @@ def as_planes(
 
 
 def cut(plane: Sequence[Array], length: int) -> Iterator[Sequence[Array]]:
-    """A plane in pieces of `length` matrices or so. The last takes what is left over as well."""
+    """Cuts a plane into pieces of about `length` matrices. The last also takes the remainder."""
 
     def spans(whole: int, part: int) -> Iterator[slice]:
         edges = [0, *range(part, whole - part + 1, part), whole]

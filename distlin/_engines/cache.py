@@ -1,4 +1,4 @@
-"""Compiled code on disk. Whatever is wrong with the cache, it costs no more than a compile."""
+"""Compiled code on disk. A missing, damaged or read-only cache only means compiling again."""
 
 import hashlib
 import os

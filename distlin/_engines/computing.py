@@ -23,6 +23,7 @@ from distlin._engines.batches import (
     without_repeats,
 )
 from distlin._engines.choice import find_kernel
+from distlin._engines.lanes.kernel import Variant
 from distlin._engines.pieces import (
     COPIED_BYTES,
     MOVED_BYTES,
@@ -118,8 +119,8 @@ def generated_code(call: Call) -> str:
     inputs = [np.zeros(status.shape + core, dtype) for core, dtype in given]
     outputs = [np.zeros(status.shape + output.core, output.dtype) for output in call.outputs]
     ready, targets = _for_kernel(call, *arranged(call, inputs, outputs, status), status.ndim)
-    generate = ptx.generated_code if call.engine == "cuda" else launch.generated_code
-    return generate(spec.lanes, factored_inputs(call), ready, targets, call.kernel_options)
+    variant = Variant.of(spec.lanes, factored_inputs(call), ready, targets, call.kernel_options)
+    return (ptx if call.engine == "cuda" else launch).generated_code(variant, ready)  # type: ignore[no-any-return]
 
 
 def arranged(call: Call, inputs: Arrays, outputs: Arrays, status: Array) -> tuple[Arrays, Arrays]:

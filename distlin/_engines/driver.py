@@ -33,7 +33,7 @@ def run(
 
     Args:
         offset: Where these arrays start in the whole batch, if known.
-        count_threads: Says how many threads a large batch may use. Without it, that is this one.
+        count_threads: Says how many threads a large batch may use. The default is one.
     """
     came_from_gpu = any(map(is_on_gpu, arrays))
     stays_there = came_from_gpu and isinstance(call.kernel, PlainKernel) and call.kernel.takes_cupy
@@ -106,13 +106,13 @@ def _compute_masked(
     mask: Array,
     count_threads: CountThreads,
 ) -> Any:
-    """What it gives is nonzero where the outputs are yet to be blanked."""
+    """Returns an array that is nonzero for the matrices whose outputs still need blanking."""
     check_mask(call.op.name, status.shape, mask.shape, mask.dtype)
     selected = spread(mask, status.shape, 0)
     if status.ndim and not is_on_gpu(status) and pays_to_gather(call, inputs, selected):
         compute_selected(call, inputs, outputs, status, selected, count_threads)
         return _failures(status)
-    # Unlike `where`, arithmetic has no branch for a random mask to upset.
+    # Multiplying is faster than `np.where`, whose branches a random mask makes unpredictable.
     if call.engine == "simd":
         np.logical_not(selected, out=status.view(bool))
         status *= np.uint8(Status.SKIPPED)
@@ -125,7 +125,7 @@ def _compute_masked(
 
 
 def _failures(status: Array) -> Any:
-    """As `has_failed`, in a single pass if none did. `SKIPPED` shares no bit with a failure."""
+    """Which matrices failed. Usually none did, which one OR of all the codes shows."""
     is_clean = np.bitwise_or.reduce(status, axis=None) in (Status.OK, Status.SKIPPED)
     return np.False_ if is_clean else has_failed(status)
 

@@ -14,9 +14,9 @@ from distlin._engines.choice import find_kernel
 from distlin._engines.computing import compute
 from distlin._engines.pieces import CountThreads, Workload
 
-# What gathering a matrix and putting back its results costs, from where the two ways break even.
+# The measured cost of gathering a matrix and putting back its results, in flops.
 _EFFORT_PER_MATRIX, _EFFORT_PER_BYTE = 3500, 2.5
-# Blanking all the results first costs this much for each of their bytes.
+# The cost of blanking one byte of the results.
 _EFFORT_PER_BLANK = 2
 
 
@@ -49,7 +49,7 @@ def compute_selected(
     blanks = [*(blank(output.dtype) for output in outputs), Status.SKIPPED]
 
     def fill(start: int, stop: int) -> None:
-        """From the selected matrix with the first of these numbers, up to that with the second."""
+        """Computes `chosen[start:stop]`, and blanks the matrices between them."""
         span = slice(chosen[start] if start else 0, chosen[stop] if stop < len(chosen) else None)
         for result, value in zip(results, blanks, strict=True):
             result[span] = value

@@ -23,16 +23,16 @@ COPIED_BYTES = 1 << 20
 MOVED_BYTES = 1 << 22
 # Effort is flops and bytes added up. This much takes a millisecond or two, which pays for a thread.
 _THREAD_EFFORT = 1 << 23
-# Starting a piece costs up to a tenth of that. So up to this many are joined, as long as each thread
+# Starting a piece can take a tenth of that. So up to this many are joined, as long as each thread
 # still gets a few.
 _MOST_JOINED, _PIECES_FOR_EACH_THREAD = 32, 4
-# A plain product gets through its effort this many times as fast as a factorisation.
+# A product is this many times as fast as a factorisation of the same effort.
 _PRODUCT_SPEED = 8
-# Each piece factors a shared matrix again, so it does this many times as much other work.
+# Each piece factors a shared matrix again, so its other work must be this many times as large.
 _WORK_PER_FACTORING = 64
 # The most matrices that `simd` takes at a time.
 _WIDEST_GROUP = 32
-# A few large matrices are left to the threads of BLAS, which are not limited by their number.
+# With fewer large matrices than this, BLAS's own threads work on one at a time.
 _FEWEST_FOR_LAPACK = 16
 # Holding BLAS to one thread and letting it go takes half as long as a piece.
 _FEWEST_PIECES_FOR_LAPACK = 8

@@ -1,4 +1,4 @@
-"""Settles, once, all that a small call does apart from its arithmetic."""
+"""Does the setup of a small call once, so that later calls like it only run the kernel."""
 
 import math
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from distlin._engines.batches import address_of, as_planes, spread
 from distlin._engines.choice import find_kernel
 from distlin._engines.computing import arranged, move_entries, needs_copies
 from distlin._engines.driver import handle_failures, returned, run
+from distlin._engines.lanes.kernel import Variant
 from distlin._engines.pieces import CountThreads, Workload, factored_inputs
 
 Prepared = Callable[[Arrays], tuple[Array, ...]]
@@ -72,7 +73,8 @@ def _one_launch(call: Call, like: Arrays, batch: tuple[int, ...]) -> Start | Non
         from distlin._engines.lanes.cpu.launch import Launch
 
         spec: Any = call.kernel
-        launch = Launch(spec.lanes, factored, plane, count, call.kernel_options)
+        variant = Variant.of(spec.lanes, factored, inputs, outputs, call.kernel_options, rank)
+        launch = Launch(variant, plane, call.kernel_options)
         return lambda owners: launch([address_of(owners[i]) + offset for i, offset in places])
 
     layouts = [(v.shape, v.dtype, v.strides, *p) for v, p in zip(plane, places, strict=True)]

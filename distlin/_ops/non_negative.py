@@ -106,7 +106,7 @@ _FORM = Form(
         _fit,
         factored=(0,),
         may_be_infinite=(1,),
-        # Lanes factor afresh at each step. That kernel updates its factors, which then is faster.
+        # simd factors afresh at each step. lapack updates its factors, which wins above this size.
         slower_above=8,
         lapack=lambda: lapack.non_negative.nnls,
         derivative=linear_fits.nnls,

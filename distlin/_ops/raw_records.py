@@ -13,16 +13,16 @@ from distlin._ops.common import ADJOINT, SQUARE
 def _operator(
     name: str,
     base: OperationSpec,
-    form: Callable[..., Form],
+    form: Callable[..., Form] | None = None,
     inputs: Sequence[str] = ("x",),
     outputs: Sequence[str] = ("result",),
     options: tuple[Option, ...] = (),
     **differences: Any,
 ) -> OperationSpec:
-    """An operator with its own names for the inputs and outputs of `form`."""
+    """An operator with its own names for the inputs and outputs of `form`, or of `base`."""
 
     def renamed(**values: Any) -> Form:
-        plain = form(**values)
+        plain = (form or base.form)(**values)
         return replace(
             plain,
             inputs=tuple(replace(i, name=n) for i, n in zip(plain.inputs, inputs, strict=True)),
@@ -81,20 +81,16 @@ def _as_diagonals(inputs: Arrays, outputs: Arrays) -> tuple[Arrays, Arrays]:
 _SYSTEM = ("matrix", "rhs")
 
 CHOLESKY = _operator("Cholesky", cholesky.CHOLESKY, lambda: cholesky.CHOLESKY.form(upper=False))
-CHOLESKY_GRAD = _operator(
-    "CholeskyGrad", cholesky.CHOLESKY_GRAD, cholesky.CHOLESKY_GRAD.form, ("x", "grad")
-)
-DETERMINANT = _operator("MatrixDeterminant", lu.DET, lu.DET.form)
-LOG_DETERMINANT = _operator(
-    "LogMatrixDeterminant", lu.SLOGDET, lu.SLOGDET.form, outputs=("sign", "y")
-)
-INVERSE = _operator("MatrixInverse", lu.INV, lu.INV.form, options=(ADJOINT,))
+CHOLESKY_GRAD = _operator("CholeskyGrad", cholesky.CHOLESKY_GRAD, inputs=("x", "grad"))
+DETERMINANT = _operator("MatrixDeterminant", lu.DET)
+LOG_DETERMINANT = _operator("LogMatrixDeterminant", lu.SLOGDET, outputs=("sign", "y"))
+INVERSE = _operator("MatrixInverse", lu.INV, options=(ADJOINT,))
 BATCH_CHOLESKY = _batched(CHOLESKY)
 BATCH_DETERMINANT = _batched(DETERMINANT)
 BATCH_INVERSE = _batched(INVERSE)
 SQUARE_ROOT = _operator("MatrixSquareRoot", eigen.SQRTM, lambda: eigen.SQRTM.form(hermitian=False))
-DIAG = _operator("MatrixDiag", entries.MATRIX_DIAG, entries.MATRIX_DIAG.form, ("d",))
-DIAG_PART = _operator("MatrixDiagPart", entries.MATRIX_DIAG_PART, entries.MATRIX_DIAG_PART.form)
+DIAG = _operator("MatrixDiag", entries.MATRIX_DIAG, inputs=("d",))
+DIAG_PART = _operator("MatrixDiagPart", entries.MATRIX_DIAG_PART)
 SOLVE = _operator(
     "MatrixSolve",
     lu.SOLVE,

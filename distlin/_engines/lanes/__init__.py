@@ -1,5 +1,5 @@
-"""The `simd` engine: small real matrices, one in each lane of a vector register.
+"""The `simd` and `cuda` engines: one small matrix in each lane of a vector, or in each GPU thread.
 
-Every lane runs the ordinary stable algorithm, and decides by compare and select. `algorithms` are
-written in `language`, which emits LLVM IR, and `cpu` connects them to arrays and compiles them.
+`algorithms` are written in `language`, which emits LLVM IR. `lowering` turns a traced program into
+such an algorithm. `cpu` and `cuda` connect an algorithm to arrays, compile it and run it.
 """

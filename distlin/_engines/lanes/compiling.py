@@ -9,7 +9,7 @@ from llvmlite import binding
 
 from distlin._engines import cache
 
-# These take a fifth of the time of LLVM's whole pipeline, which speeds up lanes by up to a tenth.
+# These compile in a fifth of the time of LLVM's whole pipeline, and give code up to a tenth slower.
 _QUICK_PASSES = "sroa instruction_combine sroa simplify_cfg loop_rotate instruction_combine"
 
 
@@ -25,7 +25,7 @@ class Target(Protocol):
 
 
 def compiled(key: str, write_ir: Callable[[], str], target: Target, quickly: bool = False) -> bytes:
-    """The compiled form of `write_ir()`, whose text `key` and distlin's source must settle.
+    """Compiles `write_ir()`. That IR must depend only on `key` and on distlin's source.
 
     The code is kept under a digest of the IR. The key leads to that digest, which saves writing
     the IR again, and an edit to the source that leaves the IR alone costs no compile.

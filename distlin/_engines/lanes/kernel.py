@@ -22,7 +22,7 @@ from distlin._engines.lanes.language.outcome import (
 from distlin._engines.lanes.language.tile import Tile, as_tiles, tile_shape
 from distlin._engines.lanes.language.writer import current, part_dtype, using
 
-Core = tuple[tuple[int, ...], DType]
+CoreType = tuple[tuple[int, ...], DType]
 Watcher = Callable[[Lanes], None]
 
 
@@ -38,8 +38,8 @@ class Variant:
 
     spec: LanesSpec
     factored: tuple[int, ...]
-    inputs: tuple[Core, ...]
-    outputs: tuple[Core, ...]
+    inputs: tuple[CoreType, ...]
+    outputs: tuple[CoreType, ...]
     flags: tuple[tuple[str, Any], ...]
     parameters: tuple[str, ...]
     layouts: tuple[Any, ...] = ()

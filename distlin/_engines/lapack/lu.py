@@ -61,7 +61,7 @@ def _order(swaps: Tile) -> Tile:
 
 
 def _factor_scaled(a: Tile) -> tuple[Tile, Tile, Tile]:
-    """With each row's largest entry scaled to near 1. The scales come last."""
+    """Factors a with each row scaled to near 1. Returns factors, exchanges and scales."""
     scales = Tile(a.rows)
     for i in loop(0, a.rows):
         require_finite(size := peak(column(a.T, i)))

@@ -3,7 +3,7 @@
 The root of a transpose is the transpose of the root, so LAPACK can read rows as columns.
 
 A first pass over the batch marks the Hermitian matrices and those that may be singular. Each kind
-has a pass of its own, which is compiled only for those who have such matrices.
+has a pass of its own, which is compiled only when such a matrix occurs.
 """
 
 from functools import partial

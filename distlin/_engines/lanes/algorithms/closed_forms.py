@@ -55,7 +55,7 @@ class Cofactors:
         return value, is_safe
 
     def inverse(self) -> tuple[Tile, Mask]:
-        """For real matrices. Those that it takes are far from any that count as singular."""
+        """For real matrices. Only those that are far from counting as singular are safe."""
         n, value = self._a.rows, self._minor(self._all, self._all)
         noise = self._terms(self._all, self._all, True) * math.sqrt(limits().eps)
         x, is_safe, reciprocal = Tile(n, n), self._is_in_range(value, noise), 1 / value
@@ -99,7 +99,7 @@ class Cofactors:
         return sum(map(lambda x, y: x * y, entries, minors), a.zero)
 
     def _add_sizes(self, rows: Lines, columns: Lines, of_all: bool) -> Lanes:
-        """The sizes of a minor's terms: of all, or of those whose rounding errors it has."""
+        """Adds up the sizes of a minor's terms. Unless `of_all`, an exact 2x2 minor is one term."""
         if len(rows) == 1 or (len(rows) == 2 and not (of_all or self._a.is_complex)):
             return self._minor(rows, columns).taxicab()
         return added(

@@ -17,7 +17,7 @@ from distlin._engines.batches import has_contiguous_core
 from distlin._engines.lanes.language.control import Index, Loop, Position, integer, smaller
 from distlin._engines.lanes.language.writer import I8, current
 
-# A "packed" matrix is contiguous. With "lanes", each entry of the next matrix follows that of this.
+# A "packed" matrix is contiguous. With "lanes", one entry of all the matrices is contiguous.
 Layout = Literal["packed", "lanes", "scattered"]
 
 _HEADER, _BEFORE_LANES = 4, 4

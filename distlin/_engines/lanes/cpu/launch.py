@@ -45,7 +45,8 @@ def launch(
     if (ready := _launches.get(key)) is None:
         if len(_launches) >= _MOST_LAUNCHES:
             _launches.clear()
-        ready = _launches[key] = Launch(spec, factored, arrays, len(inputs), options)
+        variant = Variant.of(spec, factored, inputs, outputs, options)
+        ready = _launches[key] = Launch(variant, arrays, options)
     if not spec.puts_off:
         ready([address_of(one) for one in arrays])
         return
@@ -58,17 +59,10 @@ def launch(
 
 
 class Launch:
-    """A kernel for arrays laid out as these are: `input_count` inputs, the outputs and a status."""
+    """A kernel for arrays laid out as these are: the inputs, the outputs and a status."""
 
-    def __init__(
-        self,
-        spec: LanesSpec,
-        factored: tuple[int, ...],
-        arrays: Arrays,
-        input_count: int,
-        options: Mapping[str, Any],
-    ) -> None:
-        variant = _variant(spec, factored, arrays[:input_count], arrays[input_count:-1], options)
+    def __init__(self, variant: Variant, arrays: Arrays, options: Mapping[str, Any]) -> None:
+        variant = _for_processor(variant, arrays[: len(variant.inputs)])
         with _ONE_COMPILE_AT_A_TIME:
             self._kernel = _loaded(variant)
         self.layouts, self.lanes = variant.layouts, self._kernel.lanes
@@ -94,30 +88,18 @@ class Launch:
         self._kernel.call(table.buffer_info()[0], parameters.buffer_info()[0], start)
 
 
-def generated_code(
-    spec: LanesSpec,
-    factored: tuple[int, ...],
-    inputs: Arrays,
-    outputs: Arrays,
-    options: Mapping[str, Any],
-) -> str:
-    """The optimised LLVM IR that `launch` would run on such arrays."""
-    variant, host = _variant(spec, factored, inputs, outputs, options), processor.host()
+def generated_code(variant: Variant, inputs: Arrays) -> str:
+    """The optimised LLVM IR that `launch` would run on such inputs."""
+    variant, host = _for_processor(variant, inputs), processor.host()
     text = write_kernel(variant, count_lanes(variant, host.vector_bytes))
     return str(compiling.optimised(text, host))
 
 
-def _variant(
-    spec: LanesSpec,
-    factored: tuple[int, ...],
-    inputs: Arrays,
-    outputs: Arrays,
-    options: Mapping[str, Any],
-) -> Variant:
-    options = {**options, "patience": np.inf} if spec.puts_off else options
-    variant = Variant.of(spec, factored, inputs, outputs, options)
+def _for_processor(variant: Variant, inputs: Arrays) -> Variant:
     lanes = count_lanes(variant, processor.host().vector_bytes)
-    return replace(variant, layouts=tuple(layout_of(one, lanes) for one in inputs))
+    parameters = variant.parameters + ("patience",) * variant.spec.puts_off
+    layouts = tuple(layout_of(one, lanes) for one in inputs)
+    return replace(variant, parameters=parameters, layouts=layouts)
 
 
 class _LoadedKernel:

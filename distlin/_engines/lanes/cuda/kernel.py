@@ -14,7 +14,7 @@ from distlin._core.dtypes import DType
 from distlin._core.kernel import CUDA_MOST_LOCAL_BYTES, Part
 from distlin._core.status import Status
 from distlin._engines.lanes.cuda.memory import Packed, Stage, Strided, Thread
-from distlin._engines.lanes.kernel import Core, Variant, Watcher, begin_kernel, run_on_batch
+from distlin._engines.lanes.kernel import CoreType, Variant, Watcher, begin_kernel, run_on_batch
 from distlin._engines.lanes.language.complexes import from_vectors
 from distlin._engines.lanes.language.control import Index, Position, when
 from distlin._engines.lanes.language.numbers import Lanes
@@ -29,7 +29,7 @@ from distlin._engines.lanes.language.writer import (
     writing,
 )
 
-_STATUS: Core = (), np.dtype(np.uint8)
+_STATUS: CoreType = (), np.dtype(np.uint8)
 
 
 def write_kernel(variant: Variant, batch_rank: int) -> str:

@@ -24,7 +24,8 @@ def launch(
     **options: Any,
 ) -> None:
     """A kernel on CuPy arrays with any number of batch axes. Outputs are C-contiguous."""
-    variant, batch, strides = ptx.specialise(spec, factored, inputs, outputs, status.shape, options)
+    variant = Variant.of(spec, factored, inputs, outputs, options, status.ndim)
+    variant, batch, strides = ptx.specialise(variant, inputs, status.shape)
     arrays: list[Any] = [*inputs, *outputs, status]
     addresses = [array.data.ptr for array in arrays]
     parameters = np.array([options[name] for name in variant.parameters], np.float64)

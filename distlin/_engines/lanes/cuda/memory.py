@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 
 from distlin._core.dtypes import DType
-from distlin._engines.lanes.kernel import Core
+from distlin._engines.lanes.kernel import CoreType
 from distlin._engines.lanes.language.control import Index, Position, loop, smaller, when
 from distlin._engines.lanes.language.writer import I8, I32, I64, current, element_type
 
@@ -49,7 +49,7 @@ class Thread:
 class Stage:
     """The block's shared memory, with a row for a piece of each thread's matrix."""
 
-    def __init__(self, thread: Thread, cores: Sequence[Core]) -> None:
+    def __init__(self, thread: Thread, cores: Sequence[CoreType]) -> None:
         self.thread = thread
         row = max(_pitch(min(math.prod(shape), _PIECE)) * dtype.itemsize for shape, dtype in cores)
         kind = ir.ArrayType(I8, BLOCK_THREADS * row)
@@ -64,7 +64,7 @@ class Packed:
     Neighbouring threads move neighbouring entries, whoever's matrix those belong to.
     """
 
-    def __init__(self, stage: Stage, core: Core, address: Index) -> None:
+    def __init__(self, stage: Stage, core: CoreType, address: Index) -> None:
         self._stage, self._thread = stage, stage.thread
         self._size, self._dtype = math.prod(core[0]), core[1]
         self._block = address + self._thread.first * (self._size * self._dtype.itemsize)
@@ -134,7 +134,9 @@ class Strided:
     That is coalesced too if the batch shares the matrix, or if its axes come last in memory.
     """
 
-    def __init__(self, thread: Thread, core: Core, address: Index, strides: list[Index]) -> None:
+    def __init__(
+        self, thread: Thread, core: CoreType, address: Index, strides: list[Index]
+    ) -> None:
         self._shape, self._dtype = core
         self._strides = strides[len(thread.index) :]
         self._matrix = sum((s * i for s, i in zip(strides, thread.index, strict=False)), address)

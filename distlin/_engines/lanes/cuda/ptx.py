@@ -1,12 +1,10 @@
 """From a call's arrays to the kernel's PTX and its arguments. Nothing here needs a GPU."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from llvmlite import binding
 
-from distlin._core.kernel import LanesSpec
 from distlin._core.operation import Arrays
 from distlin._engines.batches import merged
 from distlin._engines.lanes import compiling
@@ -31,15 +29,9 @@ class _Gpu:
 
 
 def specialise(
-    spec: LanesSpec,
-    factored: tuple[int, ...],
-    inputs: Arrays,
-    outputs: Arrays,
-    batch: tuple[int, ...],
-    options: Mapping[str, Any],
+    variant: Variant, inputs: Arrays, batch: tuple[int, ...]
 ) -> tuple[Variant, list[int], list[int]]:
-    """The variant, the batch in as few axes as will do, and the strides that the kernel takes."""
-    assert all(array.flags.c_contiguous for array in outputs)
+    """The variant with its layouts, the batch in the fewest axes, and the kernel's strides."""
     strided = [array for array in inputs if not array.flags.c_contiguous]
     given = [(n, tuple(a.strides[i] for a in strided)) for i, n in enumerate(batch) if n > 1]
     axes = merged(given) or [(1, (0,) * len(strided))]
@@ -49,19 +41,12 @@ def specialise(
         for stride in (*(steps[k] for _, steps in axes), *array.strides[len(batch) :])
     ]
     layouts = tuple("packed" if array.flags.c_contiguous else "strided" for array in inputs)
-    variant = Variant.of(spec, factored, inputs, outputs, options, len(batch))
     return replace(variant, layouts=layouts), [n for n, _ in axes], strides
 
 
-def generated_code(
-    spec: LanesSpec,
-    factored: tuple[int, ...],
-    inputs: Arrays,
-    outputs: Arrays,
-    options: Mapping[str, Any],
-) -> str:
-    """The PTX that would run on such arrays, which have two batch axes."""
-    variant, batch, _ = specialise(spec, factored, inputs, outputs, outputs[0].shape[:2], options)
+def generated_code(variant: Variant, inputs: Arrays) -> str:
+    """The PTX that would run on such inputs, which have two batch axes."""
+    variant, batch, _ = specialise(variant, inputs, inputs[0].shape[:2])
     return compile_ptx(variant, len(batch)).decode()
 
 

@@ -37,7 +37,7 @@ def is_infinite(z: Lanes) -> Mask:
 
 
 def _is_huge(z: Lanes) -> Mask:
-    """Whether 1 is lost beside it."""
+    """Whether it is so large that adding 1 changes nothing."""
     return is_infinite(z) | (z.peak() > 1 / float(limits().eps))
 
 
@@ -97,7 +97,7 @@ def sqrt(z: Lanes) -> Lanes:
 
 
 def _times(size: Lanes, factor: Lanes) -> Lanes:
-    """A product in which an exact zero beats anything, even NaN."""
+    """A product that is zero if either number is, even where the other is NaN or inf."""
     is_zero = (size == 0) | (factor == 0)
     return where(is_zero, copysign(0, size) * copysign(1, factor), size * factor)
 

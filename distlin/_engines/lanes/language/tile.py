@@ -135,7 +135,7 @@ class Tile:
 
     @property
     def zero(self) -> Lanes:
-        """Where a sum of its entries starts."""
+        """A real or complex zero, from which to add up its entries."""
         return zero_of(self.dtype)
 
     def conj(self) -> "Tile":

@@ -195,7 +195,7 @@ class Problems:
             yield replace(self, first=first, stop=smaller(first + count, self.stop))
 
     def alike(self, match: Callable[[Tile, Tile], Condition]) -> Iterator["Problems"]:
-        """Neighbours whose right-hand sides all match. Each lot has an outcome of its own."""
+        """Runs of neighbours whose right-hand sides match. Each run has its own outcome."""
         stop = Counter(self.first)
         for _ in (lots := Loop(self.first, self.stop)):
             first = stop.get()

@@ -20,7 +20,7 @@ from distlin._engines.lapack.language.memory import ADDRESS, Run, by_columns, co
 Part = Literal["all", "lower", "upper", "below", "above"]
 Change = Callable[[Lanes], Number]
 
-# It is the same on every processor, so that only its length decides the order of a sum.
+# The width is the same on every processor, so that all add up a sum in the same order.
 WIDTH = 8
 MIRRORED: dict[Part, Part] = {"all": "all", "lower": "upper", "below": "above"}
 MIRRORED |= {part: other for other, part in MIRRORED.items()}
@@ -148,7 +148,7 @@ def assign(
 
 
 def copy(source: Tile, target: Tile, part: Part = "all", change: Change = lanes) -> Lanes:
-    """As `assign`."""
+    """Copies a part, and returns the `largest` of what it wrote."""
     transposes = is_by_columns(source) != is_by_columns(target)
     return assign(target, lambda i, j: change(source[i, j]), part, transposes)
 

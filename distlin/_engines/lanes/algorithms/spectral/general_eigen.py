@@ -67,7 +67,7 @@ def eig(a: Tile) -> tuple[Tile, Tile]:
 
 
 def _decompose(h: Tile, exponents: Tile, values: Tile, vectors: Tile) -> None:
-    """Fills in the values of the balanced h, and as rows the unit vectors of the unbalanced."""
+    """Fills in the values of the balanced h, and the original matrix's unit vectors as rows."""
     n = h.rows
     basis = identity(n, n, h.dtype).T
     triangularise_blocks(h, basis)

@@ -22,7 +22,7 @@ def eigvalsh(a: Tile, b: Tile | None = None, *, subset: tuple[int, ...] = ()) ->
 
 
 def eigh(a: Tile, b: Tile | None = None, *, subset: tuple[int, ...] = ()) -> tuple[Tile, Tile]:
-    """It finds all the band's real vectors, which is safe in a cluster, and carries few back."""
+    """It finds every vector of the band, as close values need, but transforms only the subset."""
     if b is None and not subset:
         return eigen.eigh(a)
     if b is not None:

@@ -26,7 +26,7 @@ from distlin._engines.lanes.language.outcome import fail, has_not_failed
 from distlin._engines.lanes.language.tile import Tile
 from distlin._engines.lanes.language.writer import limits
 
-# Counted since a lane's block last shrank. Most take 3 to 6, and a defective one 20 or 30.
+# Sweeps since a lane's block last shrank. Most blocks take 3 to 6, and a defective one 20 or 30.
 _MOST_SWEEPS = 150
 # Every so many sweeps, the shift is moved in this direction, which is LAPACK's.
 _PATIENT_SWEEPS = 10

@@ -45,22 +45,26 @@ class PivotCheck:
     def __init__(self, n: Position) -> None:
         eps = float(limits().eps)
         self.doubt = maximum(square(as_lanes(n)) * eps, math.sqrt(eps))
-        self._doubtful = Variable(-1)  # the last pivot that needs the second test
+        self._doubtful = Variable(-1)  # the last pivot that did not
 
     def see(self, lu: Tile, k: Position) -> None:
-        """The first test, for noise from the pivot's own step: |u_kk| <= NOISE eps (|L||U|)_kk."""
-        size = lu[k, k].taxicab()
-        terms = total(0, k, lambda j: lu[k, j].taxicab() * lu[j, k].taxicab(), size)
-        fail(size <= _noise() * terms, Status.SINGULAR)
-        self._doubtful.set(where(size <= self.doubt * terms, as_lanes(k), self._doubtful))
+        is_doubtful = lu[k, k].taxicab() <= self.doubt * _terms(lu, k)
+        self._doubtful.set(where(is_doubtful, as_lanes(k), self._doubtful))
 
     def finish(self, lu: Tile) -> None:
-        """The second test, for noise from earlier steps. It costs two triangular solves."""
-        if isinstance(lu.rows, int) and lu.rows < 3:
-            return
+        """Tests for noise from a pivot's own step, and then from earlier steps."""
         with when((self._doubtful >= 0).any()):
             lu = lu.copy()  # Loops that index the original would keep it out of registers.
-            fail(is_inherited_noise(lu, self._doubtful), Status.SINGULAR)
+            with rolled():
+                for k in loop(0, lu.rows):
+                    fail(lu[k, k].taxicab() <= _noise() * _terms(lu, k), Status.SINGULAR)
+            if not isinstance(lu.rows, int) or lu.rows > 2:
+                fail(is_inherited_noise(lu, self._doubtful), Status.SINGULAR)
+
+
+def _terms(lu: Tile, k: Position) -> Lanes:
+    """(|L||U|)_kk: the sizes of all that was added up to make pivot k."""
+    return total(0, k, lambda j: lu[k, j].taxicab() * lu[j, k].taxicab(), lu[k, k].taxicab())
 
 
 def is_inherited_noise(lu: Tile, k: Lanes) -> Mask:

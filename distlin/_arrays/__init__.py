@@ -1,1 +1,1 @@
-"""Lazy arrays: opening stores, applying operations to them, and aligning their blocks."""
+"""Opens stores as lazy arrays, and applies an operation to NumPy, Dask or xarray inputs."""

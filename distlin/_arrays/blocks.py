@@ -160,7 +160,7 @@ def _grid(call: Call, operands: Sequence[AnyArray], ranks: list[int], block_size
     wanted = max(1, int(min(memory / nbytes, block_size * _FLOPS_PER_BYTE / max(flops, 1))))
     tolerated = max(1, _TOLERANCE * block_size // nbytes)
 
-    # The input with the strongest claim to its chunks sets them, on each axis that it spans.
+    # On each axis, the input that would cost most to cut anew keeps its chunks.
     # A mask is small, so it is the one to be cut anew.
     others = len(operands) - call.is_masked
     order = sorted(range(others), key=lambda i: _claim(operands[i]), reverse=True)

@@ -40,7 +40,7 @@ def shape_of(array: Array | da.Array) -> Shape:
 
 
 def dtype_of(op: OperationSpec, array: Array | da.Array) -> DType:
-    """The dtype once masked entries are NaN, which Dask's blocks are only when they are read."""
+    """The dtype once masked entries are NaN. A masked Dask array is filled only in its tasks."""
     is_masked = isinstance(array, da.Array) and np.ma.isMaskedArray(array._meta)
     return _with_room_for_nan(op, array.dtype) if is_masked else array.dtype
 

@@ -84,13 +84,13 @@ def _names_given(
             )
         return [None if entry is None else _as_names(op, entry) for entry in dims]
 
-    # A lone tuple serves each DataArray whose core it can be.
+    # A single tuple applies to each DataArray whose core has that many axes.
     names = _as_names(op, dims)
     named = [isinstance(value, xr.DataArray) for value in inputs]
     fits = [len(argument.core) == len(names) for argument in form.inputs[: len(inputs)]]
     fits[-1] |= op.takes_vector and len(names) == 1
     served = [is_named and fit for is_named, fit in zip(named, fits, strict=True)]
-    # If it fits none, the first one reports what it needs.
+    # If it fits none, all get it, so that the first raises an error that says what it needs.
     return [names if serves else None for serves in (served if any(served) else named)]
 
 
@@ -161,7 +161,7 @@ def _batch_sizes(op: OperationSpec, labelled: Sequence[Labelled]) -> dict[Hashab
 
 
 def _laid_out(op: OperationSpec, one: Labelled, batch: Names) -> Any:
-    """The real values, in an order that broadcasts. Those that are so already are untouched."""
+    """The decoded values, with their axes in the order of the batch and then the core."""
     array, core = one.array, one.core
     order = [dim for dim in (*batch, *core) if dim in array.dims]
     data = moved(array.data, array.get_axis_num(order), len(core)) if array.chunks else None
@@ -179,7 +179,7 @@ def _laid_out(op: OperationSpec, one: Labelled, batch: Names) -> Any:
 def _fitting(
     op: OperationSpec, argument: InputSpec, value: Any, batch: Mapping[Hashable, int]
 ) -> Any:
-    """A plain array, once it is known not to add to the batch: such an axis would have no name."""
+    """Refuses a plain array that would add an axis to the batch, as that would have no name."""
     shape = np.shape(value)
     own = shape[: max(0, len(shape) - len(argument.core))]
     pairs = zip(reversed(own), reversed(list(batch.values())), strict=False)

@@ -22,7 +22,7 @@ def is_labelled(value: Any) -> bool:
 
 
 def in_one_place(op: str, inputs: Iterable[tuple[str, Any]], where: Any) -> list[Any]:
-    """The named inputs and the mask. Only the one that spans most keeps what locates it.
+    """The inputs and the mask. Only the largest keeps its projection or affine.
 
     Raises:
         ValueError: Two are in different places. Only DataArrays and opened stores can tell.

@@ -85,7 +85,7 @@ def open(
 
 
 def moved(array: Any, order: Sequence[int], core_rank: int) -> da.Array | None:
-    """An opened array with its axes in this order, read anew with its core whole, if it may be.
+    """Opens the array again, with its axes in this order and its core whole. None if it cannot.
 
     Transposing the blocks of a cube stored time first would need all of it in memory. Windows are
     made anew too, so that they stay views.

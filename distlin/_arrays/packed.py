@@ -1,6 +1,5 @@
 """Decodes a DataArray whose attributes say that it is still packed, as rioxarray's do."""
 
-from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -44,9 +43,9 @@ def unpacked(subject: str, array: Any, data: Any) -> Any:
         return data
     if isinstance(data, da.Array):
         meta = np.empty_like(data._meta, packing.dtype)
-        return data.map_blocks(partial(_unpack, packing), meta=meta, token="unpack")
-    return _unpack(packing, data)
+        return data.map_blocks(unpack_block, packing=packing, meta=meta, token="unpack")
+    return unpack_block(data, packing)
 
 
-def _unpack(packing: Packing, block: Any) -> Any:
+def unpack_block(block: Any, packing: Packing) -> Any:
     return packing.unpack(block[...].copy())

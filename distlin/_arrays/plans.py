@@ -29,7 +29,7 @@ def find_plan(
     return_status: bool,
     options: Mapping[str, Any],
 ) -> Plan | None:
-    """A function from such arrays to what the public function returns, if they are plain.
+    """A function that runs this call on arrays like these. None unless all are NumPy arrays.
 
     An array after the inputs is the mask.
     """

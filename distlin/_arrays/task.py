@@ -42,7 +42,7 @@ def _undeclared(call: Call, blocks: Sequence[Array]) -> str:
 def run_unsized_block(
     call: Call, broadcasts: Sequence[Sequence[bool]], *blocks: Array
 ) -> tuple[Array, ...]:
-    """The same where chunk sizes are unknown, so that only now can the blocks be compared.
+    """Like `run_block`, for arrays of unknown chunk sizes. It checks that their blocks match.
 
     `broadcasts` marks the batch axes of each input that have length 1 in the whole array. A block
     that merely happens to have one row must not be broadcast.

@@ -42,7 +42,7 @@ def apply_arrays(
 
 
 def _check_core_is_last(op: OperationSpec, argument: InputSpec, array: Any) -> None:
-    """An array straight from `dl.open` knows its dimensions, which a signature may name."""
+    """Refuses an opened array whose last dimensions are not those that a signature names."""
     layer, rank = window_layer(array), len(argument.core)
     opened = layer.source if layer else opened_source(array)
     dims: Sequence[Any] = (opened.dims if opened and not opened.is_core_chosen else None) or ()
@@ -65,7 +65,7 @@ def apply_by_position(
     policy: Policy,
     where: Any,
 ) -> tuple[Call, Sequence[Any]]:
-    """The same, for inputs that are known to belong together."""
+    """Like `apply_arrays`, once the inputs' names and places in the world have been checked."""
     arrays = as_arrays(op, inputs, options)
     shapes = [shape_of(array) for array in arrays]
     call = bind(op, shapes, [dtype_of(op, array) for array in arrays], options, policy)

@@ -12,11 +12,11 @@ import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import MemoryStore
 
+from distlin._core.dtypes import blank
 from distlin._core.operation import Array
 from distlin._io.codecs import Json
 from distlin._io.fingerprint import digest
 from distlin._io.target.manifest import ATTRIBUTE
-from distlin._io.target.output import blank
 
 _NUMPY_UNITS = {"day": "D", "hour": "h", "minute": "m", "second": "s"}
 _NUMPY_UNITS |= {"millisecond": "ms", "microsecond": "us", "nanosecond": "ns"}

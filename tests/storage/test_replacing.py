@@ -1,8 +1,6 @@
 """`overwrite=True` keeps the old store for as long as the job might read it."""
 
-import itertools
 import shutil
-import signal
 from pathlib import Path
 
 import dask
@@ -72,12 +70,7 @@ def test_an_error_leaves_the_old_store_and_a_resume_replaces_it():
 
 
 def test_a_kill_before_each_change_loses_neither_store():
-    shutil.copytree("out.zarr", "old.zarr")
-    for change in itertools.count(0, 3):
-        code = crashing.run_until(crashing.negate, change, crashing.kill, overwrite=True)
-        if code == 0:
-            break
-        assert code == -signal.SIGKILL
+    for _ in crashing.each_state(crashing.negate, overwrite=True):
         if record("out.zarr")["state"] == "replacing":
             with pytest.raises(dl.StoreError):
                 dl.open("out.zarr", "t")
@@ -87,9 +80,6 @@ def test_a_kill_before_each_change_loses_neither_store():
             has_begun = Path("out.zarr/__replacement__/store/zarr.json").exists()
             crashing.negate("out.zarr", resume=has_begun, overwrite=not has_begun)
         assert_array_equal(dl.open("out.zarr", "t"), -OLD)
-        shutil.rmtree("out.zarr")
-        shutil.copytree("old.zarr", "out.zarr")
-    assert change > 30
 
 
 def test_a_deletion_that_has_passed_its_check_cannot_land_in_a_newer_store():

@@ -3,7 +3,6 @@
 import itertools
 import os
 import shutil
-import signal
 from pathlib import Path
 
 import dask
@@ -225,15 +224,10 @@ def test_a_kill_before_each_change_to_the_disk():
     crashing.eigh("out.zarr")
     for name in ("a", "out"):
         shutil.copytree(f"{name}.zarr", f"old-{name}.zarr")
-    for change in itertools.count():
-        for name in ("a", "out"):
-            shutil.rmtree(f"{name}.zarr")
-            shutil.copytree(f"old-{name}.zarr", f"{name}.zarr")
+    mend(1, np.eye(3))
+    for change, _ in enumerate(crashing.each_state(crashing.eigh, update=True)):
         mend(1, np.eye(3))
-        code = crashing.run_until(crashing.eigh, change, crashing.kill, update=True)
-        if code == 0:
-            break
-        assert code == -signal.SIGKILL
+        mend(11, np.nan)
         if dl.info("out.zarr")["job"]["state"] == "finished":
             now = {key: data for key, data in files("out.zarr").items() if "/c/" in key}
             crashing.eigh("fresh.zarr", overwrite=True)
@@ -248,7 +242,6 @@ def test_a_kill_before_each_change_to_the_disk():
         assert {k: v for k, v in files("out.zarr").items() if "partial" not in k} == files(
             "fresh.zarr"
         )
-    assert change > 15
 
 
 OTHER_STEPS = {
@@ -266,6 +259,21 @@ def test_other_steps_that_are_described(step, a):
     dl.store(job(), "out.zarr", update=True)
     mend(0, 1)
     assert_updates(job, blocks)
+
+
+def test_a_data_array_that_distlin_decodes_is_described(a):
+    write("a.zarr", np.round(100 * a).astype("i2"))
+
+    def job(scale=0.01):
+        packing = {"scale_factor": scale, "_FillValue": -1}
+        packed = xr.DataArray(da.from_zarr("a.zarr"), dims=("n", "i", "j"), attrs=packing)
+        return dl.trace(packed)
+
+    assert_updates(job, 5)
+    mend(12, 100)
+    assert_refused(job(0.02), "comes out other")
+    assert_updates(job, 1)
+    assert_allclose(dl.open("out.zarr")[12], 3, rtol=1e-6)
 
 
 def test_an_opaque_step_is_refused(a):

@@ -1,4 +1,4 @@
-"""Finds an input in a target where their names do not show it, as a bucket read over HTTP."""
+"""Finds an input that lies in the target under another name, such as a bucket's web address."""
 
 import posixpath
 import uuid
@@ -39,7 +39,7 @@ def check_holds_no_input(target: WritableObjects, inputs: Iterable[Objects]) -> 
 
 
 def _is_same(place: WritableObjects, other: Objects) -> bool:
-    """A copy has the same metadata too, but does not show a new temporary file."""
+    """Writes a temporary file in one place, and looks for it in the other."""
     key = f"{uuid.uuid4().hex}.partial"
     place.put({key: [key.encode()]}, guard=lambda: None)
     try:

@@ -136,7 +136,7 @@ def count_notes(notes: Iterable[Note]) -> Counter[int]:
 
 
 def without_overlaps(notes: Iterable[Note]) -> Iterator[Note]:
-    """Notes that say the same, of which no two cover one matrix."""
+    """The same failures, in notes of which no two cover one matrix."""
     by_batch = defaultdict(list)
     for note in notes:
         by_batch[note.batch].append(note)

@@ -27,7 +27,7 @@ def grown(ledger: Ledger, recorded: JobManifest, wanted: JobManifest) -> Ledger:
     for note in ledger.notes:
         if isinstance(note.owner, int):
             on, region = old.locate(note.owner)
-            # The note of a matrix that several blocks share does not show which axes are its own.
+            # A note on another batch, as of a shared matrix, cannot be moved to the larger one.
             stays[note.owner] &= (note.batch[: len(region)], note.region[: len(region)]) == (
                 on[0],
                 region,

@@ -82,7 +82,7 @@ class WriteLease:
             self.objects.stop_other_writers(self.check)
 
     def clear(self, seen: bytes | None, state: State = "clearing") -> None:
-        """Deletes the store, but for files not of Zarr and for a root that has this state."""
+        """Deletes the store. It leaves files that are not Zarr's, and a root with this state."""
         group = {"zarr_format": 3, "node_type": "group"}
         self.take_over(with_manifest(group, JobManifest(state, self.run)), seen)
         kept = (REPLACEMENT,) if state == "replacing" else ()

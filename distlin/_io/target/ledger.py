@@ -24,7 +24,7 @@ from distlin._io.errors import UnlistableError, reported, retried
 from distlin._io.places.objects import Entry, Objects, is_partial
 from distlin._io.target import old_formats
 from distlin._io.target.failures import BY_DASK, Note, parse_note
-from distlin._io.target.manifest import FORMAT, JobManifest
+from distlin._io.target.manifest import JobManifest
 from distlin._io.target.numbering import Numbering
 from distlin._io.target.output import StoredOutput
 
@@ -57,7 +57,7 @@ class Ledger:
         done: Whether it is finished: whole, with its notes, and from one state of the inputs.
         notes: Those of finished blocks, and those that belong to no block.
         lost: The keys of notes that the table names, but that are gone.
-        own_keys: Those of the receipts and notes, of any format.
+        own_keys: The keys of the receipts and notes, of any format.
         temporary: The keys of writes that never ended.
         stages: The keys of the intermediate copies of `rechunk`.
         others: The keys of metadata and coordinates.
@@ -97,7 +97,7 @@ class Ledger:
         return is_lost or any(note.owner == BY_DASK for note in self.notes)
 
     def keep_notes(self, notes: Iterable[Note]) -> None:
-        """Of these, takes the ones that count."""
+        """Keeps the notes of finished blocks, and those that belong to no block."""
         done = self.done
         self.notes = [
             n for n in notes if isinstance(n.owner, str) or (n.owner < done.size and done[n.owner])
@@ -131,7 +131,7 @@ def read_ledger(target: Objects, manifest: JobManifest) -> Ledger:
 
 
 def observe_ledger(target: Objects, manifest: JobManifest) -> Ledger:
-    """The same for a reader, who may not be able to list the target."""
+    """Like `read_ledger`, but it also works in a place that cannot be listed."""
     try:
         return read_ledger(target, manifest)
     except StoreError as error:
@@ -151,7 +151,7 @@ def observe_ledger(target: Objects, manifest: JobManifest) -> Ledger:
 
 
 def has_all_notes(found: Ledger, manifest: JobManifest) -> bool:
-    """False where they cannot be listed, or where a copy or a crash has lost some."""
+    """False if the notes of failures cannot be listed, or a copy or a crash has lost some."""
     if manifest.state != "finished":
         return found.is_listed
     return not found.lost and bool(found.notes or not manifest.failures)
@@ -184,7 +184,7 @@ def _sort_entries(found: Ledger, manifest: JobManifest, entries: Iterable[Entry]
 
 
 def _read_own_keys(found: Ledger, target: Objects, manifest: JobManifest) -> None:
-    if manifest.format < FORMAT:
+    if not manifest.has_ledger:
         names, outputs = manifest.origins, manifest.outputs
         keys, steps = sorted(found.own_keys), len(manifest.operations)
         found.keep_notes(old_formats.notes(target, keys, outputs, names, steps, found.numbering))

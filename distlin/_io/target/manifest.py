@@ -45,9 +45,9 @@ class JobManifest:
         origins: For each output, the operation or the inputs that it comes from.
         coordinates: A digest of each coordinate.
         attributes: A digest of the attributes that the job writes.
-        dates: Those of its inputs and outputs, so that an update can tell if some are lost.
+        dates: The dates of its inputs and outputs, so that an update can tell if some are lost.
         failures: The totals, once finished.
-        began_in: The format of its first run. A store from an old one keeps its labels.
+        began_in: The format of its first run.
     """
 
     state: State
@@ -67,8 +67,18 @@ class JobManifest:
     began_in: int = FORMAT
 
     @property
+    def has_ledger(self) -> bool:
+        """False until the first resume of a store from before there were ledgers."""
+        return self.format == FORMAT
+
+    @property
+    def keeps_labels(self) -> bool:
+        """Whether it began when some names and coordinates were chosen otherwise."""
+        return self.began_in < FORMAT
+
+    @property
     def ledger_folder(self) -> str:
-        """It lies in an array, since Zarr warns of a plain folder in a group."""
+        """The ledger lies inside an array, since Zarr warns of a plain folder in a group."""
         return join(min(output.path for output in self.outputs.values()), "ledger")
 
     @property
@@ -80,9 +90,9 @@ class JobManifest:
         return sorted(name for name, output in self.outputs.items() if output.holds_status)
 
     def ranks_of_status(self, name: str) -> tuple[int, int]:
-        """Those of a stored status that none of the operations gave, and of its non-finite inputs.
+        """The two ranks of a stored status that no operation of this job gave.
 
-        The order of such statuses is unknown, but an operation sees a failed matrix as non-finite.
+        The second and later one is for `NON_FINITE_INPUT`, which often follows another failure.
         """
         rank = len(self.operations) + self.statuses.index(name)
         return rank, rank + len(self.statuses)
@@ -93,7 +103,7 @@ class JobManifest:
         return names[rank] if rank < len(names) else ""
 
     def named(self, counts: Mapping[int, int]) -> FailureCounts:
-        """From the number of matrices by cause."""
+        """Turns counts by cause into counts by the operation's name and the status."""
         found: dict[str, Counter[Status]] = {}
         for (rank, status), count in sorted((split_cause(c), n) for c, n in counts.items()):
             found.setdefault(self.name_of(rank), Counter())[status] += count
@@ -233,7 +243,7 @@ def state_of(array: Node) -> State | None:
 
 
 def _is_copy(array: Node, group: Node | None) -> bool:
-    """Other tools copy the attributes, but leave out chunks that hold only the fill value."""
+    """Whether another tool copied it. Such a copy has our attributes, but may lack blank chunks."""
     document = array.document
     if (
         "crc32c" not in str(document.get("codecs"))

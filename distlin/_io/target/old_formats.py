@@ -1,4 +1,4 @@
-"""Stores of formats 1 and 2. Only this module knows how their records differ from today's.
+"""Stores of formats 1 and 2. Only this module knows how their records differ from format 3.
 
 Their records do not describe a job's steps, and their blocks have no rows. So a resume compares
 every finished block, and then carries on in today's format.

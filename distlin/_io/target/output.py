@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from zarr.dtype import parse_data_type
 
-from distlin._core.dtypes import DType, is_time
+from distlin._core.dtypes import DType, blank
 from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.chunks import Chunks, Shards, layout_of, sharding_of
@@ -98,7 +98,7 @@ class StoredOutput:
             "data_type": _data_type(self.dtype),
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(self.chunks)}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-            "fill_value": {"f": "NaN", "c": ["NaN", "NaN"]}.get(self.dtype.kind, blank(self.dtype)),
+            "fill_value": _fill_value(self.dtype),
             "codecs": list(self.codecs),
             "dimension_names": list(self.dims),
             "attributes": attributes,
@@ -145,10 +145,7 @@ def _data_type(dtype: DType) -> Any:
     return parse_data_type(dtype, zarr_format=3).to_json(zarr_format=3)
 
 
-def blank(dtype: DType) -> Any:
-    """What an entry reads as until it is written."""
-    if is_time(dtype):
-        return "NaT"
-    if dtype.kind == "u":
-        return int(np.iinfo(dtype).max)
-    return {"b": False, "i": -1, "f": np.nan, "c": complex(np.nan, np.nan)}[dtype.kind]
+def _fill_value(dtype: DType) -> Any:
+    """What an entry reads as until it is written, as Zarr spells it."""
+    spelled = {"f": "NaN", "c": ["NaN", "NaN"], "m": "NaT", "M": "NaT"}
+    return spelled.get(dtype.kind, blank(dtype).item())

@@ -13,7 +13,9 @@ from dask.highlevelgraph import Layer, MaterializedLayer
 from dask.task_spec import Alias, Task
 
 from distlin._arrays.layers import Operand
+from distlin._arrays.packed import unpack_block
 from distlin._io.grid import Region, extent
+from distlin._io.packing import Packing
 from distlin._jobs.graph.describing import describe, is_known_ufunc
 from distlin._jobs.graph.needs import Need, Span, along, fixed, on_batch
 from distlin._jobs.graph.nodes import Function
@@ -23,7 +25,7 @@ _NUMPY = "angle around clip fix imag isclose iscomplex isreal nan_to_num real ro
 _FUNCTIONS = (
     *(getattr(operator, name) for name in (*_OPERATORS.split(), "sub", "truediv", "xor")),
     *(getattr(np, name) for name in _NUMPY.split()),
-    *(np.ma.masked_invalid, np.ma.filled, chunk.astype),
+    *(np.ma.masked_invalid, np.ma.filled, chunk.astype, unpack_block),
 )
 _TOKEN = "-[0-9a-f]{32}"
 
@@ -108,7 +110,7 @@ def _axis_order(function: Any, keywords: Mapping[str, Any], rank: int) -> list[i
 def _is_scalar(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.ndim == 0
-    plain = int | float | complex | str | np.generic | np.dtype | np.ufunc | type | None
+    plain = int | float | complex | str | np.generic | np.dtype | np.ufunc | Packing | type | None
     return isinstance(value, plain) or any(value is known for known in _FUNCTIONS)
 
 

@@ -21,8 +21,10 @@ from dask.task_spec import Alias, DataNode, Task, TaskRef
 from dask.utils import Dispatch, methodcaller
 from tlz import curry
 
+from distlin._arrays.packed import unpack_block
 from distlin._engines.batches import without_repeats
 from distlin._io.codecs import as_bytes
+from distlin._io.packing import Packing
 
 _TOKEN = re.compile(r"[0-9a-f]{32}")
 _PLAIN = (int, float, complex, bool, bytes, slice, range, type(None), type(...))
@@ -31,7 +33,14 @@ _DASK_MODULES = re.compile(
     r"dask\.array\.(chunk|core|creation|einsumfuncs|overlap|rechunk|reductions|routines|slicing"
     r"|ufunc|wrap|_reductions_generic|_shuffle)|dask\.(_task_spec|utils)"
 )
-_OTHER_FUNCTIONS = (np.asarray, np.asanyarray, np.eye, np.ma.filled, np.ma.masked_invalid)
+_OTHER_FUNCTIONS = (
+    np.asarray,
+    np.asanyarray,
+    np.eye,
+    np.ma.filled,
+    np.ma.masked_invalid,
+    unpack_block,
+)
 _METHODS = ("astype", "copy", "reshape", "squeeze")
 
 
@@ -89,7 +98,7 @@ class _Describer:
             return _array_text(item)
         if kind in (tuple, list):
             return kind.__name__ + self._all(item)
-        if isinstance(item, np.dtype):
+        if isinstance(item, np.dtype | Packing):
             return repr(item)
         if _is_pure(item):
             cells = getattr(item, "__closure__", None) or ()

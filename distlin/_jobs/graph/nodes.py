@@ -52,7 +52,7 @@ class SourceNode(JobNode):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ValuesNode(JobNode):
-    """A NumPy argument. `values` is None if Dask has cut it up, and `digest` is then of those."""
+    """A NumPy argument. If Dask has cut it up, `values` is None and `digest` is of the pieces."""
 
     values: Array | None
     shape: Shape
@@ -62,7 +62,7 @@ class ValuesNode(JobNode):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class CallNode(JobNode):
-    """Its edges lead from its batch. A resumed job may give `call` its recorded engine."""
+    """An operation. Its edges say what a region of its batch needs of each input."""
 
     call: Call
     batch: Chunks
@@ -71,7 +71,7 @@ class CallNode(JobNode):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class RechunkNode(JobNode):
-    """Its input's values in other blocks. It comes and goes with the block size."""
+    """Its input's values in other blocks. It is no part of what a job is."""
 
     array: Operand | None
 

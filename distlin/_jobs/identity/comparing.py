@@ -23,14 +23,14 @@ from distlin._jobs.identity.inputs import InputChanges, extends
 
 @dataclass(frozen=True)
 class Resumption:
-    """How a job stands to the one in its target, which the records alone could not refuse.
+    """How a job differs from the one in its target, where the records do not rule out a resume.
 
     Attributes:
         attempt: How a refusal names this run, as in "resume out.zarr".
         is_edited: Whether a step is known to differ. Finished blocks must then hold to the bit.
         doubt: Otherwise, why only its finished blocks can show that it is the same job, if so.
         changed_input: What seems to have changed about the inputs, if anything.
-        new_input: The name of the first input that has another than in the record.
+        new_input: The first input whose name is not the recorded one, if any.
         fixes: For an old store, the fixes that may explain a difference.
         has_grown: Whether it is the same computation on larger inputs.
         has_new_cores: Whether that has made a matrix larger, so that no block can stay.
@@ -50,7 +50,7 @@ class Resumption:
         return RefusedError(f"cannot {self.attempt}: {reason}; {advice}, or use overwrite")
 
     def check_has_same_inputs(self) -> None:
-        """For an update in which no block stays to show that this is the same job."""
+        """If an update keeps no block, only the inputs' names can show that it is the same job."""
         if self.new_input:
             raise self.refusal(f"it did not have the input {self.new_input} in that place")
 
@@ -112,7 +112,11 @@ def compare(
         if isinstance(node, CallNode) and (engine := before[place].get("engine")):
             _adopt_engine(found, node, engine)
     return found, [
-        {**old, **new, **{key: old[key] for key in ("engine", "block_size", "slab") if key in old}}
+        {
+            **old,
+            **new,
+            **{key: old[key] for key in ("engine", "block_size", "source_piece") if key in old},
+        }
         for old, new in zip(before, wanted.operations, strict=True)
     ]
 
@@ -122,7 +126,7 @@ def _with_digest(entry: Json, digest: str | None) -> Json:
 
 
 def _digest_for(call: Call, cores: list[list[int]]) -> Any:
-    """That of a vectorized function if it is traced for these cores, or None if it cannot be."""
+    """The digest of a vectorized function on the old cores. None if it cannot be traced so."""
     with suppress(Exception):  # It may use a design of its own, which has grown with the input.
         general: Any = SPECIALISED_FROM[call.op]
         count = len(cores) - call.is_masked
@@ -191,7 +195,7 @@ def _differences_in_outputs(
 def _differences_in_coordinates(
     recorded: JobManifest, wanted: JobManifest, labels: Mapping[str, Coordinate]
 ) -> Iterator[str]:
-    """Those along a dimension that has grown may have other values, in other units."""
+    """A coordinate along a dimension that has grown may have other values, in other units."""
     grown = {
         dim
         for name, new in wanted.outputs.items()

@@ -1,6 +1,6 @@
-"""What a job is: its inputs and steps, told without Dask's tokens, blocks or `on_error`.
+"""What a job is: its inputs and steps, whatever Dask's tokens, the blocks or `on_error` are.
 
-A stored input goes by its place among the inputs. Its values are for the ledger to vouch for.
+A step refers to an input only by its place in the list of inputs. The ledger checks its values.
 """
 
 import math
@@ -93,7 +93,7 @@ def options_of(call: Call) -> Json:
 
 
 def _outline(node: JobNode) -> str:
-    """What a step does on inputs of any size. More files bring one more step, which joins them."""
+    """What a step does on inputs of any size. A join is left out, as a second file brings one."""
     if isinstance(node, DaskNode) and node.inputs and node.title != "concatenate":
         return re.split("[-_]", node.title)[0]  # A reduction has more layers on more blocks.
     return node.digest if isinstance(node, EntrywiseNode) else ""
@@ -103,8 +103,8 @@ class _Builder:
     """Keeps three things for each node.
 
     Its origin is the nearest inputs and operations that it comes from. Its exact digest covers the
-    steps that read the same on any blocks, and passes over those that only Dask can run. Its other
-    digest covers their tasks too.
+    calls and entrywise steps that lead to it, and does not depend on blocks. Its digest with tasks
+    also covers the steps that only Dask can run, and so changes with their blocks.
     """
 
     def __init__(self, lists: bool) -> None:

@@ -34,11 +34,12 @@ class InputChanges:
             pairs = ((was[key], now[key]) for key in was if key in now)  # type: ignore[assignment]
         self._pairs = [(old[i], new[j], j) for i, j in pairs]
         missing = Counter(map(_traits, old)) - Counter(map(_traits, new))
+        # Each recorded input has one of its shape and dtype, though maybe in another place.
         self._are_alike = not missing.keys() - {_traits({})}
 
     @property
     def have_grown(self) -> bool:
-        """Holds only once `refusals` has given none."""
+        """Ask this only if there are no `refusals`, as it takes any other shape for growth."""
         shapes = (
             old.get("shape", new.get("shape")) != new.get("shape") for old, new, _ in self._pairs
         )
@@ -72,7 +73,7 @@ class InputChanges:
 
     @property
     def first_new(self) -> str:
-        """The first that has another name. A series stays the same as files are added."""
+        """The first input that has another name. Adding files to a series does not rename it."""
         for old, new, place in self._pairs:
             source, _ = self._identity.fingerprints.get(place, (None, None))
             files = source.stored.footprints() if isinstance(source, OpenedArray) else []
@@ -87,7 +88,7 @@ class InputChanges:
         return f"{self._title(place, key in _TRAITS)} differs{other} in its {key}"
 
     def _title(self, place: int, with_argument: bool = True) -> str:
-        """The argument is the first that it leads to. A NumPy array has no other name."""
+        """Names the input, and the first argument of an operation that it leads to."""
         title = f"the input {self._wanted.inputs[place]['name']}"
         for node, rank in self._identity.places_of.items():
             if isinstance(node, CallNode) and with_argument:

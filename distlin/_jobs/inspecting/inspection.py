@@ -27,7 +27,6 @@ from distlin._io.target.failures import count_notes
 from distlin._io.target.lease import WriteLease, root_bytes
 from distlin._io.target.ledger import Ledger, has_all_notes, observe_ledger, read_table
 from distlin._io.target.manifest import (
-    FORMAT,
     FailureCounts,
     JobManifest,
     by_status,
@@ -195,7 +194,7 @@ def _check_chunk(array: ZarrArray, index: Shape) -> str | None:
 
 
 def _damage_to_ledger(target: Objects, manifest: JobManifest) -> dict[str, str]:
-    if manifest.format < FORMAT:
+    if not manifest.has_ledger:
         return {}
     found, key = observe_ledger(target, manifest), manifest.table_key
     is_finished = manifest.state == "finished"

@@ -107,7 +107,7 @@ def _merged_coordinates(sources: list[OpenedArray]) -> dict[str, Coordinate]:
 
 
 def _agree(first: Coordinate, second: Coordinate) -> bool:
-    """Values in different units, such as times from two epochs, are not compared."""
+    """Values in different units, such as times from two epochs, pass without a comparison."""
     floats = first.values.dtype.kind == second.values.dtype.kind == "f"
     return first.attributes.get("units") != second.attributes.get("units") or np.array_equal(
         first.values, second.values, equal_nan=floats

@@ -16,7 +16,7 @@ from distlin._jobs.outputs.results import Results
 def with_recorded_labels(
     results: Results, wanted: JobManifest, recorded: JobManifest, target: Objects
 ) -> tuple[Results, JobManifest]:
-    """Leaves the differences that show another job: in a batch's names or a coordinate's values."""
+    """Adopts the stored labels. Other batch names or coordinate values stay, to be refused."""
     outputs = dict(wanted.outputs)
     for name in outputs.keys() & recorded.outputs.keys():
         old = recorded.outputs[name]

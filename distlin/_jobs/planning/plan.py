@@ -19,7 +19,7 @@ from distlin._io.target.aliases import check_holds_no_input
 from distlin._io.target.growing import grown
 from distlin._io.target.lease import root_bytes
 from distlin._io.target.ledger import Ledger, read_ledger
-from distlin._io.target.manifest import FORMAT, JobManifest, job_of
+from distlin._io.target.manifest import JobManifest, job_of
 from distlin._io.target.numbering import Numbering
 from distlin._io.target.output import BlockGrid, StoredOutput
 from distlin._io.target.replacing import replacement_of
@@ -239,7 +239,7 @@ def _carried_on(
             f"cannot {attempt}: the Dask step {opaque[0].title} runs code that distlin cannot "
             "describe, so an edit would pass for a changed input; use overwrite to replace it"
         )
-    if recorded.began_in < FORMAT:
+    if recorded.keeps_labels:
         results, wanted = with_recorded_labels(request.results, wanted, recorded, target)
         request = replace(request, results=results)
     labels, identity = request.results.coordinates, request.identity

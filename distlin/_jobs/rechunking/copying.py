@@ -148,12 +148,12 @@ def _stored_source(stored: Source) -> Results:
 def _request(results: Results, core: Shape, slab: Shape, compressors: Any) -> Request:
     ((member, array),), graph = results.arrays.items(), JobGraph(results.arrays)
     identity = identify(graph, results.originals)
-    # The block size and the slab are no part of what the job is: a resume uses the recorded ones.
+    # A resume takes the block size and the source's piece from the record, whatever they are now.
     step = {
         "name": "rechunk",
         "options": {"core_axes": list(core)},
         "block_size": settings.block_size(),
-        "slab": [max(1, int(length)) for length in slab],
+        "source_piece": [max(1, int(length)) for length in slab],
         "inputs": [identity.origins[member]],
     }
     identity.operations.append(step)
@@ -169,7 +169,7 @@ def _array_of(plan: JobPlan) -> da.Array:
 
 def _stages_of(step: dict[str, Any], array: da.Array) -> list[Stage]:
     core, most = tuple(step["options"]["core_axes"]), step["block_size"] // array.itemsize
-    stages = list(plan_stages(array.shape, tuple(step["slab"]), core, most))
+    stages = list(plan_stages(array.shape, tuple(step["source_piece"]), core, most))
     for block, _ in stages:
         check_block_count(math.prod(grid.counts(array.shape, block)), "a stage of rechunk")
     return stages
@@ -217,7 +217,7 @@ def _plan(
 
 
 def _may_splice(plan: JobPlan, update: bool) -> bool:
-    """The failures among the old dates would not be counted again."""
+    """Whether old dates may come from the old copy. Their failures would not be counted again."""
     calls = (node.call for node in plan.request.graph.nodes if isinstance(node, CallNode))
     return bool(update and plan.replaces) and all(call.policy.raises for call in calls)
 

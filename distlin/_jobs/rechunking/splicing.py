@@ -48,7 +48,7 @@ def stamps_digest(stamps: Array) -> str:
 
 
 def stamps_key(manifest: JobManifest) -> str:
-    """That object counts only if the record has its digest."""
+    """Where the copy keeps its stamps. They are valid only if the record has their digest."""
     return join(manifest.ledger_folder, "stamps")
 
 

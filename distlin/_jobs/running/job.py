@@ -128,7 +128,7 @@ class Job:
         """Takes the target, and writes everything but the outputs' chunks."""
         plan, lease = self.plan, self.lease
         manifest = replace(plan.manifest, run=lease.run)
-        if self._has_new_metadata:  # A run that follows a kill has to write all of it too.
+        if self._has_new_metadata:  # With no digest, a run after a kill writes it all again.
             manifest = replace(manifest, attributes="")
         root = with_manifest(self._root, manifest)
         if plan.replaces:
@@ -170,7 +170,7 @@ class Job:
         refresh_groups_above(plan.target)
         # An earlier run may have been writing until this moment.
         found = grown(read_ledger(plan.target, earlier.manifest), earlier.manifest, plan.manifest)
-        # What is left of a block may stay if it is what this run will write.
+        # The chunks of a half-written block may stay if this run will write the same ones.
         is_sound = (
             ~found.is_whole & (found.rows["stamp"] == self._stamps.now) & (self._stamps.now != 0)
         )
@@ -180,7 +180,7 @@ class Job:
         self._delete_for_good([*found.temporary, *found.numbering.chunk_keys(unwanted)])
         outdated = found.own_keys - {key for key, note in checked.notes.items() if note is None}
         if plan.has_new_shapes:
-            # Blocks get other numbers. After a kill here, a lack of rows has them all compared.
+            # Blocks get other numbers. After a kill here, the next run compares them all.
             self._delete_for_good([plan.manifest.table_key, *outdated])
             lease.replace_root(new_root)
         lease.put({key: [note] for key, note in checked.notes.items() if note})
@@ -205,7 +205,7 @@ class Job:
                 "all workers need to share that storage"
             )
         failures, keys = plan.manifest.named(count_notes(notes)), {note.key for note in notes}
-        # A block without a stamp that is older than this run has not been checked.
+        # A block from an earlier run gets a stamp only if this run has checked its inputs.
         is_known = ~plan.ledger.done | (self._checked.rows["stamp"] != 0)
         found.rows["stamp"] = np.where(is_known, stamps.now, 0)
         self._write_table(found, found.rows, keys)
@@ -255,7 +255,7 @@ class Job:
         self.lease.put({self.plan.manifest.table_key: [table]}, self._flush)
 
     def _delete_for_good(self, keys: Collection[str]) -> None:
-        """After a power cut, what came back could pass for this run's."""
+        """Flushes the deletion. A power cut could undo it, and old objects would pass for new."""
         self.lease.delete(keys)
         self.lease.flush(keys)
 

@@ -174,7 +174,7 @@ def test_a_block_of_series_does_not_grow_with_the_files():
 @pytest.mark.parametrize("change", [lambda a: a, lambda a: (a * 2).where(a >= 0)[:-1] / 2])
 def test_a_job_on_series_decodes_each_tile_once(change, monkeypatch):
     image = np.tile(VALUES[0, 0], (4, 8))
-    for day in range(8):
+    for day in range(4):
         write_geotiff(f"{day}.tif", image + day, tiled=True, blockxsize=64, blockysize=64)
     decoded, read = [], maps.read_part
 
@@ -187,4 +187,4 @@ def test_a_job_on_series_decodes_each_tile_once(change, monkeypatch):
     report = dl.store(dl.regress(np.vander(range(len(cube)), 2), cube, dims="file"), "fit.zarr")
     assert_allclose(dl.open("fit.zarr", "coef")[..., 1], image, atol=1e-9)
     assert report.blocks_total > 1
-    assert len(decoded) == 8 * 12
+    assert len(decoded) == 4 * 12

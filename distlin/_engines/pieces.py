@@ -69,7 +69,8 @@ class Workload:
             min(self.sharers, int(_WORK_PER_FACTORING * call.factoring_cost / effort)),
         )
         self._for_a_thread = max(self._least, int(_THREAD_EFFORT / effort))
-        self._takes_any_pieces = self.sharers == 1 and not hasattr(kernel, "piece_length")
+        is_simple = self.sharers == 1 and not hasattr(kernel, "piece_length")
+        self._takes_any_pieces = is_simple or call.engine == "simd"
         self._count, self._calls_blas = count, call.engine == "lapack"
         for_lapack = max(_FEWEST_FOR_LAPACK, _FEWEST_PIECES_FOR_LAPACK * self._for_a_thread)
         self.is_large = count >= (for_lapack if self._calls_blas else 2 * self._for_a_thread)

@@ -325,5 +325,6 @@ def weighted_steps(steps: Sequence[Step], times: int = 1) -> Iterator[tuple[Step
         yield step, times
         loop = step.primitive
         if isinstance(loop, Scan | Iterate):
-            passes = loop.length if isinstance(loop, Scan) else min(loop.max_steps, 20)
+            guess = 20 if times == 1 else 3  # One within another loop usually starts near its end.
+            passes = loop.length if isinstance(loop, Scan) else min(loop.max_steps, guess)
             yield from weighted_steps(loop.body.steps, times * passes)

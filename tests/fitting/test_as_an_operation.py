@@ -84,3 +84,20 @@ def test_inside_a_vectorized_function(engine):
     rates, status = mean_rate(scan)
     assert_array_equal(status, dl.Status.NON_FINITE_INPUT * np.isnan(scan[..., 0]))
     assert_allclose(rates, np.mean(1 / EXPECTED[..., 1], axis=1, where=status == 0), 1e-5)
+
+
+def test_a_call_like_the_last_one_sees_what_has_changed():
+    x, power, upper = np.arange(1.0, 5), [1], np.array([9.0])
+
+    def model(x, a):
+        return a * x ** power[0]
+
+    def fitted(**options):
+        return dl.curve_fit(model, x, 2 * x, 1, bounds=(0, upper), **options)
+
+    assert_allclose([fitted().params, fitted().params], 2)
+    power[0] = 0
+    assert_allclose(fitted().params, 5)
+    upper[0] = 4
+    assert_allclose(fitted().params, 4)
+    assert fitted(extras=["steps"]).steps > 0

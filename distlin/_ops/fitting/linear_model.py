@@ -61,13 +61,13 @@ class LinearModel(NamedTuple):
     @classmethod
     def of(cls, residuals: Residuals) -> "LinearModel":
         rows = np.vstack([residuals.slopes, residuals.values])
-        # Divided by their peaks, the squares neither overflow nor vanish.
-        peaks = frozen(abs(rows).max(axis=1, initial=TINY))
-        rows = rows * (1 / peaks)[:, None]
+        # Divided by their sizes, the rows' squares neither overflow nor vanish.
+        sizes = frozen(abs(rows).sum(axis=1) + TINY)
+        rows = rows * (1 / sizes)[:, None]
         products = rows @ rows.T
         lengths = np.sqrt(np.diagonal(products))
         inverses = np.where(lengths == 0, 0, 1 / lengths)
-        cosines, lengths = products * np.outer(inverses, inverses), lengths * peaks
+        cosines, lengths = products * np.outer(inverses, inverses), lengths * sizes
         misfit = lengths[-1] if residuals.misfit is None else residuals.misfit
         return cls(lengths[:-1], cosines[:-1, :-1], cosines[-1, :-1], lengths[-1], misfit)
 

@@ -137,18 +137,20 @@ def fit_function(
     if not callable(model):
         raise TypeError(f"curve_fit: model is {model!r}, but needs to be a function")
     options = CURVE_FIT.check_options(options)
-    fit, count = SeriesFit(model, bounds, **options), predictors or 1
+    count = predictors or 1
     xs = [InputSpec(f"x[{i}]", "M") for i in range(count)] if predictors else [_X]
     inputs = (*xs, _Y, *[_WEIGHTS] * is_weighted, *[InputSpec("p0", (_ONE,))] * (guess is None))
+    names = [argument.name for argument in inputs]
 
     def curve_fit(*arrays: Any) -> dict[str, Any]:
-        for argument, array in zip(inputs, arrays, strict=True):
+        for name, array in zip(names, arrays, strict=True):
             if array.dtype.kind == "c":
                 raise TypeError(
-                    f"curve_fit: {argument.name} has dtype {array.dtype}, but needs to be real; "
+                    f"curve_fit: {name} has dtype {array.dtype}, but needs to be real; "
                     "for complex data, use dl.least_squares"
                 )
         x, weights = np.stack(arrays[:count]) if predictors else arrays[0], arrays[count + 1 :]
+        fit = SeriesFit(model, bounds, **options)
         return fit(x, arrays[count], guess or arrays[-1], weights[0] if is_weighted else None)
 
     form = replace(_form(**options), inputs=inputs)

@@ -29,6 +29,8 @@ from distlin._trace.tracing import trace
 from distlin._trace.user_code import call_traced, snapshot
 
 _MOST_KEPT = 16
+# distlin makes its own functions anew for each call, so they keep their programs in one place.
+_KEPT_BY_OWN: list[Any] = [None, {}]
 
 
 @overload
@@ -70,10 +72,10 @@ class Vectorized:
         self.inputs = tuple(map(InputSpec, _input_names(pyfunc, len(cores)), cores))
         self.hints: Mapping[Status, str] = {}
         # A snapshot, and what tracing gave for it with each kind of inputs.
-        self._kept: tuple[Any, dict[Any, Any]] = None, {}
+        self._kept: list[Any] = [None, {}]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kept": (None, {})}
+        return vars(self) | {"_kept": [None, {}]}
 
     @classmethod
     def of_form(
@@ -81,7 +83,7 @@ class Vectorized:
     ) -> "Vectorized":
         """For distlin's own functions, whose axes have letters in place of a signature."""
         function = cls(pyfunc, "()->()")
-        function.inputs, function.hints = form.inputs, hints
+        function.inputs, function.hints, function._kept = form.inputs, hints, _KEPT_BY_OWN
         function.output_cores = [output.core for output in form.outputs]
         return function
 
@@ -152,7 +154,7 @@ class Use:
         if key not in kept:
             kept = kept | {key: (self._traced(*key[:3]), self._kind, self._names)}
             if before is not None and before == snapshot(*reached):
-                function._kept = before, kept
+                function._kept[:] = before, kept
         record, self._kind, self._names = kept[key]
         return record  # type: ignore[no-any-return]
 

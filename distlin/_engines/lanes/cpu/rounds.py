@@ -16,6 +16,8 @@ from distlin._engines.batches import spread
 Round = Callable[[Arrays, bool], None]
 
 _MOST_ROUNDS = 3
+# Fewer matrices cannot save what another round costs in Python.
+_FEWEST = 64
 
 
 def in_rounds(
@@ -28,7 +30,7 @@ def in_rounds(
 ) -> None:
     """`is_packed` has an entry for each input. Later rounds keep to it, and so to the kernel."""
     inputs, results, status = arrays[: len(is_packed)], arrays[len(is_packed) :], arrays[-1]
-    run(arrays, done + 1 < _MOST_ROUNDS and status.size >= 4 * lanes)
+    run(arrays, done + 1 < _MOST_ROUNDS and status.size >= _FEWEST)
     if not len(places := np.flatnonzero(status == PUT_OFF)):
         return
     rows = np.divmod(np.resize(places, max(len(places), lanes)), status.shape[1])

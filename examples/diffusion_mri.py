@@ -10,7 +10,7 @@ from dipy.data import get_fnames
 import distlin as dl
 
 scan, b_values, directions = get_fnames(name="small_64D")
-signal = dl.open(scan)  # (x, y, z, measurement)
+signal = dl.open(scan, labelled=True)  # (x, y, z, measurement)
 b = np.loadtxt(b_values)
 gx, gy, gz = np.nan_to_num(np.loadtxt(directions)).T  # A measurement at b = 0 has no direction.
 
@@ -35,6 +35,7 @@ def fit_voxel(signal):
 
 
 dl.store(fit_voxel(signal), "maps.zarr", overwrite=True)  # block by block
+dl.export("maps.zarr", "anisotropy.nii.gz", "anisotropy", overwrite=True)  # It overlays the scan.
 
 anisotropy, colour = dl.open("maps.zarr", "anisotropy"), dl.open("maps.zarr", "colour")
 print(f"mean fractional anisotropy: {float(anisotropy.mean()):.4f}")

@@ -27,6 +27,7 @@ print(f"land pixels: {report.failures[dl.Status.TOO_FEW_OBSERVATIONS]}")
 
 maps = xr.open_zarr("sea_temperature.zarr")
 trend = maps.coef.sel(term="trend")
+dl.store({"trend": trend}, "trend.tif", attributes={"units": "K/year"}, overwrite=True)  # for QGIS
 amplitude = np.hypot(maps.coef.sel(term="cos"), maps.coef.sel(term="sin"))
 
 figure, axes = plt.subplots(4, figsize=(9, 7), height_ratios=[1, 1, 1, 1.6], layout="constrained")

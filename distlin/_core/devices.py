@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from distlin._core.errors import to_install
+
 
 def is_on_gpu(array: Any) -> bool:
     cupy = sys.modules.get("cupy")  # There is no such array unless the caller imported it.
@@ -25,8 +27,8 @@ def load_cupy() -> Any:
         import cupy
     except ImportError as error:
         raise ImportError(
-            "engine 'cuda' needs CuPy, which cannot be imported; install distlin[cuda12] or "
-            "distlin[cuda13], or use another engine"
+            f"engine 'cuda' needs CuPy, which cannot be imported; {to_install('cuda12')} (cuda13 "
+            "for CUDA 13), or use another engine"
         ) from error
     try:
         cupy.cuda.runtime.getDeviceCount()

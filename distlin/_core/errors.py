@@ -63,3 +63,7 @@ class MatrixError(np.linalg.LinAlgError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.op, int(self.status), self.index, self.advice, self.hint)
+
+
+def to_install(extra: str) -> str:
+    return f'run pip install ".[{extra}]" in the clone of distlin'

@@ -97,7 +97,8 @@ class FileTarget:
             nothing = np.broadcast_to(np.zeros((), output.dtype), output.shape)
             arrays[name] = Sliced(nothing, name, output.dims, results.attributes.get(name, {}))
         labels = results.coordinates, results.group_attributes
-        WRITERS[str(suffix_of(place))](Contents.of(place.name, arrays, *labels, None, encoding))
+        contents = Contents.of(place.name, arrays, *labels, None, encoding, arrays.get("status"))
+        _checked_writer(place, contents, bool(identity.operations))
 
     def finish(self) -> None:
         writer = _writer(self.store, None, self._place, None, self._encoding, self._mark)
@@ -123,7 +124,18 @@ def _writer(
     group = opened[0].membership.group_attributes if opened[0].membership else {}
     status = open_source(store, "status") if "status" in everything else None
     contents = Contents.of(target.name, arrays, coordinates, group, attributes, encoding, status)
-    return WRITERS[str(suffix_of(target))](replace(contents, mark=mark))
+    job = (root := job_root(store)) and job_of(root)
+    return _checked_writer(target, replace(contents, mark=mark), bool(job and job.operations))
+
+
+def _checked_writer(target: Objects, contents: Contents, may_hold_blanks: bool) -> Writer:
+    for one in contents.variables if may_hold_blanks else ():
+        if one.dtype.kind in "biu" and "_FillValue" in one.encoding and not one.status:
+            raise contents.refusal(
+                f"{one.name} has a _FillValue, but only a status tells which integers are blanks; "
+                "pass return_status=True, and store that as status"
+            )
+    return WRITERS[str(suffix_of(target))](contents)
 
 
 def _names_in(store: Objects) -> list[str]:

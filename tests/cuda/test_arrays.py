@@ -184,7 +184,7 @@ def test_without_cupy_or_a_gpu_the_error_says_so(cupy, engine, monkeypatch, tmp_
     ):
         dl.inv(STACK)
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(ImportError, match=r"needs CuPy.*distlin\[cuda12\]"):
+    with pytest.raises(ImportError, match=r"needs CuPy.*pip install ..\[cuda12\]"):
         dl.inv(STACK)
     monkeypatch.chdir(tmp_path)
     np.save("a.npy", STACK)

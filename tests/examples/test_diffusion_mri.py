@@ -37,3 +37,9 @@ def test_the_maps_are_dipys(example, reference):
     positive = reference.evals[..., -1] > 2 * FLOOR
     assert_allclose(np.asarray(example.anisotropy)[positive], reference.fa[positive], atol=1e-10)
     assert_allclose(np.asarray(example.colour)[positive], reference.color_fa[positive], atol=1e-9)
+
+
+def test_the_nifti_lies_on_the_scan(example):
+    values, affine = load_nifti("anisotropy.nii.gz")
+    assert_allclose(values, example.anisotropy)
+    assert_allclose(affine, load_nifti(example.scan)[1])

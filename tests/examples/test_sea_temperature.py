@@ -1,4 +1,5 @@
 import numpy as np
+import rasterio
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -34,3 +35,10 @@ def test_the_store_keeps_the_coordinates(example):
     assert example.maps.term.values.tolist() == ["level", "trend", "cos", "sin"]
     assert_array_equal(example.maps.latitude, example.cube.latitude)
     assert_array_equal(example.maps.longitude, example.cube.longitude)
+
+
+def test_the_geotiff_has_the_trend_in_its_place(example):
+    pixel = example.trend.sel(latitude=2, longitude=200, method="nearest")
+    with rasterio.open("trend.tif") as file:
+        assert (file.crs.is_geographic, file.units) == (True, ("K/year",))
+        assert next(file.sample([(pixel.longitude, pixel.latitude)])) == pixel.values

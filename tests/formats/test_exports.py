@@ -285,8 +285,12 @@ def test_the_blanks_of_a_colour_map_take_the_chosen_value():
     with rasterio.open("out.tif") as file:
         assert_same(file.read(), np.uint8([[[255, 0]] * 2] * 3))
         assert (file.nodata, [c.name for c in file.colorinterp]) == (0, ["red", "green", "blue"])
-    dl.export("a.zarr", "all.tif")
+    for write in (dl.store, exported):
+        with pytest.raises(dl.StoreError, match="only a status tells which integers are blanks"):
+            write(result.result, "alone.tif", encoding={"_FillValue": 0})
+    dl.store(result, "all.tif", encoding={"_FillValue": 0})
     with rasterio.open("all.tif") as file:
+        assert_array_equal(file.read(1), [[255, 0]] * 2)
         assert file.colorinterp[3].name == "undefined"  # GDAL would take a fourth band for alpha.
 
 
@@ -312,6 +316,7 @@ POLE |= {"grid_north_pole_latitude": 40, "grid_north_pole_longitude": -170}
         (lambda a: a.data, "out.nii", "needs x"),
         (lambda a: scan(BANDS)[:, [0, 1, 5]], "out.nii", "no affine describes"),
         (lambda a: a * 1j, "out.ome.zarr", "nor complex"),
+        (lambda a: a, "out.ome.tif", "writes no OME-TIFF"),
         (lambda a: a, "out.png", r"needs to end in one of \.tif"),
         (lambda a: a, "a.zarr/out.tif", "lies inside the input"),
     ],

@@ -126,7 +126,7 @@ def test_a_wrong_file_an_absent_one_and_an_absent_library(name, monkeypatch):
         dl.open(name)
     for module in ("netCDF4", "h5py", "nibabel"):
         monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(dl.StoreError, match=r'install "distlin\[(netcdf|hdf5|nifti)\]"'):
+    with pytest.raises(dl.StoreError, match=r'pip install "\.\[(netcdf|hdf5|nifti)\]"'):
         dl.open(name)
 
 

@@ -22,6 +22,8 @@ _METERS = {"meter": 1, "km": 1000, "kilometer": 1000}
 class GeoTiffWriter:
     def __init__(self, contents: Contents) -> None:
         self._rasterio = library("rasterio", "geotiff", contents.target, "writing")
+        if ".ome." in Path(contents.target).name.lower():
+            raise contents.refusal("distlin writes no OME-TIFF; write .ome.zarr")
         self._contents, dims = contents, map_dims(contents)
         self._image = image = Image(contents, dims, dims)
         if image.count > _MOST_BANDS:

@@ -16,6 +16,7 @@ from fsspec.implementations.local import make_path_posix
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore, ObjectStore, ZipStore
 
+from distlin._core.errors import to_install
 from distlin._io.errors import RefusedError
 from distlin._io.places.containers import InObstore, InZarrStore, ZipFile, Zipped
 from distlin._io.places.folder import Folder
@@ -59,8 +60,8 @@ def unzipped(place: Objects) -> Objects:
         tops = {entry.key.split("/")[0] for entry in archive.entries()}
     except zipfile.BadZipFile as error:
         raise RefusedError(
-            f"{place.name} is a file, but needs to be a Zarr folder, a whole zip file of one, or "
-            "for reading a NetCDF, HDF5, TIFF, NIfTI or .npy file"
+            f"{place.name} is a file, but needs to be a Zarr folder or a whole zip file of one; "
+            "only an input may also be a NetCDF, HDF5, TIFF, NIfTI or .npy file"
         ) from error
     # `zip -r` puts the store's own folder at the top.
     return archive.child(*tops) if len(tops) == 1 and archive.size(*tops) is None else archive
@@ -104,7 +105,7 @@ def _at_url(url: str, options: Options) -> WritableObjects:
         return _in_filesystem(*request_once(partial(fsspec.url_to_fs, url, **options or {}), url))
     except OSError as error:
         extra = re.search(r"\b(s3|http)[as]?://", url) if "ImportError" in str(error) else None
-        advice = f'; install "distlin[{extra[1]}]"' if extra else ""
+        advice = f"; {to_install(extra[1])}" if extra else ""
         raise RefusedError(f"cannot reach {public(url, url)}: {error}{advice}") from error
 
 

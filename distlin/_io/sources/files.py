@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
+from distlin._core.errors import to_install
 from distlin._io.errors import RefusedError, UnsupportedError, is_forbidden, reported
 from distlin._io.fingerprint import Fingerprint, digest, files_fingerprint, sample
 from distlin._io.nodes import find_visible_node
@@ -164,9 +165,7 @@ def library(module: str, extra: str, path: str, action: str = "reading") -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise UnsupportedError(
-            f'{action} {path} needs {module}; install "distlin[{extra}]"'
-        ) from error
+        raise UnsupportedError(f"{action} {path} needs {module}; {to_install(extra)}") from error
 
 
 def unusable(path: str, kind: str, error: Exception) -> RefusedError:

@@ -206,6 +206,16 @@ def test_an_output_whose_core_grows_and_a_list_of_files():
     assert_array_equal(xr.open_zarr("out.zarr").time, DAYS[:4])
 
 
+def test_a_series_that_starts_as_one_file_and_spreads_to_another_folder():
+    paths = []
+    for day, folder in [(2, "2020"), (1, "2020"), (3, "2021")]:
+        save_day(day)
+        paths.append(f"{folder}/{day}.nc")
+        os.renames(f"day-{day}.nc", paths[-1])
+        assert_updates(lambda: dl.open(paths).sum(axis=0))
+    assert_allclose(dl.open("out.zarr"), CUBE[1:4].sum(axis=0))
+
+
 def test_files_that_xarray_joins():
     def job():
         return xr.open_mfdataset("day-*.nc", engine="scipy").v * 2

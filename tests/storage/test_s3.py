@@ -20,6 +20,7 @@ from distlin._jobs import RefusedError
 from tests.cluster.harness import wait_until
 from tests.storage.servers import serving
 from tests.storage.stores import files, spd
+from tests.storage.test_growing import CUBE, save_day
 
 KEY, SECRET = "dummy-key-id", "dummy-secret"
 
@@ -100,6 +101,19 @@ def test_failures_and_an_update(s3, a):
     assert job().blocks_computed == 1
     assert dl.failures(target, **s3.at).index.tolist() == [[7]]
     assert_array_equal(dl.open(target, "result", **s3.at)[30:40], dl.inv(a[10:20]))
+
+
+def test_a_series_that_grows_and_its_copy(s3):
+    series, copy, doubled = (f"{s3.url}/{name}" for name in ("*.nc", "copy.zarr", "out.zarr"))
+    for days in ([0, 1, 2], [3]):
+        for day in days:
+            save_day(day)
+            s3.fs.put_file(f"day-{day}.nc", f"{s3.url}/{day}.nc")
+        dl.rechunk(series, copy, "time", update=True, **s3.at)
+        result = 2 * dl.open(series, chunks={"time": 1}, **s3.at)
+        assert dl.store(result, doubled, update=True, **s3.at).blocks_computed == len(days)
+    assert_array_equal(dl.open(copy, **s3.at), CUBE[:4])
+    assert_array_equal(dl.open(doubled, **s3.at), 2 * CUBE[:4])
 
 
 def test_a_sharded_array_that_zarr_python_wrote_and_opened(s3):

@@ -77,8 +77,8 @@ class InputChanges:
         for old, new, place in self._pairs:
             source, _ = self._identity.fingerprints.get(place, (None, None))
             files = source.stored.footprints() if isinstance(source, OpenedArray) else []
-            was, now = (re.sub(r"<\d+ files>", "", entry["name"]) for entry in (old, new))
-            if was != now and not any(was.startswith(file.name) for file in files[:-1]):
+            paths = [file.name for file in files]
+            if old["name"] != new["name"] and not _is_part_of(old["name"], new["name"], paths):
                 return str(new["name"])
         return ""
 
@@ -97,6 +97,15 @@ class InputChanges:
                     if f"inputs[{place}]" in origin:
                         return f"{title} ({argument.name} of {node.call.op.name})"
         return title
+
+
+def _is_part_of(old: str, series: str, paths: list[str]) -> bool:
+    """Whether `old` names one of a series' files, or a list of files in a folder of theirs."""
+    if len(paths) < 2:
+        return False
+    if listed := re.fullmatch(r"(.*)<\d+ files>(.*)", old):
+        return series.endswith(listed[2]) and any(path.startswith(listed[1]) for path in paths)
+    return old.startswith(tuple(paths))
 
 
 def _traits(entry: Json) -> str:

@@ -17,6 +17,7 @@ nav:
   - Getting started: index.md
   - Tutorial: tutorial.md
   - Your own functions: vectorize.md
+  - Fits and derivatives: fits.md
   - Gallery: gallery.md
   - Guides:
       - Stores: stores.md

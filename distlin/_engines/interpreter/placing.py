@@ -23,6 +23,8 @@ _LARGEST_RADIX = 31
 _MOST_MULTIPLICATIONS = 1 << 15
 # Fewer entrywise steps do not pay for moving their values into the lanes and out again.
 _FEWEST_STEPS = 4
+# A longer `iterate`, such as a fit, loses more by leaving the lanes than its large arrays gain.
+_MOST_STEPS_TO_SPLIT = 200
 # What any kernel takes to compile, in the units of `effort`.
 _LEAST_EFFORT = 400
 
@@ -32,8 +34,21 @@ _SLOW_IN_NUMPY = p.Scan | p.Iterate | p.MatMul | p.Convolve | p.Put
 
 def objection(steps: Sequence[Step], shared: Collection[Value]) -> str | None:
     """Why `auto` should not make one kernel of these steps."""
-    inner = (step for step, _ in weighted_steps(steps))
-    return next(filter(None, (_objection(step, shared) for step in inner)), None)
+    judged: list[Step] = []
+    for step in steps:
+        inner = [one for one, _ in weighted_steps([step])]
+        if isinstance(step.primitive, p.Iterate) and len(inner) > _MOST_STEPS_TO_SPLIT:
+            inner = [one for one in inner if obstacle(one) or _calls_a_library(one, shared)]
+        judged += inner
+    return next(filter(None, (_objection(step, shared) for step in judged)), None)
+
+
+def _calls_a_library(step: Step, shared: Collection[Value]) -> bool:
+    """An operation, or a product with a shared matrix: there the lanes can lose many times over."""
+    has_shared = any(value in shared for value in step.operands)
+    return isinstance(step.primitive, p.Operate) or (
+        isinstance(step.primitive, p.MatMul) and has_shared
+    )
 
 
 def _objection(step: Step, shared: Collection[Value]) -> str | None:

@@ -1,5 +1,7 @@
 """A cluster gives what threads give, and moves no data that it need not."""
 
+from functools import partial
+
 import dask
 import numpy as np
 import pytest
@@ -19,6 +21,7 @@ from tests.cli.stacks import (
     required_options,
     write,
 )
+from tests.fitting.models import START, TIMES, decay, decays
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +66,13 @@ def test_both_engines_give_the_same_bits_as_on_threads(client, tmp_path, engine,
         dl.store(results, tmp_path / "threads.zarr")
     dl.store(results, tmp_path / "cluster.zarr")
     assert_same_bits(read(tmp_path / "cluster.zarr"), read(tmp_path / "threads.zarr"))
+
+
+def test_a_fit_gives_the_same_bits_as_in_memory(client, tmp_path):
+    y = decays(60)
+    fit = partial(dl.curve_fit, lambda t, *p: decay(t, *p), TIMES, p0=START, return_status=True)
+    dl.store(fit(dl.open(write(tmp_path / "y.zarr", y))), tmp_path / "fit.zarr")
+    assert_same_bits(read(tmp_path / "fit.zarr"), fit(y)._asdict())
 
 
 def test_tasks_are_named_after_the_operation(client, tmp_path):

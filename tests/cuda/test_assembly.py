@@ -4,6 +4,7 @@ import importlib.metadata
 import re
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import distlin as dl
 from distlin._cli import main
 from distlin._engines.lanes.cuda import ptx
 from tests.cuda.cases import QUIETLY
+from tests.fitting import models
 from tests.ops.cases import ONE_EACH, Case
 from tests.simd.test_elementary import SPECIAL
 from tests.support import needs
@@ -103,6 +105,12 @@ def test_the_elementary_functions_need_no_library(assemble, ptx_of):
     code = ptx_of(lambda: function(x, x + 1j, np.ones((2, 20), "f4"), x.astype("i1")))
     assert not re.search(r"\.extern|\.approx", code)
     assemble(code, ["sm_90"])
+
+
+def test_a_fit_with_its_derivatives(assemble, ptx_of):
+    signals, start, bounds = models.ivim_signals(2), models.IVIM_START, models.IVIM_BOUNDS
+    fit = partial(dl.curve_fit, models.ivim, models.B_VALUES, signals, start, bounds=bounds)
+    assemble(ptx_of(fit), ["sm_90"])
 
 
 def test_explain_prints_the_ptx_without_cupy(assemble, capsys, monkeypatch):

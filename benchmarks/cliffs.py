@@ -19,6 +19,9 @@ import timing
 from publishing import figure, publish, table
 
 import distlin as dl
+from distlin._engines.lanes.lowering.effort import AUTO_MOST_EFFORT, effort
+from distlin._trace.passes import simplify
+from distlin._trace.tracing import trace
 
 RNG = np.random.default_rng(0)
 LOOP_SECONDS = 0.02
@@ -48,10 +51,16 @@ def filtering_stacked(series):
     return levels.T
 
 
-def long_loop(a):
-    for _ in range(1000):
-        a = a * 0.999 + 0.001
-    return a
+def repeated(step, count):
+    def function(a):
+        for _ in range(count):
+            a = step(a)
+        return a
+
+    return function
+
+
+long_loop = repeated(lambda a: a * 0.999 + 0.001, 1000)
 
 
 def theil_sen(n):
@@ -166,6 +175,34 @@ def measure(case, engines):
     return [*map(ours, engines), length and loop(length) / length, whole]
 
 
+def compiling():
+    """For each kind of step, the longest loop of them that `auto` still makes one kernel of."""
+    kinds = {
+        "product and sum, 3x3": (lambda a: a * 0.999 + 0.001, (3, 3), float),
+        "product and sum, 100": (lambda a: a[::-1] * 0.999 + a, (100,), float),
+        "complex quotient": (lambda a: a * a.T / a, (3, 3), complex),
+        "complex arcsin": (np.arcsin, (4,), complex),
+        "power": (lambda a: a**a, (4,), float),
+        "gammaln": (scipy.special.gammaln, (4,), float),
+        "matmul": (lambda a: a @ a, (6, 6), float),
+        "sum": (lambda a: a - a.sum(), (100,), float),
+        "argsort": (lambda a: a[np.argsort(a)], (12,), float),
+        "convolve": (lambda a: np.convolve(a, a, "same"), (30,), float),
+        "inv": (np.linalg.inv, (8, 8), float),
+        "svd": (lambda a: np.linalg.svd(a)[0], (4, 4), float),
+        "complex eig": (lambda a: np.linalg.eig(a)[1], (4, 4), complex),
+    }
+    for name, (step, shape, dtype) in kinds.items():
+        program = trace(lambda a, step=step: [step(a)], [(shape, np.dtype(dtype))])[0]
+        count = int(AUTO_MOST_EFFORT // effort(simplify(program).steps))
+        core = f"({','.join(map(str, shape))})"
+        function = dl.vectorize(repeated(step, count), signature=f"{core}->{core}")
+        with tempfile.TemporaryDirectory() as os.environ["DISTLIN_CACHE_DIR"]:
+            started = time.perf_counter()
+            function(RNG.normal(size=(8, *shape)).astype(dtype), on_error="nan")
+            print(f"{name}\t{count} steps\t{time.perf_counter() - started:.1f} s", flush=True)
+
+
 def first_calls():
     a, short = RNG.normal(size=(4, 3, 3)), lambda a: np.linalg.det(a) * 2
     with tempfile.TemporaryDirectory() as os.environ["DISTLIN_CACHE_DIR"]:
@@ -185,8 +222,12 @@ def first_calls():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sweep", action="store_true", help="try many sizes, on each engine")
+    parser.add_argument("--compiling", action="store_true", help="time the longest kernels")
     parser.add_argument("--only", nargs="+", default=[""], help="texts that the names must hold")
     arguments = timing.pin_to_one_core(parser)
+    if arguments.compiling:
+        compiling()
+        return
     engines, rows = ["auto", "simd", "lapack"] if arguments.sweep else ["auto"], []
     calls = first_calls() if arguments.only == [""] else ""
     for name, case in sweep() if arguments.sweep else cases():

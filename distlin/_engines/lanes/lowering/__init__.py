@@ -6,33 +6,29 @@ The kernel reads each input once, and keeps every intermediate value in register
 from collections.abc import Sequence
 
 from distlin._core.kernel import SIMD_MOST_ENTRIES, KernelSpec, LanesSpec
-from distlin._engines.lanes.language.tile import FITS_REGISTERS
-from distlin._engines.lanes.lowering.entrywise import is_long
+from distlin._engines.lanes.lowering.effort import (
+    AUTO_MOST_EFFORT,
+    MOST_EFFORT,
+    TOO_LONG,
+    effort,
+    effort_to_weigh,
+)
 from distlin._engines.lanes.lowering.steps import ProgramAlgorithm
 from distlin._engines.lanes.lowering.ufuncs import find_rule
 from distlin._trace import text
 from distlin._trace.program import (
-    Convolve,
     Elementwise,
-    Fourier,
     Iterate,
-    MatMul,
     Operate,
     Program,
-    Rearrange,
     Sort,
     Step,
     Value,
-    View,
     weighted_steps,
 )
 
 # A sorting network's table grows faster than the row.
 _LONGEST_SORTED = 4096
-# In the units of `effort`. The first takes under 5 s to compile, and the second a few minutes.
-AUTO_MOST_EFFORT = 8_000
-_MOST_EFFORT = 200_000
-TOO_LONG = "so long a program would be slow to compile"
 
 
 def lower(program: Program) -> LanesSpec | str:
@@ -40,7 +36,7 @@ def lower(program: Program) -> LanesSpec | str:
     steps = [step for step, _ in weighted_steps(program.all_steps)]
     if reason := _unfit(program.inputs) or next(filter(None, map(obstacle, steps)), None):
         return reason
-    if (needed := effort(program.all_steps)) > _MOST_EFFORT:
+    if effort(program.all_steps) > MOST_EFFORT:
         return "cannot compile so long a program; write its loops with dl.scan"
     operations = [
         _lanes_of(step.primitive) for step in steps if isinstance(step.primitive, Operate)
@@ -53,7 +49,7 @@ def lower(program: Program) -> LanesSpec | str:
         unchecked=tuple(range(len(program.outputs))),
         two_vectors=any(isinstance(spec, LanesSpec) and spec.two_vectors for spec in operations),
         puts_off=any(isinstance(step.primitive, Iterate) for step in program.steps),
-        auto_objection=TOO_LONG if needed > AUTO_MOST_EFFORT else None,
+        auto_objection=TOO_LONG if effort_to_weigh(program.all_steps) > AUTO_MOST_EFFORT else None,
     )
 
 
@@ -92,20 +88,3 @@ def obstacle(step: Step) -> str | None:
         if any(not value.size and argument.core != "S" for argument, value in arguments):
             return f"takes no empty matrix in {primitive.call.op.name}"
     return None
-
-
-def effort(steps: Sequence[Step]) -> int:
-    """Roughly the arithmetic instructions that these steps add to a kernel."""
-    return sum(_effort(step) for step, _ in weighted_steps(steps))
-
-
-def _effort(step: Step) -> int:
-    primitive, size = step.primitive, max((value.size for value in step.results), default=1)
-    written_out = size if size <= FITS_REGISTERS else 4
-    if isinstance(primitive, Operate | Convolve | Fourier):
-        return 400
-    if isinstance(primitive, MatMul):
-        return min(size, FITS_REGISTERS) * min(step.operands[0].shape[2], 6)
-    if is_long(step):
-        return 20 * (size if size <= 4 else 1)
-    return 0 if isinstance(primitive, Rearrange | View) and len(step.operands) == 1 else written_out

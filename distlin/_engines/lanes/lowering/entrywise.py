@@ -8,17 +8,12 @@ import numpy as np
 from distlin._core.operation import Array
 from distlin._engines.lanes.language.control import loop
 from distlin._engines.lanes.lowering.entries import Entries, side_by_side
-from distlin._engines.lanes.lowering.ufuncs import find_rule, is_series
+from distlin._engines.lanes.lowering.ufuncs import find_rule
 from distlin._engines.lanes.lowering.vectors import Rule, cast, select
 from distlin._trace import program as p
 from distlin._trace.program import Step, Value
 
 ENTRYWISE = p.Elementwise | p.Cast | p.ComplexPart | p.Complex | p.Select
-
-
-def is_long(step: Step) -> bool:
-    """Such a step ends its chain, so that the processor can overlap the passes of the loop."""
-    return isinstance(step.primitive, p.Elementwise) and is_series(step.primitive.ufunc)
 
 
 def run_chain(

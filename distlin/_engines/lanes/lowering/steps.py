@@ -14,8 +14,9 @@ from distlin._engines.lanes.language.outcome import Outcome, fail, has_not_faile
 from distlin._engines.lanes.language.tile import FITS_REGISTERS, Tile, tile_shape
 from distlin._engines.lanes.language.writer import current, using
 from distlin._engines.lanes.lowering import arithmetic
+from distlin._engines.lanes.lowering.effort import is_long, is_written_out
 from distlin._engines.lanes.lowering.entries import Entries
-from distlin._engines.lanes.lowering.entrywise import ENTRYWISE, is_long, run_chain
+from distlin._engines.lanes.lowering.entrywise import ENTRYWISE, run_chain
 from distlin._engines.lanes.lowering.operations import Operation
 from distlin._engines.lanes.lowering.vectors import cast, is_nonzero, select_by_bits, vector_type
 from distlin._engines.lanes.lowering.waiting import Waiting
@@ -71,7 +72,7 @@ def _of_tiles(inputs: Sequence[Value], tiles: Sequence[Tile]) -> Values:
 def _as_tile(output: Entries) -> Tile:
     in_order = np.array_equal(output.places.reshape(-1), np.arange(output.places.size))
     in_order = in_order and output.buffer.vector == vector_type(output.dtype)
-    with _unrolling(output.places.size):
+    with _unrolling(output.places.size <= FITS_REGISTERS):
         return Tile.over((output if in_order else output.copy()).buffer, *tile_shape(output.shape))
 
 
@@ -91,13 +92,13 @@ def _run(
     steps: Sequence[Step], values: Values, outputs: Sequence[Value], own_ways: dict[Step, Any]
 ) -> list[Entries]:
     """`own_ways` has, for a few steps, a function of their operands by position."""
-    last_use = {value: step for step in steps for value in step.operands}
+    last_use = {value: step for step in steps for value in step.operands} | dict.fromkeys(outputs)
     chain: list[Step] = []
 
     def end_chain() -> None:
-        made = (step.results[0] for step in chain)
-        wanted = [v for v in made if v in outputs or last_use.get(v) not in chain]
-        with _unrolling(chain[0].results[0].size, is_long(chain[-1])):
+        made, inside = (step.results[0] for step in chain), set(chain)
+        wanted = [value for value in made if last_use.get(value) not in inside]
+        with using(most_unrolled=1) if is_long(chain[-1]) else _unrolling(is_written_out(chain[0])):
             values.update(zip(wanted, run_chain(chain, values, wanted), strict=True))
         chain.clear()
 
@@ -105,6 +106,7 @@ def _run(
         is_entrywise = isinstance(step.primitive, ENTRYWISE)
         follows = not all(value in values for value in step.operands)
         is_free = isinstance(step.primitive, View | Constant) and not follows
+        # A long step ends a chain, so that the processor can overlap the passes of its loop.
         if chain and not (is_free or (is_entrywise and follows and not is_long(chain[-1]))):
             end_chain()
         if is_entrywise:
@@ -125,17 +127,14 @@ def _run_step(step: Step, values: Values, own_ways: dict[Step, Any]) -> None:
     elif type(primitive) in _FAILING:
         results = _FAILING[type(primitive)](primitive, step.results, operands)
     else:
-        with _unrolling(max(value.size for value in (*step.operands, *step.results))):
+        with _unrolling(is_written_out(step)):
             results = [arithmetic.RULES[type(primitive)](primitive, *step.results, *operands)]
     for value, entries in zip(step.results, results, strict=True):
         values[value] = entries.reshape(*value.shape)
 
 
-def _unrolling(size: int, is_long: bool = False) -> Any:
-    """A step on small values is written out in full, so that they can stay in registers."""
-    return (
-        using(most_unrolled=FITS_REGISTERS) if size <= FITS_REGISTERS and not is_long else using()
-    )
+def _unrolling(in_full: bool) -> Any:
+    return using(most_unrolled=FITS_REGISTERS) if in_full else using()
 
 
 def _run_body(body: Program, operands: Sequence[Entries]) -> list[Entries]:

@@ -1,0 +1,74 @@
+"""Which steps are written out entry by entry, and so how long a program takes to compile.
+
+The unit of effort is one plain instruction, which takes about half a millisecond. The others are
+measured against it by `benchmarks/cliffs.py --compiling`.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from distlin._engines.lanes.language.tile import FITS_REGISTERS
+from distlin._engines.lanes.lowering.ufuncs import is_series
+from distlin._trace import program as p
+from distlin._trace.program import Step, weighted_steps
+
+AUTO_MOST_EFFORT = 8_000
+MOST_EFFORT = 400_000
+TOO_LONG = "so long a program would be slow to compile"
+
+# The code of a sort or a convolution grows with the square of its length.
+_LONGEST_SQUARED = 12
+_LOOP = 12
+_LONG_ON_COMPLEX = (np.divide, np.reciprocal, np.absolute, np.sign, np.sqrt)
+_SERIES = {"exp": 30, "log": 30, "power": 120, "float_power": 120, "exp2": 120, "gammaln": 350}
+
+
+def is_long(step: Step) -> bool:
+    """Whether it is a ufunc that takes tens of instructions for each entry."""
+    if not isinstance(step.primitive, p.Elementwise):
+        return False
+    ufunc, kind = step.primitive.ufunc, step.operands[0].dtype.kind
+    return is_series(ufunc) or (kind == "c" and ufunc in _LONG_ON_COMPLEX)
+
+
+def is_written_out(step: Step) -> bool:
+    """A step on small values is, so that they can stay in registers."""
+    most = _LONGEST_SQUARED if isinstance(step.primitive, p.Sort | p.Convolve) else FITS_REGISTERS
+    size = max(value.size for value in (*step.operands, *step.results))
+    return size <= most and not is_long(step)
+
+
+def effort(steps: Sequence[Step]) -> int:
+    return sum(_effort(step) for step, _ in weighted_steps(steps))
+
+
+def effort_to_weigh(steps: Sequence[Step]) -> float:
+    """What counts toward `AUTO_MOST_EFFORT`. A loop's steps repay more, as they run many times."""
+    return sum(_effort(step) / (4 if times > 1 else 1) for step, times in weighted_steps(steps))
+
+
+def _effort(step: Step) -> int:
+    if not step.results or not step.operands:
+        return len(step.operands)
+    size, taken = step.results[0].size, step.operands[0].size
+    parts = 4 if step.operands[0].dtype.kind == "c" else 1
+    is_short = is_written_out(step)
+    match step.primitive:
+        case p.Rearrange() | p.View() if len(step.operands) == 1:
+            return 0
+        case p.Operate(call):
+            return parts * (300 if call.cost < 200 else 1800)
+        case p.Elementwise(ufunc) if is_long(step):
+            return parts * _SERIES.get(ufunc.__name__, 70)
+        case p.MatMul():
+            return parts * (size * step.operands[0].shape[2] if is_short else 60)
+        case p.Sort() | p.Convolve():
+            return parts * (5 * taken**2 if is_short else 350)
+        case p.Fourier():
+            return 200
+        case p.Take() | p.Put():
+            return parts * 8 * (size if is_short else 4)
+        case p.Reduce() | p.CumulativeSum():
+            return taken if is_short else 3 * _LOOP
+    return parts * size if is_short else _LOOP

@@ -93,7 +93,9 @@ def _kernels(
     derivative = derivative or recipe.by_its_steps
     if lapack and (entries := max(map(math.prod, cores))) > SIMD_MOST_ENTRIES:
         obstacle = f"takes matrices of at most {SIMD_MOST_ENTRIES} entries, not {entries}"
-        return KernelSpec(lapack, obstacle, recipe.factored, recipe.may_be_infinite, derivative)
+        return KernelSpec(
+            lapack, obstacle, recipe.factored, recipe.may_be_infinite, derivative=derivative
+        )
     program, _ = trace(recipe.checked, [(core, dtype) for core in cores], captures=False)
     program = simplify(program)
     factored = tuple(position for position in recipe.factored if position < len(cores))
@@ -103,7 +105,7 @@ def _kernels(
         lanes if isinstance(lanes, str) else replace(lanes, slower_above=recipe.slower_above),
         factored,
         recipe.may_be_infinite,
-        derivative,
+        derivative=derivative,
     )
 
 

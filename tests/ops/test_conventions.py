@@ -135,3 +135,8 @@ def test_a_system_without_right_hand_sides_still_has_a_status(engine):
     assert x.shape == (3, 3, 0)
     assert_array_equal(status, [Status.OK, Status.SINGULAR, Status.NON_FINITE_INPUT])
     assert_array_equal(dl.lstsq(a, b, on_error="nan").rank, [3, 2, -1])
+
+
+def test_a_trace_of_small_integers_is_widened_as_in_numpy():
+    a = np.full((2, 2), 200, np.uint8)
+    np.testing.assert_array_equal(dl.trace(a), np.trace(a), strict=True)

@@ -29,6 +29,8 @@ def test_labels_name_the_parameters_and_imply_the_dimension():
     assert_allclose(fit.params.sel(parameter="tau", y=1), EXPECTED[3, :, 1], 1e-5)
     star = dl.curve_fit(lambda t, a, *rest: decay(t, a, *rest), TIMES, CUBE, START, dims="echo")
     assert star.params.parameter.values.tolist() == ["a", "rest_0", "rest_1"]
+    masked = dl.curve_fit(decay, TIMES, SCAN, START, where=CUBE[0] > 0)
+    assert masked.params.parameter.values.tolist() == NAMES
     with pytest.raises(ValueError, match="coordinate 'echo'"):
         dl.curve_fit(decay, CUBE.echo.assign_coords(echo=TIMES + 1), CUBE, START)
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
+from distlin._core.errors import ShapeError
 from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.options import Option
 from distlin._core.results import named_results
@@ -23,6 +24,11 @@ _ONE, _OTHER = f"{PARAMETER}:0", f"{PARAMETER}:1"
 _X, _Y, _WEIGHTS = (InputSpec(name, "M") for name in ("x", "y", "weights"))
 _RESULTS = {"params": (_ONE,), "stderr": (_ONE,), "rss": (), "nobs": ()}
 _EXTRAS = {"cov": (_ONE, _OTHER), "residuals": ("M",), "steps": ()}
+_INSTEAD = {
+    "c": "for complex data, use dl.least_squares",
+    "M": 'count from the first date, as in (x - x[0]) / np.timedelta64(1, "D")',
+    "m": 'divide by a unit, such as np.timedelta64(1, "D")',
+}
 _HINT = (
     "Look at the model at p0, start nearer or raise max_steps. Series of mere noise often have no "
     "best fit: leave them out with where."
@@ -102,14 +108,15 @@ def curve_fit(
     series = [*(several or [x]), y, *([] if weights is None else [weights])]
     function = fit_function(model, guess, bounds, options, len(several), weights is not None)
     xarray = sys.modules.get("xarray")
-    if xarray and any(isinstance(one, xarray.DataArray) for one in (*series, *start)):
+    given = *series, *start, keywords.get("where")
+    if is_labelled := xarray and any(isinstance(one, xarray.DataArray) for one in given):
         from distlin._ops.fitting import labelled
 
         start = [labelled.in_order(one, model) for one in start]
         dims: Any = labelled.core_dims(series, start, keywords.get("dims"))
         keywords["dims"] = dims
     results = function(*series, *start, **keywords)
-    if xarray and isinstance(results["params"], xarray.DataArray):
+    if is_labelled:
         results = labelled.with_names(results, model)
     return named_results("curve_fit", tuple(results), list(results.values()))
 
@@ -121,6 +128,11 @@ def _as_start(p0: Any) -> Any:
         raise TypeError(
             f"curve_fit: p0 is a list of labelled arrays; join them along {PARAMETER!r} with "
             "xr.concat, or pass a function guess(x, y)"
+        )
+    if isinstance(p0, list | tuple) and len({np.shape(one) for one in p0}) > 1:
+        raise ShapeError(
+            "curve_fit: p0 holds arrays of several shapes, but needs (..., P); stack them along a "
+            "last axis, or pass a function guess(x, y)"
         )
     return p0 if np.ndim(p0) or hasattr(p0, "dims") else np.reshape(p0, 1)
 
@@ -144,10 +156,10 @@ def fit_function(
 
     def curve_fit(*arrays: Any) -> dict[str, Any]:
         for name, array in zip(names, arrays, strict=True):
-            if array.dtype.kind == "c":
+            if array.dtype.kind in _INSTEAD:
                 raise TypeError(
-                    f"curve_fit: {name} has dtype {array.dtype}, but needs to be real; "
-                    "for complex data, use dl.least_squares"
+                    f"curve_fit: {name} has dtype {array.dtype}, but needs real numbers; "
+                    f"{_INSTEAD[array.dtype.kind]}"
                 )
         x, weights = np.stack(arrays[:count]) if predictors else arrays[0], arrays[count + 1 :]
         fit = SeriesFit(model, bounds, **options)

@@ -137,8 +137,9 @@ def _checked_values(given: Any, shape: tuple[int, ...]) -> Any:
             "curve_fit: the model returned complex values, but needs real ones; for complex data, "
             "use dl.least_squares"
         )
-    if values.shape not in ((), (1,), shape):
+    if values.shape != shape:
         raise ShapeError(
-            f"curve_fit: the model returned shape {values.shape}, but needs {shape} as y has"
+            f"curve_fit: the model returned shape {values.shape}, but needs {shape} as y has. It "
+            "sees one series of x; pass several predictors as a tuple"
         )
-    return np.broadcast_to(values.astype(float), shape)
+    return values.astype(float)

@@ -110,16 +110,16 @@ class KernelSpec:
         lanes: What the `simd` engine runs, or the reason why it cannot.
         factored: The inputs that make up the matrix, in a kernel that has right-hand sides.
         may_be_infinite: Outputs in which inf is no `OVERFLOW`.
-        stages: How `simd` can share sums between windows, as `_engines/sharing.py` describes.
         derivative: Its rule, as `_trace/derivatives/operations.py` describes.
+        stages: How `simd` can share sums between windows, as `_engines/sharing.py` describes.
     """
 
     lapack: Callable[[], Kernel]
     lanes: LanesSpec | str
     factored: tuple[int, ...] = ()
     may_be_infinite: tuple[int, ...] = ()
-    stages: Any = None
     derivative: Callable[..., Any] | None = None
+    stages: Any = None
 
 
 # An operation that is composed of others has kernels once the core shapes and dtype are known.

@@ -4,9 +4,9 @@ CUDA ?= 12
 BIN := .venv/bin
 SHELL := bash
 PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
-SLOW := cluster cuda examples fitting/test_published.py test_docs.py linalg/test_numpys_own_on_simd.py vectorize/test_edges.py
+SLOW := cluster cuda examples fitting/test_published.py test_docs.py test_site.py linalg/test_numpys_own_on_simd.py vectorize/test_edges.py
 
-.PHONY: demo test test-all test-arm test-gpu lint docs benchmark benchmark-gpu
+.PHONY: demo test test-all test-arm test-gpu lint docs view-docs benchmark benchmark-gpu
 
 demo: .venv/with-nothing
 	$(BIN)/distlin demo
@@ -33,6 +33,9 @@ lint: .venv/with-lint
 
 docs: .venv/with-docs
 	$(BIN)/mkdocs build --strict
+
+view-docs: .venv/with-docs
+	$(BIN)/mkdocs serve
 
 benchmark: .venv/with-peers
 	$(BIN)/python benchmarks/kernels.py --avx2

@@ -6,12 +6,17 @@ theme:
   font: false # Otherwise the pages fetch fonts from Google.
   features: [content.code.copy, navigation.footer, navigation.sections]
   palette:
+    - media: "(prefers-color-scheme)"
+      toggle: { icon: material/brightness-auto, name: Switch to light }
     - media: "(prefers-color-scheme: light)"
       scheme: default
+      toggle: { icon: material/brightness-7, name: Switch to dark }
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
+      toggle: { icon: material/brightness-4, name: Follow the system }
 
 extra_css: [site.css]
+extra_javascript: [site.js]
 
 nav:
   - Getting started: index.md
@@ -54,7 +59,8 @@ markdown_extensions:
       check_paths: true
 
 plugins:
-  - search
+  - search:
+      separator: '[\s\-,:=()\[\]"`]+|\.(?!\d)'
   - mkdocstrings:
       handlers:
         python:

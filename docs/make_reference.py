@@ -42,6 +42,10 @@ OTHER_STATUSES = {
 }
 
 TEMPLATE = """\
+---
+search: {{boost: 2}}
+---
+
 <!-- Made by `python docs/make_reference.py`. Edit that script, the records or the docstrings. -->
 
 # Reference
@@ -78,7 +82,7 @@ blank and `SKIPPED`. Not in functions marked †. |
 
 {others}
 
-`store` returns a `StoreReport`, with these fields:
+`store` returns a [`StoreReport`](#distlin.StoreReport), with these fields:
 {report_fields}.
 
 ## Statuses
@@ -116,7 +120,6 @@ These are Dask configuration, read when an operation is called. Set one with
 ## Every entry in full
 
 {entries}
-::: {report}
 
 ::: distlin.linalg
 
@@ -184,6 +187,15 @@ def option_rows(operations: Iterable[OperationSpec]) -> list[list[str]]:
     ]
 
 
+def entry(name: str) -> str:
+    text = f"::: distlin.{name}\n    options: {{heading: dl.{name}}}"
+    if name in OPERATIONS:
+        taken = inspect.signature(getattr(dl, name)).parameters
+        keywords = ", ".join(f"`{keyword}`" for keyword in SHARED_KEYWORDS if keyword in taken)
+        text += f"\n\nShared keywords: [{keywords}](#keywords-that-operations-share)."
+    return text
+
+
 def render() -> str:
     public = {name: getattr(dl, name) for name in dl.__all__ if name not in ("linalg", "raw_ops")}
     operations = [OPERATIONS[name] for name in public if name in OPERATIONS]
@@ -196,7 +208,6 @@ def render() -> str:
         operations=table(columns, map(operation_row, operations)),
         options=table(["Option", "In", "Meaning"], option_rows(operations)),
         others=table(["Call", "Meaning"], ([signature(f), summary(f)] for f in functions)),
-        report=f"{StoreReport.__module__}.StoreReport",
         report_fields=", ".join(f"`{name}`" for name in StoreReport.__annotations__),
         statuses=table(
             ["Status", "Value", "The matrix"],
@@ -214,7 +225,7 @@ def render() -> str:
         numpy_names=table(["Call", "Meaning"], map(numpy_row, dl.linalg.__all__[1:])),
         raw_ops_summary=inspect.getdoc(dl.raw_ops),
         operators=table(columns, (operation_row(OPERATIONS[name]) for name in dl.raw_ops.__all__)),
-        entries="\n".join(f"::: distlin.{name}" for name in sorted(public, key=str.swapcase)),
+        entries="\n\n".join(map(entry, sorted(public, key=str.swapcase))),
     )
 
 

@@ -66,7 +66,7 @@ def regress(
     extras: Sequence[Literal["cov", "pvalue", "residuals", "converged"]] = (),
     **keywords: Unpack[Keywords],
 ) -> Any:
-    """Weighted least squares for each series, with its own gaps and standard errors. Real only.
+    """A linear regression for each series, with its own gaps and standard errors. Real only.
 
     The fit is by QR with scaled columns, so the columns' units do not matter. Lost rank is
     `SINGULAR`. Nothing else is read in a row that is left out.

@@ -25,6 +25,7 @@ nav:
   - Fits and derivatives: fits.md
   - Gallery: gallery.md
   - Guides:
+      - Windows: windows.md
       - Stores: stores.md
       - Sources and places: reading.md
       - Writing files: export.md

@@ -22,26 +22,26 @@ ground = np.where(x < 280 + 70 * np.sin(y / 90), 0, np.where(is_town, 2, 1))
 speckle = np.random.default_rng(0).normal(0, 0.5**0.5, (*ground.shape, 6)).view(complex)
 factors = dl.cholesky(list(GROUNDS.values()))[ground]
 scene = xr.DataArray(dl.matmul(factors, speckle[..., None])[..., 0], dims=("y", "x", "pauli"))
-windows = scene.coarsen(y=8, x=8).construct(y=("row", "v"), x=("column", "u"))
-looks = windows.stack(look=("v", "u")).chunk(row=30)
 
 
-@dl.vectorize(signature="(3,k)->(),()")
-def decompose(looks):
-    powers, mechanisms = np.linalg.eigh(looks @ looks.conj().T)
+@dl.vectorize(signature="(y_window,x_window,pauli)->(),()")
+def decompose(window):
+    looks = window.reshape(-1, 3)
+    powers, mechanisms = np.linalg.eigh(looks.T @ looks.conj())
     shares = np.maximum(powers / powers.sum(), 1e-30)
     angles = np.degrees(np.arccos(np.minimum(abs(mechanisms[0]), 1)))
     return {"entropy": -shares @ np.log(shares) / np.log(3), "alpha": shares @ angles}
 
 
-maps = xr.Dataset(decompose(looks, dims=("pauli", "look"))).compute()
+windows = dl.windows(scene.chunk(y=240), {"y": 9, "x": 9}, step=4)
+maps = xr.Dataset(decompose(windows)).compute()
 
 figure, axes = plt.subplots(1, 3, figsize=(11, 3.3), layout="constrained")
 for axis, name, top in [(axes[0], "entropy", 1), (axes[1], "alpha", 90)]:
     figure.colorbar(axis.imshow(maps[name], vmin=0, vmax=top), shrink=0.7)
     axis.set(title=f"{name.capitalize()} (simulated scene)", xticks=[], yticks=[])
 for number, name in enumerate(GROUNDS):
-    is_inside = (ground == number).reshape(90, 8, 120, 8).all(axis=(1, 3))
+    is_inside = dl.windows(ground == number, (9, 9), step=4).all(axis=(2, 3))
     axes[2].plot(
         maps.entropy.values[is_inside], maps.alpha.values[is_inside], ".", ms=1, label=name
     )

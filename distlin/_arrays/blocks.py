@@ -135,10 +135,11 @@ def align(
                 zip(array.shape, grid[len(grid) - rank :], strict=False)
             )
         ]
-        aligned.append(reblock(array, (*batch, *((length,) for length in core))))
-        if layer := window_layer(aligned[-1]):
-            nbytes = layer.windows.nbytes(whole(list(map(max, layer.chunks))))
+        chunks = (*batch, *((length,) for length in core))
+        if layer := window_layer(array):
+            nbytes = layer.windows.nbytes(whole(list(map(max, chunks))))
             check_fits(nbytes, f"{call.op.name}: a block with its halo", "use a smaller window")
+        aligned.append(reblock(array, chunks))
     return grid, aligned
 
 

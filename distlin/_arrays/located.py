@@ -57,7 +57,9 @@ def _labels(array: Any) -> Labels:
 def opened_source(value: Any) -> OpenedArray | None:
     """What a Dask array reads, if it comes straight from `dl.open` and names its dimensions."""
     source = source_of(value) if isinstance(value, da.Array) else None
-    if (layer := window_layer(value)) and all(s.step == 1 for s in layer.windows.slides.values()):
+    if (layer := window_layer(value)) and all(
+        slide.positions == slide.length for slide in layer.windows.slides.values()
+    ):
         source = layer.source  # Such windows lie where their array does.
     return source if source and source.dims else None
 

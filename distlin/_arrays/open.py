@@ -14,7 +14,7 @@ from distlin._arrays.blocks import block_bytes
 from distlin._arrays.layers import Chunks, SourceLayer, own_layer, read_blocks
 from distlin._arrays.located import is_labelled
 from distlin._arrays.packed import packing_of
-from distlin._arrays.window_layer import WindowLayer, window_blocks
+from distlin._arrays.window_layer import window_blocks, window_layer
 from distlin._io import grid
 from distlin._io.errors import RefusedError
 from distlin._io.grid import grow
@@ -90,11 +90,11 @@ def moved(array: Any, order: Sequence[int], core_rank: int) -> da.Array | None:
     Transposing the blocks of a cube stored time first would need all of it in memory. Windows are
     made anew too, so that they stay views.
     """
+    if made := window_layer(array):
+        windows = replace(made.windows, order=tuple(made.windows.order[axis] for axis in order))
+        chunks = tuple(made.chunks[axis] for axis in order)
+        return window_blocks(made.operand.array(array.dask), windows, chunks)
     layer = own_layer(array) if isinstance(array, da.Array) else None
-    if isinstance(layer, WindowLayer):
-        windows = replace(layer.windows, order=tuple(layer.windows.order[axis] for axis in order))
-        chunks = tuple(layer.chunks[axis] for axis in order)
-        return window_blocks(layer.operand.array(array.dask), windows, chunks)
     if isinstance(layer, SourceLayer):
         return _reopened(layer.source, order, core_rank) if layer.source.may_move else None
     # What was computed from many files gets their blocks, which do not cut across their tiles.

@@ -3,6 +3,7 @@
 import bisect
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dask.array as da
@@ -11,6 +12,7 @@ from dask.array.core import concatenate_shaped
 from dask.base import tokenize
 from dask.task_spec import List, Task, TaskRef
 
+from distlin._arrays.indexing import basic_index
 from distlin._arrays.layers import BlockLayer, Chunks, Key, Operand, as_array, own_layer, source_of
 from distlin._core.devices import module_of
 from distlin._core.operation import Array
@@ -48,8 +50,26 @@ def window_blocks(array: da.Array, windows: Windows, chunks: Chunks) -> da.Array
 
 
 def window_layer(array: Any) -> WindowLayer | None:
-    layer = own_layer(array) if isinstance(array, da.Array) else None
-    return layer if isinstance(layer, WindowLayer) else None
+    """The layer that makes these windows. For a crop of windows, one that would make the same."""
+    if not isinstance(array, da.Array):
+        return None
+    if layer := own_layer(array):
+        return layer if isinstance(layer, WindowLayer) else None
+    layers, names = array.dask.layers, array.dask.dependencies.get(array.name, ())
+    if len(names) != 1 or not isinstance(below := layers.get(*names), WindowLayer):
+        return None
+    index = basic_index(layers[array.name], array.name, array.ndim, below.chunks)
+    if index is None or not all(isinstance(item, slice) and item.step > 0 for item in index):
+        return None
+    windows, slides = below.windows, {}
+    for axis, slide in windows.slides.items():
+        kept, positions = (items[windows.order.index(axis)] for items in (index, array.shape))
+        back, step = slide.back - kept.start * slide.step, kept.step * slide.step
+        slides[axis] = slide._replace(back=back, step=step, positions=positions)
+    windows = replace(windows, slides=slides)
+    if grid.extent(windows.whole) != array.shape:  # Other axes were cut too.
+        return None
+    return WindowLayer(array.name, array.chunks, below.operand.array(array.dask), windows)
 
 
 def joining_task(key: Key | None, array: Operand, region: Region) -> Task:

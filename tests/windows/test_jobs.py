@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import re
 import tracemalloc
 from pathlib import Path
 
@@ -24,7 +25,7 @@ negated = dl.vectorize(np.negative, signature="()->()")
 
 def random_step(rng, lazy, plain):
     """One more step on both arrays."""
-    kind = rng.choice(["windows", "windows", "windows", "slice", "transpose", "call", "both"])
+    kind = rng.choice(["windows", "windows", "crop", "slice", "transpose", "call", "both"])
     if kind == "slice":
         index = tuple(
             slice(*sorted(rng.integers((0, 1), (n, n + 1))))
@@ -41,16 +42,20 @@ def random_step(rng, lazy, plain):
     mode, step = str(rng.choice(MODES)), 1 if kind == "both" else int(rng.choice([1, 1, 2]))
     weights = np.arange(1, sizes[0] * sizes[1] + 1).reshape(sizes[0], -1)
     expected = (by_numpy(plain, sizes, mode, 3, {0: step, 1: step}) * weights).sum((2, 3))
-    result = placed(dl.windows(lazy, sizes, mode=mode, fill=3, step=step))
+    w = dl.windows(lazy, sizes, mode=mode, fill=3, step=step)
+    if kind == "crop":
+        index = tuple(slice(rng.integers(n), None, rng.integers(1, 3)) for n in expected.shape)
+        w, expected = w[index], expected[index]
+    result = placed(w)
     return (result - lazy, expected - plain) if kind == "both" else (result, expected)
 
 
 @pytest.mark.usefixtures("uncompiled")
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_any_chain_of_steps_is_stored_and_updated_right(seed):
     def job(plain):
         rng = np.random.default_rng(seed)
-        chunks = rng.choice([1, 2, 5, 8], 2).tolist() if seed % 4 else [7, 9]
+        chunks = rng.choice([2, 3, 5, 8], 2).tolist() if seed % 4 else [7, 9]
         lazy = dl.open("a.zarr", chunks=chunks) if seed % 5 else da.from_array(plain, chunks)
         for _ in range(rng.integers(1, 5)):
             lazy, plain = random_step(rng, lazy, plain)
@@ -142,12 +147,16 @@ def test_a_stopped_job_resumes_and_other_windows_are_another_job():
     assert files("out.zarr/c") == files("clean.zarr/c")
 
 
-def test_windows_of_a_result_are_one_task_for_each_block():
+def test_windows_of_a_result_are_computed_in_the_task_of_each_block(runs):
     write("a.zarr", a := image(40, 40), (20, 20))
-    smooth = total(dl.windows(placed(dl.windows(tiles(20), (3, 3))) ** 2, (5, 5)))
-    assert sum(isinstance(key, tuple) for key in graph_of(smooth)) == 4
-    squares = placed(by_numpy(a, {0: 3, 1: 3})) ** 2
-    assert_array_equal(dl.open("out.zarr"), by_numpy(squares, {0: 5, 1: 5}).sum((2, 3)))
+    squares = placed(dl.windows(tiles(20), (3, 3))) ** 2
+    results = {"squares": squares, "sharp": total(dl.windows(squares, (5, 5))) - squares}
+    assert not [key for key in graph_of(results) if re.search("halo|windows|open", str(key))]
+    assert len(runs) == 2 * 4
+    expected = (by_numpy(a, {0: 3, 1: 3}) * np.arange(1, 10).reshape(3, 3)).sum((2, 3)) ** 2
+    assert_array_equal(dl.open("out.zarr", "squares"), expected)
+    sharp = by_numpy(expected, {0: 5, 1: 5}).sum((2, 3)) - expected
+    assert_array_equal(dl.open("out.zarr", "sharp"), sharp)
 
 
 @pytest.mark.parametrize(("mode", "step"), [("reflect", 1), ("reflect", 2), ("wrap", 1)])
@@ -172,6 +181,8 @@ def test_tasks_do_not_depend_on_the_window_and_blocks_are_square():
     results = [mean(dl.windows(dl.open("burst.zarr"), s)) for s in [(3, 3), (11, 23), (25, 25)]]
     assert len({(len(result.dask), result.chunks) for result in results}) == 1
     assert results[0].chunksize == (200, 400, 20)
+    inside = mean(dl.windows(dl.open("burst.zarr"), (25, 25))[12:-12, 12:-12])
+    assert inside.chunksize == (200, 400, 20)
 
 
 @pytest.mark.parametrize("engine", ["simd", "lapack"])

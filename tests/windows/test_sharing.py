@@ -8,8 +8,14 @@ from numpy.testing import assert_allclose
 
 import distlin as dl
 from distlin._engines import sharing
-from distlin._trace.slicing import moving_totals
+from distlin._trace.array import traced
+from distlin._trace.passes import simplify, with_prologue
+from distlin._trace.slicing import moving_totals, split
+from distlin._trace.tracing import trace
+from distlin._trace.user_code import call_traced
 from tests.ops.checks import assert_same_bits
+from tests.vectorize.expressions import LINES, as_function, inputs
+from tests.vectorize.test_passes import interpreted, validate
 from tests.windows.reference import by_numpy, total
 
 RNG = np.random.default_rng(0)
@@ -39,7 +45,13 @@ def around_the_centre(w):
     return np.linalg.solve(looks.T @ looks.conj(), w[3, 2] - looks.mean(0))
 
 
+def root_mean_square(w):
+    square = (w * w).mean((0, 1))
+    return dl.iterate(lambda y: ((y + square / y) / 2, (y * y - square < 1e-13).all()), square + 1)
+
+
 SHARED = {
+    "iterated": root_mean_square,
     "mean": lambda w: w.mean((0, 1)),
     "gaps": lambda w: np.nanmean(np.where(w > 1, np.nan, 0.5 * w), (0, 1)),
     "in turns": lambda w: (w[::-1] * ACROSS * BANDS).sum(1).sum(0),
@@ -129,3 +141,21 @@ def test_three_axes_and_a_core_that_starts_with_another(tiles):
         result = dl.vectorize(pyfunc, signature=signature)(w)
         assert_allclose(result, np.vectorize(pyfunc, signature="(n,a,b,c)->()")(w), atol=1e-13)
         assert tiles
+
+
+def test_a_split_of_any_expression_keeps_its_value():
+    stacks, count = inputs("float64"), 0
+    types = [(stack.shape[1:], stack.dtype) for stack in stacks]
+    for line in (line for lines in LINES.values() for line in lines):
+        function = as_function(line)
+        program, captured = trace(lambda *x, f=function: [*map(traced, call_traced(f, *x))], types)
+        program = with_prologue(simplify(program), tuple(range(len(stacks), len(program.inputs))))
+        arrays = [*stacks, *(np.broadcast_to(c, (len(stacks[0]), *c.shape)) for c in captured)]
+        for found in filter(None, (split(program, len(stacks), axis) for axis in range(3))):
+            for stage in (found.first, found.rest, found.whole):
+                validate(stage)
+            pairs = zip(interpreted(found.whole, arrays), interpreted(program, arrays), strict=True)
+            for result, expected in pairs:
+                assert_allclose(result, expected, rtol=1e-12, atol=1e-13, err_msg=line)
+            count += 1
+    assert count > 30

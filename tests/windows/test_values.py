@@ -111,7 +111,7 @@ def test_bad_arguments(shape, options, error, text):
 def test_what_is_too_large_or_of_unknown_size_is_refused_at_once():
     deep = dl.windows(da.zeros((10**4, 10**4, 10**5), chunks=(10**3, 10**3, -1)), (1000, 1000))
     with computing_forbidden(), pytest.raises(dl.StoreError, match="a block with its halo"):
-        dl.matrix_diag_part(deep.rechunk({0: 1000}))
+        dl.matrix_diag_part(deep)
     with pytest.raises(dl.StoreError, match="with its padding"):
         dl.windows(np.broadcast_to(0.0, (10**6, 10**6)), 3)
     with pytest.raises(dl.ShapeError, match="compute_chunk_sizes"):

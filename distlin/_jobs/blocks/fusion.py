@@ -26,7 +26,16 @@ from distlin._io.target.manifest import JobManifest
 from distlin._io.target.output import BlockGrid, StoredOutput
 from distlin._jobs.blocks.recipe import Apply, BlockRecipe, Compute, Given, Instruction, Read, Slot
 from distlin._jobs.graph.lifting import JobGraph, call_behind, upstream
-from distlin._jobs.graph.needs import Need, Span, fixed, inner_extent, on_batch, region_for, through
+from distlin._jobs.graph.needs import (
+    Need,
+    Span,
+    fixed,
+    holds,
+    inner_extent,
+    on_batch,
+    region_for,
+    through,
+)
 from distlin._jobs.graph.nodes import (
     CallNode,
     DaskNode,
@@ -120,20 +129,23 @@ def _demands(
     graph: JobGraph, outputs: Mapping[str, StoredOutput]
 ) -> tuple[dict[JobNode, list[_Demand]], set[JobNode]]:
     """The regions of each node that recipes compute, and the nodes that Dask runs."""
-    wanted: dict[JobNode, dict[_Demand, None]] = defaultdict(dict)
+    wanted: dict[JobNode, list[_Demand]] = defaultdict(list)
     left_to_dask: set[JobNode] = set()
 
     def want(link: Link, blocks: BlockGrid, need: Need) -> None:
         if (own := _own_need(link, need)) is None:
             left_to_dask.add(link.node)
-        else:
-            wanted[link.node][blocks, own] = None
+        elif not any(on == blocks and holds(n, own, *on) for on, n in wanted[link.node]):
+            kept = [
+                (on, n) for on, n in wanted[link.node] if on != blocks or not holds(own, n, *on)
+            ]
+            wanted[link.node] = [*kept, (blocks, own)]
 
     for name, output in sorted(outputs.items()):
         want(graph.outputs[name], output.grid, output_need(output))
     grains, uses = _grains(graph), {}
     for node in reversed(graph.nodes):
-        own = list(wanted[node])
+        own = wanted[node]
         is_fusable = isinstance(node, SourceNode) or node.edges is not None
         if isinstance(node, RechunkNode) and is_fusable:
             is_fusable = not any(_is_needed(node, grains[node], *use) for use in own)
@@ -204,7 +216,8 @@ class _Builder:
     nodes: list[JobNode] = field(default_factory=list)
     given: list[Handed] = field(default_factory=list)
     _masks: dict[int, tuple[Link, Need]] = field(default_factory=dict)
-    _slots: dict[tuple[Any, Need | None], Slot] = field(default_factory=dict)
+    _slots: dict[tuple[Any, Need], Slot] = field(default_factory=dict)
+    _computed: dict[JobNode, dict[Need, Slot]] = field(default_factory=lambda: defaultdict(dict))
 
     def add(self, node: JobNode, need: Need) -> None:
         needs = [through(edge, need) for edge in node.edges or ()]
@@ -228,21 +241,18 @@ class _Builder:
             )
         else:
             slot = operands[0]
-        self._slots[node, need] = slot
+        self._computed[node][need] = slot
 
     def slot(self, link: Link, need: Need) -> Slot:
         """Where the recipe has this region. If it does not compute that, Dask hands it over."""
         assert link.array is not None
         own = _own_need(link, need)
-        if own is not None and (slot := self._slots.get((link.node, own))):
-            held = own + tuple(fixed(0, length) for length in link.array.shape[len(own) :])
-            if held == need:
-                return slot._replace(position=slot.position + link.position)
-            part = tuple(
-                slice(None) if s.step else slice(s.low - around.low, s.high - around.low)
-                for s, around in zip(need, held, strict=True)
-            )
-            return Slot(slot.step, link.position, part)
+        for held, slot in self._computed[link.node].items():
+            if own is not None and holds(held, own, *self.blocks):
+                held += tuple(fixed(0, length) for length in link.array.shape[len(held) :])
+                held = slot.part[1] if slot.part else held
+                part = None if held == need else (need, held)
+                return Slot(slot.step, slot.position + link.position, part)
         if (link.array.name, need) not in self._slots:
             step = Given(
                 need=need,

@@ -33,11 +33,14 @@ Turn = AbstractContextManager[Any]  # Entering it waits until a block may comput
 
 
 class Slot(NamedTuple):
-    """A step's number, the position among its results, and the part of that which is meant."""
+    """A step's number, and the position among its results.
+
+    If only a `part` of that array is meant, it has what is needed and then what is there.
+    """
 
     step: int
     position: int = 0
-    part: Region | None = None
+    part: tuple[Need, Need] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,7 +141,8 @@ class BlockRecipe:
 
         def take(slot: Slot) -> Any:
             array = values[slot[:2]]
-            return array if slot.part is None else array[slot.part]
+            parts = [region_for(need, region) for need in slot.part or ()]
+            return array[grid.within(*parts)] if parts else array
 
         def run(number: int, step: Instruction) -> Sequence[Any]:
             part = region_for(step.need, region)

@@ -10,8 +10,9 @@ import numpy as np
 from dask.array import chunk
 from dask.blockwise import Blockwise, blockwise_token
 from dask.highlevelgraph import Layer, MaterializedLayer
-from dask.task_spec import Alias, Task
+from dask.task_spec import Task
 
+from distlin._arrays.indexing import basic_index
 from distlin._arrays.layers import Operand
 from distlin._arrays.packed import unpack_block
 from distlin._io.grid import Region, extent
@@ -53,9 +54,8 @@ def as_entrywise(
     if re.fullmatch(f"broadcast_to{_TOKEN}", str(own.name)):
         edge = on_batch(below.shape, 0, len(own.shape))
         return Entrywise(_broadcast, "broadcast", (below.name,), (edge,))
-    if re.fullmatch(f"getitem{_TOKEN}", str(own.name)):
-        return _of_indexing(layer, own, below)
-    return None
+    index = basic_index(layer, str(own.name), len(own.shape), below.chunks)
+    return None if index is None else _of_indexing(index, own, below)
 
 
 def _of_blockwise(layer: Blockwise, own: Operand, arrays: dict[str, Operand]) -> Entrywise | None:
@@ -114,47 +114,23 @@ def _is_scalar(value: Any) -> bool:
     return isinstance(value, plain) or any(value is known for known in _FUNCTIONS)
 
 
-def _of_indexing(layer: Layer, own: Operand, below: Operand) -> Entrywise | None:
-    """Basic indexing. The first block's task shows where the selection starts, and its steps."""
-    if not all(key[0] == own.name and _is_basic(task) for key, task in layer.items()):  # type: ignore[index]
-        return None
-    first: Any = layer[own.name, *[0] * len(own.shape)]
-    is_alias = isinstance(first, Alias)
-    _, *block = first.target if is_alias else first.args[0].key
-    index = (slice(None),) * len(block) if is_alias else first.args[1]
+def _of_indexing(index: list[Any], own: Operand, below: Operand) -> Entrywise:
     spans: list[Span] = []
     local: list[Any] = []
     for item in index:
         axis = sum(not isinstance(made, int) for made in local)
         if item is None:
             local.append(None)
-            continue
-        sizes, number = below.chunks[len(spans)], block[len(spans)]
-        offset, chosen = sum(sizes[:number]), range(sizes[number])[item]
-        if isinstance(chosen, int):
-            spans.append(fixed(offset + chosen, offset + chosen + 1))
+        elif isinstance(item, int):
+            spans.append(fixed(item, item + 1))
             local.append(0)
-            continue
-        if not chosen:
-            return None
-        start = offset + chosen.start
-        step = chosen.step if own.shape[axis] > 1 else 0
-        spans.append(Span(axis, step, start, start + 1) if step else fixed(start, start + 1))
-        local.append(slice(None, None, step or None))
-    if len(spans) != len(below.shape):
-        return None
+        else:
+            start, step = item.start, item.step if own.shape[axis] > 1 else 0
+            spans.append(Span(axis, step, start, start + 1) if step else fixed(start, start + 1))
+            local.append(slice(None, None, step or None))
     # Where it starts and stops is left to the edge, as that may move when its input grows.
     text = repr([(type(item).__name__, getattr(item, "step", 0) or 1) for item in local])
     return Entrywise(partial(_index, tuple(local)), text, (below.name,), (tuple(spans),))
-
-
-def _is_basic(task: Any) -> bool:
-    return isinstance(task, Alias) or (
-        isinstance(task, Task)
-        and task.func is chunk.getitem
-        and type(task.args[1]) is tuple
-        and all(isinstance(item, slice | int | np.integer | None) for item in task.args[1])
-    )
 
 
 def _run_task(

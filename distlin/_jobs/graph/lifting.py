@@ -102,7 +102,9 @@ class JobGraph:
             return call, [(operand.name, operand) for operand in layer.operands]
         if isinstance(layer, WindowLayer):
             windows, halo = layer.windows, of_windows(layer.windows)
-            slides = [(axis, slide.size, slide.step) for axis, slide in windows.slides.items()]
+            slides = [
+                (axis, slide.size, slide.step, slide.back) for axis, slide in windows.slides.items()
+            ]
             common["digest"] = repr((slides, windows.order, windows.mode, str(windows.fill)))
             node = EntrywiseNode(**common, function=windows, dtype=windows.dtype, edges=(halo,))
             return node, [(layer.operand.name, layer.operand)]

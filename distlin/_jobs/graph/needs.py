@@ -105,6 +105,18 @@ def _through(span: Span, user: Span) -> Span:
     return Span(user.axis, span.step * user.step, low, high, limits, span.period)
 
 
+def holds(outer: Need, inner: Need, batch: Shape, block: Shape) -> bool:
+    """Whether for each block, one need is the other, or is the other with a wider halo."""
+
+    def is_around(wide: Span, span: Span) -> bool:
+        if wide[:2] != span[:2] or not wide.limits or span.period:
+            return wide == span
+        starts, stops = np.subtract(wide.over_blocks(batch, block), span.over_blocks(batch, block))
+        return bool(starts.max() <= 0 <= stops.min())
+
+    return all(map(is_around, outer, inner))
+
+
 def without_ends(need: Need) -> tuple[tuple[int, ...], ...]:
     """What stays the same as the arrays grow, and so may go into a digest."""
     return tuple(span[:4] for span in need)

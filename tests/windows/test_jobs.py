@@ -3,6 +3,7 @@
 import itertools
 import pickle
 import re
+import signal
 import tracemalloc
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import distlin as dl
 from distlin._arrays import task
 from distlin._jobs.storing import dry_run
+from tests.storage import crashing
 from tests.storage.stores import files, spd, write
 from tests.storage.test_one_pass import graph_of
 from tests.windows.reference import MODES, by_numpy, image, placed, total
@@ -225,3 +227,17 @@ def test_windows_themselves_can_be_stored_and_used_by_dask():
 def test_stored_windows_get_blocks_for_their_full_size():
     w = dl.windows(da.zeros((2000, 2000), chunks=1000), (15, 15))
     assert dry_run(w, "out.zarr").block_bytes < 100 * 2**20
+
+
+def smoothed(target, **options):
+    return dl.store(
+        total(dl.windows(placed(dl.windows(tiles(), (3, 3))), (5, 5))), target, **options
+    )
+
+
+def test_a_killed_job_resumes_to_the_same_bits():
+    write("a.zarr", np.random.default_rng(0).normal(size=(40, 40)), (10, 10))
+    smoothed("clean.zarr")
+    assert crashing.run_until(smoothed, 45, crashing.kill) == -signal.SIGKILL
+    assert 0 < smoothed("out.zarr", resume=True).blocks_computed < 16
+    assert files("out.zarr/c") == files("clean.zarr/c")

@@ -47,7 +47,11 @@ def around_the_centre(w):
 
 def root_mean_square(w):
     square = (w * w).mean((0, 1))
-    return dl.iterate(lambda y: ((y + square / y) / 2, (y * y - square < 1e-13).all()), square + 1)
+
+    def step(y):
+        return (y + square / y) / 2, (y * y - square < 1e-13).all()
+
+    return dl.iterate(step, square + 1, max_steps=30)
 
 
 SHARED = {

@@ -20,7 +20,7 @@ from distlin._core.shapes import spell
 from distlin._jobs import StoreReport
 from distlin._ops.registry import FUNCTIONS, OPERATIONS
 from distlin._trace.array import RULES
-from distlin._trace.rules.picking import of_varying_length
+from distlin._trace.rules.indices.picking import of_varying_length
 
 GUIDE = Path(__file__).with_name("vectorize.md")
 PAGE = Path(__file__).with_name("reference.md")

@@ -14,7 +14,7 @@ from distlin._core.operation import OperationSpec
 from distlin._ops.fitting.operation import CURVE_FIT, curve_fit
 from distlin._ops.inference import find_operation
 from distlin._ops.registry import FUNCTIONS
-from distlin._ops.vectorize.function import Use, Vectorized
+from distlin._ops.vectorize.function import Invocation, Vectorized
 
 
 def find(given: str) -> tuple[OperationSpec, str]:
@@ -37,7 +37,7 @@ def find(given: str) -> tuple[OperationSpec, str]:
 
 
 def record_of(function: Vectorized) -> OperationSpec:
-    return Use(function, {}, Policy(raises=False, returns_status=True)).record()
+    return Invocation(function, {}, Policy(raises=False, returns_status=True)).record()
 
 
 def plain_function(flag: str, given: str) -> Callable[..., Any]:

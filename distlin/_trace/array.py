@@ -262,7 +262,7 @@ AS_FUNCTIONS = {
 
 
 class Holder:
-    """Stands for something else while a function is traced: a plain array, or a traced one."""
+    """A wrapper that the user's code sees in place of an array, which is plain or traced."""
 
     __slots__ = ()
 
@@ -278,7 +278,7 @@ class Holder:
 
 
 def settled(given: Any) -> Any:
-    """The same with what each holder holds in its place, within lists and tuples too."""
+    """Replaces each `Holder` by its array, within lists and tuples too."""
     if type(given) in (list, tuple):
         return type(given)(map(settled, given))
     return given._held() if isinstance(given, Holder) else given

@@ -116,7 +116,7 @@ def _write(new: Any, target: Traced, is_checked: bool) -> None:
 
 @cache
 def _position_of_out(function: Any) -> int | None:
-    """Among the rule's parameters, if it has one of that name. It then only reads `out`."""
+    """Where the rule takes `out`, if it does. A rule reads it, and `_apply` writes to it."""
     parameters = inspect.signature(RULES[function]).parameters
     if "out" not in parameters:
         return None
@@ -163,7 +163,7 @@ def _is_in_c_order(operand: Any) -> bool:
 
 
 def _has_cheap_example(function: Any, given: Sequence[Any]) -> bool:
-    """Linear algebra gives new arrays in C order, and a user's function must run only once."""
+    """Linear algebra needs none, as its results are new. A user's function must run only once."""
     if any(callable(one) and not isinstance(one, type | np.ufunc) for one in given):
         return False
     return not getattr(RULES[function], "__module__", "").startswith("distlin._ops")

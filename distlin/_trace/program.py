@@ -6,7 +6,7 @@ gives shapes such as (a, n), they are exact, and the tracer reshapes before and 
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -79,6 +79,14 @@ class Rearrange:
 
     places: Array
 
+    def moves(self, sizes: Iterable[int]) -> Iterator[tuple[Array, Array]]:
+        """For each operand: where its entries go in the flat result, and which of them do."""
+        wanted = self.places.reshape(-1)
+        for size in sizes:
+            targets = np.flatnonzero((wanted >= 0) & (wanted < size))
+            yield targets, wanted[targets]
+            wanted = wanted - size
+
 
 @dataclass(frozen=True)
 class View:
@@ -121,6 +129,12 @@ class Reduce:
     """(a, n) gives (a,), with n > 0. The `arg` kinds give int64, and the others keep the dtype."""
 
     kind: Literal["sum", "prod", "min", "max", "argmin", "argmax"]
+
+    @property
+    def ufunc(self) -> np.ufunc | None:
+        """What combines the entries, unless it is an `arg` kind."""
+        ufuncs = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
+        return ufuncs.get(self.kind)
 
 
 @dataclass(frozen=True)
@@ -213,7 +227,7 @@ class Iterate:
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
-    """One kernel on the lanes, among steps that are interpreted. Only the last pass makes these.
+    """One kernel on the lanes, among steps that are interpreted. Only placing makes these.
 
     With a `stretch`, the body is one long `Scan`, and the kernel takes that many rows at a time.
     """

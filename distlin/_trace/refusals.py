@@ -73,7 +73,7 @@ RANDOM = (
     "numbers outside, and pass them as an input"
 )
 
-# Those of the tracing under way, each with the instruction that caused it if that is known.
+# The refusals of the current tracing, each with the bytecode instruction that caused it, if known.
 _RAISED: ContextVar[list[tuple[Exception, Any]]] = ContextVar("refusals")
 
 
@@ -130,7 +130,7 @@ def cannot_trace(subject: str, advice: str | None) -> str:
 
 
 def withdraw_probes(caller: FrameType) -> None:
-    """Some of NumPy's operators first ask for a number, and call the ufunc if there is none."""
+    """Drops the refusals of an operator of NumPy's that asked for a number before its ufunc."""
     raised = _RAISED.get([])
     while raised and raised[-1][1] == (caller, caller.f_lasti):
         raised.pop()

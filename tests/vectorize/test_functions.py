@@ -6,7 +6,7 @@ import pytest
 
 import distlin as dl
 from distlin._trace.array import RULES
-from distlin._trace.rules.picking import of_varying_length
+from distlin._trace.rules.indices.picking import of_varying_length
 from tests.vectorize import edge_expressions
 from tests.vectorize.comparing import check, looped
 from tests.vectorize.expressions import FAMILIES, LINES, TRANSFORMS, as_function, inputs

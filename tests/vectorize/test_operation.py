@@ -16,7 +16,7 @@ import distlin as dl
 from distlin._arrays import settings
 from distlin._core.call import Policy, bind
 from distlin._engines import choose_engine
-from distlin._ops.vectorize.function import Use
+from distlin._ops.vectorize.function import Invocation
 from tests.vectorize.comparing import ENGINES, check, on, positive_definite
 
 RNG = np.random.default_rng(0)
@@ -36,7 +36,7 @@ REFERENCE = np.vectorize(fit, signature="(n,n),(n)->(n),()")
 def call_of(function, *arrays, **constants):
     """Bound, and with its engine settled, but not run."""
     shapes, dtypes = [a.shape for a in arrays], [a.dtype for a in arrays]
-    call = bind(Use(function, constants, Policy()).record(), shapes, dtypes, {}, Policy())
+    call = bind(Invocation(function, constants, Policy()).record(), shapes, dtypes, {}, Policy())
     return choose_engine(call, settings.engine())
 
 

@@ -24,12 +24,12 @@ from distlin._trace.program import (
     weighted_steps,
 )
 
-# A piece's typical value stays in the second-level cache, and its largest within the second size.
+# A typical value of a piece fits the second-level cache.
 _TYPICAL_BYTES = 1 << 18
 _LARGEST_BYTES = 1 << 23
-# A piece fills a vector of doubles, however large its values are.
+# For a compiled step, a piece has enough matrices to fill the lanes.
 _FEWEST_FOR_LANES = 8
-# BLAS copies a shared matrix in each call, which takes as long as multiplying some 30 vectors.
+# BLAS copies a shared matrix in each call, which is slow unless many vectors share the call.
 _FEWEST_FOR_PRODUCTS = 192
 _LARGEST_BYTES_FOR_PRODUCTS = 30 << 20
 

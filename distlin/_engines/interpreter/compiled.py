@@ -37,7 +37,7 @@ def _empty(status: Array, values: Sequence[Value]) -> list[Array]:
 
 
 class _Kernel:
-    """It first takes over the statuses so far, so that a failed matrix enters no loop."""
+    """It starts from the statuses so far, so that a matrix that has failed enters no loop."""
 
     def __init__(self, body: Program) -> None:
         steps = Step(Check(), (_STATUS,), ()), *body.steps
@@ -50,7 +50,7 @@ class _Kernel:
     def __call__(self, status: Array, operands: Arrays, results: Arrays) -> Arrays:
         from distlin._engines.lanes.cpu.launch import launch  # This loads LLVM.
 
-        # Each layout would need a kernel of its own.
+        # Packing the operands spares a kernel for each of their layouts.
         packed = (a if has_contiguous_core(a, a.ndim - 1) else a.copy() for a in operands)
         inputs = [spread(a, (1, len(status)), a.ndim - 1) for a in (*packed, status.copy())]
         launch(self._spec, self._shared, inputs, [a[None] for a in results], status[None])

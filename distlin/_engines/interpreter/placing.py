@@ -89,7 +89,7 @@ class _Placing:
         used = set(program.outputs)
         runs = [(reason, list(run)) for reason, run in groupby(program.steps, self._objection)]
         for reason, run in reversed(runs):
-            if not (reason := reason or self._take(run)):
+            if not (reason := reason or self._afford(run)):
                 run = self._as_kernel(run, used)
             for step in reversed(run):
                 if reason and not isinstance(step.primitive, _MOVES):
@@ -111,8 +111,8 @@ class _Placing:
             return "an empty array has nothing to put in a lane"
         return objection([step], self._shared)
 
-    def _take(self, run: Sequence[Step]) -> str | None:
-        """Counts the run's time to compile, or says why it is not worth that."""
+    def _afford(self, run: Sequence[Step]) -> str | None:
+        """Takes the time to compile these steps from what is left, or says why it does not."""
         working = [s.primitive for s in run if not isinstance(s.primitive, _MOVES | p.Check)]
         if len(working) < _FEWEST_STEPS and not any(isinstance(x, _SLOW_IN_NUMPY) for x in working):
             return "so few steps are not worth a kernel"
@@ -122,7 +122,7 @@ class _Placing:
         return None
 
     def _as_kernel(self, run: Sequence[Step], used: Collection[Value]) -> list[Step]:
-        """Views and constants also stay outside, where later steps can have them for nothing."""
+        """Views and constants that later steps use stay outside, where NumPy need not copy them."""
         free = [s for s in run if isinstance(s.primitive, _MOVES) and len(s.operands) < 2]
         free, wanted = needed_steps(free, tuple(used))
         given = [value for step in run for value in step.results if value in wanted]
@@ -137,7 +137,7 @@ class _Placing:
             return step
         stretch = _stretch(loop)
         short = shortened(step, stretch) if stretch else step
-        if not (self._objection(short) or self._take([short])):
+        if not (self._objection(short) or self._afford([short])):
             if not stretch:
                 return self._as_kernel([step], step.results)[0]
             shared = tuple(i for i, value in enumerate(step.operands) if value in self._shared)

@@ -21,11 +21,10 @@ Function = Callable[..., Array]
 
 # NumPy restarts its inner loop for each row, so rows shorter than this go column by column.
 _SHORT = 8
-# A smaller shared matrix stays in the first-level cache while it multiplies one matrix at a time.
+# A shared matrix of fewer entries stays in the cache, so one product for a piece gains nothing.
 _LEAST_SHARED = 1024
-# A shorter row is sorted as fast as a few ranks are selected from it.
+# For a shorter row, a plain sort is as fast as selecting.
 _SHORTEST_SELECTED = 256
-_COMBINES = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
 _CORRECTLY_ROUNDED = (np.add, np.subtract, np.multiply, np.divide, np.sqrt, np.square, np.negative)
 
 
@@ -63,18 +62,21 @@ def _elementwise(primitive: program.Elementwise, result: Value, *operands: Value
     ufunc = primitive.ufunc
     if result.dtype.kind in "biu" or (result.dtype.kind == "f" and ufunc in _CORRECTLY_ROUNDED):
         return ufunc
-    return lambda *arrays: ufunc(*map(_packed, np.broadcast_arrays(*arrays)))
-
-
-def _packed(array: Array) -> Array:
-    return np.ascontiguousarray(array)
+    return lambda *arrays: ufunc(*map(np.ascontiguousarray, np.broadcast_arrays(*arrays)))
 
 
 def _rearrange(primitive: program.Rearrange, result: Value, *operands: Value) -> Function:
-    places = primitive.places
-    if len(operands) > 1:
-        return _join(places, result, operands)
-    return lambda x: x.reshape(len(x), -1).take(places, axis=1)
+    if len(operands) == 1:
+        return lambda x: x.reshape(len(x), -1).take(primitive.places, axis=1)
+    moves = [tuple(map(_as_slice, move)) for move in primitive.moves(x.size for x in operands)]
+
+    def join(*arrays: Array) -> Array:
+        joined = np.empty((max(map(len, arrays)), result.size), result.dtype)
+        for array, (targets, sources) in zip(arrays, moves, strict=True):
+            joined[:, targets] = array.reshape(len(array), -1)[:, sources]
+        return joined.reshape(-1, *result.shape)
+
+    return join
 
 
 def _view(primitive: program.View, result: Value, operand: Value) -> Function:
@@ -89,22 +91,6 @@ def _view(primitive: program.View, result: Value, operand: Value) -> Function:
         return as_strided(flat, (len(x), *result.shape), strides)
 
     return view
-
-
-def _join(places: Array, result: Value, operands: Sequence[Value]) -> Function:
-    moves, wanted = [], places.reshape(-1)
-    for operand in operands:
-        targets = np.flatnonzero((wanted >= 0) & (wanted < operand.size))
-        moves.append((_as_slice(targets), _as_slice(wanted[targets])))
-        wanted = wanted - operand.size
-
-    def join(*arrays: Array) -> Array:
-        joined = np.empty((max(map(len, arrays)), result.size), result.dtype)
-        for array, (targets, sources) in zip(arrays, moves, strict=True):
-            joined[:, targets] = array.reshape(len(array), -1)[:, sources]
-        return joined.reshape(-1, *result.shape)
-
-    return join
 
 
 def _as_slice(places: Array) -> Any:
@@ -135,11 +121,10 @@ def _put(primitive: program.Put, result: Value, *operands: Value) -> Function:
 
 
 def _reduce(primitive: program.Reduce, result: Value, x: Value) -> Function:
-    if primitive.kind not in _COMBINES:
+    if (combine := primitive.ufunc) is None:
         return lambda rows: getattr(rows, primitive.kind)(axis=-1)
-    combine = _COMBINES[primitive.kind]
     if x.shape[1] >= _SHORT or x.dtype.kind == "c" or x.dtype == np.float16:
-        return lambda rows: combine.reduce(_packed(rows), axis=-1, dtype=x.dtype)
+        return lambda rows: combine.reduce(np.ascontiguousarray(rows), axis=-1, dtype=x.dtype)
 
     def by_columns(rows: Array) -> Array:
         total = rows[..., 0]
@@ -154,13 +139,15 @@ def _reduce(primitive: program.Reduce, result: Value, x: Value) -> Function:
 
 def _matmul(a: Array, b: Array) -> Array:
     """NumPy has another routine for a matrix times its own transpose, so a copy hides that."""
-    product: Array = _packed(a) @ (b.copy() if np.may_share_memory(a, b) else _packed(b))
+    product: Array = np.ascontiguousarray(a) @ (
+        b.copy() if np.may_share_memory(a, b) else np.ascontiguousarray(b)
+    )
     return product
 
 
 def _with_shared_right(a: Array, b: Array) -> Array:
-    shared = b[0, 0] if b[0, 0].flags.forc else _packed(b[0, 0])
-    product: Array = _packed(a).reshape(-1, a.shape[-1]) @ shared
+    shared = b[0, 0] if b[0, 0].flags.forc else np.ascontiguousarray(b[0, 0])
+    product: Array = np.ascontiguousarray(a).reshape(-1, a.shape[-1]) @ shared
     return product.reshape(*a.shape[:-1], -1)
 
 

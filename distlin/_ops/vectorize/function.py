@@ -103,13 +103,15 @@ class Vectorized:
         policy = Policy.from_keywords(self.__name__, on_error, return_status)
         named = [argument.name for argument in self.inputs[len(inputs) :]]
         inputs += tuple(map(constants.pop, takewhile(constants.__contains__, named)))
-        use = Use(self, constants, policy)
+        invocation = Invocation(self, constants, policy)
         if not is_tracing():
-            return use.packaged(apply_any(use.record(), inputs, {}, policy, where, dims)[1])
+            return invocation.packaged(
+                apply_any(invocation.record(), inputs, {}, policy, where, dims)[1]
+            )
         with own_code():
-            results = use.inline(inputs, policy if where is None else WITH_STATUS)
+            results = invocation.inline(inputs, policy if where is None else WITH_STATUS)
             results = results if where is None else masked(self.__name__, results, where, policy)
-            return use.packaged([Traced(result.value) for result in results])
+            return invocation.packaged([Traced(result.value) for result in results])
 
 
 def _input_names(pyfunc: Callable[..., Any], count: int) -> list[str]:
@@ -121,7 +123,7 @@ def _input_names(pyfunc: Callable[..., Any], count: int) -> list[str]:
     return [*names, *(f"input_{i}" for i in range(len(names), count))][:count]
 
 
-class Use:
+class Invocation:
     """One call of a vectorized function. Tracing tells it what kind of result to give."""
 
     def __init__(self, function: Vectorized, constants: Mapping[str, Any], policy: Policy) -> None:

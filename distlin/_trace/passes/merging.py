@@ -8,7 +8,7 @@ from distlin._trace.text import identity
 
 
 def merge_equal_steps(program: Program) -> Program:
-    """This follows hoisting. A step inside a loop then equals none outside it."""
+    """It must come after hoisting, so that no step inside a loop equals one outside it."""
     first: dict[Hashable, Step] = {}
 
     def rewrite(step: Step) -> Step | Sequence[Value]:

@@ -26,15 +26,15 @@ def select_ranks(program: Program) -> Program:
 def _note_reads(program: Program, read: dict[Value, set[int]]) -> None:
     """For the result of each sort, the places in a row that later steps read."""
     for step in program.steps:
-        start = 0
-        for value in step.operands:
-            if value in read and isinstance(step.primitive, Rearrange):
-                places = step.primitive.places - start
-                own = places[(places >= 0) & (places < value.size)]
-                read[value].update(np.unique(own % value.shape[1]).tolist())
-            elif value in read:
+        sorted_ones = read.keys() & step.operands
+        if sorted_ones and isinstance(step.primitive, Rearrange):
+            moves = step.primitive.moves(value.size for value in step.operands)
+            for value, (_, sources) in zip(step.operands, moves, strict=True):
+                if value in read:
+                    read[value].update(np.unique(sources % value.shape[1]).tolist())
+        else:
+            for value in sorted_ones:
                 read[value].update(range(value.shape[1]))
-            start += value.size
         if step.primitive == Sort(False):
             read[step.results[0]] = set()
         if isinstance(step.primitive, Scan | Iterate):

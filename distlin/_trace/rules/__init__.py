@@ -9,15 +9,12 @@ from distlin._trace.rules import (  # noqa: F401
     einsum,
     elementwise,
     fourier,
-    histograms,
-    indexing,
-    moments,
     ordering,
-    picking,
     polynomials,
     products,
-    quantiles,
     reductions,
     shaping,
     ufuncs,
 )
+from distlin._trace.rules.indices import indexing, picking  # noqa: F401
+from distlin._trace.rules.statistics import histograms, moments, quantiles  # noqa: F401

@@ -11,7 +11,7 @@ from distlin._core.status import Status
 from distlin._trace.array import emit, holds_traced, traced
 from distlin._trace.failing import fail_unless
 from distlin._trace.loops import scan
-from distlin._trace.program import Take
+from distlin._trace.program import Put, Take
 from distlin._trace.refusals import located
 
 # A loop of up to this many passes is written out, so that its values can stay in registers.
@@ -68,12 +68,21 @@ def along(a: Any, axis: int | None, of_rows: Callable[[Any], Any]) -> Any:
     return np.moveaxis(rows, -1, axis).copy()
 
 
+def take_rows(rows: Any, chosen: Any) -> Any:
+    """Rows of a matrix, for traced integers that are known to be in range."""
+    return emit(Take(), [rows, chosen.ravel()], (chosen.size, rows.shape[1]), rows.dtype)
+
+
+def put_rows(rows: Any, chosen: Any, new: Any, adds: bool = False) -> Any:
+    """A copy of the matrix in which those rows are `new`, or have it added."""
+    return emit(Put(adds), [rows, chosen, new], rows.shape, rows.dtype) if new.size else rows.copy()
+
+
 def picked(vector: Any, places: Any) -> Any:
     """`vector[places]`, for places that are known to be in range."""
     if not holds_traced(places):
         return vector[places]
-    operands = [vector.reshape(-1, 1), places.ravel()]
-    return emit(Take(), operands, (places.size, 1), vector.dtype).reshape(places.shape)
+    return take_rows(vector.reshape(-1, 1), places).reshape(places.shape)
 
 
 def picked_in_rows(rows: Any, places: Any) -> Any:

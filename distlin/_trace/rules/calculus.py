@@ -7,12 +7,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distlin._trace.array import as_operand, promoted, rule, stretched, traced
 from distlin._trace.refusals import located
-from distlin._trace.rules.axes import (
-    as_array,
-    axes_of,
-    check_values,
-    picked,
-)
+from distlin._trace.rules.axes import as_array, axes_of, check_values, picked
 from distlin._trace.rules.complex_parts import complex_from
 from distlin._trace.rules.ordering import searchsorted
 from distlin._trace.rules.reductions import inexact

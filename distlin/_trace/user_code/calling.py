@@ -39,7 +39,7 @@ def call_step(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any
 
 
 def watching(step: Any) -> Callable[[], Callable[[], TypeError] | None]:
-    """Gives a function that looks for changes in what a step can reach, and gives their refusal."""
+    """Notes what a step can reach. Calling the result later gives a refusal if that changed."""
     user = recorder().user
     if not user or is_own(step):
         return lambda: None

@@ -249,7 +249,7 @@ class _Globals(dict[str, Any]):
         return self.seen(name, self.real[name])
 
     def seen(self, name: str, value: Any) -> Any:
-        """What an `is` compares must be the real thing."""
+        """The value as the function sees it. One that `is` compares gets no stand-in."""
         if name in self._names.compared or not (is_tracing() and recorder().user):
             return value
         if type(value) is not ModuleType:

@@ -229,7 +229,7 @@ def _contents(value: Any) -> list[Any]:
 
 
 def _is_same(first: Any, second: Any) -> bool:
-    """Any two traced values are, since the next step is refused if it uses the one before."""
+    """Two traced values count as the same. A step that uses the older is refused elsewhere."""
     if first is second or type(first) is type(second) is Traced:
         return True
     return type(first) is type(second) and type(first) in ATOMS and repr(first) == repr(second)

@@ -27,7 +27,7 @@ from distlin._trace.program import (
     weighted_steps,
 )
 
-# A sorting network's table grows faster than the row.
+# The table of a longer row's sorting network would be too large to compile in.
 _LONGEST_SORTED = 4096
 
 
@@ -41,7 +41,7 @@ def lower(program: Program) -> LanesSpec | str:
     operations = [
         _lanes_of(step.primitive) for step in steps if isinstance(step.primitive, Operate)
     ]
-    # An operation within may be composed, and then has a program of its own.
+    # A composed operation has its own program, on which the cached kernel depends too.
     inner = [getattr(getattr(spec, "algorithm", None), "digest", "") for spec in operations]
     return LanesSpec(
         ProgramAlgorithm(program, " ".join([text.digest(program), *dict.fromkeys(inner)])),

@@ -28,9 +28,8 @@ from distlin._engines.lanes.lowering.vectors import Rule, select, select_by_bits
 from distlin._trace import program
 from distlin._trace.program import Value
 
-# Up to this many rows, selecting among them all beats a load for each lane.
+# Up to this many rows, it is quicker to look at every row than at each lane's own.
 _FEW_CHOICES = 8
-_COMBINES = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
 
 
 def _new(result: Value) -> Entries:
@@ -50,11 +49,9 @@ def _constant(primitive: program.Constant, result: Value) -> Entries:
 def _rearrange(primitive: program.Rearrange, result: Value, *operands: Entries) -> Entries:
     if len(operands) == 1:
         return operands[0].at(operands[0].places.reshape(-1)[primitive.places])
-    joined, wanted = _new(result), primitive.places.reshape(-1)
-    for operand in operands:
-        own = np.flatnonzero((wanted >= 0) & (wanted < operand.places.size))
-        joined.at(own).assign(operand.at(operand.places.reshape(-1)[wanted[own]]))
-        wanted = wanted - operand.places.size
+    joined, moves = _new(result), primitive.moves(operand.places.size for operand in operands)
+    for operand, (targets, sources) in zip(operands, moves, strict=True):
+        joined.at(targets).assign(operand.at(operand.places.reshape(-1)[sources]))
     return joined
 
 
@@ -126,8 +123,8 @@ def _reduce(primitive: program.Reduce, result: Value, x: Entries) -> Entries:
                     reduced[i] = vectors_of(total)
         return reduced
     for i in loop(0, count):
-        if primitive.kind in _COMBINES:
-            reduced[i] = _fold(_COMBINES[primitive.kind], x.dtype, n, lambda k: x[i, k])
+        if primitive.ufunc:
+            reduced[i] = _fold(primitive.ufunc, x.dtype, n, lambda k: x[i, k])
         else:
             beats = np.greater if primitive.kind == "argmax" else np.less
             reduced[i] = _place_of_best(beats, x.dtype, n, lambda k: x[i, k])
@@ -201,7 +198,7 @@ def _convolve(primitive: program.Convolve, result: Value, a: Entries, v: Entries
     for row in loop(0, result.shape[0]):
         for start, stop, is_head, is_tail in parts:
             for some in blocks(start, stop, 2 * BLOCK):
-                # The taps that all of a block have come first. Near an end, each has a few more.
+                # First the k that suit every p of the block. Near an end, each p then adds its own.
                 low, high = some[-1] - n + 1 if is_tail else 0, some[0] + 1 if is_head else m
 
                 def pair(p: Position, k: Position) -> tuple[Vector, Vector]:

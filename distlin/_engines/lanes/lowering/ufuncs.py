@@ -25,14 +25,7 @@ from distlin._engines.lanes.language.writer import part_dtype, using
 from distlin._engines.lanes.lowering.complex_ufuncs import ON_COMPLEX
 from distlin._engines.lanes.lowering.entries import Vector
 from distlin._engines.lanes.lowering.integer_ufuncs import ON_BOOLEANS, ON_INTEGERS
-from distlin._engines.lanes.lowering.vectors import (
-    Rule,
-    as_bytes,
-    cast,
-    compare,
-    select,
-    truth_of,
-)
+from distlin._engines.lanes.lowering.vectors import Rule, as_bytes, cast, compare, select, truth_of
 
 
 def find_rule(ufunc: np.ufunc, dtype: DType, *others: DType) -> Rule | None:
@@ -131,8 +124,7 @@ _ON_FLOATS: dict[np.ufunc, Callable[..., Any]] = {
     **dict.fromkeys([np.radians, np.deg2rad], lambda x: x * (math.pi / 180)),
     **dict.fromkeys([np.degrees, np.rad2deg], lambda x: x * (180 / math.pi)),
 }
-# These take tens of instructions each, so a loop over entries is not written out. They go by name,
-# so that SciPy need not be imported.
+# These take tens of instructions each. They go by name, so that SciPy need not be imported.
 _SERIES: dict[str, Callable[..., Lanes]] = {
     name: getattr(module, name)
     for module, names in {

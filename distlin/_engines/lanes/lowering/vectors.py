@@ -8,11 +8,7 @@ import numpy as np
 from llvmlite import ir
 
 from distlin._core.dtypes import DType
-from distlin._engines.lanes.language.numbers import (
-    Lanes,
-    Mask,
-    where,
-)
+from distlin._engines.lanes.language.numbers import Lanes, Mask, where
 from distlin._engines.lanes.language.writer import I8, current, element_type, part_dtype, using
 from distlin._engines.lanes.lowering.entries import Vector, by_parts
 

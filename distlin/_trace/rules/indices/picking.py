@@ -20,8 +20,8 @@ from distlin._trace.array import (
 from distlin._trace.layouts import numbered
 from distlin._trace.loops import scan
 from distlin._trace.refusals import refusal
-from distlin._trace.rules.indexing import put_rows, take_rows
-from distlin._trace.rules.positions import in_range
+from distlin._trace.rules.axes import put_rows, take_rows
+from distlin._trace.rules.indices.positions import in_range
 
 
 def _positions(indices: Any, length: int, mode: str, may_be_negative: bool = True) -> Any:

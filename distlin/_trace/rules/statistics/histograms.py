@@ -9,8 +9,7 @@ import numpy as np
 
 from distlin._trace.array import constant, holds_traced, rule, traced
 from distlin._trace.refusals import located
-from distlin._trace.rules.axes import as_array, check_values, picked, plain_or_traced
-from distlin._trace.rules.indexing import put_rows
+from distlin._trace.rules.axes import as_array, check_values, picked, plain_or_traced, put_rows
 from distlin._trace.rules.ordering import searchsorted
 
 

@@ -12,7 +12,6 @@ from distlin._trace.array import (
     Traced,
     broadcast,
     constant,
-    emit,
     holds_traced,
     is_weak,
     rule,
@@ -21,9 +20,9 @@ from distlin._trace.array import (
 )
 from distlin._trace.failing import fail_unless
 from distlin._trace.layouts import numbered
-from distlin._trace.program import Put, Take
 from distlin._trace.refusals import located, refusal
-from distlin._trace.rules.positions import in_range, slice_positions
+from distlin._trace.rules.axes import put_rows, take_rows
+from distlin._trace.rules.indices.positions import in_range, slice_positions
 from distlin._trace.selection import Selection
 
 _ALL = slice(None)
@@ -179,16 +178,6 @@ def _as_indices(item: Any) -> list[Any]:
         return [item]
     array = np.asarray(item, None if np.size(item) else int)
     return [constant(index) for index in (array.nonzero() if array.dtype == bool else [array])]
-
-
-def take_rows(rows: Traced, chosen: Any) -> Any:
-    """Rows of a matrix, for traced integers that are known to be in range."""
-    return emit(Take(), [rows, chosen.ravel()], (chosen.size, rows.shape[1]), rows.dtype)
-
-
-def put_rows(rows: Any, chosen: Any, new: Any, adds: bool = False) -> Any:
-    """A copy of the matrix in which those rows are `new`, or have it added."""
-    return emit(Put(adds), [rows, chosen, new], rows.shape, rows.dtype) if new.size else rows.copy()
 
 
 def _selected(a: Traced, items: list[Any]) -> tuple[Selection, tuple[Any, ...], Any]:

@@ -15,7 +15,7 @@ from distlin._trace.rules.axes import (
     reduced,
     reduced_shape,
 )
-from distlin._trace.rules.moments import aligned_weights
+from distlin._trace.rules.statistics.moments import aligned_weights
 
 # Hyndman and Fan's alpha and beta. The k-th of n values is the quantile (k - α) / (n + 1 - α - β).
 _PLOTTING_POSITIONS = {

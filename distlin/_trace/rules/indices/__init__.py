@@ -1,0 +1,1 @@
+"""Reading and writing entries at constant or traced places."""

@@ -11,7 +11,7 @@ FAILED = 1
 BAD_USAGE = 2
 INTERRUPTED = 130
 
-# Whole phrases of the library's messages, so that a user's path is left as it is.
+# The library's advice, reworded with flags. Each is a whole phrase, so no user's path matches.
 _PHRASES = {
     r"; use resume to carry its job on, or overwrite to": (
         "; use --resume to carry its job on, or --overwrite to"

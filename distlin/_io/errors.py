@@ -2,10 +2,10 @@
 
 import errno
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from http import HTTPStatus
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from distlin._core.errors import StoreError
 
@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 # Seconds before each further attempt. Clients of object stores also retry within an attempt.
 _PAUSES = (0.1, 0.5, 2.0, 8.0)
+_MOST_NAMES_SHOWN = 30
 _LASTING_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ENAMETOOLONG)
 
 
@@ -65,6 +66,22 @@ def bad_metadata(name: str, reason: object) -> RefusedError:
     )
 
 
+def check_no_name(array: str, name: str | None) -> None:
+    if name is not None:
+        raise RefusedError(f"{array} is one array, so it has no member {name!r}; leave name out")
+
+
+def only_array(path: str, name: str | None, arrays: Collection[str], data: Sequence[str]) -> Any:
+    """For a `name` that was left out or not found: a file's one data array, or else the refusal."""
+    if name is None and len(data) == 1:
+        return data[0]
+    listed = sorted(arrays, key=lambda array: array not in data)
+    if len(listed) > _MOST_NAMES_SHOWN:
+        listed[_MOST_NAMES_SHOWN:] = [f"and {len(listed) - _MOST_NAMES_SHOWN:,} more"]
+    problem = "is a group, so name an array" if name is None else f"has no array {name!r}"
+    raise RefusedError(f"{path} {problem}; it holds {', '.join(listed) or 'nothing'}")
+
+
 @contextmanager
 def reported(action: str, kind: type[StoreError] = StoreError) -> Iterator[None]:
     """Turns an I/O error into a StoreError that says what could not be done."""
@@ -100,6 +117,16 @@ def is_forbidden(error: BaseException) -> bool:
     """S3 also answers 403 for a missing object, if the credentials may not list the bucket."""
     cause = error.__cause__ if isinstance(error, StoreError) else error
     return isinstance(cause, RequestError) and cause.status == HTTPStatus.FORBIDDEN
+
+
+def unless_forbidden(look: Callable[..., T], *arguments: Any) -> T | None:
+    """For a place that the user did not name, and that the credentials need not reach."""
+    try:
+        return look(*arguments)
+    except (RefusedError, RequestError) as error:
+        if not is_forbidden(error):
+            raise
+        return None
 
 
 def _may_pass(error: OSError) -> bool:

@@ -11,8 +11,11 @@ from distlin._io.errors import (
     UnlistableError,
     UnsupportedError,
     bad_metadata,
+    check_no_name,
     is_forbidden,
+    only_array,
     reported,
+    unless_forbidden,
 )
 from distlin._io.limits import MOST_METADATA_BYTES
 from distlin._io.places.objects import Objects, Stat
@@ -100,13 +103,7 @@ def find_node(objects: Objects) -> Node | None:
 
 
 def find_visible_node(objects: Objects) -> Node | None:
-    """For a place that the user did not name, and that the credentials need not reach."""
-    try:
-        return find_node(objects)
-    except RefusedError as error:
-        if not is_forbidden(error):
-            raise
-        return None
+    return unless_forbidden(find_node, objects)
 
 
 def require_node(objects: Objects) -> Node:
@@ -149,12 +146,8 @@ def grid_mappings(attributes: Mapping[Any, Any]) -> list[str]:
 
 def pick_array(node: Node, name: str | None) -> Node:
     """The array that the user means by a store and perhaps a name."""
-    where = node.objects.name
     if node.is_array:
-        if name is not None:
-            raise RefusedError(
-                f"{where} is one array, so it has no member {name!r}; leave name out"
-            )
+        check_no_name(node.objects.name, name)
         return node
     if name is not None and ".." not in name.split("/"):
         member = find_node(node.objects.child(name.strip("/")))
@@ -164,11 +157,8 @@ def pick_array(node: Node, name: str | None) -> Node:
     arrays = {key: member for key, member in members.items() if member.is_array}
     labels = coordinate_names(node, arrays)
     data = [key for key in arrays if key not in labels and not is_status(key)]
-    if name is None and len(data) == 1:
-        return arrays[data[0]]
-    listed = ", ".join(key if key in arrays else f"{key}/" for key in members) or "nothing"
-    problem = "is a group, so name an array" if name is None else f"has no array {name!r}"
-    raise RefusedError(f"{where} {problem}; it holds {listed}")
+    listed = [key if key in arrays else f"{key}/" for key in members]
+    return arrays[only_array(node.objects.name, name, listed, data)]
 
 
 def broken(objects: Objects, reason: Any) -> RefusedError:

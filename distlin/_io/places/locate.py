@@ -110,7 +110,7 @@ def _at_url(url: str, options: Options) -> WritableObjects:
 
 
 def _in_filesystem(filesystem: Any, path: str) -> WritableObjects:
-    """Takes off fsspec's wrappers. A cache would hide what is written after it was filled."""
+    """Unwraps fsspec's file system, as a cache around it would hide later changes."""
     while True:
         if isinstance(filesystem, CachingFileSystem):
             filesystem = filesystem.fs

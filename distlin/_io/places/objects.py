@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Any, BinaryIO, ClassVar, Literal, NamedTuple, Self
 
 Parts = Sequence[Any]  # Buffers that make one object when joined.
-Guard = Callable[[], None]
-# When written objects go to the disk: in the system's own time, from now on, or before they show.
+Guard = Callable[[], None]  # Raises if another job has taken the store over.
+# "never" leaves writing to disk to the system, "begin" starts it, and "now" waits for it.
 Flush = Literal["never", "begin", "now"]
 
 ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
@@ -31,8 +31,8 @@ class Entry(NamedTuple):
 
     Attributes:
         revision: A time, an ETag or a checksum.
-        proof: Differs after any change, even one that keeps the size and the time. Empty where
-            the place has no such thing.
+        proof: Text that proves the object unchanged, as any change alters it, even one that keeps
+            the size and the time. Empty where the place has no such thing.
         changed: When `proof` last changed, in seconds since 1970, if it holds a time.
     """
 

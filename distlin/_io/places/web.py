@@ -24,8 +24,8 @@ from distlin._io.places.requests import unlistable_if_refused
 
 _AS_STORED = {"Accept-Encoding": "identity"}  # Sizes and ranges are of the uncompressed object.
 _ESCAPES = str.maketrans({"%": "%25", "?": "%3F", "#": "%23"})
-# Last-Modified counts whole seconds, so a newer time would not show a second change. Servers that
-# make objects on demand give the present, and so never have a settled time.
+# Last-Modified counts whole seconds, and would miss another change within the same second. So only
+# a time this old is trusted. A server that makes objects on demand never gives one.
 _SETTLING_SECONDS = 2
 
 

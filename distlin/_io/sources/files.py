@@ -3,23 +3,28 @@
 import glob
 import importlib
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from distlin._core.errors import to_install
-from distlin._io.errors import RefusedError, UnsupportedError, is_forbidden, reported
+from distlin._io.codecs import Json
+from distlin._io.errors import (
+    RefusedError,
+    UnsupportedError,
+    check_no_name,
+    reported,
+    unless_forbidden,
+)
 from distlin._io.fingerprint import Fingerprint, digest, files_fingerprint, sample
 from distlin._io.nodes import find_visible_node
 from distlin._io.places.folder import Folder
 from distlin._io.places.objects import Objects, Stat
 from distlin._io.places.remote import Remote
 from distlin._io.places.requests import request
-from distlin._io.sources.source import Source, gone, replaced
+from distlin._io.sources.source import Opener, Source, description, gone, replaced
 from distlin._io.sources.streams import RemoteBytes, RemoteStream
-
-_MOST_NAMES_SHOWN = 30
 
 
 @dataclass(frozen=True)
@@ -46,20 +51,16 @@ class InputFile:
         return cast(BinaryIO, RemoteStream(self.remote)) if self.remote else open(self.path, "rb")
 
     def beside(self, name: str) -> "InputFile | None":
-        """None if there is none, or if credentials that reach this file do not reach that."""
+        """Another file in the same folder, or None if it is absent or forbidden."""
         folder = self.place.parent() if self.remote else Folder(os.path.dirname(self.path))
-        try:
-            return self._look(folder.child(name)) if folder else None
-        except RefusedError as error:
-            if not is_forbidden(error):
-                raise
-            return None
+        return unless_forbidden(self._look, folder.child(name)) if folder else None
 
     def check_not_replaced(self) -> None:
         with reported(f"read {self.path}", RefusedError):
             if (stat := self.place.stat("")) is None:
                 raise gone(self.path)
-            is_dated = self.remote and stat.revision and self.stat.revision  # It spares requests.
+            # A server's time or ETag is trusted, as reading both ends takes two more requests.
+            is_dated = self.remote and stat.revision and self.stat.revision
             if self.stat.was_rewritten(stat) or not (
                 is_dated or sample(self.place, [""]) == self.ends
             ):
@@ -121,7 +122,7 @@ class FileSource(Source):
         return replace(each[0], objects=digest(objects), sampled=ends, sample=self.sample(ends))
 
     def _folder(self) -> Folder | None:
-        """That holds all its files, unless some are at URLs."""
+        """The folder that holds all its files, or None if any is at a URL."""
         if any(file.remote for file in self.files):
             return None
         return Folder(os.path.commonpath([os.path.dirname(file.path) for file in self.files]))
@@ -140,6 +141,17 @@ def is_file_of(
         return is_named and not os.path.isdir(given.path)
     with reported(f"read {given.path}", RefusedError):
         return is_named or bool(has_signature and has_signature(given.path))
+
+
+def one_array_opener(read: Callable[[InputFile], Source], suffixes: tuple[str, ...]) -> Opener:
+    def open_array(place: Objects, name: str | None, allow_incomplete: bool) -> Source:
+        check_no_name(place.name, name)
+        return read(InputFile.at(place))
+
+    def describe(place: Objects) -> dict[str, Json]:
+        return {"": description(array := read(InputFile.at(place)), array.shape)}
+
+    return Opener(lambda given: is_file_of(given, suffixes), open_array, describe)
 
 
 def matching(place: Objects) -> list[Objects] | None:
@@ -172,14 +184,3 @@ def unusable(path: str, kind: str, error: Exception) -> RefusedError:
     return RefusedError(
         f"{path} is truncated, damaged or not {kind}, or is still being written: {error!s:.200}"
     )
-
-
-def only_array(path: str, name: str | None, arrays: Collection[str], data: Sequence[str]) -> Any:
-    """For a `name` that was left out or not found: a file's one data array, or else the refusal."""
-    if name is None and len(data) == 1:
-        return data[0]
-    listed = sorted(arrays, key=lambda array: array not in data)
-    if len(listed) > _MOST_NAMES_SHOWN:
-        listed[_MOST_NAMES_SHOWN:] = [f"and {len(listed) - _MOST_NAMES_SHOWN:,} more"]
-    problem = "is a group, so name an array" if name is None else f"has no array {name!r}"
-    raise RefusedError(f"{path} {problem}; it holds {', '.join(listed) or 'nothing'}")

@@ -57,7 +57,7 @@ class Chunking:
 
     @property
     def grain(self) -> Shape:
-        """A long enough run of a chunk without filters can be read alone."""
+        """A compressed chunk is read whole. Of any other, a long enough run can be read alone."""
         ones = (1,) * len(self.shape)
         if self.chunk is None or self.is_filtered:
             return self.chunk or ones

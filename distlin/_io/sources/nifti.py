@@ -2,34 +2,29 @@
 
 import os
 import zlib
-from functools import partial
 
 import numpy as np
 
+from distlin._core.dtypes import native
 from distlin._core.operation import Array
 from distlin._io import grid
-from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError
 from distlin._io.grid import Region
-from distlin._io.places.objects import Objects
 from distlin._io.sources.files import (
     FileSource,
     InputFile,
-    is_file_of,
     library,
+    one_array_opener,
     unusable,
 )
 from distlin._io.sources.gzipped import Gzipped
 from distlin._io.sources.sliced import Sliced
 from distlin._io.sources.source import (
     Membership,
-    Opener,
     Source,
-    check_no_name,
     checked_afterwards,
-    description,
 )
-from distlin._io.sources.strided import Strided, native
+from distlin._io.sources.strided import Strided
 
 _DIMS = ("x", "y", "z", "t", "u", "v", "w")
 # The first axes are adjacent in the file. A block that cut them finely would read all of the file.
@@ -95,15 +90,4 @@ class NiftiImage(FileSource):
         return {"affine": Sliced(np.zeros((), np.int32), f"{self.name}/affine", (), attributes)}
 
 
-def _open(place: Objects, name: str | None = None, allow_incomplete: bool = False) -> NiftiImage:
-    check_no_name(place.name, name)
-    return NiftiImage(InputFile.at(place))
-
-
-def _describe(place: Objects) -> dict[str, Json]:
-    image = _open(place)
-    return {"": description(image, image.shape)}
-
-
-_SUFFIXES = (".nii", ".nii.gz", ".hdr", ".hdr.gz", ".img", ".img.gz")
-OPENER = Opener(partial(is_file_of, suffixes=_SUFFIXES), _open, _describe)
+OPENER = one_array_opener(NiftiImage, (".nii", ".nii.gz", ".hdr", ".hdr.gz", ".img", ".img.gz"))

@@ -1,19 +1,16 @@
 """Reads regions of a .npy file, without loading or mapping all of it."""
 
 import tokenize
-from functools import partial
 
 from numpy.lib import format as npy
 
-from distlin._core.dtypes import DType
+from distlin._core.dtypes import DType, native
 from distlin._core.operation import Array
-from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError, reported
 from distlin._io.grid import Region, Shape
-from distlin._io.places.objects import Objects
-from distlin._io.sources.files import FileSource, InputFile, is_file_of
-from distlin._io.sources.source import Opener, check_no_name, checked_afterwards, description
-from distlin._io.sources.strided import Strided, native
+from distlin._io.sources.files import FileSource, InputFile, one_array_opener
+from distlin._io.sources.source import checked_afterwards
+from distlin._io.sources.strided import Strided
 
 _MOST_HEADER_BYTES = 2**16
 
@@ -60,14 +57,4 @@ def _read_header(given: InputFile) -> tuple[Shape, bool, DType, int]:
         return shape, is_fortran, dtype, file.tell()
 
 
-def _open(place: Objects, name: str | None = None, allow_incomplete: bool = False) -> NpyArray:
-    check_no_name(place.name, name)
-    return NpyArray(InputFile.at(place))
-
-
-def _describe(place: Objects) -> dict[str, Json]:
-    array = _open(place)
-    return {"": description(array, array.shape)}
-
-
-OPENER = Opener(partial(is_file_of, suffixes=(".npy",)), _open, _describe)
+OPENER = one_array_opener(NpyArray, (".npy",))

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 from dask.base import is_dask_collection
 
+from distlin._core.dtypes import native
 from distlin._core.errors import StoreError
 from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.codecs import Json
+from distlin._io.errors import check_no_name
 from distlin._io.fingerprint import Fingerprint, digest
 from distlin._io.grid import Region
 from distlin._io.places.folder import Folder
 from distlin._io.places.objects import Objects
 from distlin._io.sources.libraries import LOCK, netcdf_alone
-from distlin._io.sources.source import Opener, Source, check_no_name, replaced
-from distlin._io.sources.strided import native
+from distlin._io.sources.source import Opener, Source, replaced
 
 
 class Sliced(Source):

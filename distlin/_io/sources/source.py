@@ -9,7 +9,7 @@ from distlin._core.dtypes import DType
 from distlin._core.errors import StoreError
 from distlin._core.operation import Array
 from distlin._io.codecs import Json
-from distlin._io.errors import RefusedError, RequestError
+from distlin._io.errors import RequestError
 from distlin._io.fingerprint import Fingerprint
 from distlin._io.grid import Region, Shape
 from distlin._io.places.objects import Objects
@@ -65,7 +65,7 @@ class Source(Protocol):
     def fingerprint(self) -> Fingerprint: ...
 
     def sample(self, keys: Iterable[str]) -> str:
-        """A fingerprint's `sample` of the objects `keys`, as this process sees them."""
+        """A digest of both ends of these objects. A worker compares it with the client's."""
 
     def check_metadata(self) -> None:
         """Raises StoreError unless this process sees the metadata that was opened."""
@@ -108,14 +108,9 @@ def unsupported(shape: Any, dtype: str, dims: tuple[str, ...] | None, reason: Ex
     return {**known, "bytes": None, "unsupported": str(reason)}
 
 
-def check_no_name(array: str, name: str | None) -> None:
-    if name is not None:
-        raise RefusedError(f"{array} is one array, so it has no member {name!r}; leave name out")
-
-
 @contextmanager
 def checked_afterwards(source: Source) -> Iterator[None]:
-    """Checks after a read, which covers all of it. A replacement also explains a failed read."""
+    """Raises if the source was replaced before the read ended, even if the read failed."""
     try:
         yield
     except StoreError as error:

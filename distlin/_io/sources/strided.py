@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from distlin._core.dtypes import DType
+from distlin._core.dtypes import DType, native
 from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.codecs import as_bytes, read_exactly
@@ -58,10 +58,6 @@ class Strided:
             offset = self.start + sum(axis.start * step for axis, step in steps)
             _fill(file, offset, self.strides, self.stored, out)
         return np.asarray(out.T, order="C") if self.is_fortran else out
-
-
-def native(stored: DType) -> DType:
-    return stored if stored.isnative else stored.newbyteorder("=")
 
 
 def to_native(values: Array, stored: DType) -> None:

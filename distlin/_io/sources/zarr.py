@@ -11,7 +11,7 @@ import zarr
 from zarr.abc.store import Store
 from zarr.storage import MemoryStore, StorePath
 
-from distlin._core.dtypes import DType
+from distlin._core.dtypes import DType, native
 from distlin._core.errors import StoreError
 from distlin._core.operation import Array
 from distlin._io import grid
@@ -98,7 +98,7 @@ class ZarrArray(Source):
             raise
         except Exception as error:  # zarr-python has no one exception for bad metadata.
             raise broken(self.objects, f"{type(error).__name__}: {error}") from error
-        self.dtype = stored if stored.isnative else stored.newbyteorder()
+        self.dtype = native(stored)
         self.attributes = self._cf_attributes()
         self._check_sizes()
         self._watch = ArrayWatch.begin(node, self.key((0,) * len(self.shape)), complete)
@@ -245,7 +245,7 @@ def _check_chunk_shape(document: Json) -> None:
 
 
 def _fingerprint_in_store(objects: InZarrStore, document: Json, keys: ChunkKeys) -> Fingerprint:
-    """A wrapper may change the bytes, so the objects behind it show changes but prove nothing."""
+    """A wrapper may alter what it reads, so unchanged objects behind it prove no equal values."""
     behind = footprint(objects)
     try:
         chunks = list(_chunks_in(behind)) or list(_chunks_in(objects))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from distlin._io.codecs import CHECKSUM_BYTES
-from distlin._io.errors import RefusedError, RequestError, is_forbidden, reported
+from distlin._io.errors import RefusedError, reported, unless_forbidden
 from distlin._io.fingerprint import digest
 from distlin._io.nodes import Node, find_node
 from distlin._io.packing import DECODING_ATTRIBUTES
@@ -81,12 +81,7 @@ class ArrayWatch:
 
 
 def _checksum_of(table: Objects) -> bytes | None:
-    try:
-        return table.get("", -CHECKSUM_BYTES)
-    except RequestError as error:
-        if not is_forbidden(error):  # The credentials may reach only this array.
-            raise
-        return None
+    return unless_forbidden(table.get, "", -CHECKSUM_BYTES)
 
 
 def _equal(first: Any, second: Any) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from distlin._core.operation import Array
 from distlin._io.codecs import Json
-from distlin._io.errors import RefusedError
+from distlin._io.errors import RefusedError, check_no_name, only_array
 from distlin._io.grid import Region
 from distlin._io.places.folder import Folder
 from distlin._io.places.objects import Objects
@@ -20,14 +20,13 @@ from distlin._io.sources.conventions import (
     with_default_fill,
     without_paths,
 )
-from distlin._io.sources.files import FileSource, InputFile, is_file_of, only_array
+from distlin._io.sources.files import FileSource, InputFile, is_file_of
 from distlin._io.sources.hdf5.opening import found_in, is_dataset, is_hdf5
 from distlin._io.sources.hdf5.virtual import values_at
 from distlin._io.sources.source import (
     Membership,
     Opener,
     Source,
-    check_no_name,
     checked_afterwards,
     description,
     unsupported,

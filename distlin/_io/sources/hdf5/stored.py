@@ -5,7 +5,7 @@ from typing import Any, BinaryIO, NamedTuple, cast
 
 import numpy as np
 
-from distlin._core.dtypes import DType
+from distlin._core.dtypes import DType, native
 from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.errors import DamagedError, UnsupportedError, reported
@@ -14,7 +14,7 @@ from distlin._io.sources.files import FileSource, InputFile
 from distlin._io.sources.hdf5.opening import ERRORS, Found, named_file, open_file
 from distlin._io.sources.libraries import LOCK, Chunking
 from distlin._io.sources.source import checked_afterwards
-from distlin._io.sources.strided import Strided, native, to_native
+from distlin._io.sources.strided import Strided, to_native
 
 _FILL_TIME_NEVER = 1
 _COMPLEX_FIELDS = (("r", "i"), ("re", "im"), ("real", "imag"), ("real", "imaginary"))

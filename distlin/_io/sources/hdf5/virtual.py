@@ -24,7 +24,7 @@ from distlin._io.sources.hdf5.selections import UNLIMITED, Selection, copy, indi
 from distlin._io.sources.hdf5.stored import StoredDataset, as_numbers
 from distlin._io.sources.libraries import Chunking
 
-# Numbered sources end at the first that is absent. One of this many more would show it to be a gap.
+# Numbered sources end at the first that is absent. This many more are sought, to notice a gap.
 _LOOKED_AHEAD = 16
 
 

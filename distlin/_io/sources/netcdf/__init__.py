@@ -1,1 +1,1 @@
-"""NetCDF files. `variable.py` is the source for one file, and `series.py` for many."""
+"""NetCDF files. `variable.py` is the source, and the other files find its parts."""

@@ -26,7 +26,7 @@ def data_names(root: Any) -> list[str]:
 
 
 def labels_of(variable: Any) -> dict[str, Any]:
-    """Those that it names by a path, and those in its group and above, where the nearest counts."""
+    """Its coordinates: those that it names by a path, and the nearest in its group or above."""
     lengths = dict(zip(variable.dimensions, variable.shape, strict=True))
     found = {
         label.name: label

@@ -16,7 +16,7 @@ import numpy as np
 from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.codecs import Json
-from distlin._io.errors import DamagedError
+from distlin._io.errors import DamagedError, only_array
 from distlin._io.grid import Region
 from distlin._io.limits import check_fits
 from distlin._io.places.folder import Folder
@@ -27,7 +27,6 @@ from distlin._io.sources.files import (
     InputFile,
     is_file_of,
     library,
-    only_array,
     unusable,
 )
 from distlin._io.sources.hdf5.dataset import SUFFIXES as HDF5_SUFFIXES
@@ -198,7 +197,7 @@ def _lacks_storage(dataset: Any) -> bool:
 
 @contextmanager
 def _dataset(file: InputFile, header_bytes: int = 0) -> Iterator[Any]:
-    """Of a classic file at a URL, it has only the header."""
+    """The open file. A classic file at a URL is opened from its header alone, without values."""
     if file.remote and not header_bytes:
         reader = library("h5netcdf.legacyapi", "netcdf", file.path).Dataset
         with LOCK, stream_for_h5py(file) as stream, reader(stream, "r", phony_dims="sort") as root:

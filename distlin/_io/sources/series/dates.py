@@ -31,7 +31,7 @@ def by_date(files: Sequence[InputFile], time: Time) -> tuple[list[InputFile], Sl
                 f"{date.item()}; match fewer files, or read the time of day too"
             )
     dates = np.array([date for date, _ in dated])
-    # The units do not depend on the dates, so a later file can have any whole second.
+    # Even whole days count in seconds, so that a later file may have a time of day.
     unit, word = (
         ("s", "seconds") if (dates == dates.astype("M8[s]")).all() else ("us", "microseconds")
     )

@@ -3,13 +3,14 @@
 import itertools
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from distlin._core.operation import Array
 from distlin._io import grid
-from distlin._io.codecs import Json
+from distlin._io.coordinates import Coordinate
 from distlin._io.errors import RefusedError
 from distlin._io.geometry import Geometry, is_geometry
 from distlin._io.nodes import grid_mappings
@@ -23,12 +24,8 @@ _DURATION = re.compile("(day|hour|minute|(milli|micro|nano)?second)s?|d|hr?|min|
 _PRESSURE = re.compile("[hk]?Pa|mb|(m|milli|d|deci)?bars?|atm")
 
 
-class Label(NamedTuple):
+class Label(Coordinate):
     """A coordinate, unpacked and in the units of the first file."""
-
-    dims: tuple[str, ...]
-    values: Array
-    attributes: Json
 
     @property
     def is_time(self) -> bool:
@@ -57,7 +54,7 @@ class Part(NamedTuple):
 
 
 class Joint(NamedTuple):
-    """The parts in order. A label is None if all parts have it alike."""
+    """The parts in order. A label is None if it is the same in all of them."""
 
     parts: list[Part]
     dims: tuple[str, ...] | None
@@ -93,10 +90,11 @@ def join_parts(parts: list[Part]) -> Joint | None:
 
 
 def stack_parts(parts: list[Part], dim: str, label: Sliced | None, is_last: bool = False) -> Joint:
-    """In the given order, along a dimension that they may have. `label` has an entry for each."""
+    """Joins them in this order along `dim`, which may be new. `label` has an entry for each."""
     for part in parts:
         part.labels.pop(dim, None)
-    # Some services put the date in each band's name. Only the same names in another order matter.
+    # Some services put the date in each band's name, so unlike names are dropped. The same names
+    # in another order are kept, and refused below.
     if len({frozenset(p.labels["band_name"].values) for p in parts if "band_name" in p.labels}) > 1:
         for part in parts:
             part.labels.pop("band_name", None)
@@ -114,7 +112,7 @@ def stack_parts(parts: list[Part], dim: str, label: Sliced | None, is_last: bool
 
 
 def _differing(parts: list[Part]) -> dict[str, Part]:
-    """For each label that all have and that differs, a part that has it unlike the first."""
+    """The labels that differ between the parts, each with a part that differs from the first."""
     return {
         name: other
         for name, label in parts[0].labels.items()
@@ -184,12 +182,12 @@ def _key(parts: list[Part], differing: Mapping[str, Part]) -> str | None:
         )
         return len(dims) < 2 and labels[name].values.dtype.kind in "iuf" and not has_own
 
-    def claim(name: str) -> tuple[bool, ...]:
+    def priority(name: str) -> tuple[bool, ...]:
         label = labels[name]
         is_the_time = "time" in (name, label.attributes.get("standard_name"))
         return label.is_time, label.dims == (name,), bool(label.dims), is_the_time
 
-    return max(filter(may_order, differing), key=claim, default=None)
+    return max(filter(may_order, differing), key=priority, default=None)
 
 
 def _in_order(parts: list[Part], key: str) -> list[Part]:
@@ -240,8 +238,8 @@ def _bring_to_one_grid(first: Part, part: Part) -> None:
         return [{key: str(value) for key, value in label.attributes.items()} for label in found]
 
     def geometry(one: Part) -> Geometry | None:
-        labels: Any = one.labels
-        return Geometry.of(labels, dict(zip(one.source.dims or (), one.source.shape, strict=False)))
+        sizes = dict(zip(one.source.dims or (), one.source.shape, strict=False))
+        return Geometry.of(one.labels, sizes)
 
     if (ours := mappings(first)) == (theirs := mappings(part)):
         return
@@ -273,7 +271,7 @@ def _like_first(name: str, first: Part, part: Part) -> Label:
                 raise ValueError(f"the calendars are {other} and {calendar}")
             if units != wanted and label.values.size:
                 times = converted(cftime, label.values, units, wanted, calendar)
-                label = label._replace(values=times)
+                label = replace(label, values=times)
         except (ValueError, OverflowError, TypeError) as error:
             raise _refusal(first, part, f"have times that cannot be compared: {error}") from error
     elif units != wanted:
@@ -281,7 +279,7 @@ def _like_first(name: str, first: Part, part: Part) -> Label:
     are_floats = label.values.dtype.kind == model.values.dtype.kind == "f"
     if np.array_equal(label.values, model.values, equal_nan=are_floats):
         return model
-    return label._replace(attributes=model.attributes)
+    return replace(label, attributes=model.attributes)
 
 
 def _refusal(one: Part, other: Part, problem: str) -> RefusedError:

@@ -16,18 +16,18 @@ from typing import Any
 
 import numpy as np
 
+from distlin._core.dtypes import native
 from distlin._core.errors import StoreError
 from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.codecs import Json
-from distlin._io.errors import DamagedError, UnsupportedError
+from distlin._io.errors import DamagedError, UnsupportedError, only_array
 from distlin._io.grid import Region
 from distlin._io.packing import Packing
-from distlin._io.sources.files import FileSource, InputFile, library, only_array, unusable
+from distlin._io.sources.files import FileSource, InputFile, library, unusable
 from distlin._io.sources.sliced import Sliced
 from distlin._io.sources.source import Membership, Source, checked_afterwards
 from distlin._io.sources.streams import RemoteStream
-from distlin._io.sources.strided import native
 from distlin._io.sources.tiff.pages import page_at, read_part
 
 MAPPING = "spatial_ref"
@@ -180,7 +180,7 @@ def _unplaced(rasterio: Any) -> Iterator[None]:
 
 
 class _Served:
-    """Gives GDAL the files at a URL. An error cannot pass through GDAL, so it is kept."""
+    """Gives GDAL the files at a URL. GDAL would swallow an error, so `check` raises it later."""
 
     def __init__(self, files: Sequence[InputFile]) -> None:
         self._files = {file.place.own_key: file.remote for file in files}

@@ -1,4 +1,4 @@
-"""Opens a TIFF file as a map, or else as a stack."""
+"""Opens a TIFF file as a map if it has the tags of one, and otherwise as a stack."""
 
 import operator
 from functools import partial

@@ -8,14 +8,15 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from distlin._core.dtypes import native
 from distlin._core.operation import Array
 from distlin._io import grid
-from distlin._io.errors import RefusedError, UnsupportedError
+from distlin._io.errors import RefusedError, UnsupportedError, only_array
 from distlin._io.grid import Region
-from distlin._io.sources.files import FileSource, InputFile, only_array
+from distlin._io.sources.files import FileSource, InputFile
 from distlin._io.sources.source import Membership, Source, checked_afterwards
 from distlin._io.sources.spacing import Spacing, spaced_coordinates
-from distlin._io.sources.strided import Strided, native
+from distlin._io.sources.strided import Strided
 from distlin._io.sources.tiff.pages import page_at, read_part, segment_shape, tiff_file
 
 

@@ -79,7 +79,7 @@ def reblock(array: AnyArray, chunks: Chunks) -> da.Array:
             return read_blocks(source, chunks)
         block = [
             unit * max(1, max(sizes) // unit)
-            for unit, sizes in zip(source.grain, chunks, strict=True)
+            for unit, sizes in zip(source.read_unit, chunks, strict=True)
         ]
         array = read_blocks(source, normalize_chunks(tuple(block), source.shape))
     # Unknown sizes must be left alone. The task method also works on a cluster without P2P.
@@ -91,7 +91,7 @@ def lazy_windows(array: da.Array, windows: Windows) -> da.Array:
     """They have the array's blocks. A store is cut anew, unless the user chose its blocks."""
     if (source := source_of(array)) and not source.are_blocks_chosen:
         most = max(1, settings.block_size() // array.itemsize)
-        block = grow(source.shape, source.grain, most, list(windows.slides))
+        block = grow(source.shape, source.read_unit, most, list(windows.slides))
         array = read_blocks(source, normalize_chunks(block, source.shape))
     chunks = list(array.chunks)
     for axis, slide in windows.slides.items():
@@ -115,7 +115,7 @@ def _windows_on(array: AnyArray, windows: Windows, chunks: Chunks) -> da.Array:
 def reads_cheaply(source: OpenedArray, chunks: Chunks) -> bool:
     """Whether reading in these blocks decodes each stored chunk only a few times."""
     reads = 1.0
-    for unit, length, sizes in zip(source.grain, source.shape, chunks, strict=True):
+    for unit, length, sizes in zip(source.read_unit, source.shape, chunks, strict=True):
         edges = itertools.accumulate(sizes[:-1])
         reads *= 1 + sum(edge % unit != 0 for edge in edges) / max(1, math.ceil(length / unit))
     return reads <= 2 * _TOLERANCE
@@ -167,7 +167,7 @@ def _grid(call: Call, operands: Sequence[AnyArray], ranks: list[int], block_size
     order = sorted(range(others), key=lambda i: _claim(operands[i]), reverse=True)
     order += range(others, len(operands))
     chunks: list[tuple[int, ...]] = []
-    grains: list[int | None] = []  # None where the chunks are fixed
+    read_units: list[int | None] = []  # None where the chunks are fixed
     for back in range(max(ranks), 0, -1):
         spanning = [(i, ranks[i] - back) for i in order if ranks[i] >= back]
         spanning = [(i, axis) for i, axis in spanning if batches[i][axis] != 1] or spanning
@@ -178,13 +178,13 @@ def _grid(call: Call, operands: Sequence[AnyArray], ranks: list[int], block_size
         sizes = unknown[0] if unknown else options[0][1]
         # An axis of length 1 is broadcast, so its only block would stand in for empty ones too.
         chunks.append((1,) if sum(sizes) == 1 else sizes)
-        grains.append(None if unknown else _grain(operands[spanning[0][0]], spanning[0][1]))
+        read_units.append(None if unknown else _read_unit(operands[spanning[0][0]], spanning[0][1]))
     if not all(map(_is_known, chunks)):
         return tuple(chunks)
 
     shape = [sum(sizes) for sizes in chunks]
     smallest = [
-        max(sizes) if unit is None else unit for sizes, unit in zip(chunks, grains, strict=True)
+        max(sizes) if unit is None else unit for sizes, unit in zip(chunks, read_units, strict=True)
     ]
     room = [max(sizes) for sizes in chunks]
     block = grow(room, smallest, wanted, list(haloed))
@@ -209,16 +209,16 @@ def _claim(array: AnyArray) -> tuple[int, float]:
     return kind, np.nan_to_num(array.nbytes, nan=math.inf)
 
 
-def _grain(array: AnyArray, axis: int) -> int | None:
+def _read_unit(array: AnyArray, axis: int) -> int | None:
     if isinstance(array, np.ndarray):
         return 1
     if (layer := window_layer(array)) and layer.source:
-        windows, units = layer.windows, list(layer.source.grain)
+        windows, units = layer.windows, list(layer.source.read_unit)
         for place, slide in windows.slides.items():
             units[place] = -(-units[place] // slide.step)
         return int(windows.arranged(units, [1] * len(windows.slides))[axis])
     source = source_of(array)
-    return source.grain[axis] if source else None
+    return source.read_unit[axis] if source else None
 
 
 def _check_block_counts(call: Call, options: list[tuple[int, tuple[int, ...]]]) -> None:

@@ -124,7 +124,7 @@ def _reopened(opened: OpenedArray, order: Sequence[int], core_rank: int) -> da.A
 
 def _in_blocks(opened: OpenedArray, core_rank: int, chunks: Any) -> da.Array:
     """A block of series takes a tile of every file. With many files it takes some rows of each."""
-    piece, rank = list(opened.grain), len(opened.shape) - core_rank
+    piece, rank = list(opened.read_unit), len(opened.shape) - core_rank
     size = math.prod([*piece[:rank], *opened.shape[rank:], opened.dtype.itemsize])
     parts = 2 ** math.ceil(math.log2(max(1, size / block_bytes(opened, core_rank))))
     axis = next((axis for axis in range(rank) if piece[axis] >= parts), None)
@@ -164,8 +164,8 @@ def check_core_axes(
 def _blocks(opened: OpenedArray, core_rank: int, chunks: Any) -> Chunks:
     shape, itemsize = opened.shape, max(opened.dtype.itemsize, 1)
     batch_rank = len(shape) - core_rank
-    grain = (*opened.grain[:batch_rank], *shape[batch_rank:])
-    block = grow(shape, grain, max(1, block_bytes(opened, core_rank) // itemsize))
+    read_unit = (*opened.read_unit[:batch_rank], *shape[batch_rank:])
+    block = grow(shape, read_unit, max(1, block_bytes(opened, core_rank) // itemsize))
     if chunks is None:
         advice = "run `distlin rechunk` on it first, or pass smaller chunks"
         check_fits(math.prod(block) * itemsize, f"the smallest block of {opened.name}", advice)

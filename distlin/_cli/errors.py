@@ -19,7 +19,7 @@ _PHRASES = {
     r", so neither resume nor overwrite will": ", so neither --resume nor --overwrite will",
     r"; use overwrite to replace it$": "; use --overwrite to replace it",
     r"; use update (?=to compute again the blocks that read what has changed)": "; use --update ",
-    r"(as it was, or use|has changed, or use) overwrite$": r"\1 --overwrite",
+    r"^(cannot .*; .*, or use) overwrite$": r"\1 --overwrite",
     r"; run the job again with (overwrite|update)$": r"; run the job again with --\1",
     r"^store: (resume|update) and overwrite are": r"--\1 and --overwrite are",
     r'resume="unchecked"(?= skips this check;)': "--resume=unchecked",

@@ -16,15 +16,13 @@ def counts(shape: Sequence[int], chunk: Sequence[int]) -> Shape:
     return tuple(-(-length // size) for length, size in zip(shape, chunk, strict=True))
 
 
-def grow(
-    shape: Sequence[int], grain: Sequence[int], most: int, haloed: Sequence[int] = ()
-) -> Shape:
-    """A block of whole grains, grown from the last axis first, of at most `most` items.
+def grow(shape: Sequence[int], unit: Sequence[int], most: int, haloed: Sequence[int] = ()) -> Shape:
+    """A block of whole units, grown from the last axis first, of at most `most` items.
 
-    It is one grain if even that is larger. The `haloed` axes grow first, and in turns, since a
-    square has the fewest grains around it.
+    It is one unit if even that is larger. The `haloed` axes grow first, and in turns, since a
+    square has the fewest units around it.
     """
-    block = [max(1, min(unit, length)) for unit, length in zip(grain, shape, strict=True)]
+    block = [max(1, min(size, length)) for size, length in zip(unit, shape, strict=True)]
     for axis in sorted(haloed, reverse=True) * most.bit_length():
         doubled = max(1, min(shape[axis], 2 * block[axis]))
         if math.prod(block) // block[axis] * doubled <= most:

@@ -60,12 +60,12 @@ class OpenedArray:
         return self.packing.dtype
 
     @property
-    def grain(self) -> Shape:
-        return self.piece or tuple(self.stored.grain[axis] for axis in self.axes)
+    def read_unit(self) -> Shape:
+        return self.piece or tuple(self.stored.read_unit[axis] for axis in self.axes)
 
     @property
-    def slab(self) -> Shape:
-        return tuple(self.stored.slab[axis] for axis in self.axes)
+    def fast_piece(self) -> Shape:
+        return tuple(self.stored.fast_piece[axis] for axis in self.axes)
 
     @property
     def dims(self) -> tuple[str, ...] | None:

@@ -38,7 +38,7 @@ SUFFIXES = ["tif", "nc", "nii.gz", "ome.zarr"]
 @pytest.fixture(autouse=True)
 def _small_pieces(monkeypatch):
     monkeypatch.setattr(contents, "_PIECE_ENTRIES", 500)
-    monkeypatch.setattr(nifti, "_SLAB_ENTRIES", 130)
+    monkeypatch.setattr(nifti, "_PIECE_ENTRIES", 130)
 
 
 def exported(results, target, chunks=None, **keywords):

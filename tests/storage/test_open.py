@@ -200,7 +200,7 @@ def test_a_group_needs_a_name_only_if_it_has_several_data_arrays():
     assert_array_equal(dl.open("g.zarr", "b"), CUBE + 1)
     assert_array_equal(dl.open("g.zarr", "sub/c"), CUBE + 2)
     for name in (None, "absent", "../g.zarr/a"):
-        with pytest.raises(dl.StoreError, match="holds a, a_status, b, sub/, y"):
+        with pytest.raises(dl.StoreError, match="holds a, b, a_status, sub/, y"):
             dl.open("g.zarr", name)
 
 

@@ -116,7 +116,7 @@ class Variable:
     @property
     def piece(self) -> dict[str, int]:
         """What is read at once: whole chunks, so that each is decoded once."""
-        shape = grid.grow(self.source.shape, self.source.grain, _PIECE_ENTRIES)
+        shape = grid.grow(self.source.shape, self.source.read_unit, _PIECE_ENTRIES)
         return dict(zip(self.dims, shape, strict=True))
 
     def pieces(self, dims: list[str], encoding: Encoding) -> Iterator[tuple[Region, Array]]:

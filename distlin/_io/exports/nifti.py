@@ -18,7 +18,7 @@ from distlin._io.sources.strided import Strided
 _AXES = ("x", "y", "z")
 _UNITS = {"meter": "meter", "millimeter": "mm", "micrometer": "micron"}
 _LONGEST_IN_VERSION_1, _MOST_AXES = 2**15 - 1, 7
-_SLAB_ENTRIES = 2**21
+_PIECE_ENTRIES = 2**21
 
 
 class NiftiWriter:
@@ -86,10 +86,10 @@ class NiftiWriter:
                 pieces.append((scratch.tell(), *((s.start, s.stop) for s in spans)))
                 scratch.write(values.tobytes("F"))
             offsets, bounds = [p[0] for p in pieces], np.array([p[1:] for p in pieces])
-            slab = grid.grow(self._shape[::-1], (1, 1, 1, 1), _SLAB_ENTRIES)
+            piece = grid.grow(self._shape[::-1], (1, 1, 1, 1), _PIECE_ENTRIES)
             with self._nibabel.openers.Opener(str(path), "wb") as file:
                 self._header.write_to(file)
-                for *_, reverse in grid.pieces(grid.whole(self._shape[::-1]), slab):
+                for *_, reverse in grid.pieces(grid.whole(self._shape[::-1]), piece):
                     wanted = np.array([(axis.start, axis.stop) for axis in reverse[::-1]])
                     out = np.empty(grid.extent(reverse[::-1]), dtype, "F")
                     shared = bounds.clip(wanted[:, :1], wanted[:, 1:])

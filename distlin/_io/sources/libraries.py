@@ -56,7 +56,7 @@ class Chunking:
     is_filtered: bool
 
     @property
-    def grain(self) -> Shape:
+    def read_unit(self) -> Shape:
         """A compressed chunk is read whole. Of any other, a long enough run can be read alone."""
         ones = (1,) * len(self.shape)
         if self.chunk is None or self.is_filtered:

@@ -49,7 +49,7 @@ class NiftiImage(FileSource):
         self.shape, self.dtype = tuple(map(int, data.shape)), native(data.dtype)
         if min(self.shape, default=0) < 0:
             raise RefusedError(f"{file.path} is damaged: its shape is {self.shape}")
-        self.grain = grid.grow(self.shape[::-1], [1] * len(self.shape), _SHORTEST_RUN)[::-1]
+        self.read_unit = grid.grow(self.shape[::-1], [1] * len(self.shape), _SHORTEST_RUN)[::-1]
         self._affine = getattr(image, "affine", None)  # CIFTI has none, and its axes are no space.
         self.dims = None if self._affine is None else _DIMS[: len(self.shape)]
         self.membership = Membership("image", {})

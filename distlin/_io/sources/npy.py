@@ -21,7 +21,7 @@ class NpyArray(FileSource):
     def __init__(self, file: InputFile) -> None:
         self.name, self.files, self.attributes = file.path, [file], {}
         self.shape, is_fortran, stored, start = _read_header(file)
-        self.dtype, self.grain = native(stored), (1,) * len(self.shape)
+        self.dtype, self.read_unit = native(stored), (1,) * len(self.shape)
         self.identity = [self.shape, is_fortran, self.dtype.str]
         self._layout = Strided.dense(start, self.shape, stored, is_fortran)
         file.check_reaches(self._layout.end(self.shape))

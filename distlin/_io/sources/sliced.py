@@ -41,7 +41,7 @@ class Sliced(Source):
             self.dtype = np.dtype(np.float64)
         is_chunked = isinstance(chunk, list | tuple) and len(chunk) == len(self.shape)
         is_regular = is_chunked and all(isinstance(n, int) and n > 0 for n in chunk or ())
-        self.grain = tuple(chunk or ()) if is_regular else (1,) * len(self.shape)
+        self.read_unit = tuple(chunk or ()) if is_regular else (1,) * len(self.shape)
 
     def read(self, region: Region) -> Array:
         with self._alone():

@@ -28,7 +28,7 @@ class Source(Protocol):
     Attributes:
         name: Its path or URL, without credentials.
         dtype: That of the stored values, in this machine's byte order.
-        grain: The chunk grid, as the shape of the smallest piece that can be read.
+        read_unit: The chunk grid, as the shape of the smallest piece that can be read.
         dims: A name for each axis, if it has them.
         attributes: They describe packing and missing values by the CF conventions, into which a
             format translates its own.
@@ -38,16 +38,16 @@ class Source(Protocol):
     name: str
     shape: Shape
     dtype: DType
-    grain: Shape
+    read_unit: Shape
     dims: tuple[str, ...] | None = None
     attributes: Json
     trusts_valid_range: bool = False
     membership: Membership | None = None
 
     @property
-    def slab(self) -> Shape:
-        """A piece of whole grains that is large enough to be read at full speed."""
-        return self.grain
+    def fast_piece(self) -> Shape:
+        """A piece of whole read units that is large enough to be read at full speed."""
+        return self.read_unit
 
     def files_along(self, axis: int) -> int:
         return 1

@@ -73,7 +73,7 @@ class ZarrArray(Source):
     """An array of either format.
 
     Attributes:
-        grain: The smallest piece that can be decoded: a chunk, inside a shard if there are shards.
+        read_unit: A chunk, which lies inside a shard if there are shards.
         stored_chunk: The piece that one object holds.
         complete: Whether every chunk was written, so that a missing one is damage.
     """
@@ -90,8 +90,8 @@ class ZarrArray(Source):
                 StorePath(ObjectsStore(self.objects)), {**document}
             )
             self.shape: Shape = tuple(self._general.shape)
-            self.grain: Shape = tuple(self._general.chunks)
-            self.stored_chunk: Shape = tuple(self._general.shards or self.grain)
+            self.read_unit: Shape = tuple(self._general.chunks)
+            self.stored_chunk: Shape = tuple(self._general.shards or self.read_unit)
             stored = np.dtype(self._general.dtype)
             self._layout = self._find_layout(stored)
         except Warning:
@@ -136,7 +136,7 @@ class ZarrArray(Source):
         return found
 
     def scratch_bytes(self, entries: int) -> int:
-        chunk = math.prod(self.grain)
+        chunk = math.prod(self.read_unit)
         if self._layout is None:
             return 2 * max(chunk, min(entries, math.prod(self.stored_chunk))) * self.dtype.itemsize
         chain = (self._layout.chunks if isinstance(self._layout, Shards) else self._layout).chain
@@ -200,7 +200,7 @@ class ZarrArray(Source):
     def _find_layout(self, stored: DType) -> Chunks | Shards | None:
         """None if the chunks are left to zarr-python."""
         document = self.node.document
-        if stored.kind not in "biufc" or 0 in self.grain:
+        if stored.kind not in "biufc" or 0 in self.read_unit:
             return None
         if document["zarr_format"] == 3:
             return layout_of(document["codecs"], self.stored_chunk)
@@ -225,11 +225,14 @@ class ZarrArray(Source):
     def _check_sizes(self) -> None:
         if len(self.shape) > _MOST_AXES or math.prod(max(1, n) for n in self.shape) >= 2**60:
             raise broken(self.objects, f"its shape {self.shape} is too large")
-        if 0 in (*self.grain, *self.stored_chunk):  # Old writers gave an empty array empty chunks.
-            self.grain = self.stored_chunk = (1,) * len(self.shape)
-        index = _SHARD_INDEX_ENTRY_BYTES * math.prod(grid.counts(self.stored_chunk, self.grain))
+        if 0 in (
+            *self.read_unit,
+            *self.stored_chunk,
+        ):  # Old writers gave an empty array empty chunks.
+            self.read_unit = self.stored_chunk = (1,) * len(self.shape)
+        index = _SHARD_INDEX_ENTRY_BYTES * math.prod(grid.counts(self.stored_chunk, self.read_unit))
         check_fits(
-            max(index, math.prod(self.grain) * self.dtype.itemsize),
+            max(index, math.prod(self.read_unit) * self.dtype.itemsize),
             f"one stored chunk of {self.name}",
             "write the store again with smaller chunks",
         )
@@ -316,7 +319,7 @@ def _description(node: Node) -> Json:
         document = node.document
         dtype = str(extension_name(document.get("data_type", document.get("dtype"))))
         return unsupported(document.get("shape"), dtype, node.dims, error)
-    return description(array, array.grain)
+    return description(array, array.read_unit)
 
 
 OPENER = Opener(_accepts, _open, _describe)

@@ -143,12 +143,12 @@ def _demands(
 
     for name, output in sorted(outputs.items()):
         want(graph.outputs[name], output.grid, output_need(output))
-    grains, uses = _grains(graph), {}
+    read_units, uses = _read_units(graph), {}
     for node in reversed(graph.nodes):
         own = wanted[node]
         is_fusable = isinstance(node, SourceNode) or node.edges is not None
         if isinstance(node, RechunkNode) and is_fusable:
-            is_fusable = not any(_is_needed(node, grains[node], *use) for use in own)
+            is_fusable = not any(_is_needed(node, read_units[node], *use) for use in own)
         if isinstance(node, CallNode):  # No matrix is computed twice, except in a halo.
             is_fusable &= node not in left_to_dask and len(own) == 1 and _is_partition(*own[0])
         if is_fusable:
@@ -172,7 +172,7 @@ def _own_need(link: Link, need: Need) -> Need | None:
     if isinstance(node, SourceNode):  # Whole stored chunks, so that `a[:, 0] + a[:, 1]` reads once.
         return tuple(
             s if s.step else fixed(s.low // unit * unit, min(length, -(-s.high // unit) * unit))
-            for s, unit, length in zip(need, node.source.grain, node.source.shape, strict=True)
+            for s, unit, length in zip(need, node.source.read_unit, node.source.shape, strict=True)
         )
     return need
 
@@ -184,27 +184,27 @@ def _is_partition(blocks: BlockGrid, need: Need) -> bool:
     return cut <= {span.axis for span in need if span.step} and repeats <= _MOST_REPEATS
 
 
-def _is_needed(node: RechunkNode, grain: dict[int, int], blocks: BlockGrid, need: Need) -> bool:
+def _is_needed(node: RechunkNode, read_unit: dict[int, int], blocks: BlockGrid, need: Need) -> bool:
     wanted, before = grid.extent(region_for(need, grid.whole(blocks[1]))), node.inputs[0].array
     sizes = zip(wanted, _largest_block(node.array), _largest_block(before), strict=True)
     joined = math.prod(max(1, min(size, own) / was) for size, own, was in sizes)
-    pieces = math.prod(max(1, grain.get(axis, 1) / max(1, n)) for axis, n in enumerate(wanted))
+    pieces = math.prod(max(1, read_unit.get(axis, 1) / max(1, n)) for axis, n in enumerate(wanted))
     return joined > _MOST_JOINED or pieces > _MOST_PIECES or "p2p" in node.name
 
 
-def _grains(graph: JobGraph) -> dict[JobNode, dict[int, int]]:
+def _read_units(graph: JobGraph) -> dict[JobNode, dict[int, int]]:
     """For each node's axes, the smallest piece that its sources give without waste."""
-    grains: dict[JobNode, dict[int, int]] = {}
+    read_units: dict[JobNode, dict[int, int]] = {}
     for node in graph.nodes:
-        grain = grains[node] = {}
+        read_unit = read_units[node] = {}
         if isinstance(node, SourceNode):
-            grain.update(enumerate(map(min, node.source.grain, node.source.shape)))
+            read_unit.update(enumerate(map(min, node.source.read_unit, node.source.shape)))
         for below, edge in zip(node.inputs, node.edges or (), strict=False):
             for axis, span in enumerate(edge):
                 if span.step:
-                    unit = grains[below.node].get(axis, 1) // abs(span.step)
-                    grain[span.axis] = max(grain.get(span.axis, 1), unit)
-    return grains
+                    unit = read_units[below.node].get(axis, 1) // abs(span.step)
+                    read_unit[span.axis] = max(read_unit.get(span.axis, 1), unit)
+    return read_units
 
 
 @dataclass

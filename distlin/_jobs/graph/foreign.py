@@ -70,14 +70,14 @@ class ForeignArray:
     """What `da.from_array`, `da.from_zarr` or xarray slices. A block's task can slice it too.
 
     Attributes:
-        grain: The largest of its blocks, which stands in for its stored chunks.
+        read_unit: The largest of its blocks, which stands in for its stored chunks.
         stores: Those that it is seen to hold.
     """
 
     read: Callable[[Region], Any]
     shape: Shape
     dtype: DType
-    grain: Shape
+    read_unit: Shape
     name: str
     stores: tuple[ForeignStore, ...]
     is_plain_zarr: bool
@@ -114,9 +114,9 @@ def as_foreign_array(
     stores = tuple(stores_within([array])[1])
     name = stores[0].name if stores else f"<{type(array).__name__}>"
     read = functools.partial(task.func, array, **task.kwargs)
-    grain = tuple(max(1, *sizes) for sizes in own.chunks)
+    read_unit = tuple(max(1, *sizes) for sizes in own.chunks)
     is_plain = type(array) is zarr.Array and not stores[0].is_file
-    return ForeignArray(read, own.shape, own.dtype, grain, name, stores, is_plain)
+    return ForeignArray(read, own.shape, own.dtype, read_unit, name, stores, is_plain)
 
 
 def stores_in_layer(layer: Layer) -> tuple[list[OpenedArray], list[ForeignStore]]:

@@ -215,10 +215,10 @@ def _of_copy(place: Objects, nodes: dict[str, Node]) -> NotedFailures:
     arrays = {}
     for name, node in nodes.items():
         array = array_at(node)
-        counts = grid.counts(array.shape, array.grain)
+        counts = grid.counts(array.shape, array.read_unit)
         check_block_count(math.prod(counts), array.name, MOST_TASKS)
         indices = itertools.product(*map(range, counts))
-        regions = [grid.region_of(index, array.grain, array.shape) for index in indices]
+        regions = [grid.region_of(index, array.read_unit, array.shape) for index in indices]
         arrays[name] = array.shape, array.read, regions
     return _of_arrays(place, next(iter(nodes.values())).objects, arrays)
 

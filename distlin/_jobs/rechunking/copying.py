@@ -89,7 +89,7 @@ def rechunk(
         layout = open_source(source, name, storage_options, time=time)
         results = _stored_source(layout)
     core = tuple(sorted(check_core_axes(core_axes, layout)))
-    request = _request(results, core, layout.slab, compressors)
+    request = _request(results, core, layout.fast_piece, compressors)
     stamps = splicing.stamps_of_dates(request, min(core, default=0))
     request.identity.steps["stamps"] = splicing.stamps_digest(stamps.now)
     request = replace(request, resume=resume, overwrite=overwrite, update=bool(update))
@@ -123,7 +123,7 @@ def _lazy_source(source: Any, name: str | None, time: Time) -> tuple[Results, An
         raise TypeError("rechunk: a lazy source needs to be one array, and takes no name or time")
     results = as_results(source)
     ((member, array),) = results.arrays.items()
-    facts = {"shape": array.shape, "slab": array.chunksize, "dims": results.dims.get(member)}
+    facts = {"shape": array.shape, "fast_piece": array.chunksize, "dims": results.dims.get(member)}
     return results, SimpleNamespace(name="the source", **facts)
 
 
@@ -145,7 +145,7 @@ def _stored_source(stored: Source) -> Results:
     return results
 
 
-def _request(results: Results, core: Shape, slab: Shape, compressors: Any) -> Request:
+def _request(results: Results, core: Shape, fast_piece: Shape, compressors: Any) -> Request:
     ((member, array),), graph = results.arrays.items(), JobGraph(results.arrays)
     identity = identify(graph, results.originals)
     # A resume takes the block size and the source's piece from the record, whatever they are now.
@@ -153,7 +153,7 @@ def _request(results: Results, core: Shape, slab: Shape, compressors: Any) -> Re
         "name": "rechunk",
         "options": {"core_axes": list(core)},
         "block_size": settings.block_size(),
-        "source_piece": [max(1, int(length)) for length in slab],
+        "source_piece": [max(1, int(length)) for length in fast_piece],
         "inputs": [identity.origins[member]],
     }
     identity.operations.append(step)

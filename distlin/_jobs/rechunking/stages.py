@@ -133,19 +133,19 @@ class Stages:
         self._job.lease.put({key: [content] for key, content in kept.items()}, "now")
 
 
-def plan_stages(shape: Shape, slab: Shape, core: Shape, most: int) -> Iterator[Stage]:
+def plan_stages(shape: Shape, fast_piece: Shape, core: Shape, most: int) -> Iterator[Stage]:
     """The block that each stage reads and the chunks that it writes. The last is the copy.
 
-    `slab` is the piece of the source that is read at once, and `most` the entries in a block.
+    `fast_piece` is the piece of the source that is read at once, and `most` the entries in a block.
     """
     shape, most = tuple(max(1, length) for length in shape), max(1, most)
     batch = [axis for axis in range(len(shape)) if axis not in core]
     order = [*batch, *core]
-    grain = tuple(map(min, slab, shape))
+    read_unit = tuple(map(min, fast_piece, shape))
     while True:
-        with_cores = [shape[axis] if axis in core else size for axis, size in enumerate(grain)]
-        is_last = math.prod(with_cores) <= most or all(grain[axis] == 1 for axis in batch)
-        unit = with_cores if is_last else grain
+        with_cores = [shape[axis] if axis in core else size for axis, size in enumerate(read_unit)]
+        is_last = math.prod(with_cores) <= most or all(read_unit[axis] == 1 for axis in batch)
+        unit = with_cores if is_last else read_unit
         grown = grow([shape[axis] for axis in order], [unit[axis] for axis in order], most)
         block = [grown[order.index(axis)] for axis in range(len(shape))]
         if is_last:
@@ -157,7 +157,7 @@ def plan_stages(shape: Shape, slab: Shape, core: Shape, most: int) -> Iterator[S
             count = math.ceil(block[axis] / chunks[axis])
             block[axis], pieces = count * chunks[axis], math.ceil(pieces / count)
         yield tuple(block), tuple(chunks)
-        grain = tuple(chunks)
+        read_unit = tuple(chunks)
 
 
 def _piece(length: int, pieces: int, must_divide: bool) -> int:

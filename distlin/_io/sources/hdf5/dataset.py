@@ -47,7 +47,7 @@ class Hdf5Dataset(FileSource):
         self._values = values = values_at(file, self.identity)
         self.name, self.files = file.path + self.identity, values.files
         self.chunking = values.chunking
-        self.shape, self.dtype, self.grain = values.shape, values.dtype, values.grain
+        self.shape, self.dtype, self.read_unit = values.shape, values.dtype, values.read_unit
         with found_in(file, self.identity) as (dataset, *_):
             dims, self.attributes = _dims(dataset), without_paths(_attributes(dataset))
             self.dims = dims if len(dims or ()) == len(self.shape) else None

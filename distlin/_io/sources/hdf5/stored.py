@@ -48,7 +48,7 @@ class StoredDataset(FileSource):
         is_filtered = bool(settings.get_nfilters())
         self._is_never_filled = settings.get_fill_time() == _FILL_TIME_NEVER
         self.chunking = Chunking(self.shape, self.dtype.itemsize, chunk, is_filtered)
-        self.grain = self.chunking.grain
+        self.read_unit = self.chunking.read_unit
 
         self._segments = _raw_segments(dataset, self._file)
         self.files = list(dict.fromkeys([*found.files, *(part.file for part in self._segments)]))

@@ -65,7 +65,7 @@ class VirtualDataset(FileSource):
         self._stops = np.reshape([m.placed.ends for m in self._mappings], rows)
         self.shape = tuple(map(int, np.vstack([self._stops, shape]).max(axis=0)))
         self.chunking = Chunking(self.shape, self.dtype.itemsize, None, is_filtered=False)
-        self.grain = self.chunking.grain
+        self.read_unit = self.chunking.read_unit
         others = (file for source in opened.values() for file in source.files)
         self.files = list(dict.fromkeys([*found.files, *others]))
 

@@ -66,7 +66,7 @@ class NetcdfVariable(FileSource):
         chunk = tuple(stored) if isinstance(stored := variable.chunking(), list | tuple) else None
         is_filtered = any((variable.filters() or {}).values())
         self.chunking = Chunking(self.shape, self.dtype.itemsize, chunk, is_filtered)
-        self.grain = self.chunking.grain
+        self.read_unit = self.chunking.read_unit
         self.attributes = without_paths(groups.attributes_of(variable))
         default = DEFAULT_FILLS.get(self.dtype, 0 if self.dtype.kind == "c" else "")
         self._fill = np.ravel(self.attributes.get("_FillValue", default))[0]

@@ -18,7 +18,7 @@ from distlin._io.sources.source import Source
 
 # Opening a file takes about as long as reading a megabyte. A block takes at least the first number
 # of entries from each file, and `rechunk` the second.
-_FEWEST_ENTRIES, _SLAB_ENTRIES = 2**13, 2**20
+_FEWEST_ENTRIES, _PIECE_ENTRIES = 2**13, 2**20
 
 
 class Series(FileSource):
@@ -43,8 +43,10 @@ class Series(FileSource):
         self._edges = list(itertools.accumulate(lengths, initial=0))
         self.shape = self._with(first.shape, self._edges[-1])
         self._one_file = self._with(first.shape, lengths[0])
-        self._unit = self._with(first.grain, 1 if self._is_new_axis else first.grain[self._axis])
-        self.grain = self._piece(_FEWEST_ENTRIES)
+        self._unit = self._with(
+            first.read_unit, 1 if self._is_new_axis else first.read_unit[self._axis]
+        )
+        self.read_unit = self._piece(_FEWEST_ENTRIES)
 
         packings = list(map(Packing.of, self._parts))
         is_uniform = (
@@ -58,8 +60,8 @@ class Series(FileSource):
             part.attributes, part.membership = {}, None
 
     @property
-    def slab(self) -> Shape:
-        return self._piece(_SLAB_ENTRIES)
+    def fast_piece(self) -> Shape:
+        return self._piece(_PIECE_ENTRIES)
 
     def files_along(self, axis: int) -> int:
         return len(self._parts) if axis == self._axis else 1

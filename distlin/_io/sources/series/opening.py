@@ -119,7 +119,7 @@ def describe_series(place: Objects, opener_of: OpenerOf) -> dict[str, Json]:
     for name in netcdf.data_variables(files[0]) if opener is netcdf.OPENER else alone:
         try:
             array = open_series(place, name or None, None, opener_of)
-            described[name] = description(array, array.grain)
+            described[name] = description(array, array.read_unit)
         except RefusedError as error:
             facts = {key: alone[name][key] for key in ("shape", "dtype", "dims")}
             described[name] = unsupported(**facts, reason=error)

@@ -83,7 +83,7 @@ class GeoTiff(FileSource):
         self._decoded_bands: int = dataset.count if is_by_pixel else 1
         first = int(len(bands) == 1)
         self.shape, self.dims = (len(bands), *dataset.shape)[first:], ("band", "y", "x")[first:]
-        self.grain = (len(bands) if is_by_pixel else 1, *dataset.block_shapes[0])[first:]
+        self.read_unit = (len(bands) if is_by_pixel else 1, *dataset.block_shapes[0])[first:]
 
     def _locate(self, dataset: Any) -> None:
         # Many files share one projection, and then it is pickled once.

@@ -35,8 +35,8 @@ def _describe(place: Objects) -> dict[str, Json]:
     file = InputFile.at(place)
     names = [] if _as_map(file, None) else image_names(file)
     if len(names) < 2:
-        return {"": description(image := _open(place, None), image.grain)}
-    return {name: description(image := TiffStack(file, name), image.grain) for name in names}
+        return {"": description(image := _open(place, None), image.read_unit)}
+    return {name: description(image := TiffStack(file, name), image.read_unit) for name in names}
 
 
 def _has_signature(path: str) -> bool:

@@ -34,7 +34,7 @@ class TiffStack(FileSource):
             self.dims, self.attributes = _dims(series.axes.lower()), {}
             self.membership, self.files = Membership("image", {}), [file]
             self._spacing = _spacing(tiff, series, number)
-            self._layout, self.grain = None, (1,) * len(self.shape)
+            self._layout, self.read_unit = None, (1,) * len(self.shape)
             if series.dataoffset is None or series.is_multifile:
                 self._find_segments(tiff, series)
             else:
@@ -72,7 +72,7 @@ class TiffStack(FileSource):
         ):
             raise UnsupportedError(f"the pages of {self.name} do not form its shape {self.shape}")
         sizes = {ours: segment_shape(model)[its] for its, ours in self._axes.items()}
-        self.grain = tuple(sizes.get(axis, 1) for axis in range(len(self.shape)))
+        self.read_unit = tuple(sizes.get(axis, 1) for axis in range(len(self.shape)))
 
     def read(self, region: Region) -> Array:
         with checked_afterwards(self):
@@ -94,7 +94,7 @@ class TiffStack(FileSource):
                     read_part(page, starts, sizes, part, plane)
 
     def scratch_bytes(self, entries: int) -> int:
-        return 3 * math.prod(self.grain) * self.dtype.itemsize
+        return 3 * math.prod(self.read_unit) * self.dtype.itemsize
 
     def coordinates(self) -> dict[str, Source]:
         return spaced_coordinates(self, self._spacing)

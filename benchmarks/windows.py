@@ -212,7 +212,7 @@ def by_dask(peer, row, like, data):
 
 def main():
     pin_to_one_core(argparse.ArgumentParser(description=__doc__))
-    lines, ratios = [], []
+    lines, ratios = [], {}
     for name, row in rows(np.random.default_rng(0)).items():
         expected = row.ours(row.data)  # This compiles it.
         check = partial(np.testing.assert_allclose, desired=expected, atol=row.tolerance)
@@ -224,13 +224,17 @@ def main():
             label: best_time(partial(peer, row.data), check, 2) for label, peer in peers.items()
         }
         ours, best = best_time(partial(row.ours, row.data), budget=2), min(times, key=times.get)
-        ratios.append(times[best] / ours)
+        ratios[name] = times[best] / ours
         each = 1e6 / np.prod(row.data.shape[: row.rank])
         lines.append(
-            [name, best, *(f"{each * t:.3g}" for t in (times[best], ours)), figure(ratios[-1])]
+            [name, best, *(f"{each * t:.3g}" for t in (times[best], ours)), figure(ratios[name])]
         )
         print(*lines[-1], sep="; ", flush=True)
-    lines.append(["Geometric mean", "", "", "", figure(statistics.geometric_mean(ratios))])
+    sums = [ratio for name, ratio in ratios.items() if "Gaussian" not in name]
+    for label, some in ("the three plain sums", sums), ("all four", ratios.values()):
+        lines.append(
+            [f"Geometric mean of {label}", "", "", "", figure(statistics.geometric_mean(some))]
+        )
     header = ["Job", "Fastest peer", "Its µs a pixel", "Ours", "Ratio"]
     publish("windows", table(header, lines, labels=2))
 

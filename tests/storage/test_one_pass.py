@@ -39,7 +39,7 @@ def test_a_chain_is_one_task_for_each_block(a, kernel_runs):
     results = {"l": factor, "x": dl.solve_triangular(factor, b), "b": b}
     graph = graph_of(results)
     assert kernel_runs() == {"cholesky": 5, "solve_triangular": 5}
-    blocks = [key for key in graph if isinstance(key, tuple)]
+    blocks = [key for key in graph if not key[0].startswith("recipe-")]
     assert (len(blocks), len(graph)) == (5, 6)
     assert all(key[0].startswith("solve_triangular-") for key in blocks)
     assert all(len(pickle.dumps(graph[key])) < 600 for key in blocks)

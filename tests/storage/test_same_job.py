@@ -16,6 +16,7 @@ import pytest
 import xarray as xr
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
+from xarray.backends.file_manager import FILE_CACHE
 
 import distlin as dl
 from distlin._jobs import RefusedError
@@ -311,6 +312,8 @@ def test_an_input_of_another_library_is_fingerprinted_and_protected(name):
         dl.store(dl.inv(read("in/a")), "other.zarr")
     assert dl.store(dl.inv(read("in/a")), "out.zarr", resume=True).blocks_computed == 0
     gc.collect()  # xarray has opened the file again, and closes it only with the last array.
+    while FILE_CACHE:  # It skips that if its lock happens to be held.
+        FILE_CACHE.popitem()[1].close()
     save(spd(COUNT) + one_entry(1), "in/a")
     for resume in (True, "unchecked"):
         assert_refused(dl.inv(read("in/a")), r"input \S*in[/\\]a\S* differs in its objects", resume)

@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -24,6 +25,7 @@ from distributed import Client
 from publishing import publish, table
 
 import distlin as dl
+from distlin._jobs.running import job
 
 WARM_UP_BLOCKS = 8
 TURNS = 3
@@ -85,21 +87,37 @@ def scheduler_cost(blocks: int, folder: Path) -> None:
     # With no chunk written, every matrix reads as the fill value, and the store takes no space.
     source = folder / "ones.zarr"
     zarr.create_array(source, shape=(blocks, 3, 3), chunks=(1, 3, 3), dtype="f8", fill_value=1)
-    process = psutil.Process()
+    process, execute, phases = psutil.Process(), job.execute, []
+
+    def timed(*arguments):
+        started, total = time.process_time(), execute(*arguments)
+        phases.append((time.process_time() - started, total))
+        return total
+
     with local_cluster(1) as client, dask.config.set({"distlin.block-size": 160}):
         warm_up(client, 3, folder)
         memory, own = process.memory_info().rss, time.process_time()
         workers = sum(client.run(time.process_time).values())
-        report = dl.store(dl.eigh(dl.open(source)), folder / "tiny-blocks.zarr")
+        with mock.patch.object(job, "execute", timed):
+            report = dl.store(dl.eigh(dl.open(source)), folder / "tiny-blocks.zarr")
         own = time.process_time() - own
         workers = sum(client.run(time.process_time).values()) - workers
         memory = process.memory_info().rss - memory
 
-    blocks = report.blocks_total
+    blocks, ((running, total),) = report.blocks_total, phases
+    work = total.seconds_reading + total.seconds_computing + total.seconds_writing
     rows = [
         ["Wall time", f"{1e3 * report.seconds / blocks:.2f} ms"],
-        ["CPU time of the scheduler and the client", f"{1e3 * own / blocks:.2f} ms"],
+        [
+            "CPU time of the scheduler and the client, as tasks run",
+            f"{1e3 * running / blocks:.3f} ms",
+        ],
+        ["The same, to list, flush and tidy the store", f"{1e3 * (own - running) / blocks:.3f} ms"],
         ["CPU time of the worker", f"{1e3 * workers / blocks:.2f} ms"],
+        [
+            "Time in tasks beyond reading, computing and writing",
+            f"{1e3 * (total.seconds - work) / blocks:.2f} ms",
+        ],
         ["Memory gained by the scheduler and the client", f"{memory / 1024 / blocks:.1f} KiB"],
     ]
     title = f"A job of {blocks:,} blocks, each of one 3x3 matrix, on one worker:"
@@ -111,7 +129,7 @@ def main() -> None:
     parser.add_argument("--matrices", type=int, default=1_500_000, help="for scaling; 0 skips it")
     parser.add_argument("--size", type=int, default=16, help="the side of each of those")
     parser.add_argument("--repeats", type=int, default=3, help="runs in each turn")
-    parser.add_argument("--blocks", type=int, default=100_000, help="for the cost; 0 skips it")
+    parser.add_argument("--blocks", type=int, default=50_000, help="for the cost; 0 skips it")
     parser.add_argument("--folder", help="where the stores go (default: the temporary folder)")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="distlin-", dir=arguments.folder) as folder:

@@ -1,12 +1,14 @@
-"""Times the planning of a large job: from `open` until the scheduler is handed the graph.
+"""Times the planning of large jobs, from `open` on.
 
-The inputs have metadata and one small object for each chunk, so that listing them is included.
+A run is planned until the scheduler is handed the graph. Its inputs have one small object for each
+chunk, so that listing them is included. A dry run lists nothing, so its inputs are only metadata.
 """
 
 import os
 import shutil
 import tempfile
 import time
+from contextlib import suppress
 
 import dask
 import stacks_on_disk as stacks
@@ -15,6 +17,7 @@ from memory import in_fresh_process, peak_of_this_process
 from publishing import publish, table
 
 import distlin as dl
+from distlin._jobs import dry_run
 
 CHUNK = 2**24 // stacks.MATRIX_BYTES
 
@@ -24,47 +27,49 @@ class Planned(Exception):
 
 
 def stop(graph, keys, **options):
-    raise Planned(len(graph), len(keys))
+    raise Planned
 
 
-def hollow_store(path, count, core):
+def hollow_store(path, count, core, has_chunks):
     zarr.create_array(path, shape=(count, *core), chunks=(CHUNK, *core), dtype="f8")
-    for chunk in range(-(-count // CHUNK)):
+    for chunk in range(-(-count // CHUNK) if has_chunks else 0):
         os.makedirs(f"{path}/c/{chunk}/0")
         with open(f"{path}/c/{chunk}/0/0", "wb") as file:
             file.write(b"never decoded")
 
 
-def plan(folder):
+def plan(folder, is_dry):
     import distributed  # noqa: F401  Dask looks for a client, and imports are not planning.
 
     started = time.perf_counter()
     factor = dl.cholesky(dl.open(f"{folder}/a.zarr"))
     result = dl.solve_triangular(factor, dl.open(f"{folder}/b.zarr"))
-    try:
-        with dask.config.set(scheduler=stop):
+    if is_dry:
+        dry_run(result, f"{folder}/out.zarr", overwrite=True)
+    else:
+        with dask.config.set(scheduler=stop), suppress(Planned):
             dl.store(result, f"{folder}/out.zarr", overwrite=True, progress=False)
-    except Planned as planned:
-        return time.perf_counter() - started, peak_of_this_process(), *planned.args
-    raise AssertionError("the job ran")
+    return time.perf_counter() - started, peak_of_this_process(), result.npartitions
 
 
 def main():
     arguments = stacks.parse_arguments(__doc__, "1 TiB")
+    cases = [(arguments.size // 4, False), (arguments.size, False), (100 * arguments.size, True)]
     rows = []
     with tempfile.TemporaryDirectory(dir=arguments.folder) as parent:
-        for size in (arguments.size // 4, arguments.size // 2, arguments.size):
+        for size, is_dry in cases:
             folder, count = f"{parent}/{size}", size // stacks.MATRIX_BYTES
-            hollow_store(f"{folder}/a.zarr", count, (3, 3))
-            hollow_store(f"{folder}/b.zarr", count, (3, 1))
-            runs = [in_fresh_process(plan, folder) for _ in range(arguments.repeats)]
-            seconds, peak, tasks, blocks = min(runs)
-            assert tasks == blocks + 1, "one task for each block, and the program that they share"
-            figures = (f"{seconds:.2f}", f"{seconds / blocks * 1e6:.0f}", peak >> 20)
-            rows.append([f"{size / 2**30:.4g}", f"{blocks:,}", f"{tasks:,}", *figures])
+            hollow_store(f"{folder}/a.zarr", count, (3, 3), not is_dry)
+            hollow_store(f"{folder}/b.zarr", count, (3, 1), not is_dry)
+            runs = [in_fresh_process(plan, folder, is_dry) for _ in range(arguments.repeats)]
+            seconds, peak, blocks = min(runs)
+            figures = (f"{seconds:.2f}", f"{seconds / blocks * 1e6:.1f}", peak >> 20)
+            rows.append(
+                ["dry run" if is_dry else "run", f"{size / 2**40:.3g}", f"{blocks:,}", *figures]
+            )
             shutil.rmtree(folder)
-    header = ["Input, GiB", "Blocks", "Tasks", "Time, s", "µs a block", "Peak, MiB"]
-    publish("planning", table(header, rows, labels=0))
+    header = ["Plan of a", "Input, TiB", "Blocks", "Time, s", "µs a block", "Peak, MiB"]
+    publish("planning", table(header, rows))
 
 
 if __name__ == "__main__":

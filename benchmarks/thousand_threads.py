@@ -1,4 +1,4 @@
-"""A simulation: a real scheduler and real workers, whose blocks only sleep.
+"""A simulation: a real scheduler and real workers, whose tasks only sleep.
 
     python benchmarks/thousand_threads.py [--threads N] [--workers N] [--seconds S]
 
@@ -11,10 +11,10 @@ import argparse
 import logging
 import tempfile
 import time
-from dataclasses import dataclass
 
 import dask
 import zarr
+from dask.task_spec import DataNode
 from distributed import Client
 from publishing import publish, table
 
@@ -32,16 +32,18 @@ from distlin._jobs.watching.progress import Progress
 BLOCK_SECONDS = 0.044
 
 
-@dataclass
 class Sleeper:
-    """Stands in for the action that writes a block."""
+    """Stands in for the runner of blocks. A few cores could not wake a thread for each of them."""
+
+    at_once = 1
 
     def check(self):
         pass
 
-    def __call__(self, recipe, region, order, given, turn):
-        time.sleep(BLOCK_SECONDS)
-        return Report(1, 1, [order[0]], seconds_computing=BLOCK_SECONDS)
+    def run(self, orders, given, on_report, threads, at_once):
+        numbers = [order[0] for order in orders]
+        time.sleep(BLOCK_SECONDS * len(numbers))
+        on_report(Report(len(numbers), len(numbers), numbers))
 
 
 def plan_of(blocks, folder):
@@ -53,9 +55,10 @@ def plan_of(blocks, folder):
 
 
 def run(plan):
-    orders = make_orders(~plan.ledger.done)
+    tasks = build_tasks(plan, make_orders(~plan.ledger.done), "sleep", Sleeper())
+    tasks.graph = {key: DataNode(key, Sleeper()) for key in tasks.graph}
     with Progress(plan, show=False) as progress:
-        return execute(build_tasks(plan, orders, "sleep", Sleeper()), progress, "running")
+        return execute(tasks, progress, "running")
 
 
 def cpu_seconds(client):
@@ -72,6 +75,8 @@ def main():
     threads = arguments.threads // arguments.workers * arguments.workers
     with (
         tempfile.TemporaryDirectory(prefix="distlin-") as folder,
+        # Dask's profiler samples each thread 100 times a second, too much for a few cores.
+        dask.config.set({"distributed.worker.profile.enabled": False}),
         Client(
             n_workers=arguments.workers,
             threads_per_worker=threads // arguments.workers,

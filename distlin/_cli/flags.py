@@ -46,7 +46,7 @@ def add_job_flags(parser: argparse.ArgumentParser) -> None:
         "--block-size",
         type=_size,
         metavar="SIZE",
-        help="the data in one task, which sets the memory used (default: 32MiB)",
+        help="the data in one block, which sets the memory used (default: 32MiB)",
     )
 
 

@@ -217,7 +217,7 @@ def _print_estimate(estimate: Estimate, engine: str, arguments: argparse.Namespa
             ("Blocks", f"{estimate.blocks_total:,}, of which {estimate.blocks_done:,} are done"),
             ("Reads", format_bytes(estimate.input_bytes)),
             ("Writes", f"{format_bytes(estimate.output_bytes)} before compression"),
-            ("Memory", f"{memory}; each task takes {format_bytes(estimate.block_bytes)}"),
+            ("Memory", f"{memory}; each block takes {format_bytes(estimate.block_bytes)}"),
         ]
     )
     print()

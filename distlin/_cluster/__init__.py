@@ -1,4 +1,4 @@
-"""Running a job on `distributed`: checks of the workers, and the dashboard's `/distlin` page.
+"""Running a job on `distributed`: checks of the workers, ranges of blocks, and the `/distlin` page.
 
 Importing this package plugs it into `_jobs`. It does not import `distributed`, which is slow.
 """

@@ -83,7 +83,7 @@ def guarded(
 ) -> dict[Any, Any]:
     """The graph with each task behind the same checks, for workers that join later.
 
-    The block tasks `keys` check the stores themselves, so they carry only the version. A subclass
+    The tasks `keys` run blocks, which check the stores, so they need only the version. A subclass
     of Task is left as it is: the scheduler knows the barrier of a p2p rechunk by its class.
     """
     checks = dict.fromkeys(keys, Task(None, check_this_version, requirements.version))

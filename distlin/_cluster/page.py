@@ -104,7 +104,7 @@ class _JobsView:
         self._lines.data = {**columns, "colour": [colour for _, colour in lines]}
 
     def _plot(self, title: str, field: str) -> Any:
-        """Jobs on small and on large matrices lie several powers of ten apart."""
+        """It has a log scale, as jobs on small and on large matrices differ so much in rate."""
         plot: Any = figure(title=title, y_axis_type="log", height=220, sizing_mode="stretch_width")
         plot.multi_line("seconds", field, line_color="colour", line_width=2, source=self._lines)
         plot.toolbar_location = plot.toolbar.active_drag = None

@@ -1,4 +1,4 @@
-"""The scheduler's list of jobs. It hears from clients on a timer, and never from a task."""
+"""The scheduler's list of jobs. Clients update it twice a second, so tasks cost it nothing."""
 
 from dataclasses import replace
 from typing import Any

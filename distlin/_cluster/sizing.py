@@ -12,7 +12,7 @@ _SECONDS_PER_THREAD = 0.005
 # of the time for which the job has run, within these limits.
 _SHARE_OF_RUN, _SHORTEST_SECONDS, _LONGEST_SECONDS = 0.1, 0.5, 10.0
 # A task has nothing to compute while it reads its first block and writes its last.
-_SHORTEST_SECONDS_OVER_A_NETWORK = 5.0
+_SHORTEST_SECONDS_OVER_A_NETWORK = 10.0
 _SHARE_OF_LAST_TASKS = 0.2  # of the usual time
 _ASSUMED_PACE = 0.05  # seconds for a block, until a task has reported
 _WEIGHT_OF_EARLIER_TASKS = 0.9

@@ -105,7 +105,7 @@ def _picture(cells: BatchMap) -> str:
         np.frombuffer(percents, np.uint8).reshape(-1, cells.columns, 1)
         for percents in (cells.done, cells.failed)
     )
-    # The root spreads out the small shares, which are the usual ones.
+    # The square root spreads out the small shares, which are the usual ones.
     full = np.where(failed, _FEW + np.sqrt(failed / 100) * np.subtract(_ALL, _FEW), _SOUND)
     strength = np.maximum(done.clip(0, 100) / 100, 0.6 * (failed > 0))
     pixels = np.dstack([_TO_DO + strength * (full - _TO_DO), 255 * (done != BatchMap.NO_CELL)])

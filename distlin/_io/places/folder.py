@@ -209,8 +209,11 @@ class Folder(WritableObjects):
                 _delete(temporary)
 
     def _folders_of(self, keys: Iterable[str]) -> set[str]:
-        nearest = {os.path.dirname(key) for key in keys}
-        return {str(self.path / above) for key in nearest for above in Path(key, "_").parents}
+        found: set[str] = set()
+        for key in keys:
+            while key and (key := key.rpartition("/")[0]) not in found:
+                found.add(key)
+        return {self.child(folder).path for folder in found}
 
     def _temporary(self) -> str:
         return os.path.join(self.path, f"{uuid.uuid4().hex}.partial")

@@ -27,7 +27,7 @@ class StoredOutput:
 
     Attributes:
         path: Its place under the target: its name, or "" if the target is this array.
-        block: What one task writes on the leading axes, the batch. Other axes are whole.
+        block: What is written at once on the leading axes, the batch. Other axes are whole.
         chunks: What one object holds: a chunk, or a shard of them. None lies in two blocks.
         adaptive: Whether a chunk that hardly compresses is stored as it is.
     """

@@ -120,6 +120,7 @@ class BlockWriter:
         return Report(
             blocks=1,
             numbers=[number],
+            notes=list(notes),
             matrices=math.prod(grid.extent(region)),
             bytes_read=found.bytes_read,
             bytes_written=sum(len(part) for parts in chunks.values() for part in parts),

@@ -77,7 +77,7 @@ class Fused:
         nodes: Those that the recipe runs itself.
         given: The arrays whose blocks Dask hands to it.
         cheap_masks: Those that can be looked at before the run, by the number of their calls.
-        peak_bytes: The memory of one task, with that of the largest of distlin's that feed it.
+        peak_bytes: The memory of one block, plus that of the largest task that feeds it.
     """
 
     recipe: BlockRecipe

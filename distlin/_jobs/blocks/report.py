@@ -9,17 +9,18 @@ class Report:
     """What was done for one block, or for several together.
 
     Attributes:
-        numbers: Those of the blocks that were written.
+        numbers, notes: The blocks that were written, and the keys of their notes of failures.
         bytes_read: The size of the inputs that the task itself read, once decoded.
         bytes_written: The size of the stored objects.
         findings: What checks of finished blocks have found.
         seconds: The time of the whole task.
-        is_over_a_network: Whether the task had several blocks under way, to wait for less.
+        is_over_a_network: Whether the task overlapped its blocks, because it waits for a network.
     """
 
     blocks: int = 0
     matrices: int = 0
     numbers: list[int] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     bytes_read: int = 0
     bytes_written: int = 0
     seconds_reading: float = 0.0
@@ -33,9 +34,11 @@ class Report:
         self.blocks += other.blocks
         self.matrices += int(other.matrices)
         self.numbers += other.numbers
+        self.notes += other.notes
         self.bytes_read += int(other.bytes_read)
         self.bytes_written += int(other.bytes_written)
         self.seconds_reading += other.seconds_reading
         self.seconds_computing += other.seconds_computing
         self.seconds_writing += other.seconds_writing
+        self.seconds += other.seconds
         self.findings += other.findings

@@ -189,7 +189,8 @@ class Job:
             lease.replace_root(new_root)
             self._delete_for_good(outdated - checked.notes.keys())
         self.plan = replace(plan, ledger=found)
-        self._progress.set_ledger(found)
+        kept = [note for note in found.notes if note.key in checked.notes]
+        self._progress.set_ledger(replace(found, notes=kept))
 
     def _finish(self) -> FailureCounts:
         """The store is finished when this process sees every chunk, whatever tasks reported."""

@@ -1,6 +1,6 @@
 """The finished blocks and the failures of a whole job, and where in its batch they lie.
 
-Failures are read from the ledger, which has those of every run and of every kind of task.
+Failures come from the ledger's notes, which cover every run and every kind of task.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 
 from distlin._core.errors import StoreError
 from distlin._io import grid
-from distlin._io.places.objects import Objects, join
+from distlin._io.places.objects import join
 from distlin._io.target.failures import (
     STOPPED,
     count_notes,
@@ -21,7 +21,9 @@ from distlin._io.target.failures import (
     without_overlaps,
 )
 from distlin._io.target.ledger import Ledger, read_ledger
-from distlin._io.target.manifest import JobManifest, by_status, spelled
+from distlin._io.target.manifest import by_status, spelled
+from distlin._jobs.blocks.report import Report
+from distlin._jobs.planning.plan import JobPlan
 from distlin._jobs.watching.batch_map import draw_map
 from distlin._jobs.watching.events import Snapshot
 
@@ -37,21 +39,24 @@ class Overview:
         is_changing: Whether tasks may have written since the ledger was last set.
     """
 
-    def __init__(self, target: Objects, manifest: JobManifest, found: Ledger) -> None:
-        self._target, self._manifest, self._next_look = target, manifest, 0.0
+    def __init__(self, plan: JobPlan) -> None:
+        self._target, self._manifest, self._next_look = plan.target, plan.manifest, 0.0
+        # A call that Dask runs sends no report, so only a listing shows its notes.
+        self._must_list = not all(part.recipe.reads_all_inputs for part in plan.fused.values())
         self._counts: dict[str, int] = {}
         self._by_operation: dict[str, int] = {}
         self._first: dict[str, list[list[int]]] = {}
         self._shares: dict[int, float] = {}
         self._is_placed = True
-        self.set_ledger(found)
+        self.set_ledger(plan.ledger)
 
     def set_ledger(self, found: Ledger) -> None:
-        self._ledger = replace(found, done=found.done.copy())
+        self._ledger = replace(found, done=found.done.copy(), notes=[*found.notes])
         self.is_changing, self._notes_counted = False, -1
 
-    def add(self, numbers: list[int]) -> None:
-        self._ledger.done[numbers] = True
+    def add(self, report: Report) -> None:
+        self._ledger.done[report.numbers] = True
+        self._ledger.notes += filter(None, (parse_note(self._target, key) for key in report.notes))
 
     def read_store(self) -> None:
         self.is_changing = False
@@ -81,12 +86,12 @@ class Overview:
 
     def _count_failures(self) -> None:
         ledger, folder = self._ledger, self._manifest.ledger_folder
-        if self.is_changing:
+        if self.is_changing and self._must_list:
             keys = (join(folder, entry.key) for entry in self._target.child(folder).entries())
             ledger.keep_notes(filter(None, (parse_note(self._target, key) for key in keys)))
-        if len(ledger.notes) == self._notes_counted:
+        if len(known := [*ledger.notes]) == self._notes_counted:
             return
-        notes = [replace(note, counts=note.count()) for note in without_overlaps(ledger.notes)]
+        notes = [replace(note, counts=note.count()) for note in without_overlaps(known)]
         failures = self._manifest.named(count_notes(notes))
         self._counts = spelled(by_status(failures))
         self._by_operation = {name: sum(counts.values()) for name, counts in failures.items()}
@@ -99,10 +104,10 @@ class Overview:
             self._first[status.name] = indices[:_INDICES_SHOWN]
 
         # Only a block's own notes have a known place. Dask may move the results of a call anywhere.
-        self._is_placed = all(isinstance(n.owner, int) or n.owner == STOPPED for n in ledger.notes)
+        self._is_placed = all(isinstance(n.owner, int) or n.owner == STOPPED for n in known)
         shares: dict[int, float] = {}
-        for note in ledger.notes:
+        for note in known:
             if isinstance(note.owner, int):
                 share = sum(note.count().values()) / max(1, math.prod(grid.extent(note.region)))
                 shares[note.owner] = max(share, shares.get(note.owner, 0))
-        self._shares, self._notes_counted = shares, len(ledger.notes)
+        self._shares, self._notes_counted = shares, len(known)

@@ -40,7 +40,7 @@ class Progress:
         total = plan.ledger.blocks_total
         self._now = Snapshot(self.id, plan.operations, [*names], printable(plan.name), total, 0)
         self._now.started = time.time()
-        self._overview = Overview(plan.target, plan.manifest, plan.ledger)
+        self._overview = Overview(plan)
         self._written = Report()
         self._pace, self._phase, self._tasks, self._blocks = Pace(), Report(), 0, 0
         self._bar: Any = None
@@ -112,13 +112,13 @@ class Progress:
     def add(self, report: Report) -> None:
         with self._adding:
             self._phase.add(report)
-            self._phase.numbers.clear()  # There may be many millions.
+            self._phase.numbers, self._phase.notes = [], []  # There may be many millions.
             self._tasks += 1
             self._pace.mark(self._so_far(self._phase))
             if self._now.state == "checking":
                 self._now.blocks_checked += report.blocks
             else:
-                self._overview.add(report.numbers)
+                self._overview.add(report)
 
     def set_ledger(self, found: Ledger) -> None:
         """Tells what the store holds, at a time when no task writes to it."""

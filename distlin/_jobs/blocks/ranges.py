@@ -83,7 +83,8 @@ class BlockRunner:
                 except BaseException as error:  # A signal's handler has raised it.
                     errors.append(error)
         if errors:
-            raise errors[0]
+            del errors[1:]
+            raise errors.pop()  # In the list it would form a cycle that keeps input files open.
 
 
 def run_range(

@@ -1,10 +1,11 @@
 """Times the main operations beside NumPy, SciPy, PyTorch and JAX, on one core.
 
-With just --avx2 it rewrites its tables, plot and CSV file in docs/.
+With just --avx2 it rewrites its tables, plot and CSV file in docs/, in about 12 minutes.
 """
 
 import argparse
 import datetime
+import math
 import re
 import statistics
 from pathlib import Path
@@ -31,14 +32,14 @@ TRIDIAGONAL, TRIDIAGONAL_LENGTH = "solve_tridiagonal", 64
 DISTLIN = Library(dl.__version__, {name: ours(name) for name in PROBLEMS})
 
 # Where the whole stack would take longer than this, memory sets no limit, and a part will do.
-_SECONDS, _OUR_SECONDS = 0.06, 0.3
+_SECONDS, _OUR_SECONDS = 0.03, 0.1
 
 
-def time_each(library, name, inputs, count, budget=2 * _SECONDS):
+def time_each(library, name, inputs, count, budget=3 * _SECONDS):
     """Seconds for each of the first `count` matrices."""
     function, inputs = library.functions[name], [array[:count] for array in inputs]
     own = [library.convert(array) for array in inputs]
-    PROBLEMS[name].check(inputs, function(*own))  # This also compiles.
+    PROBLEMS[name].check(inputs, function(*own))  # This also compiles, and warms up.
     return timing.best_time(lambda: function(*own), budget=budget) / count
 
 
@@ -59,7 +60,9 @@ def copy_time(read, written):
         target[:both], target[both:] = source[:both], 1
         return target, source[both:].max(initial=0)
 
-    return timing.best_time(copy, budget=_SECONDS)
+    for _ in range(2):  # The system is slow to hand out memory that it has not used lately.
+        copy()
+    return timing.best_time(copy, budget=3 * _SECONDS)
 
 
 def measure(name, n, dtype):
@@ -71,8 +74,9 @@ def measure(name, n, dtype):
         for peer, library in PEERS.items()
         if name in library.functions
     }
-    result = ours(name)(*(array[:1] for array in inputs))
-    written = sum(array.nbytes for array in (result if isinstance(result, tuple) else [result]))
+    shapes = [array.shape[1:] for array in inputs]
+    results = dl.infer(name, *shapes, dtype=dtype).values()
+    written = sum(math.prod(shape) * kind.itemsize for shape, kind in results)
     copy = copy_time(sum(array.nbytes for array in inputs), written * count) / count
     return {**times, "distlin": time_library(DISTLIN, name, inputs, _OUR_SECONDS), "Copy": copy}
 

@@ -58,7 +58,7 @@ def _substitute_vector(
 ) -> None:
     """t is read line by line, as it is stored, and each line is multiplied by its scale."""
     n, down, x = t.rows, is_by_columns(t), Tile.over(panel.buffer, t.rows, 1)
-    ahead = t.strides[down] * (2 if lower else -2)
+    ahead = (t.strides[down] + 2) * (2 if lower else -2)  # two lines on, and past their diagonal
     for done in Loop(0, n):
         i = done if lower else n - 1 - done
         line, factor = column(t if down else t.T, i), scales[i] if scales else 1

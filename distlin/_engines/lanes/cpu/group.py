@@ -14,7 +14,14 @@ import numpy as np
 
 from distlin._core.operation import Array, Arrays
 from distlin._engines.batches import has_contiguous_core
-from distlin._engines.lanes.language.control import Index, Loop, Position, integer, smaller
+from distlin._engines.lanes.language.control import (
+    Condition,
+    Index,
+    Loop,
+    Position,
+    integer,
+    smaller,
+)
 from distlin._engines.lanes.language.writer import I8, current
 
 # A "packed" matrix is contiguous. With "lanes", one entry of all the matrices is contiguous.
@@ -84,6 +91,11 @@ class Group:
         base = writer.builder.inttoptr(start.value, I8.as_pointer())
         offsets = (self._entry(first + _BEFORE_LANES + lane) for lane in range(writer.lanes))
         return [writer.builder.gep(base, [offset.value]) for offset in offsets]
+
+    def are_adjacent(self, array: int, size: int) -> Condition:
+        """Whether the lanes' matrices, of this many bytes each, follow one another in memory."""
+        first, last = self._first(array) + _BEFORE_LANES, self._lanes - 1
+        return (self._entry(first + 1) == size) & (self._entry(first + last) == last * size)
 
     def entry_offset(self, array: int, entry: Position) -> Index:
         """The bytes from the start of a matrix that is not packed to one of its entries."""

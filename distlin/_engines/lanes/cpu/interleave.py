@@ -1,6 +1,7 @@
 """Moves matrices between NumPy's layout and a tile's, by vector shuffles."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from llvmlite import ir
@@ -8,7 +9,14 @@ from llvmlite import ir
 from distlin._core.dtypes import DType, blank
 from distlin._core.kernel import Part
 from distlin._engines.lanes.kernel import Watcher
-from distlin._engines.lanes.language.control import Position, integer, loop, smaller
+from distlin._engines.lanes.language.control import (
+    Condition,
+    Position,
+    integer,
+    loop,
+    smaller,
+    when,
+)
 from distlin._engines.lanes.language.numbers import Lanes
 from distlin._engines.lanes.language.tile import FITS_REGISTERS, Tile
 from distlin._engines.lanes.language.writer import I32, current, element_type, part_dtype
@@ -45,11 +53,17 @@ def gather(matrices: Sequence[Any], tile: Tile, part: Part, watch: Watcher | Non
 
 
 def scatter(
-    tile: Tile, matrices: Sequence[Any], dtype: DType, watch: Watcher | None, skipped: Any = None
+    tile: Tile,
+    matrices: Sequence[Any],
+    dtype: DType,
+    watch: Watcher | None,
+    skipped: Any,
+    adjacent: Condition | None,
 ) -> None:
     """Writes a tile to one pointer for each lane. Floats become integers if `dtype` says so.
 
-    Lanes in the LLVM mask `skipped` get blanks.
+    Lanes in the LLVM mask `skipped` get blanks. A tile of one number takes a single store if
+    the lanes are `adjacent`.
     """
     writer = current()
     builder = writer.builder
@@ -69,10 +83,14 @@ def scatter(
             blanks = _blanks(dtype, writer.lanes)
             entries = [builder.select(skipped, blanks, entry) for entry in entries]
         rows = _transposed(entries)
-        for lane, matrix in enumerate(matrices):
-            row, first = rows[lane % width], lane - lane % width
-            piece = writer.shuffle(row, row, list(range(first, first + width)))
-            builder.store(piece, _address(matrix, offset, dtype, width), align=1)
+        if adjacent is not None:
+            with when(adjacent):
+                builder.store(rows[0], _address(matrices[0], 0, dtype, writer.lanes), align=1)
+        with nullcontext() if adjacent is None else when(~adjacent):
+            for lane, matrix in enumerate(matrices):
+                row, first = rows[lane % width], lane - lane % width
+                piece = writer.shuffle(row, row, list(range(first, first + width)))
+                builder.store(piece, _address(matrix, offset, dtype, width), align=1)
 
 
 def fill_with_blanks(matrices: Sequence[Any], count: int, dtype: DType) -> None:

@@ -77,7 +77,9 @@ class _Batch(Group):
             gather_strided(self, array, tile, self._layout(array), watch)
 
     def write(self, array: int, tile: Tile, dtype: DType, watch: Watcher | None) -> None:
-        scatter(tile, self.addresses(array), dtype, watch, self._skipped)
+        is_one_number = tile.rows * tile.columns == 1 and not tile.is_complex
+        adjacent = self.are_adjacent(array, dtype.itemsize) if is_one_number else None
+        scatter(tile, self.addresses(array), dtype, watch, self._skipped, adjacent)
 
     def write_status(self, array: int, status: Lanes) -> None:
         writer = current()

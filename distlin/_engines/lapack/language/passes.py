@@ -44,10 +44,10 @@ def fetching(line: Tile, positions: Iterable[Position], ahead: Position) -> Iter
     The processor's own prefetcher loses its way at each gap between the rows of a triangle.
     """
     for position in positions:
-        if isinstance(position, Run):
-            start = current().builder.bitcast(line.buffer.address(position.first + ahead), ADDRESS)
-            for offset in range(0, WIDTH * line.dtype.itemsize, 64):
-                prefetch(start, offset)
+        first = position.first if isinstance(position, Run) else position
+        start = current().builder.bitcast(line.buffer.address(first + ahead), ADDRESS)
+        for offset in range(0, current().lanes * line.dtype.itemsize, 64):
+            prefetch(start, offset)
         yield position
 
 

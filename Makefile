@@ -12,7 +12,7 @@ demo: .venv/with-nothing
 	$(BIN)/distlin demo
 
 test: .venv/with-test
-	$(PYTEST) $(addprefix --ignore=tests/,$(SLOW))
+	$(PYTEST) -m "not slow" $(addprefix --ignore=tests/,$(SLOW))
 
 test-all: .venv/with-test .venv/nist
 	$(PYTEST)

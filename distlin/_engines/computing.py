@@ -62,14 +62,14 @@ def compute(
         return
 
     kernel, rank = find_kernel(call, skips), status.ndim
-    workload = Workload(call, kernel, inputs, status.size, rank)
+    workload = Workload(call, kernel, inputs, status.size, rank, count_threads)
     inputs, outputs = arranged(call, inputs, outputs, status)
     inputs = [
         _conformed(call, array, rank, dtype) if count_distinct(array, rank) == 1 else array
         for array, dtype in zip(inputs, _input_dtypes(call, inputs), strict=True)
     ]
     is_copied = needs_copies(call, inputs, outputs, rank)
-    length = workload.piece_length(is_copied, count_threads)
+    length = workload.piece_length(is_copied)
 
     def jobs() -> Iterator[Job]:
         for plane in as_planes([*inputs, *outputs, status], status.shape, factored_inputs(call)):
@@ -78,7 +78,7 @@ def compute(
                 yield partial(_compute_piece, call, kernel, own, targets, codes)
 
     in_stages = None if is_copied else jobs_in_stages(call, inputs, outputs, status, skips)
-    workload.run(in_stages or jobs(), count_threads)
+    workload.run(in_stages or jobs())
 
 
 def move_entries(call: Call, array: Array, count_threads: CountThreads = None) -> Array:

@@ -64,10 +64,10 @@ def compute_selected(
     if not len(chosen):
         fill(0, 0)
         return
-    workload = Workload(call, find_kernel(call), inputs, len(chosen), rank)
-    length = workload.piece_length(True, count_threads)
+    workload = Workload(call, find_kernel(call), inputs, len(chosen), rank, count_threads)
+    length = workload.piece_length(is_copied=True)
     jobs = (partial(fill, start, start + length) for start in range(0, len(chosen), length))
-    workload.run(jobs, count_threads)
+    workload.run(jobs)
 
 
 def _gathered(array: Array, rank: int, places: Array) -> Array:

@@ -52,7 +52,15 @@ class Workload:
         sharers: How many matrices of the batch there are for each that is factored.
     """
 
-    def __init__(self, call: Call, kernel: Kernel, inputs: Arrays, count: int, rank: int) -> None:
+    def __init__(
+        self,
+        call: Call,
+        kernel: Kernel,
+        inputs: Arrays,
+        count: int,
+        rank: int,
+        count_threads: CountThreads = None,
+    ) -> None:
         distinct = [count_distinct(array, rank) for array in inputs]
         own = [array for array, number in zip(inputs, distinct, strict=True) if number > 1]
         taken = sum(math.prod(array.shape[rank:]) * array.itemsize for array in own)
@@ -74,24 +82,23 @@ class Workload:
         self._count, self._calls_blas = count, call.engine == "lapack"
         for_lapack = max(_FEWEST_FOR_LAPACK, _FEWEST_PIECES_FOR_LAPACK * self._for_a_thread)
         self.is_large = count >= (for_lapack if self._calls_blas else 2 * self._for_a_thread)
+        self._threads = count_threads() if self.is_large and count_threads else None
 
-    def piece_length(self, is_copied: bool, count_threads: CountThreads) -> int:
-        length = self._for_a_thread if self.is_large and count_threads else self._count
-        if self.is_large and count_threads and self._takes_any_pieces:
-            share = self._count // (1 + _PIECES_FOR_EACH_THREAD * (count_threads() - 1))
+    def piece_length(self, is_copied: bool) -> int:
+        length = self._for_a_thread if self._threads else self._count
+        if self._threads and self._takes_any_pieces:
+            share = self._count // (1 + _PIECES_FOR_EACH_THREAD * (self._threads - 1))
             length = max(length, min(share, _MOST_JOINED * length))
         if is_copied:
             length = min(length, max(self._least, COPIED_BYTES // self.bytes_each))
         return max(1, length + -length % self._unit)
 
-    def run(self, jobs: Iterable[Job], count_threads: CountThreads) -> None:
-        if not (self.is_large and count_threads):
-            share_out(jobs, 1)
-        elif self._calls_blas:
+    def run(self, jobs: Iterable[Job]) -> None:
+        if self._threads and self._calls_blas:
             with one_blas_thread():
-                share_out(jobs, count_threads(), one_blas_thread()(operator.call))
+                share_out(jobs, self._threads, one_blas_thread()(operator.call))
         else:
-            share_out(jobs, count_threads())
+            share_out(jobs, self._threads or 1)
 
 
 def share_out(

@@ -45,7 +45,7 @@ def marks_for_cuda(test, module, simulated):
             marks[i] = pytest.mark.parametrize("case", cases, ids=repr).mark
             return marks if cases else None
         if mark.args[:1] == ("cases",):
-            groups = {group[0].name: group for group in map(for_cuda, mark.args[1]) if group}
+            groups = {repr(group[0]): group for group in map(for_cuda, mark.args[1]) if group}
             marks[i] = pytest.mark.parametrize("cases", groups.values(), ids=groups).mark
             return marks if ON_A_GPU else None  # These compile a kernel for each mix of layouts.
     is_for_each_engine = "engine" in test.__code__.co_varnames or hasattr(module, "pytestmark")

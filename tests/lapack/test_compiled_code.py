@@ -29,6 +29,7 @@ print(len(compiled))
 """
 
 
+@pytest.mark.slow
 def test_one_kernel_serves_all_large_sizes_until_its_source_changes(tmp_path):
     def compiles():
         paths = {"PYTHONPATH": str(tmp_path), "DISTLIN_CACHE_DIR": str(tmp_path / "cache")}

@@ -40,6 +40,19 @@ class Case:
     def eps(self):
         return float(np.finfo(self.dtype).eps)
 
+    @property
+    def is_quick(self):
+        """Whether `make test` has it. Each function gets one kernel, and the main ones a few."""
+        is_small = (self.rows, self.columns) in {(3, 3), (4, 2)}
+        if self.dtype == "float64" and (is_small or self.engine == "lapack"):
+            return True
+        if not self.can_fail:
+            return self.engine == "lapack" or is_small
+        is_main = self.name in MAIN and self.options == self.row.variants[0]
+        if self.dtype == "float64":
+            return is_main and self.rows == 7
+        return is_main and is_small and self.dtype != "complex64"
+
     def draw(self, batch, seed=0):
         return Draw(batch, self.rows, self.columns, self.dtype, seed)
 

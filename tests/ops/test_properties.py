@@ -1,5 +1,7 @@
 """Properties over batch shapes, broadcasting, dtypes, chunkings and memory layouts."""
 
+from collections import defaultdict
+
 import dask
 import dask.array as da
 import numpy as np
@@ -11,13 +13,12 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 import distlin as dl
 from tests.ops.cases import CASES, SMALL, can_fail, each
 from tests.ops.checks import assert_close, assert_same_bits, computed, computing_forbidden, pick
-from tests.ops.table import ROWS
 
 seeded = settings(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=12,
+    max_examples=7,
     suppress_health_check=[HealthCheck.too_slow],
 )
 LAYOUTS = ["plain", "fortran", "reversed", "gaps", "big-endian", "unaligned", "transposed cores"]
@@ -25,9 +26,11 @@ SCALARS = [case for case in CASES if case.rows == 1]
 
 
 def each_function(test):
-    """Runs a test for each function. It draws from that function's `cases`."""
-    groups = [[case for case in SMALL + SCALARS if case.name == name] for name in ROWS]
-    return pytest.mark.parametrize("cases", groups, ids=list(ROWS))(
+    """Runs a test for each function. It draws from its quick `cases`, and then from the others."""
+    groups = defaultdict(list)
+    for case in SMALL + SCALARS:
+        groups[case.name if case.is_quick else f"{case.name}-others"].append(case)
+    return pytest.mark.parametrize("cases", groups.values(), ids=groups)(
         seeded(given(data=st.data())(test))
     )
 
@@ -104,6 +107,7 @@ def test_lazy_equals_eager(cases, data):
     assert_same_unless_shared(case, inputs, whole, computed(results), case.run(*inputs, **keywords))
 
 
+@pytest.mark.slow
 @each_function
 def test_broadcasting_and_layouts_change_nothing(cases, data):
     case = data.draw(st.sampled_from(cases))

@@ -45,12 +45,14 @@ def test_a_call_compiles_one_kernel_and_a_second_process_none(tmp_path):
     assert compiles(start(tmp_path, 3, 2)) == 1
 
 
+@pytest.mark.slow
 def test_processes_fill_the_cache_at_once(tmp_path):
     for process in [start(tmp_path, *sizes) for sizes in [(2, 3), (2, 3), (3, 2)]]:
         compiles(process)
     assert compiles(start(tmp_path, 2, 3)) == 0
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_costs_one_compile_and_is_mended(tmp_path):
     compiles(start(tmp_path, 1, 2, 3))
     code = sorted(tmp_path.iterdir(), key=lambda path: path.stat().st_size)[-3:]
@@ -62,12 +64,14 @@ def test_a_damaged_cache_costs_one_compile_and_is_mended(tmp_path):
     assert compiles(start(tmp_path, 1, 2, 3)) == 0
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_costs_a_compile(tmp_path):
     # A file stands where the folder would go, because permissions do not stop root.
     (tmp_path / "obstacle").touch()
     assert compiles(start(tmp_path / "obstacle" / "cache", 2)) == 1
 
 
+@pytest.mark.slow
 def test_a_full_disk_costs_a_compile_and_leaves_no_part_of_a_file(tmp_path):
     pytest.importorskip("resource")
     assert compiles(start(tmp_path, 2, preparation=FILL_THE_DISK)) == 1

@@ -45,6 +45,7 @@ print(host().vector_bytes, len({name for name, _ in checked}), len({dtype for _,
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("processor", "features", "width"), [("haswell", "+avx,+avx2,+fma", 32), ("generic", "", 16)]
 )

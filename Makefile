@@ -39,6 +39,8 @@ view-docs: .venv/with-docs
 
 benchmark: .venv/with-peers
 	$(BIN)/python benchmarks/kernels.py --avx2
+	$(BIN)/python benchmarks/beside_lapack.py --avx2
+	$(BIN)/python benchmarks/beside_eigen.py --avx2
 	$(BIN)/python benchmarks/vectorized.py
 
 benchmark-gpu: .venv/with-peers .venv/with-cuda$(CUDA)

@@ -45,6 +45,7 @@ def test_a_bad_right_hand_side_comes_before_a_singular_matrix(dtype):
     assert_only_bad_ones_fail(status, dl.Status.SINGULAR)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(40, 5), (5, 40)])
 @pytest.mark.parametrize("options", [{}, {"l2": 2.0}, {"fast": True}, {"l2": 2.0, "fast": True}])
 @TWO_DTYPES

@@ -26,6 +26,7 @@ CALLS = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", CALLS.strip().replace("\n", ";").split(";"))
 def test_float32_has_numpys_digits_and_dtypes(call):
     def of(a, la=np.linalg):

@@ -34,6 +34,7 @@ def test_every_operation_that_can_fail_takes_it():
         assert takes_it == (op.can_fail and not op.is_operator), name
 
 
+@pytest.mark.slow
 @each(ONE_EACH, where=can_fail)
 def test_selected_matrices_keep_their_bits_and_the_rest_may_hold_anything(case):
     clean = case.inputs([2, 100])

@@ -85,6 +85,7 @@ def test_long_banded_laplacians_are_singular(engine, dtype):
     assert not status_of(dl.solve_banded, (1, 1), ab, b).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "dtype"), [(3, "float64"), (7, "complex128"), (17, "float32")])
 def test_covariances_of_too_few_samples_are_singular_in_any_units(engine, n, dtype):
     """Small integers make them exactly singular. Adding the identity makes them sound."""

@@ -86,6 +86,7 @@ def assert_same_unless_shared(case, inputs, whole, actual, expected):
         assert_same_bits(actual, expected)
 
 
+@pytest.mark.slow
 @each_function
 def test_lazy_equals_eager(cases, data):
     case = data.draw(st.sampled_from(cases))

@@ -31,6 +31,7 @@ def assert_within_bound(error, scale):
     assert (np.abs(error).reshape(len(error), -1).max(axis=1) <= bound).all()
 
 
+@pytest.mark.slow
 def test_svd_converges(a):
     u, s, vh = dl.svd(a)
     assert_within_bound(s - np.linalg.svdvals(a.astype(float)), s[:, 0])

@@ -5,6 +5,9 @@ BIN := .venv/bin
 SHELL := bash
 PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
 SLOW := cluster cuda examples fitting/test_published.py test_docs.py test_site.py linalg/test_numpys_own_on_simd.py vectorize/test_edges.py
+ON_AVX2 := kernels beside_lapack beside_eigen
+BENCHMARKS := every_operation new_operations fits vectorized cliffs windows special_cases zarr_to_zarr \
+	geotiff_trend formats whole_job memory planning slow_s3 cluster thousand_threads
 
 .PHONY: demo test test-all test-arm test-gpu lint docs view-docs benchmark benchmark-gpu
 
@@ -37,11 +40,10 @@ docs: .venv/with-docs
 view-docs: .venv/with-docs
 	$(BIN)/mkdocs serve
 
-benchmark: .venv/with-peers
-	$(BIN)/python benchmarks/kernels.py --avx2
-	$(BIN)/python benchmarks/beside_lapack.py --avx2
-	$(BIN)/python benchmarks/beside_eigen.py --avx2
-	$(BIN)/python benchmarks/vectorized.py
+# This takes most of an hour, and needs g++ and Debian's libeigen3-dev.
+benchmark: .venv/with-test .venv/with-peers
+	for name in $(ON_AVX2); do $(BIN)/python benchmarks/$$name.py --avx2 || exit; done
+	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || exit; done
 
 benchmark-gpu: .venv/with-peers .venv/with-cuda$(CUDA)
 	$(BIN)/pip install -q 'jax[cuda$(CUDA)]'

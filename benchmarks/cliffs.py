@@ -237,7 +237,8 @@ def main():
             rows.append([name, *(figure(1e9 * t) if t else "" for t in times), figure(gain)])
             print(*rows[-1], sep="\t", flush=True)
     header = ["ns for each", "distlin", *engines[1:], "Loop", "NumPy", "Over the better"]
-    publish("cliffs", f"{table(header, rows)}\n\n{calls}")
+    publish("cliffs", table(header, rows))
+    publish("cliff-calls", calls)
 
 
 if __name__ == "__main__":

@@ -70,8 +70,8 @@ def main():
         return figure(statistics.geometric_mean(found)) if found else ""
 
     means = [[dtype, *(mean(dtype, n) for n in arguments.sizes)] for dtype in arguments.dtypes]
-    publish("every-operation", table(["Geometric mean, n =", *arguments.sizes], means))
-    publish("every-operation-losing", losing_rows(ratios, arguments.sizes, _LOSING))
+    publish("every-operation-means", table(["Geometric mean, n =", *arguments.sizes], means))
+    print(losing_rows(ratios, _LOSING))
     rows = [[*key, f"{ratio:.3g}"] for key, ratio in ratios.items()]
     save_rows("every-operation", ["operation", "dtype", "n", "speed-up"], rows)
 

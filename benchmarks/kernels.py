@@ -155,7 +155,7 @@ def main():
     publish("machine", machine())
     if square := [name for name in arguments.ops if name != TRIDIAGONAL]:
         publish("means", means(ratios, square, arguments.sizes, arguments.dtypes))
-    publish("losing", losing_rows(ratios, sorted({n for *_, n in ratios}), 1))
+    publish("losing", losing_rows(ratios, 1))
     times = [f"{who}, ns" for who in ("distlin", *PEERS, "Copy")]
     save_rows("times", ["operation", "dtype", "n", *times, "speed-up"], rows)
     if is_full_run():

@@ -1,4 +1,4 @@
-"""Tables, and their places in docs/performance.md."""
+"""Tables, and their places: docs/performance.md, or a CSV file in docs/figures/."""
 
 import csv
 import re
@@ -26,28 +26,34 @@ def is_full_run():
 
 
 def save_rows(name, header, rows):
-    """A full run keeps every figure in a CSV file beside the page."""
+    """Only a full run writes."""
     if is_full_run():
-        with open(DOCS / f"{name}.csv", "w", encoding="utf-8", newline="") as file:
+        with open(DOCS / "figures" / f"{name}.csv", "w", encoding="utf-8", newline="") as file:
             csv.writer(file, lineterminator="\n").writerows([header, *rows])
 
 
-def losing_rows(ratios, sizes, below):
-    """A table of each operation and dtype that has a ratio below this, with just those ratios."""
-    rows = []
-    for name, dtype in dict.fromkeys((name, dtype) for name, dtype, _ in ratios):
-        found = (ratios.get((name, dtype, n), below) for n in sizes)
-        if any(cells := [figure(ratio) if ratio < below else "" for ratio in found]):
-            rows.append([f"`{name}`", dtype, *cells])
-    return table(["Operation", "dtype, n =", *sizes], rows, labels=2) if rows else "None."
+def losing_rows(ratios, below):
+    """Names each operation, dtype and size that has a ratio below this."""
+    losing = {}
+    for (name, dtype, n), ratio in ratios.items():
+        if ratio < below:
+            losing.setdefault(name, {}).setdefault(dtype, []).append(f"{n} ({figure(ratio)})")
+    named = (
+        f"`{name}` in " + ", and ".join(f"{dtype} at {', '.join(at)}" for dtype, at in own.items())
+        for name, own in losing.items()
+    )
+    return f"Below {below}, by n: {'; '.join(named) or 'none'}."
 
 
 def publish(name, text):
-    """Prints the text. A full run also puts it between its marks in the docs."""
+    """Prints the text. A full run puts it between its marks in the page, or else saves its table."""
     print(f"\n{text}", flush=True)
-    if not is_full_run():
-        return
     page = DOCS / "performance.md"
     start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
-    before, after = re.split(f"{start}.*{end}", page.read_text("utf-8"), flags=re.DOTALL)
-    page.write_text(f"{before}{start}\n\n{text}\n\n{end}{after}", "utf-8")
+    before, *after = re.split(f"{start}.*{end}", page.read_text("utf-8"), flags=re.DOTALL)
+    if not after:
+        lines = [re.sub("[`*]", "", line) for line in text.splitlines() if line.startswith("| ")]
+        header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
+        save_rows(name, header, rows)
+    elif is_full_run():
+        page.write_text(f"{before}{start}\n\n{text}\n\n{end}{after[0]}", "utf-8")

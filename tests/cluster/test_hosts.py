@@ -116,7 +116,7 @@ def test_the_page_follows_a_job_from_s3_to_s3(site, tmp_path):
     seen = json.loads(browser.log().splitlines()[-1])
     assert (seen["failures"], seen["first"]) == (
         "2 NON_FINITE_INPUT",
-        "NON_FINITE_INPUT at (13,), (77,)",
+        "NON_FINITE_INPUT at (13,), (77,)\n\nFor all of them: dl.failures('s3://lab/out.zarr')",
     )
     assert seen["map"] == ["oxoo", "ooox"]
     assert "dummy-" not in seen["page"]

@@ -56,8 +56,8 @@ class ProgramAlgorithm:
         self, shared: Values, factored: dict[Step, Any], patience: Lanes | None, *tiles: Tile
     ) -> list[Tile]:
         program, own_ways = self.program, dict(factored)
-        for step in program.steps if patience is not None else ():
-            if isinstance(step.primitive, Iterate):
+        for step in program.steps:
+            if isinstance(step.primitive, Iterate) and patience is not None:
                 own_ways[step] = partial(_impatiently, step, Waiting(program, step, patience))
         others = [value for i, value in enumerate(program.inputs) if i not in program.shared]
         outputs = _run(program.steps, shared | _of_tiles(others, tiles), program.outputs, own_ways)

@@ -46,7 +46,7 @@ def losing_rows(ratios, below):
 
 
 def publish(name, text):
-    """Prints the text. A full run puts it between its marks in the page, or else saves its table."""
+    """Prints the text. A full run puts it between its marks in the page, or saves its table."""
     print(f"\n{text}", flush=True)
     page = DOCS / "performance.md"
     start, end = f"<!-- {name} -->", f"<!-- /{name} -->"

@@ -25,17 +25,11 @@ def as_minimiser(problem: Problem, found: Any, bounds: Bounds | None) -> tuple[A
     at = problem(x)
     model = LinearModel(*map(frozen, LinearModel.of(at)))
     norms = np.where(model.norms > 0, model.norms, 1)
-    is_loose, is_held, rests, has_kink = (
-        np.isinf(model.uncertainty(len(at.values))[0]),
-        False,
-        0,
-        False,
-    )
+    is_loose = np.isinf(model.uncertainty(len(at.values))[0])
+    is_held, rests, has_kink = False, 0, False
     if bounds:
-        is_held, rests = (
-            (x == bounds.lower) | (x == bounds.upper),
-            np.where(x == bounds.lower, *bounds.sides),
-        )
+        is_held = (x == bounds.lower) | (x == bounds.upper)
+        rests = np.where(x == bounds.lower, *bounds.sides)
         is_slack = (abs(model.cosines) <= _LEAST_PRESSURE) | is_loose
         has_kink = (is_held & is_slack & ~bounds.are_equal).any()
 

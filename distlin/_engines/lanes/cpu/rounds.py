@@ -10,7 +10,7 @@ import numpy as np
 
 from distlin._core.kernel import PUT_OFF
 from distlin._core.operation import Array, Arrays
-from distlin._engines.batches import spread
+from distlin._engines.batches import count_distinct, spread
 
 # It takes the inputs, the outputs and the status, and whether it may put matrices off.
 Round = Callable[[Arrays, bool], None]
@@ -35,7 +35,8 @@ def in_rounds(
         return
     rows = np.divmod(np.resize(places, max(len(places), lanes)), status.shape[1])
     # A kernel reads its factored inputs only as it moves along the outer axis.
-    shape = (1, len(rows[0])) if all(_is_shared(inputs[i]) for i in factored) else (len(rows[0]), 1)
+    are_shared = all(count_distinct(inputs[i], 2) == 1 for i in factored)
+    shape = (1, len(rows[0])) if are_shared else (len(rows[0]), 1)
     again = [_gathered(a, rows, shape, packed) for a, packed in zip(inputs, is_packed, strict=True)]
     fresh = [np.zeros(shape + array.shape[2:], array.dtype) for array in results]
     in_rounds(run, [*again, *fresh], is_packed, factored, lanes, done + 1)
@@ -43,14 +44,10 @@ def in_rounds(
         array[rows] = part.reshape(len(rows[0]), *array.shape[2:])
 
 
-def _is_shared(array: Array) -> bool:
-    return all(array.shape[axis] == 1 or not array.strides[axis] for axis in (0, 1))
-
-
 def _gathered(
     array: Array, rows: tuple[Array, ...], shape: tuple[int, int], is_packed: bool
 ) -> Array:
-    if _is_shared(array):
+    if count_distinct(array, 2) == 1:
         return spread(array[:1, :1], shape, array.ndim - 2)
     taken = array[rows]
     laid_out = np.ascontiguousarray(taken) if is_packed else np.asfortranarray(taken)

@@ -7,6 +7,8 @@ import resource
 import shutil
 import signal
 import sys
+import threading
+import time
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -88,7 +90,12 @@ def kill():
 
 
 def interrupt():
-    os.kill(os.getpid(), signal.SIGINT)
+    """The system may give the signal to any thread, but only the main one can handle it."""
+    handler = signal.getsignal(signal.SIGINT)
+    signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+    deadline = time.monotonic() + 30
+    while signal.getsignal(signal.SIGINT) == handler and time.monotonic() < deadline:
+        time.sleep(0.01)
 
 
 def fill_disk():
@@ -97,12 +104,14 @@ def fill_disk():
 
 
 def _disturbed(folder, job, change, how, options):
-    changes = itertools.count()
+    changes, others_wait = itertools.count(), threading.Lock()
 
     def watch(event, arguments):
         is_change = event in _CHANGES or (event == "open" and arguments[1] == "x")
-        if is_change and "out.zarr" in str(arguments[0]) and next(changes) == change:
-            how()
+        if is_change and "out.zarr" in str(arguments[0]):
+            with others_wait:
+                if next(changes) == change:
+                    how()
 
     os.chdir(folder)
     signal.signal(signal.SIGINT, signal.default_int_handler)

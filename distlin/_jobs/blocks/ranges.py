@@ -20,6 +20,9 @@ from distlin._jobs.blocks.report import Report
 _MOST_AT_ONCE = 4
 _MOST_BYTES_AT_ONCE = 256 * 2**20
 
+# Ctrl-C may reach another thread, and then it does not wake the main one, which handles it.
+_SECONDS_BETWEEN_SIGNAL_CHECKS = 0.05
+
 
 def blocks_at_once(block_bytes: int) -> int:
     """How many blocks a thread has under way, if it reads or writes over a network."""
@@ -79,7 +82,9 @@ class BlockRunner:
         else:
             with pool:  # Leaving waits for running blocks, so nothing is written after an error.
                 try:
-                    wait([pool.submit(work) for _ in range(threads * at_once)])
+                    running = [pool.submit(work) for _ in range(threads * at_once)]
+                    while wait(running, _SECONDS_BETWEEN_SIGNAL_CHECKS).not_done:
+                        pass
                 except BaseException as error:  # A signal's handler has raised it.
                     errors.append(error)
         if errors:

@@ -15,7 +15,7 @@ from distlin._arrays.unlabelled import apply_by_position
 from distlin._core.call import WHERE, Call, Policy, choose_form
 from distlin._core.dims import axis_names, default_core
 from distlin._core.errors import ShapeError
-from distlin._core.operation import Form, InputSpec, OperationSpec
+from distlin._core.operation import InputSpec, OperationSpec
 from distlin._core.shapes import spell
 
 
@@ -38,7 +38,7 @@ def apply_labelled(
             )
     named = zip((argument.name for argument in form.inputs), inputs, strict=False)
     *inputs, where = in_one_place(op.name, named, where)
-    given = _names_given(op, form, inputs, dims)
+    given = cores_named(op, form.inputs, inputs, dims)
     if op.takes_vector and given[-1] is not None and len(given[-1]) == 1:
         options, form = choose_form(op, shapes, options | {"vector": True})
 
@@ -70,15 +70,15 @@ def apply_labelled(
     ]
 
 
-def _names_given(
-    op: OperationSpec, form: Form, inputs: Sequence[Any], dims: Any
+def cores_named(
+    op: OperationSpec, arguments: Sequence[InputSpec], inputs: Sequence[Any], dims: Any
 ) -> list[Names | None]:
     """What `dims` says of each input: None where it leaves the default."""
     if dims is None:
         return [None] * len(inputs)
     if _is_sequence(dims) and any(entry is None or _is_sequence(entry) for entry in dims):
         if len(dims) != len(inputs):
-            needed = ", ".join(argument.name for argument in form.inputs[: len(inputs)])
+            needed = ", ".join(argument.name for argument in arguments[: len(inputs)])
             raise ValueError(
                 f"{op.name}: dims is {dims!r}, but needs one entry for each input: {needed}"
             )
@@ -87,7 +87,7 @@ def _names_given(
     # A single tuple applies to each DataArray whose core has that many axes.
     names = _as_names(op, dims)
     named = [isinstance(value, xr.DataArray) for value in inputs]
-    fits = [len(argument.core) == len(names) for argument in form.inputs[: len(inputs)]]
+    fits = [len(argument.core) == len(names) for argument in arguments[: len(inputs)]]
     fits[-1] |= op.takes_vector and len(names) == 1
     served = [is_named and fit for is_named, fit in zip(named, fits, strict=True)]
     # If it fits none, all get it, so that the first raises an error that says what it needs.

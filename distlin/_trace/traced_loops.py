@@ -15,7 +15,7 @@ from distlin._core.status import Status
 from distlin._trace import text
 from distlin._trace.array import Traced, constant, is_weak, traced
 from distlin._trace.failing import catching, fail_unless, fail_with
-from distlin._trace.program import Iterate, Program, Scan, Value, needed_steps
+from distlin._trace.program import Iterate, Program, Scan, Value, needed_steps, weighted_steps
 from distlin._trace.recorder import own_code, recorder
 from distlin._trace.refusals import refusal
 from distlin._trace.user_code import watching
@@ -144,12 +144,16 @@ def _settled(
     active = recorder()
     start = start if active.caught is None else [*start, active.caught]
     kinds, shapes = list(map(_kind, start)), [traced(given).shape for given in start]
+    integer_steps = set()
     for _ in range(_MOST_TRACINGS):
         program, given = _checked(partial(_traced_body, body, shapes, kinds, scanned), step)
+        # Integers may wrap or truncate. So floats may stand for them only if no such step is lost.
+        results = (value for one, _ in weighted_steps(program.steps) for value in one.results)
+        integer_steps.add(sum(value.dtype.kind in "iu" for value in results))
+        if not (is_forced or (len(integer_steps) == 1 and all(map(_fits, start, kinds, given)))):
+            return None
         if given == kinds:
             return _Loop(program, start, kinds)
-        if not is_forced and not all(map(_is_harmless, start, kinds, given)):
-            return None
         kinds = given
     raise refusal(_UNSETTLED)
 
@@ -158,19 +162,15 @@ def _kind(given: Any) -> Kind:
     return traced(given).dtype, is_weak(given)
 
 
-def _is_harmless(first: Any, old: Kind, new: Kind) -> bool:
-    """Whether a value of the new kind computes as one of the old does, but for rounding."""
-    if old == new or new[0].kind not in "fc":
+def _fits(first: Any, old: Kind, new: Kind) -> bool:
+    """Whether a first value of the old kind keeps its value in the new, but for rounding."""
+    if old == new or new[0].kind not in "fc" or (old[0].kind == "c") != (new[0].kind == "c"):
         return old == new
-    if type(first) in (int, float, complex):
-        with np.errstate(all="ignore"):
-            kept = (
-                np.array(first).astype(new[0])
-                if (old[0].kind == "c") == (new[0].kind == "c")
-                else None
-            )
-        return kept is not None and bool(np.isclose(kept, np.array(first), 1e-7, 0, equal_nan=True))
-    return old[0].kind == new[0].kind and np.can_cast(old[0], new[0])
+    if type(first) not in (int, float, complex):
+        return old[0].kind == new[0].kind and np.can_cast(old[0], new[0])
+    with np.errstate(all="ignore"):
+        kept = np.array(first).astype(new[0])
+    return bool(np.isclose(kept, np.array(first), 1e-7, 0, equal_nan=True))
 
 
 def _traced_body(

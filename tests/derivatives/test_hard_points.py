@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 import distlin as dl
 from tests.derivatives.differences import assert_close, check, differences
@@ -9,6 +10,7 @@ from tests.vectorize.comparing import ENGINES, on
 
 NAN, INF = np.nan, np.inf
 TIMES = np.array([0.0, 4.0])
+KNOTS = np.arange(4.0)
 TURN = np.array([[1, 2, 2], [2, 1, -2], [2, -2, 1]]) / 3
 E = np.array([[0.3, -0.7, 0.2], [-0.7, 1.1, 0.5], [0.2, 0.5, -0.4]])
 G = np.array([[-0.6, 0.1, 0.9], [0.1, 0.2, -0.3], [0.9, -0.3, 0.8]])
@@ -37,6 +39,10 @@ POINTS = {
     "sorted": (lambda x: np.sort(x)[1:], [1, 2, 1, 1], [[NAN, 0, NAN, NAN]] * 2 + [[0, 1, 0, 0]]),
     "product with a zero": (np.prod, [2, 0, 3], [0, 6, 0]),
     "jump": (np.floor, 2, 0),
+    "knots": (lambda t: np.interp(KNOTS + t, KNOTS, [0, 2, 4, 5]), 0, [NAN, 2, NAN, NAN]),
+    "knot that stays": (lambda t: np.interp(TIMES * t, [0, 8], [0, 2]), 1, [0, 1]),
+    "table at its knots": (lambda table: np.interp(KNOTS, KNOTS, table), [0, 2, 4, 5], np.eye(4)),
+    "stable sort": (lambda x: np.sort(x, stable=True)[0], [1, 1], [NAN, NAN]),
     "singular det": (np.linalg.det, [[2, 6], [1, 3]], [[3, -1], [-6, 2]]),
     "large singular det": (lambda t: dl.det(np.diag([1, 2, 3, 4, 0]) + t), 0, 24),
     "failed": (lambda t: dl.inv(np.ones((2, 2)) * t, on_error="nan"), 1, np.full((2, 2), NAN)),
@@ -93,6 +99,15 @@ def test_a_hard_point(name):
 )
 def test_second_derivatives_at_zero(function, expected):
     np.testing.assert_allclose(dl.hessian(function)(np.zeros(2)), expected, 0, 1e-14)
+
+
+@pytest.mark.parametrize("x", [0, 1e-9, 0.1592, 0.2])
+def test_a_value_that_is_computed_as_a_special_case(x):
+    check(np.sinc, x)
+    check(lambda t: np.gradient([1, 4, 9, 20], KNOTS + t * KNOTS**2), x)
+    check(lambda t: np.corrcoef(KNOTS * 0.7, KNOTS * 0.1 + t * KNOTS**2 / 99), x)
+    for function, exact in (special.j1, special.jvp), (special.i1, special.ivp):
+        np.testing.assert_allclose(dl.jacobian(dl.hessian(function))(x), exact(1, x, 3), 1e-12)
 
 
 def ogden(deformation):

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import distlin as dl
 from tests.fitting.models import POSITIVE, START, TIMES, decay, decays
+from tests.vectorize.comparing import on
 
 NAMES = ["amplitude", "tau", "floor"]
 SCAN = decays(4, 3)
@@ -42,6 +43,16 @@ def test_a_labelled_start_is_read_by_name():
     assert fit.steps.max() <= 2
     with pytest.raises(ValueError, match="p0 has the parameters"):
         dl.curve_fit(decay, CUBE.echo, CUBE, start.assign_coords(parameter=[*"abc"]))
+
+
+def test_labelled_bounds_are_read_by_name():
+    lower, upper = (
+        xr.DataArray(side, {"parameter": NAMES})[::-1] for side in ([0, 0, 7], [1e4, 1e3, 7])
+    )
+    with on("lapack"):
+        fit = dl.curve_fit(decay, TIMES, SCAN[0, 0], START, bounds=(lower, upper))
+    expected = scipy.optimize.curve_fit(lambda *p: decay(*p, 7), TIMES, SCAN[0, 0], START[:2])[0]
+    assert_allclose(fit.params, [*expected, 7], 1e-5)
 
 
 def test_a_masked_lazy_fit_is_stored_and_resumed(tmp_path):

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import distlin as dl
 from distlin import Status
 from tests.fitting.models import POSITIVE, START, TIMES, decay, decays
+from tests.vectorize.comparing import on
 
 T = np.arange(5.0)
 EXACT = 3 * np.exp(-T / 2)
@@ -237,3 +238,11 @@ def test_poisson_where_the_best_mean_is_zero():
 def test_bad_arguments_are_named(changes, error, message):
     with pytest.raises(error, match=message):
         dl.curve_fit(**{"model": decay, "x": TIMES, "y": decays(), "p0": START} | changes)
+
+
+def test_a_table_is_shifted_from_a_start_on_its_knots():
+    def shifted(x, height, shift):
+        return height * np.interp(x - shift, T, [0, 1, 3, 1, 0])
+
+    with on("lapack"):
+        assert_allclose(dl.curve_fit(shifted, T, shifted(T, 2, 0.3), [1, 0]).params, [2, 0.3], 1e-9)

@@ -173,6 +173,13 @@ def test_the_first_carry_loses_nothing(first, dtype):
     np.testing.assert_array_equal(steps, np.hstack([z[:, :1] - first, np.diff(z)]))
 
 
+@pytest.mark.parametrize(
+    "step", [lambda c, x: ((c + x) / 2, c), lambda c, x: (np.full_like(c, x / 3) + 0.5, c)]
+)
+def test_a_first_integer_computes_as_one_though_floats_follow(step):
+    check(lambda z: dl.scan(step, 200, z), np.array([[100, 101, 7]], np.uint8), engines=["lapack"])
+
+
 def test_the_first_state_loses_nothing_and_may_be_the_last():
     def function(k):
         def step(state):

@@ -8,6 +8,7 @@ import numpy as np
 from distlin._core.errors import ShapeError
 from distlin._trace.array import holds_traced, traced
 from distlin._trace.loops import require
+from distlin._trace.rules.axes import plain_or_traced
 
 
 class Bounds(NamedTuple):
@@ -38,8 +39,8 @@ def checked_bounds(op: str, given: Any, shape: tuple[int, ...]) -> Bounds | None
             f"{op}: bounds is {given!r}, but needs to be a pair (lower, upper), each a number or "
             "one for each parameter"
         )
-    is_traced = holds_traced(list(pair))
-    sides = [traced(side) if is_traced else np.asarray(side) for side in pair]
+    sides = [plain_or_traced(side) for side in pair]
+    is_traced = holds_traced(sides)
     for side in sides:
         if side.dtype.kind not in "iuf":
             raise TypeError(f"{op}: bounds holds {side!r}, but needs real numbers; np.inf is one")

@@ -1,12 +1,12 @@
 """`curve_fit`: a vectorized function that is made for each model."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, Unpack
 
 import numpy as np
 
+from distlin._arrays.located import is_labelled
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.options import Option
@@ -84,6 +84,7 @@ def curve_fit(
         weights: `(..., M)`, multiplying each row's loss. Rows of weight zero are left out, and a
             negative weight is `NO_SOLUTION`.
         bounds: `(lower, upper)`, each a number or one for each parameter. Equal ones fix it.
+            Labelled ones are read by their `parameter`, as `p0` is.
         missing: "omit" leaves out the rows where `y` is NaN, series by series. "omit-any" also
             leaves out those where a predictor is.
         loss: "huber" resists outliers, as in `regress`. "poisson" is maximum likelihood for
@@ -104,21 +105,33 @@ def curve_fit(
         raise TypeError(f"curve_fit() got an unexpected keyword argument {unknown.pop()!r}")
     # SciPy reads a tuple of numbers as one predictor.
     several: Any = x if isinstance(x, tuple) and not all(map(np.isscalar, x)) else ()
-    guess, start = (p0, []) if callable(p0) else (None, [_as_start(p0)])
+    guess, start = (p0, []) if callable(p0) else (None, [_in_order("p0", _as_start(p0), model)])
     series = [*(several or [x]), y, *([] if weights is None else [weights])]
+    if isinstance(bounds, list | tuple):
+        bounds = tuple(_in_order("a side of bounds", side, model) for side in bounds)
     function = fit_function(model, guess, bounds, options, len(several), weights is not None)
-    xarray = sys.modules.get("xarray")
-    given = *series, *start, keywords.get("where")
-    if is_labelled := xarray and any(isinstance(one, xarray.DataArray) for one in given):
-        from distlin._ops.fitting import labelled
+    if not any(map(is_labelled, (*series, *start, keywords.get("where")))):
+        results = function(*series, *start, **keywords)
+    else:
+        from distlin._arrays.labelled import cores_named
+        from distlin._ops.fitting.labelled import with_names
 
-        start = [labelled.in_order(one, model) for one in start]
-        dims: Any = labelled.core_dims(series, start, keywords.get("dims"))
-        keywords["dims"] = dims
-    results = function(*series, *start, **keywords)
-    if is_labelled:
-        results = labelled.with_names(results, model)
+        # A labelled vector x says along which dimension the series lie.
+        dims, along = keywords.get("dims"), set(getattr(series[0], "dims", ()))
+        is_shared = len(along) == 1 and all(along <= {*getattr(s, "dims", along)} for s in series)
+        dims = along.pop() if dims is None and is_shared else dims
+        named: Any = cores_named(CURVE_FIT, function.inputs, series, dims) + [None] * len(start)
+        keywords["dims"] = named
+        results = with_names(function(*series, *start, **keywords), model)
     return named_results("curve_fit", tuple(results), list(results.values()))
+
+
+def _in_order(subject: str, values: Any, model: Callable[..., Any]) -> Any:
+    if not is_labelled(values):
+        return values
+    from distlin._ops.fitting.labelled import in_order
+
+    return in_order(subject, values, model)
 
 
 def _as_start(p0: Any) -> Any:

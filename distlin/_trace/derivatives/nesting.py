@@ -1,6 +1,6 @@
 """What a rule needs so that its own derivative is right too."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -48,6 +48,14 @@ def derived_as(value: Any, other: Any) -> Any:
     """`value`, with the derivatives of `other`."""
     operands = [value, stretched(traced(other, value.dtype), value.shape)]
     return emit(DerivedAs(), operands, value.shape, value.dtype)
+
+
+def with_slopes_of(formula: Callable[[], Any], value: Any, where: Any = True) -> Any:
+    """`value`, with the derivatives of `formula()`. That is traced only if they are being taken.
+
+    A rule needs this for any special case. sinc(0) = 1 is right, but has the slopes of a constant.
+    """
+    return derived_as(value, np.where(where, formula(), value)) if nesting().order else value
 
 
 def frozen(value: Any) -> Any:

@@ -14,9 +14,11 @@ from distlin._trace.derivatives.partials import within_domain
 _ERF, _NORMAL = 2 / math.sqrt(math.pi), 1 / math.sqrt(2 * math.pi)
 
 
-def _over(value: Any, x: Any) -> Any:
-    """value / x, for a Bessel function of order 1. Near zero that is 1/2."""
-    return np.where(x == 0, 0.5, value / x)
+def _over(y: Any, x: Any, sign: int, scale: Any = 1) -> Any:
+    """y / x, where y is `scale` times j1 (for the sign -1) or i1. Near zero it is a series."""
+    terms = (sign**k / (2 * 4**k * math.factorial(k) * math.factorial(k + 1)) for k in range(6))
+    series = sum(term * (x * x) ** k for k, term in enumerate(terms))
+    return np.where(abs(x) < 0.2, scale * series, y / x)
 
 
 def _ratio(a: Any, x: Any) -> Any:
@@ -98,13 +100,13 @@ PARTIALS: dict[np.ufunc, tuple[Any, ...]] = {
     s.exp2: (lambda y, x: y * math.log(2),),
     s.exp10: (lambda y, x: y * math.log(10),),
     s.j0: (lambda y, x: -s.j1(x),),
-    s.j1: (lambda y, x: s.j0(x) - _over(y, x),),
+    s.j1: (lambda y, x: s.j0(x) - _over(y, x, -1),),
     s.y0: (lambda y, x: -s.y1(x),),
     s.y1: (lambda y, x: s.y0(x) - y / x,),
     s.i0: (lambda y, x: s.i1(x),),
-    s.i1: (lambda y, x: s.i0(x) - _over(y, x),),
+    s.i1: (lambda y, x: s.i0(x) - _over(y, x, 1),),
     s.i0e: (lambda y, x: s.i1e(x) - np.copysign(y, x),),
-    s.i1e: (lambda y, x: s.i0e(x) - _over(y, x) - abs(y),),
+    s.i1e: (lambda y, x: s.i0e(x) - _over(y, x, 1, np.exp(-abs(x))) - abs(y),),
     s.k0: (lambda y, x: -s.k1(x),),
     s.k1: (lambda y, x: -s.k0(x) - y / x,),
     s.k0e: (lambda y, x: y - s.k1e(x),),

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from distlin._trace.array import as_operand, promoted, rule, stretched, traced
+from distlin._trace.derivatives.nesting import with_slopes_of
 from distlin._trace.refusals import located
 from distlin._trace.rules.axes import as_array, axes_of, check_values, picked
 from distlin._trace.rules.complex_parts import complex_from
@@ -85,6 +86,7 @@ def _slopes(y: Any, spacing: Any, edge_order: int) -> Any:
         uneven = left * y[..., :-2] + middle * y[..., 1:-1] + right * y[..., 2:]
         # With even steps NumPy never reads the middle entry, which may be NaN.
         inner = np.where((steps == steps[0]).all(), inner, uneven)
+        inner = with_slopes_of(lambda: uneven, inner)
     if edge_order == 1:
         first, last = (y[..., 1] - y[..., 0]) / steps[0], (y[..., -1] - y[..., -2]) / steps[-1]
     else:
@@ -136,10 +138,18 @@ def _interp(
         x0, x1, y0, y1 = (picked(part, low) for part in (xp[:-1], xp[1:], fp[:-1], fp[1:]))
         slope = (y1 - y0) / (x1 - x0)
         # From an infinite end the line is NaN, so NumPy tries the other end, and then a level.
-        inside, backward = slope * (x - x0) + y0, slope * (x - x1) + y1
-        inside = np.where(np.isnan(inside), backward, inside)
+        forward, backward = slope * (x - x0) + y0, slope * (x - x1) + y1
+        inside = np.where(np.isnan(forward), backward, forward)
         is_level = np.isnan(inside) & (y0 == y1) & ~np.isnan(x)
         inside = np.where(x == xp[-1], fp[-1], np.where((x == x0) | is_level, y0, inside))
+
+        def with_kink() -> Any:
+            """At a knot the line turns, unless the slope is the same on its other side."""
+            before = picked(np.append(0, np.diff(fp) / np.diff(xp)), low)
+            turn, inward = np.where(x == x0, [before - slope, x - x0], [-slope, x1 - x])
+            return forward + turn * (inward - abs(inward)) / 2
+
+        inside = with_slopes_of(with_kink, inside, (x == x0) | (x == x1))
     inside = np.where(x < xp[0], fp[0] if left is None else left, inside)
     return np.where(x > xp[-1], fp[-1] if right is None else right, inside)
 

@@ -16,6 +16,7 @@ from distlin._trace.array import (
     rule,
     traced,
 )
+from distlin._trace.derivatives.nesting import with_slopes_of
 from distlin._trace.program import Select
 from distlin._trace.refusals import located
 from distlin._trace.rules.axes import as_array, check_values
@@ -156,7 +157,10 @@ def _fix(x: Any, out: Any = None) -> Any:
 @rule(np.sinc)
 def _sinc(x: Any) -> Any:
     angle = np.pi * as_array(x)
-    return where(angle == 0, 1, np.sin(angle) / angle)
+    series = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(9))]
+    value = where(angle == 0, 1, np.sin(angle) / angle)
+    # Near zero, the derivatives of the quotient lose all their digits.
+    return with_slopes_of(lambda: np.polyval(series, angle * angle), value, abs(angle) < 0.5)
 
 
 @rule(np.isclose)

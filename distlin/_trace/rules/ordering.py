@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from distlin._trace.array import constant, emit, promoted, rule, stretched
+from distlin._trace.derivatives.nesting import with_slopes_of
 from distlin._trace.program import Sort
 from distlin._trace.refusals import located
 from distlin._trace.rules.axes import (
@@ -37,7 +38,8 @@ def _sort(
     a = as_array(a)
     # Only the signs of zeros show whether a sort of values is stable.
     if a.dtype.kind in "fc" and (stable or kind in ("stable", "mergesort")):
-        return along(a, axis, lambda rows: picked_in_rows(rows, _order(rows)))
+        ordered = along(a, axis, lambda rows: picked_in_rows(rows, _order(rows)))
+        return with_slopes_of(lambda: along(a, axis, _sorted), ordered)
     return along(a, axis, _sorted)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from distlin._trace.array import as_operand, rule, stretched, traced
+from distlin._trace.derivatives.nesting import with_slopes_of
 from distlin._trace.refusals import located
 from distlin._trace.rules.axes import as_array, axes_of, check_values, plain_or_traced
 from distlin._trace.rules.complex_parts import complex_from
@@ -165,4 +166,5 @@ def _corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) 
     spread = np.sqrt(np.diag(covariance).real)
     r = covariance / spread[:, None] / spread
     real = np.clip(r.real, -1, 1)
-    return complex_from(real, np.clip(r.imag, -1, 1)) if r.dtype.kind == "c" else real
+    clipped = complex_from(real, np.clip(r.imag, -1, 1)) if r.dtype.kind == "c" else real
+    return with_slopes_of(lambda: r, clipped)

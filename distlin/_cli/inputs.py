@@ -10,7 +10,6 @@ import dask.array as da
 
 from distlin._arrays.open import open as open_store
 from distlin._cli.errors import UsageError
-from distlin._core.axes import is_from_signature
 from distlin._core.dims import default_core
 from distlin._core.operation import InputSpec, OperationSpec
 from distlin._core.shapes import spell
@@ -73,29 +72,21 @@ def open_inputs(
     patterns = [a for a in places if time and is_series(locate(places[a][0], storage_options, ""))]
     if time and not patterns:
         raise UsageError("--time is for a pattern of files, in quotes, but no input is one")
-    times = dict.fromkeys(patterns, time)
+    stored = {
+        argument: open_source(*place, storage_options, time=time if argument in patterns else None)
+        for argument, place in places.items()
+    }
     numbers: dict[InputSpec, list[int]] = {}
-    if core_axes or any(is_from_signature(axis) for a in places for axis in a.core):
-        stored = {
-            a: open_source(*place, storage_options, time=times.get(a))
-            for a, place in places.items()
-        }
-        # A flag that names its input is applied last, so it overrides one that names none.
-        for given in sorted(core_axes, key=lambda given: given.owner is not None):
-            numbers |= {a: given.numbers(stored[a]) for a in _meant_for(op, given, stored)}
-        for a, source in stored.items():
-            dims: list[Any] = [dim or axis for axis, dim in enumerate(source.dims or ())]
-            if a not in numbers and len(dims) >= len(a.core):
-                core = default_core(op.name, a, dims, "--core-axes")
-                if [*core] != dims[len(dims) - len(core) :]:
-                    numbers[a] = list(map(dims.index, core))
-    arrays = [
-        open_store(
-            *place, core_axes=numbers.get(a), time=times.get(a), storage_options=storage_options
-        )
-        for a, place in places.items()
-    ]
-    return arrays, options
+    # A flag that names its input is applied last, so it overrides one that names none.
+    for given in sorted(core_axes, key=lambda given: given.owner is not None):
+        numbers |= {a: given.numbers(stored[a]) for a in _meant_for(op, given, stored)}
+    for argument, source in stored.items():
+        dims: list[Any] = [dim or axis for axis, dim in enumerate(source.dims or ())]
+        if argument not in numbers and len(dims) >= len(argument.core):
+            core = default_core(op.name, argument, dims, "--core-axes")
+            if [*core] != dims[len(dims) - len(core) :]:
+                numbers[argument] = list(map(dims.index, core))
+    return [open_store(stored[a], core_axes=numbers.get(a)) for a in stored], options
 
 
 def open_mask(

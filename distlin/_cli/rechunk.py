@@ -49,8 +49,5 @@ def _rechunk(arguments: argparse.Namespace) -> None:
     if given.owner:
         raise UsageError(f"--core-axes {given.text} names an input, but needs only the axes")
     options = dict(arguments.storage_options)
-    source, name = split_member(arguments.source, options)
-    axes = given.numbers(open_source(source, name, options, time=arguments.time))
-    run_job(
-        partial(rechunk, source, arguments.target, axes, name=name, time=arguments.time), arguments
-    )
+    source = open_source(*split_member(arguments.source, options), options, time=arguments.time)
+    run_job(partial(rechunk, source, arguments.target, given.numbers(source)), arguments)

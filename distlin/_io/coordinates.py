@@ -33,6 +33,10 @@ class Coordinate:
     attributes: Json
 
     @property
+    def is_time(self) -> bool:
+        return " since " in str(self.attributes.get("units"))
+
+    @property
     def digest(self) -> str:
         text = self.values.dtype.kind == "T"
         data = digest(self.values.tolist()).encode() if text else self.values.tobytes()

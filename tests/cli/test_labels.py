@@ -48,3 +48,15 @@ def test_an_inverse_exchanges_only_names_that_were_given(distlin):
     distlin("run inv plain.npy -o second.zarr")
     assert xr.open_zarr("first.zarr").result.sel(unknown=5, equation=2) == -2
     assert xr.open_zarr("second.zarr").result.isel(row=0, column=1) == -2
+
+
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+def test_times_that_count_from_different_dates_are_compared(distlin, calendar):
+    for name, first, start in (("a", 0, "2000-01-02"), ("same", 1, "2000-01-01"), ("b", 0, "2010")):
+        time = "time", first + np.arange(5), {"units": f"days since {start}", "calendar": calendar}
+        series = xr.DataArray(RNG.random((5, 3)), {"time": time}, ("time", "site"), "v")
+        series.to_netcdf(f"{name}.nc")
+    np.save("mean.npy", np.ones((5, 1)))
+    command = "run regress mean.npy a.nc {0}.nc -o {0}.zarr --core-axes time"
+    distlin(command.format("same"))
+    assert "other values of the coordinate time" in distlin(command.format("b"), 2).err

@@ -374,3 +374,16 @@ def test_the_command(capsys):
         assert (file.units, file.dtypes, file.nodata) == (("K2",), ("float32",), -9)
     assert main(["export", "a.zarr", "out.tif"]) == 2
     assert "use --overwrite to replace it" in capsys.readouterr().err
+
+
+def test_a_status_beside_packed_bands_is_not_scaled():
+    trend = scene(np.float32([[NAN, 2000]]))
+    status = trend.copy(data=np.uint8([[1, 0]]))
+    exported({"trend": trend, "status": status}, "a.tif", encoding={"scale_factor": 10})
+    with rasterio.open("a.tif") as file:
+        assert (file.read()[:, 0].tolist(), file.scales) == ([[-32768, 200], [1, 0]], (10, 1))
+
+
+def test_a_value_that_would_be_packed_into_the_fill_value_is_refused():
+    with pytest.raises(dl.StoreError, match=r"holds 0\.001, which does not fit"):
+        exported(np.array([0.001, 1]), "a.nc", encoding={"scale_factor": 0.01, "_FillValue": 0})

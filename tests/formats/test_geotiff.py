@@ -152,3 +152,10 @@ def test_truncated_damaged_and_disguised_files():
     Path("a.tif").write_text('<VRTDataset rasterXSize="1" rasterYSize="1"></VRTDataset>')
     with pytest.raises(dl.StoreError, match="not TIFF"):
         dl.open("a.tif")
+
+
+def test_nodata_that_arcgis_rounded_masks_the_least_float32():
+    values = np.float32([[np.finfo("f4").min, -1e30, 1]])
+    with rasterio.open(write_geotiff("a.tif", values, nodata=-3.40282306074e38)) as file:
+        assert file.read_masks(1).tolist() == [[0, 255, 255]]
+    assert_array_equal(dl.open("a.tif"), np.float32([[NAN, -1e30, 1]]))

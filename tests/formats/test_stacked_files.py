@@ -188,3 +188,26 @@ def test_a_job_on_series_decodes_each_tile_once(change, monkeypatch):
     assert_allclose(dl.open("fit.zarr", "coef")[..., 1], image, atol=1e-9)
     assert report.blocks_total > 1
     assert len(decoded) == 4 * 12
+
+
+def test_a_pattern_that_is_opened_again_sees_a_new_sidecar():
+    for name in ("a", "b"):
+        write_geotiff(f"{name}.tif", VALUES[0, 0])
+    assert_array_equal(dl.open("*.tif")[1], VALUES[0, 0])
+    band = '<PAMRasterBand band="1"><Scale>10</Scale></PAMRasterBand>'
+    Path("b.tif.aux.xml").write_text(f"<PAMDataset>{band}</PAMDataset>")
+    assert_array_equal(dl.open("*.tif")[1], 10 * VALUES[0, 0])
+
+
+def test_a_band_that_has_another_place_in_one_file_is_refused():
+    write_geotiff("a.tif", VALUES[0], {"descriptions": ("red", "nir")})
+    write_geotiff("b.tif", VALUES[1], {"descriptions": ("nir", "swir")})
+    with pytest.raises(dl.StoreError, match=r"a\.tif and .*b\.tif.*nir is another band"):
+        dl.open("*.tif")
+
+
+def test_a_copy_of_dated_npy_files_keeps_their_dates():
+    for day, values in enumerate(VALUES, 1):
+        np.save(f"2020010{day}.npy", values)
+    dl.rechunk("*.npy", "copy.zarr", "time", time="%Y%m%d")
+    assert dl.open("copy.zarr", labelled=True).time.dt.day.values.tolist() == [1, 2, 3]

@@ -35,13 +35,18 @@ _PIECE_ENTRIES = 2**21
 
 @dataclass(frozen=True)
 class Encoding:
-    """`fill` stands for a blank. Integers have none unless it is asked for or needed."""
+    """How values are written.
+
+    Attributes:
+        fill: Stands for a blank. Integers have none unless it is asked for or needed.
+        may_hold_fill: Whether a value may equal `fill`, as black does on a black background.
+    """
 
     dtype: DType
     scale: float = 1
     offset: float = 0
     fill: Any = None
-    is_fill_chosen: bool = False
+    may_hold_fill: bool = False
 
     @classmethod
     def of(cls, dtype: DType, given: Mapping[str, Any]) -> "Encoding":
@@ -65,7 +70,7 @@ class Encoding:
             return cls(own, scale, offset, fill)
         if not (limits.min <= float(fill) <= limits.max and float(fill) % 1 == 0):
             raise ValueError(f"encoding has _FillValue {fill}, but needs a value of {own}")
-        return cls(own, scale, offset, int(Decimal(str(fill))), True)
+        return cls(own, scale, offset, int(Decimal(str(fill))), not is_scaled)
 
     @property
     def is_scaled(self) -> bool:
@@ -78,7 +83,7 @@ class Encoding:
         with np.errstate(invalid="ignore", over="ignore"):
             out = packed.astype(self.dtype)
         if self.dtype.kind in "iu":
-            is_lost = (out != packed) | (not self.is_fill_chosen and out == self.fill)
+            is_lost = (out != packed) | (not self.may_hold_fill and out == self.fill)
         else:
             is_lost = self.dtype != packed.dtype and np.isinf(out) & np.isfinite(packed)
         if np.any(is_lost := is_lost & ~is_blank):

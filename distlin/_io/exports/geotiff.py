@@ -90,8 +90,8 @@ class GeoTiffWriter:
                 file.descriptions = names
                 file.units = [str(v.attributes.get("units", "")) for v in variables]
                 if encoding.is_scaled:
-                    file.scales = [encoding.scale] * image.count
-                    file.offsets = [encoding.offset] * image.count
+                    file.scales = [image.encoding_of(v).scale for v in variables]
+                    file.offsets = [image.encoding_of(v).offset for v in variables]
                 file.update_tags(**{"distlin": self._contents.mark} if self._contents.mark else {})
                 for band, variable in enumerate(variables, 1):
                     if title := variable.attributes.get("long_name"):

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -41,11 +42,18 @@ class Image:
         if any(variable.encoding != data[0].encoding for variable in data):
             raise contents.refusal("its bands have one encoding, so give all outputs the same")
         dtype = np.result_type(*(variable.dtype for variable in self.variables))
-        self.encoding = Encoding.of(dtype, data[0].encoding)
+        self._given = data[0].encoding
+        self.encoding = Encoding.of(dtype, self._given)
         self.count = sum(math.prod(self.others(v).values()) for v in self.variables)
 
     def others(self, variable: Variable) -> dict[str, int]:
         return {dim: length for dim, length in variable.sizes.items() if dim not in self.sizes}
+
+    def encoding_of(self, variable: Variable) -> Encoding:
+        """A status beside packed values is not scaled, as rounding could turn a failure into OK."""
+        if variable.encoding == self._given:
+            return self.encoding
+        return replace(self.encoding, scale=1, offset=0, may_hold_fill=True)
 
     def bands(self) -> Iterator[tuple[str, Variable]]:
         """The name of each, such as "coef_trend" or "inverse_0_1", and its variable."""
@@ -63,7 +71,8 @@ class Image:
             others = self.others(variable)
             numbers = np.arange(math.prod(others.values()))
             numbers = first + numbers.reshape([*others.values()], order=order)  # type: ignore[call-overload]
-            for region, values in variable.pieces([*others, *self.sizes], self.encoding):
+            encoding = self.encoding_of(variable)
+            for region, values in variable.pieces([*others, *self.sizes], encoding):
                 for index, band in np.ndenumerate(grid.view(numbers, region[: len(others)])):
                     yield int(band), region[len(others) :], values[index]
             first += numbers.size

@@ -31,9 +31,9 @@ class NiftiWriter:
         encoding, given = image.encoding, data[0].encoding
         if encoding.dtype.name.endswith("int64") and "dtype" not in given:  # Few readers take it.
             encoding = replace(encoding, dtype=np.dtype("int32"))
-        if encoding.fill is not None and not encoding.is_fill_chosen:  # NIfTI has no nodata.
-            encoding = replace(encoding, fill=0, is_fill_chosen=True)
-        image.encoding = encoding
+        if encoding.dtype.kind in "iu" and "_FillValue" not in given:  # NIfTI has no nodata.
+            encoding = replace(encoding, fill=None if encoding.fill is None else 0)
+        image.encoding = replace(encoding, may_hold_fill=True)
 
         others = [*image.others(data[0]).values()]
         self._order = "F" if len(data) == 1 and len(others) <= _MOST_AXES - 3 else "C"

@@ -43,6 +43,8 @@ def open_source(
     time: Time = None,
 ) -> Source:
     """The array in a path, a URL, a place, a list of files, or an object."""
+    if isinstance(given, Source):
+        return given
     if name is not None and not isinstance(name, str):
         raise TypeError(f"open: name is {name!r}, but needs to be the name of an array")
     if isinstance(given, str | os.PathLike):

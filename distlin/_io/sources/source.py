@@ -1,9 +1,10 @@
 """What distlin needs of a stored array, whatever its format."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from distlin._core.dtypes import DType
 from distlin._core.errors import StoreError
@@ -22,7 +23,7 @@ class Membership(NamedTuple):
     group_attributes: Json
 
 
-class Source(Protocol):
+class Source(ABC):
     """A stored array. It can be pickled, and any thread or process can read any region of it.
 
     Attributes:
@@ -52,9 +53,11 @@ class Source(Protocol):
     def files_along(self, axis: int) -> int:
         return 1
 
+    @abstractmethod
     def read(self, region: Region) -> Array:
         """A new C-ordered array. Raises StoreError if the source was replaced since it opened."""
 
+    @abstractmethod
     def scratch_bytes(self, entries: int) -> int:
         """About the memory that a read of this many entries takes, beside its result."""
 
@@ -62,17 +65,22 @@ class Source(Protocol):
         """The arrays that label this one's dimensions."""
         return {}
 
+    @abstractmethod
     def fingerprint(self) -> Fingerprint: ...
 
+    @abstractmethod
     def sample(self, keys: Iterable[str]) -> str:
         """A digest of both ends of these objects. A worker compares it with the client's."""
 
+    @abstractmethod
     def check_metadata(self) -> None:
         """Raises StoreError unless this process sees the metadata that was opened."""
 
+    @abstractmethod
     def check_not_replaced(self) -> None:
         """Raises StoreError if other data has taken the place of what was opened."""
 
+    @abstractmethod
     def footprints(self) -> list[Objects]:
         """The places that a job which reads this source must not write to."""
 

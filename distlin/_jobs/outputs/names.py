@@ -13,6 +13,7 @@ from distlin._io.coordinates import Coordinate
 from distlin._io.errors import RefusedError
 from distlin._io.nodes import grid_mappings
 from distlin._io.opened import OpenedArray
+from distlin._io.sources.series.times import are_same_times
 from distlin._jobs.graph.lifting import JobGraph
 from distlin._jobs.graph.nodes import CallNode, JobNode, RechunkNode, SourceNode
 from distlin._jobs.outputs.results import Results, as_results
@@ -96,7 +97,7 @@ def _merged_coordinates(sources: list[OpenedArray]) -> dict[str, Coordinate]:
             old = merged.setdefault(name, new)
             if old.values.size == 1 < new.values.size:  # That input is broadcast.
                 merged[name] = new
-            elif old.values.shape == new.values.shape and not _agree(old, new):
+            elif old.values.shape == new.values.shape and not _agree(old, new, source.name):
                 if new.dims == (name,):
                     raise RefusedError(
                         f"{source.name} has other values of the coordinate {name} than another "
@@ -106,12 +107,11 @@ def _merged_coordinates(sources: list[OpenedArray]) -> dict[str, Coordinate]:
     return {name: coordinate for name, coordinate in merged.items() if name not in disputed}
 
 
-def _agree(first: Coordinate, second: Coordinate) -> bool:
-    """Values in different units, such as times from two epochs, pass without a comparison."""
-    floats = first.values.dtype.kind == second.values.dtype.kind == "f"
-    return first.attributes.get("units") != second.attributes.get("units") or np.array_equal(
-        first.values, second.values, equal_nan=floats
-    )
+def _agree(first: Coordinate, second: Coordinate, path: str) -> bool:
+    if first.is_time and second.is_time and first.attributes["units"] != second.attributes["units"]:
+        return are_same_times(first, second, path)
+    are_floats = first.values.dtype.kind == second.values.dtype.kind == "f"
+    return np.array_equal(first.values, second.values, equal_nan=are_floats)
 
 
 def _dims_of_nodes(graph: JobGraph, inherit: bool) -> dict[tuple[JobNode, int], Dims]:

@@ -14,7 +14,7 @@ from distlin._io.grid import Region, Shape
 from distlin._io.packing import DECODING_ATTRIBUTES, Packing
 from distlin._io.sources.files import FileSource
 from distlin._io.sources.series.joining import Joint
-from distlin._io.sources.source import Source
+from distlin._io.sources.source import Membership, Source
 
 # Opening a file takes about as long as reading a megabyte. A block takes at least the first number
 # of entries from each file, and `rechunk` the second.
@@ -37,7 +37,9 @@ class Series(FileSource):
             ]
         self.trusts_valid_range = first.trusts_valid_range
         self.files = list(dict.fromkeys(file for part in self._parts for file in part.files))
-        self.dims, self.membership = joint.dims, first.membership
+        # Only a member of a group can keep its coordinates in a copy.
+        self.membership = first.membership or (Membership("values", {}) if joint.labels else None)
+        self.dims = joint.dims
 
         lengths = [1 if self._is_new_axis else part.shape[self._axis] for part in self._parts]
         self._edges = list(itertools.accumulate(lengths, initial=0))

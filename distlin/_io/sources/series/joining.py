@@ -15,8 +15,8 @@ from distlin._io.errors import RefusedError
 from distlin._io.geometry import Geometry, is_geometry
 from distlin._io.nodes import grid_mappings
 from distlin._io.packing import Packing
-from distlin._io.sources.files import FileSource, library
-from distlin._io.sources.series.times import converted
+from distlin._io.sources.files import FileSource
+from distlin._io.sources.series.times import in_units_of
 from distlin._io.sources.sliced import Sliced
 from distlin._io.sources.source import Source
 
@@ -26,10 +26,6 @@ _PRESSURE = re.compile("[hk]?Pa|mb|(m|milli|d|deci)?bars?|atm")
 
 class Label(Coordinate):
     """A coordinate, unpacked and in the units of the first file."""
-
-    @property
-    def is_time(self) -> bool:
-        return " since " in str(self.attributes.get("units"))
 
     @property
     def is_duration(self) -> bool:
@@ -93,11 +89,7 @@ def stack_parts(parts: list[Part], dim: str, label: Sliced | None, is_last: bool
     """Joins them in this order along `dim`, which may be new. `label` has an entry for each."""
     for part in parts:
         part.labels.pop(dim, None)
-    # Some services put the date in each band's name, so unlike names are dropped. The same names
-    # in another order are kept, and refused below.
-    if len({frozenset(p.labels["band_name"].values) for p in parts if "band_name" in p.labels}) > 1:
-        for part in parts:
-            part.labels.pop("band_name", None)
+    _check_bands(parts)
     _check_grids(parts, dim, None)
     joint = _joint(parts, dim, is_last)
     if label is None:
@@ -109,6 +101,22 @@ def stack_parts(parts: list[Part], dim: str, label: Sliced | None, is_last: bool
         rank = len(parts[0].source.shape)
         joint = joint._replace(dims=(dim, *(f"dim_{axis + 1}" for axis in range(rank))))
     return joint._replace(labels={**joint.labels, dim: label}) if joint.dims else joint
+
+
+def _check_bands(parts: list[Part]) -> None:
+    """Refuses a band that changes its place. Names that just differ, as by a date, are dropped."""
+    named = [part for part in parts if "band_name" in part.labels]
+    seen: dict[str, tuple[list[int], Part]] = {}
+    for part in named:
+        names = part.labels["band_name"].values
+        for name in names.tolist():
+            places = np.flatnonzero(names == name).tolist()
+            earlier, other = seen.setdefault(name, (places, part))
+            if places != earlier:
+                raise _refusal(other, part, f"differ in band_name: {name} is another band")
+    if "band_name" in _differing(named or parts):
+        for part in named:
+            del part.labels["band_name"]
 
 
 def _differing(parts: list[Part]) -> dict[str, Part]:
@@ -263,16 +271,9 @@ def _like_first(name: str, first: Part, part: Part) -> Label:
     if label.dims != model.dims:
         raise _refusal(first, part, f"have unequal grids: {name} has other dimensions")
     if model.is_time and label.is_time:
-        cftime = library("cftime", "netcdf", part.path)
         try:
-            named = (str(one.attributes.get("calendar", "standard")) for one in (label, model))
-            calendar, other = (cftime.datetime(2000, 1, 1, calendar=c).calendar for c in named)
-            if calendar != other:
-                raise ValueError(f"the calendars are {other} and {calendar}")
-            if units != wanted and label.values.size:
-                times = converted(cftime, label.values, units, wanted, calendar)
-                label = replace(label, values=times)
-        except (ValueError, OverflowError, TypeError) as error:
+            label = replace(label, values=in_units_of(model, label, part.path))
+        except ValueError as error:
             raise _refusal(first, part, f"have times that cannot be compared: {error}") from error
     elif units != wanted:
         raise _refusal(first, part, f"have {name} in other units: {wanted} and {units}")

@@ -5,7 +5,6 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -49,7 +48,6 @@ def open_series(given: Any, name: str | None, time: Time, opener_of: OpenerOf) -
     return series
 
 
-@lru_cache(maxsize=1)  # The command line opens an input more than once. `files` has their times.
 def _without_dates(
     title: str, files: tuple[InputFile, ...], opener: Opener, name: str | None
 ) -> Source:

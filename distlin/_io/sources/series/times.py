@@ -3,12 +3,14 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 
 from distlin._core.operation import Array
+from distlin._io.coordinates import Coordinate
+from distlin._io.sources.files import library
 
 # The forms of UDUNITS and ISO 8601. Groups: unit, date, time of day, and offset from UTC.
 _UNITS = re.compile(
@@ -18,16 +20,9 @@ _UNITS = re.compile(
     \s*(?:Z|UTC|GMT)?(?:\s*(?:([+-])|(?<=\s))(\d\d??)(?::?(\d\d))?)?\s*""",
     re.VERBOSE | re.IGNORECASE,
 )
-_SECONDS = {
-    "d": 86400,
-    "h": 3600,
-    "min": 60,
-    "s": 1,
-    "mil": 1e-3,
-    "ms": 1e-3,
-    "mic": 1e-6,
-    "n": 1e-9,
-}
+# By the first letters of a unit's name.
+_SECONDS = {"d": 86400, "h": 3600, "min": 60, "s": 1}
+_SECONDS |= {"mil": 1e-3, "ms": 1e-3, "mic": 1e-6, "n": 1e-9}
 _GREGORIAN = ("standard", "gregorian", "proleptic_gregorian")
 
 
@@ -40,17 +35,36 @@ def as_seconds(times: Array, attributes: Mapping[str, Any]) -> tuple[Array, str]
         if str(attributes.get("calendar", "standard")).lower() in _GREGORIAN:
             with suppress(ValueError):
                 epoch = datetime.strptime(start, "%Y-%m-%d %H:%M:%S%z")
-                seconds, start = (
-                    seconds + (epoch - datetime(1970, 1, 1, tzinfo=UTC)).total_seconds(),
-                    "",
-                )
+                seconds, start = seconds + epoch.timestamp(), ""
         return np.round(seconds).astype(np.int64), start
     return None
 
 
-def converted(cftime: Any, times: Array, units: str, wanted: str, calendar: str) -> Array:
-    dates = cftime.num2date(times, _in_full(units), calendar)
-    return np.asarray(np.ma.filled(cftime.date2num(dates, _in_full(wanted), calendar), np.nan))
+def in_units_of(model: Coordinate, times: Coordinate, path: str) -> Array:
+    """Raises ValueError if the two have different calendars, or a date is not understood."""
+    cftime = library("cftime", "netcdf", path)
+    units, wanted = (str(one.attributes["units"]) for one in (times, model))
+    try:
+        named = (str(one.attributes.get("calendar", "standard")) for one in (times, model))
+        calendar, other = (cftime.datetime(2000, 1, 1, calendar=name).calendar for name in named)
+        if calendar != other:
+            raise ValueError(f"the calendars are {other} and {calendar}")
+        if units == wanted or not times.values.size:
+            return times.values
+        dates = cftime.num2date(times.values, _in_full(units), calendar)
+        return np.asarray(np.ma.filled(cftime.date2num(dates, _in_full(wanted), calendar), np.nan))
+    except (OverflowError, TypeError) as error:
+        raise ValueError(error) from error
+
+
+def are_same_times(first: Coordinate, second: Coordinate, path: str) -> bool:
+    """To the second. Only a model's calendar needs cftime."""
+    ours, theirs = (as_seconds(one.values, one.attributes) for one in (first, second))
+    if ours and theirs and ours[1] == theirs[1]:
+        return np.array_equal(ours[0], theirs[0])
+    with suppress(ValueError):
+        return np.allclose(first.values, in_units_of(first, second, path), rtol=1e-12, atol=0)
+    return False
 
 
 def _in_full(units: str) -> str:

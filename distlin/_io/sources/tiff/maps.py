@@ -4,6 +4,7 @@ GDAL reads the metadata. Opening a file takes it as long as decoding four tiles,
 the values wherever both would give the same.
 """
 
+import math
 import os
 import posixpath
 import sys
@@ -226,9 +227,12 @@ def sidecars(file: InputFile) -> list[InputFile]:
 def _packing(scale: float, offset: float, nodata: float | None, stored: Any) -> Json:
     attributes = {} if (scale, offset) == (1, 0) else {"scale_factor": scale, "add_offset": offset}
     if nodata is not None and not np.isnan(nodata):
-        attributes["_FillValue"] = (
-            int(nodata) if stored.kind in "iu" and nodata % 1 == 0 else nodata
-        )
+        is_whole = stored.kind in "iu" and nodata % 1 == 0
+        attributes["_FillValue"] = int(nodata) if is_whole else nodata
+        # ArcGIS rounds the least float32 in the tag, but not in the pixels. GDAL masks both.
+        end = math.copysign(np.finfo(np.float32).max, nodata)
+        if stored == np.float32 and nodata != end and math.isclose(nodata, end, rel_tol=2**-21):
+            attributes["missing_value"] = end
     return attributes
 
 

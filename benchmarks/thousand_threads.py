@@ -50,8 +50,8 @@ def plan_of(blocks, folder):
     zarr.create_array(f"{folder}/a.zarr", shape=(blocks, 3, 3), chunks=(1, 3, 3), dtype="f8")
     with dask.config.set({"distlin.block-size": 150}):
         results = as_results(dl.inv(dl.open(f"{folder}/a.zarr")))
-    request = _request(False, False, False, None, "auto", None, results)
-    return make_plan(request, locate(f"{folder}/out.zarr", None, "target"))
+    target = locate(f"{folder}/out.zarr", None, "target")
+    return make_plan(_request(results, target)[0], target)
 
 
 def run(plan):

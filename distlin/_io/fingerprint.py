@@ -6,7 +6,7 @@ import math
 import operator
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -112,20 +112,16 @@ def unlisted_fingerprint(objects: Objects, metadata: Any, keys: ChunkKeys) -> Fi
     return taken if len(asked) == math.prod(keys.counts) else replace(taken, chunks=None)
 
 
-def file_fingerprint(place: Objects, key: str = "") -> Fingerprint:
-    """Of a source that is one file: the object `key`, or else the place itself."""
-    return files_fingerprint(place, [key], None)
-
-
-def files_fingerprint(place: Objects, keys: Sequence[str], metadata: Any) -> Fingerprint:
+def file_fingerprint(*places: Objects, metadata: Any = None) -> Fingerprint:
+    """Of a source that is one or more files. Its sample is of the first."""
     summary = _Summary()
-    for key in keys:
-        with reported(f"read {place.child(key).name}"):
-            if (stat := place.stats([key])[0]) is None:
+    for place in places:
+        with reported(f"read {place.name}"):
+            if (stat := place.stat("")) is None:
                 raise FileNotFoundError("there is no such file")
-        summary.add(Entry(key, stat.size, stat.revision, stat.proof))
-    with reported(f"read {place.name}"):
-        return summary.fingerprint(place, metadata)
+        summary.add(Entry("", stat.size, stat.revision, stat.proof))
+    with reported(f"read {places[0].name}"):
+        return summary.fingerprint(places[0], metadata)
 
 
 def sample(objects: Objects, keys: Iterable[str]) -> str:

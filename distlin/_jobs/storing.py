@@ -2,9 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import dask
@@ -24,7 +22,7 @@ from distlin._jobs.graph.lifting import JobGraph
 from distlin._jobs.identity.identifying import identify
 from distlin._jobs.outputs.layout import lay_out
 from distlin._jobs.outputs.names import with_source_labels
-from distlin._jobs.outputs.results import Results, as_results
+from distlin._jobs.outputs.results import as_results
 from distlin._jobs.planning.plan import Request, Resume, make_plan
 from distlin._jobs.running.checking import check_blocks
 from distlin._jobs.running.job import Job, StoreReport
@@ -88,8 +86,8 @@ def store(
     """
     began = time.perf_counter()
     place = locate(target, storage_options, "store: target")
-    ask = partial(_request, resume, overwrite, update, chunks, compressors, attributes)
-    request, file = _for_target(results, place, bool(resume or update), ask, encoding)
+    choices = resume, overwrite, update, chunks, compressors, attributes, encoding
+    request, file = _request(results, place, *choices)
     name, place = place.name, file.store if file else place
     if (resume or update or overwrite) and is_half_replaced(place):
         move_into_place(place)
@@ -129,18 +127,12 @@ def dry_run(
     results: Any,
     target: Location,
     *,
-    resume: Resume = False,
-    overwrite: bool = False,
-    update: bool = False,
-    chunks: Any = None,
-    compressors: Any = "auto",
-    attributes: ByOutput = None,
-    encoding: ByOutput = None,
     storage_options: Options = None,
     threads: int | None = None,
     workers: int = 0,
+    **choices: Any,
 ) -> Estimate:
-    """Plan a job as `store` would, but write nothing.
+    """Plan a job as `store` would with these `choices`, but write nothing.
 
     Finished blocks are checked only for an update, or if an input seems to have changed.
 
@@ -149,14 +141,13 @@ def dry_run(
         workers: How many worker processes there are beside this one.
     """
     place = locate(target, storage_options, "store: target")
-    carries_on = bool(resume or update)
+    carries_on = bool(choices.get("resume") or choices.get("update"))
     with reported(f"read {place.name}", RefusedError):  # Listing the inputs may take minutes.
         lists = carries_on and (is_exported(place, carries_on) or place.has(METADATA))
-    ask = partial(_request, resume, overwrite, update, chunks, compressors, attributes, lists=lists)
-    request, file = _for_target(results, place, carries_on, ask, encoding)
+    request, file = _request(results, place, **choices, lists=lists)
     plan = make_plan(request, file.store if file else place)
     done = plan.ledger.blocks_done
-    if plan.earlier and (update or plan.earlier.resumption.changed_input):
+    if plan.earlier and (request.update or plan.earlier.resumption.changed_input):
         stamps = take_stamps(request.graph, request.identity, plan.manifest.outputs)
         with Progress(plan, show=False) as shown:
             done = int(check_blocks(plan, stamps, shown).done.sum())
@@ -179,34 +170,25 @@ def dry_run(
     )
 
 
-def _for_target(
+def _request(
     given: Any,
     target: WritableObjects,
-    carries_on: bool,
-    ask: Callable[[Results], Request],
-    encoding: ByOutput,
+    resume: Resume = False,
+    overwrite: bool = False,
+    update: bool = False,
+    chunks: Any = None,
+    compressors: Any = "auto",
+    attributes: ByOutput = None,
+    encoding: ByOutput = None,
+    lists: bool = True,
 ) -> tuple[Request, FileTarget | None]:
     results = as_results(given)
-    if not is_exported(target, carries_on):
-        if encoding:
-            raise ValueError(f"store: encoding is for files, but {target.name} is a Zarr store")
-        return ask(results), None
-    results = replace(results, is_group=True)
-    # A file needs to know where it lies, even if its inputs were opened without labels.
-    request = ask(results if results.dims else with_source_labels(results))
-    return request, FileTarget(target, request, encoding)
-
-
-def _request(
-    resume: Resume,
-    overwrite: bool,
-    update: bool,
-    chunks: Any,
-    compressors: Any,
-    attributes: ByOutput,
-    results: Results,
-    lists: bool = True,
-) -> Request:
+    if is_file := is_exported(target, bool(resume or update)):
+        results = replace(results, is_group=True)
+        # A file needs to know where it lies, even if its inputs were opened without labels.
+        results = results if results.dims else with_source_labels(results)
+    elif encoding:
+        raise ValueError(f"store: encoding is for files, but {target.name} is a Zarr store")
     if attributes:
         added = by_output(attributes, results.arrays).items()
         merged = {name: {**results.attributes.get(name, {}), **own} for name, own in added}
@@ -214,4 +196,5 @@ def _request(
     graph = JobGraph(results.arrays)
     outputs = lay_out(results, graph, compressors, chunks)
     identity = identify(graph, results.originals, lists)
-    return Request(results, graph, identity, outputs, resume, overwrite, bool(update))
+    request = Request(results, graph, identity, outputs, resume, overwrite, bool(update))
+    return request, FileTarget(target, request, encoding) if is_file else None

@@ -387,3 +387,9 @@ def test_a_status_beside_packed_bands_is_not_scaled():
 def test_a_value_that_would_be_packed_into_the_fill_value_is_refused():
     with pytest.raises(dl.StoreError, match=r"holds 0\.001, which does not fit"):
         exported(np.array([0.001, 1]), "a.nc", encoding={"scale_factor": 0.01, "_FillValue": 0})
+
+
+def test_a_nifti_image_is_packed_with_the_offset_that_its_header_can_hold():
+    values = np.full((2, 2, 2), 1e6 + 0.25)
+    exported(scan(values), "a.nii", encoding={"scale_factor": 0.001, "add_offset": 1e6 + 0.03})
+    assert_allclose(nibabel.load("a.nii").get_fdata(), values, rtol=0, atol=0.0005)

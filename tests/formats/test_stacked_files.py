@@ -211,3 +211,19 @@ def test_a_copy_of_dated_npy_files_keeps_their_dates():
         np.save(f"2020010{day}.npy", values)
     dl.rechunk("*.npy", "copy.zarr", "time", time="%Y%m%d")
     assert dl.open("copy.zarr", labelled=True).time.dt.day.values.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(("name", "form"), [("202011_month", "%Y%m%d"), ("A2021366", "A%Y%j")])
+def test_a_name_that_only_resembles_a_date_is_refused(name, form):
+    np.save(name, VALUES[0])
+    with pytest.raises(dl.StoreError, match="does not start with a date"):
+        dl.open("*.npy", time=form)
+
+
+@pytest.mark.parametrize("latitudes", [(1, None, 2), (None, 1, 2)])
+def test_grids_are_compared_though_one_file_lacks_the_coordinate(latitudes):
+    for day, lat in enumerate(latitudes):
+        labels = {"time": [day]} | ({"lat": ("x", [lat])} if lat else {})
+        xr.DataArray([[0]], labels, ("time", "x"), "v").to_netcdf(f"{day}.nc")
+    with pytest.raises(dl.StoreError, match=r"2\.nc, which have unequal grids: they differ in lat"):
+        dl.open("*.nc")

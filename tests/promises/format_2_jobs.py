@@ -18,6 +18,7 @@ from tests.promises.old_jobs import SITES, A, OldJob, write_missing_stores
 
 MASK = np.array([True, False, False, False, True])
 WEIGHTS = np.array([1.0, 3.0])
+WINDOWS = np.lib.stride_tricks.sliding_window_view(np.arange(12.0).reshape(6, 2), 2, axis=0)
 SKEW = A + np.array([[0.0, 2.0], [0.0, 0.0]])
 MIXED = SKEW.copy()
 MIXED[[1, 4]] = [[1.0, 2.0], [2.0, 4.0]]
@@ -58,6 +59,10 @@ def vectorized(target, **keywords):
 def masked(target, **keywords):
     results = dl.inv(dl.open("mixed.zarr"), where=MASK, return_status=True)
     return dl.store(results, target, **keywords)
+
+
+def windowed(target, **keywords):
+    return dl.store(dl.matmul(dl.open("a.zarr"), WINDOWS), target, **keywords)
 
 
 def noted(target, **keywords):
@@ -133,6 +138,7 @@ JOBS = {
     "masked": OldJob(
         masked, {"result": _inverses(MASK & _SOUND), "status": [0, 8, 8, 8, 2]}, {"SINGULAR": 1}
     ),
+    "windowed": OldJob(windowed, {"": A @ WINDOWS}),
     "noted": OldJob(noted, {"": _inverses(_SOUND)}, {"SINGULAR": 2}),
     "chained": OldJob(
         chained,

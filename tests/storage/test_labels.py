@@ -122,3 +122,16 @@ def test_rechunk_keeps_labels():
     save(dataset.chunk(time=1), "a.zarr", zarr_format=2)
     dl.rechunk("a.zarr", "out.zarr", 0)
     xr.testing.assert_identical(stored("out.zarr"), dataset)
+
+
+def test_a_resume_takes_the_same_times_in_other_units():
+    def job(units, shift=0):
+        dataset = tensors(time=pd.date_range("2020-01-01", periods=4) + pd.Timedelta(days=shift))
+        dataset.time.encoding["units"] = units
+        return dl.store(dataset, "out.zarr", resume=True)
+
+    job("days since 2020-01-01")
+    assert job("hours since 2019-01-01").blocks_computed == 0
+    assert (xr.open_zarr("out.zarr").time == tensors().time).all()
+    with pytest.raises(RefusedError, match="the coordinate time differs"):
+        job("days since 2020-01-02", shift=1)

@@ -33,7 +33,9 @@ class NiftiWriter:
             encoding = replace(encoding, dtype=np.dtype("int32"))
         if encoding.dtype.kind in "iu" and "_FillValue" not in given:  # NIfTI has no nodata.
             encoding = replace(encoding, fill=None if encoding.fill is None else 0)
-        image.encoding = replace(encoding, may_hold_fill=True)
+        # The header has the scale and the offset in single precision.
+        scale, offset = np.array([encoding.scale, encoding.offset], np.float32).tolist()
+        image.encoding = replace(encoding, scale=scale, offset=offset, may_hold_fill=True)
 
         others = [*image.others(data[0]).values()]
         self._order = "F" if len(data) == 1 and len(others) <= _MOST_AXES - 3 else "C"
@@ -43,7 +45,7 @@ class NiftiWriter:
         self._header = header = (nibabel.Nifti2Header if is_long else nibabel.Nifti1Header)()
         header.set_data_shape(shape)
         header.set_data_dtype(encoding.dtype)
-        header.set_slope_inter(encoding.scale, encoding.offset)
+        header.set_slope_inter(scale, offset)
         self._locate(header)
         own = data[0].attributes if len(data) == 1 else {}
         title = ", ".join(str(own[key]) for key in ("long_name", "units") if key in own)

@@ -1,6 +1,8 @@
-"""Reads the arrays that label another."""
+"""Reads and compares the arrays that label another."""
 
 import math
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from distlin._io.limits import check_fits
 from distlin._io.nodes import Node
 from distlin._io.packing import Packing
 from distlin._io.sources.source import Source
+from distlin._io.sources.times import as_seconds, in_units_of
 from distlin._io.sources.zarr import array_at
 
 
@@ -31,3 +34,28 @@ def read_coordinate(array: Source) -> Coordinate:
         values = packing.unpack(values)
     attributes.pop("bounds", None)  # They have a dimension of their own, and are not copied.
     return Coordinate(array.dims or (), values, attributes)
+
+
+def have_same_values(first: Coordinate, second: Coordinate, name: str) -> bool:
+    """Whatever their packing, precision or units of time. Only a model's calendar needs cftime."""
+    if (first.dims, first.values.shape) != (second.dims, second.values.shape):
+        return False
+    first, second = (_unpacked(one, name) for one in (first, second))
+    a, b = first.values, second.values
+    if first.is_time and second.is_time and first.attributes["units"] != second.attributes["units"]:
+        ours, theirs = (as_seconds(one.values, one.attributes) for one in (first, second))
+        if ours and theirs and ours[1] == theirs[1]:
+            return np.array_equal(ours[0], theirs[0])
+        with suppress(ValueError):
+            return np.allclose(a, in_units_of(first, second, name), 1e-12, 0)
+        return False
+    if {a.dtype.name, b.dtype.name} == {"float32", "float64"}:
+        return np.allclose(a, b, 0, 2**-22 * np.abs(a[a == a]).max(initial=0), equal_nan=True)
+    return np.array_equal(a, b, equal_nan=a.dtype.kind == b.dtype.kind == "f")
+
+
+def _unpacked(label: Coordinate, name: str) -> Coordinate:
+    packing = Packing.parse(label.attributes, label.values.dtype, name).without_range()
+    return (
+        replace(label, values=packing.unpack(label.values.copy())) if packing.is_scaled else label
+    )

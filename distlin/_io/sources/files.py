@@ -17,7 +17,7 @@ from distlin._io.errors import (
     reported,
     unless_forbidden,
 )
-from distlin._io.fingerprint import Fingerprint, digest, files_fingerprint, sample
+from distlin._io.fingerprint import Fingerprint, file_fingerprint, sample
 from distlin._io.nodes import find_visible_node
 from distlin._io.places.folder import Folder
 from distlin._io.places.objects import Objects, Stat
@@ -108,24 +108,11 @@ class FileSource(Source):
         return [file.place for file in self.files]
 
     def sample(self, keys: Iterable[str]) -> str:
-        if folder := self._folder():
-            return sample(folder, keys)
-        places = {file.path: file.place for file in self.files}
-        return digest([sample(places[key], [""]) for key in keys])
+        """Of the first file. Each read compares both ends of the file that it reads."""
+        return sample(self.files[0].place, keys)
 
     def fingerprint(self) -> Fingerprint:
-        if folder := self._folder():
-            keys = [Path(file.path).relative_to(folder.path).as_posix() for file in self.files]
-            return files_fingerprint(folder, keys, self.identity)
-        each = [files_fingerprint(file.place, [""], self.identity) for file in self.files]
-        ends, objects = (self.files[0].path, self.files[-1].path), [one.objects for one in each]
-        return replace(each[0], objects=digest(objects), sampled=ends, sample=self.sample(ends))
-
-    def _folder(self) -> Folder | None:
-        """The folder that holds all its files, or None if any is at a URL."""
-        if any(file.remote for file in self.files):
-            return None
-        return Folder(os.path.commonpath([os.path.dirname(file.path) for file in self.files]))
+        return file_fingerprint(*self.footprints(), metadata=self.identity)
 
 
 def is_file_of(

@@ -184,12 +184,9 @@ def _sort_entries(found: Ledger, manifest: JobManifest, entries: Iterable[Entry]
 
 
 def _read_own_keys(found: Ledger, target: Objects, manifest: JobManifest) -> None:
-    if not manifest.has_ledger:
-        names, outputs = manifest.origins, manifest.outputs
-        keys, steps = sorted(found.own_keys), len(manifest.operations)
-        found.keep_notes(old_formats.notes(target, keys, outputs, names, steps, found.numbering))
-        return
-    notes = list(filter(None, (parse_note(target, key) for key in sorted(found.own_keys))))
+    keys = sorted(found.own_keys)
+    notes = list(filter(None, (parse_note(target, key) for key in keys)))
+    notes = old_formats.notes(target, keys, manifest, found.numbering, notes)
     if manifest.table_key in found.others and (
         table := read_table(target, manifest.table_key, found.blocks_total)
     ):

@@ -67,16 +67,6 @@ class JobManifest:
     began_in: int = FORMAT
 
     @property
-    def has_ledger(self) -> bool:
-        """False until the first resume of a store from before there were ledgers."""
-        return self.format == FORMAT
-
-    @property
-    def keeps_labels(self) -> bool:
-        """Whether it began when some names and coordinates were chosen otherwise."""
-        return self.began_in < FORMAT
-
-    @property
     def ledger_folder(self) -> str:
         """The ledger lies inside an array, since Zarr warns of a plain folder in a group."""
         return join(min(output.path for output in self.outputs.values()), "ledger")

@@ -1,12 +1,15 @@
-"""Stores of formats 1 and 2. Only this module knows how their records differ from format 3.
+"""Stores of formats 1 and 2. Only this module knows how they differ from format 3.
 
 Their records do not describe a job's steps, and their blocks have no rows. So a resume compares
-every finished block, and then carries on in today's format.
+every finished block, and then carries on in today's format. Callers need not ask for a store's
+format: for format 3, these functions change nothing.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +30,8 @@ from distlin._io.target.failures import (
 )
 from distlin._io.target.numbering import Numbering
 from distlin._io.target.output import StoredOutput
+
+_Manifest = Any  # A JobManifest, whose module imports this one.
 
 OLD_KEY = r"(failed|digests)/(block|region)[-.\da-fox]*"
 # An empty object that counts the failures in one block of a stored status.
@@ -67,6 +72,43 @@ def upgraded(entry: Json) -> Json:
     }
 
 
+def made_comparable(recorded: _Manifest, wanted: _Manifest) -> tuple[_Manifest, _Manifest]:
+    """The two records, without the differences that come only from an earlier release.
+
+    A store keeps the names of its core axes, its choice of coordinates and its attributes.
+    """
+    if recorded.began_in > 2:
+        return recorded, wanted
+    outputs = dict(wanted.outputs)
+    for name in outputs.keys() & recorded.outputs.keys():
+        old = recorded.outputs[name]
+        if outputs[name].dims[: len(old.block)] == old.dims[: len(old.block)]:
+            outputs[name] = replace(outputs[name], dims=old.dims)
+    digests = {name: wanted.coordinates.get(name, d) for name, d in recorded.coordinates.items()}
+    wanted = replace(wanted, outputs=outputs, coordinates=digests, attributes=recorded.attributes)
+    if recorded.format > 2:
+        return recorded, wanted
+    return replace(recorded, inputs=_completed(recorded.inputs, wanted.inputs)), wanted
+
+
+def _completed(old: list[Json], new: list[Json]) -> list[Json]:
+    """Takes today's entry where an old record has none to compare. The blocks are compared anyway.
+
+    It has a copy of each window in place of the array under a `sliding_window_view`, and it may
+    lack the inputs that other libraries read.
+    """
+    digests = {None, *(entry.get("values") for entry in new)}
+    under_windows = (entry for entry in new if entry.get("windows"))
+    inputs = [e if e.get("values") in digests else next(under_windows, e) for e in old]
+    foreign = [entry for entry in new if not entry.keys() & {"axes", "values"}]
+    return inputs + foreign[::-1][: max(0, len(new) - len(old))][::-1]
+
+
+def damage_to_ledger(manifest: _Manifest, found: dict[str, str]) -> dict[str, str]:
+    """An old store has no ledger to damage."""
+    return found if manifest.format > 2 else {}
+
+
 def fixes_since(record_format: int, traits: set[str]) -> tuple[str, bool]:
     """Why a job may differ from its old store, and whether it is sure to.
 
@@ -85,15 +127,18 @@ def is_old_key(key: str) -> bool:
 
 
 def notes(
-    target: Objects,
-    keys: Iterable[str],
-    outputs: Mapping[str, StoredOutput],
-    origins: Mapping[str, list[str]],
-    operations: int,
-    numbering: Numbering,
+    target: Objects, keys: Iterable[str], manifest: _Manifest, numbering: Numbering, new: list[Note]
+) -> list[Note]:
+    """The notes that hold: the `new` ones that were found among the keys, or the old counts."""
+    return new if manifest.format > 2 else [*_old_notes(target, keys, manifest, numbering)]
+
+
+def _old_notes(
+    target: Objects, keys: Iterable[str], manifest: _Manifest, numbering: Numbering
 ) -> Iterator[Note]:
-    """The old counts of failures as notes. Only a stored status tells which operation failed."""
-    unknown = 0 if operations == 1 else LAST_RANK
+    """Only a stored status tells which operation failed."""
+    outputs, origins = manifest.outputs, manifest.origins
+    unknown = 0 if len(manifest.operations) == 1 else LAST_RANK
     for key in keys:
         if (match := _TALLY.fullmatch(key)) and (output := outputs.get(match[1])):
             index = tuple(map(int, match[2].split(".")[1:]))
@@ -103,10 +148,8 @@ def notes(
                 rank = int(ranks[0]) if ranks else unknown
                 region = grid.region_of(index, output.block, output.batch)
                 read = partial(_read_status, target, output, region, rank)
-                whole, owner = (
-                    region + grid.whole(output.core),
-                    numbering.number(output.grid, index),
-                )
+                whole = region + grid.whole(output.core)
+                owner = numbering.number(output.grid, index)
                 yield Note(output.shape, whole, read, _counts(match[3], rank), owner, key)
         elif match := _FLAGS.fullmatch(key):
             batch, region = parse_place(match[2])

@@ -58,10 +58,9 @@ class ForeignStore:
         if type(place) is InZarrStore and not isinstance(place.store, MemoryStore):
             return None
         with suppress(StoreError):  # The other library may read what distlin cannot.
-            if not self.is_file:
-                return open_source(place, allow_incomplete=True).fingerprint()
-            if folder := place.parent():
-                return file_fingerprint(folder, os.path.basename(self.name))
+            if self.is_file:
+                return file_fingerprint(place)
+            return open_source(place, allow_incomplete=True).fingerprint()
         return None
 
 

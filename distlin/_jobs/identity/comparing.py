@@ -9,11 +9,16 @@ from typing import Any
 import numpy as np
 
 from distlin._core.call import SPECIALISED_FROM, Call
+from distlin._core.errors import StoreError
 from distlin._core.operation import OPERATIONS
 from distlin._engines import choose_engine
 from distlin._io.codecs import Json
 from distlin._io.coordinates import Coordinate
 from distlin._io.errors import RefusedError
+from distlin._io.nodes import require_node
+from distlin._io.places.objects import Objects
+from distlin._io.sources.coordinates import have_same_values, read_coordinate
+from distlin._io.sources.zarr import array_at
 from distlin._io.target import old_formats
 from distlin._io.target.manifest import JobManifest
 from distlin._jobs.graph.nodes import CallNode
@@ -119,6 +124,19 @@ def compare(
         }
         for old, new in zip(before, wanted.operations, strict=True)
     ]
+
+
+def with_stored_spellings(
+    wanted: JobManifest, recorded: JobManifest, labels: Mapping[str, Coordinate], target: Objects
+) -> JobManifest:
+    """A coordinate is still the same if it has the stored values in other units or packing."""
+    digests = dict(wanted.coordinates)
+    for name, label in labels.items():
+        if (old := recorded.coordinates.get(name, digests[name])) != digests[name]:
+            with suppress(StoreError):
+                stored = read_coordinate(array_at(require_node(target.child(name))))
+                digests[name] = old if have_same_values(stored, label, name) else digests[name]
+    return replace(wanted, coordinates=digests)
 
 
 def _with_digest(entry: Json, digest: str | None) -> Json:

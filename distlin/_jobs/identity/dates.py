@@ -14,7 +14,7 @@ from distlin._io.coordinates import Coordinate
 from distlin._io.opened import OpenedArray
 from distlin._io.sources.coordinates import read_coordinate
 from distlin._io.sources.openers import open_source
-from distlin._io.sources.series.times import as_seconds
+from distlin._io.sources.times import as_seconds
 from distlin._jobs.graph.foreign import ForeignArray
 from distlin._jobs.identity.identifying import Identity
 

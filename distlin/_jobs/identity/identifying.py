@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from distlin._core.call import Call
+from distlin._engines.windows import Windows
 from distlin._io.codecs import Json
 from distlin._io.fingerprint import Fingerprint, digest
 from distlin._io.opened import OpenedArray
@@ -132,6 +133,8 @@ class _Builder:
             origin, own = frozenset({("operations", place, "")}), [node.call.op.name, place]
         elif isinstance(node, EntrywiseNode):
             own = [node.digest, list(map(without_ends, node.edges or ()))]
+            if isinstance(node.function, Windows) and isinstance(node.inputs[0].node, ValuesNode):
+                self.identity.inputs[self.identity.places_of[node.inputs[0].node]]["windows"] = True
         elif isinstance(node, DaskNode):
             held = [*map(self._add_source, node.opened), *map(self._add_source, node.foreign)]
             origin |= {("inputs", place, "") for place in held}

@@ -26,8 +26,7 @@ class InputChanges:
     def __init__(self, recorded: JobManifest, wanted: JobManifest, identity: Identity) -> None:
         self._recorded, self._wanted, self._identity = recorded, wanted, identity
         old, new = recorded.inputs, wanted.inputs
-        # An old record lacks the inputs that other libraries read.
-        self._has_more = len(new) > len(old) and "outline" in recorded.steps
+        self._has_more = len(new) > len(old)
         pairs = zip(_by_kind(old), _by_kind(new), strict=False)
         if self._has_more:
             was, now = _by_name(old), _by_name(new)

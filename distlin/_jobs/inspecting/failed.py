@@ -1,6 +1,5 @@
 """`failures`: which matrices of a store have failed, and why."""
 
-import itertools
 import math
 import operator
 import warnings
@@ -17,11 +16,11 @@ from distlin._io import grid
 from distlin._io.errors import RefusedError
 from distlin._io.grid import Region, Shape
 from distlin._io.limits import MOST_TASKS, check_block_count
-from distlin._io.nodes import Node, find_visible_node, is_status
+from distlin._io.nodes import Node, find_visible_node, is_status, require_node
 from distlin._io.places.locate import Location, Options, locate
 from distlin._io.places.objects import Objects
 from distlin._io.sources.openers import job_root
-from distlin._io.sources.zarr import array_at
+from distlin._io.sources.zarr import ZarrArray, array_at
 from distlin._io.target.failures import (
     Note,
     causes_of,
@@ -144,10 +143,13 @@ def find_failures(place: Objects, name: str | None) -> NotedFailures:
         ledger = observe_ledger(root.objects, manifest)
         if name not in manifest.statuses and has_all_notes(ledger, manifest):
             return _of_ledger(root.objects, manifest, ledger, name)
-        return _of_statuses(root.objects, manifest, ledger, _chosen(place, manifest.statuses, name))
+        names = _chosen(place, manifest.statuses, name)
+        nodes = {key: require_node(root.objects.child(key)) for key in names}
+        return _of_statuses(place, nodes, partial(_noted_regions, manifest, ledger))
     arrays = {k: node for k, node in (root.arrays() if root else {}).items() if is_status(k)}
     arrays = {key: node for key, node in arrays.items() if array_at(node).dtype == np.uint8}
-    return _of_copy(place, {key: arrays[key] for key in _chosen(place, sorted(arrays), name)})
+    nodes = {key: arrays[key] for key in _chosen(place, sorted(arrays), name)}
+    return _of_statuses(place, nodes, _all_regions)
 
 
 def _chosen(place: Objects, statuses: list[str], name: str | None) -> list[str]:
@@ -188,57 +190,42 @@ def _of_ledger(
     return NotedFailures(next(fitting, target), batch, notes, manifest.name_of, ranks)
 
 
-def _of_statuses(
-    target: Objects, manifest: JobManifest, ledger: Ledger, names: list[str]
-) -> NotedFailures:
+def _noted_regions(manifest: JobManifest, ledger: Ledger, status: ZarrArray) -> list[Region]:
     """A block without a note has no failures, if the ledger is whole and each note has a block."""
-    blocks = ledger.done
+    blocks, output = ledger.done, manifest.outputs[status.objects.own_key]
     if has_all_notes(ledger, manifest) and not ledger.has_notes_by_dask:
         blocks = np.zeros_like(blocks)
         blocks[[note.owner for note in ledger.notes if isinstance(note.owner, int)]] = True
-    arrays = {}
-    for name in names:
-        output = manifest.outputs[name]
-        places = map(ledger.numbering.locate, np.flatnonzero(blocks).tolist())
-        regions = [region + grid.whole(output.core) for on, region in places if on == output.grid]
-        read = partial(_read_batch, partial(output.read, target), len(output.block))
-        arrays[name] = output.shape, read, regions
-    return _of_arrays(target, target.child(names[0]), arrays)
+    places = map(ledger.numbering.locate, np.flatnonzero(blocks).tolist())
+    return [region + grid.whole(output.core) for on, region in places if on == output.grid]
 
 
-def _read_batch(read: Callable[[Region], Array], rank: int, region: Region) -> Array:
-    return read(region[:rank])
+def _all_regions(status: ZarrArray) -> list[Region]:
+    check_block_count(
+        math.prod(grid.counts(status.shape, status.read_unit)), status.name, MOST_TASKS
+    )
+    return [region for *_, region in grid.pieces(grid.whole(status.shape), status.read_unit)]
 
 
-def _of_copy(place: Objects, nodes: dict[str, Node]) -> NotedFailures:
-    """Another tool wrote them, so all of each has to be read."""
-    arrays = {}
-    for name, node in nodes.items():
-        array = array_at(node)
-        counts = grid.counts(array.shape, array.read_unit)
-        check_block_count(math.prod(counts), array.name, MOST_TASKS)
-        indices = itertools.product(*map(range, counts))
-        regions = [grid.region_of(index, array.read_unit, array.shape) for index in indices]
-        arrays[name] = array.shape, array.read, regions
-    return _of_arrays(place, next(iter(nodes.values())).objects, arrays)
-
-
-def _of_arrays(store: Objects, first: Objects, arrays: dict[str, Any]) -> NotedFailures:
-    """From each status's shape, its reader, and the regions that may hold failures."""
-    names, notes = list(arrays), []
-
-    def causes(read: Callable[[Region], Array], region: Region, rank: int) -> Array:
-        return causes_of(read(region), rank, rank + len(names))
-
-    for rank, (shape, read, regions) in enumerate(arrays.values()):
-        notes += [Note(shape, region, partial(causes, read, region, rank)) for region in regions]
-    if len({shape for shape, *_ in arrays.values()}) > 1:
+def _of_statuses(
+    store: Objects, nodes: dict[str, Node], regions_of: Callable[[ZarrArray], list[Region]]
+) -> NotedFailures:
+    """`regions_of` gives the regions of a status that may hold failures."""
+    names, arrays = list(nodes), list(map(array_at, nodes.values()))
+    if len({array.shape for array in arrays}) > 1:
         raise RefusedError(
             f"{store.name} has several statuses, so name one; it holds {', '.join(names)}"
         )
-    return NotedFailures(
-        first, arrays[names[0]][0], list(without_overlaps(notes)), (names * 2).__getitem__
+
+    def causes(rank: int, region: Region) -> Array:
+        return causes_of(arrays[rank].read(region), rank, rank + len(names))
+
+    notes = without_overlaps(
+        Note(array.shape, region, partial(causes, rank, region))
+        for rank, array in enumerate(arrays)
+        for region in regions_of(array)
     )
+    return NotedFailures(arrays[0].objects, arrays[0].shape, [*notes], (names * 2).__getitem__)
 
 
 def _only_batch(

@@ -22,6 +22,7 @@ from distlin._io.places.locate import Location, Options, locate
 from distlin._io.places.objects import Objects, WritableObjects, join
 from distlin._io.sources.openers import describe_arrays, job_root
 from distlin._io.sources.zarr import ZarrArray, root_of
+from distlin._io.target import old_formats
 from distlin._io.target.consolidated import refresh_groups_above
 from distlin._io.target.failures import count_notes
 from distlin._io.target.lease import WriteLease, root_bytes
@@ -194,8 +195,6 @@ def _check_chunk(array: ZarrArray, index: Shape) -> str | None:
 
 
 def _damage_to_ledger(target: Objects, manifest: JobManifest) -> dict[str, str]:
-    if not manifest.has_ledger:
-        return {}
     found, key = observe_ledger(target, manifest), manifest.table_key
     is_finished = manifest.state == "finished"
     damaged = dict.fromkeys(found.lost if is_finished else (), "it is missing")
@@ -206,7 +205,7 @@ def _damage_to_ledger(target: Objects, manifest: JobManifest) -> dict[str, str]:
             note.read()
         except DamagedError:
             damaged[note.key] = "its checksum is wrong"
-    return damaged
+    return old_formats.damage_to_ledger(manifest, damaged)
 
 
 def _repair(place: WritableObjects, root: Node, seen: bytes | None, keys: list[str]) -> None:

@@ -5,15 +5,13 @@ import re
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from distlin._core.axes import is_from_signature, spell_axis
 from distlin._core.dims import result_dims
 from distlin._io.coordinates import Coordinate
 from distlin._io.errors import RefusedError
 from distlin._io.nodes import grid_mappings
 from distlin._io.opened import OpenedArray
-from distlin._io.sources.series.times import are_same_times
+from distlin._io.sources.coordinates import have_same_values
 from distlin._jobs.graph.lifting import JobGraph
 from distlin._jobs.graph.nodes import CallNode, JobNode, RechunkNode, SourceNode
 from distlin._jobs.outputs.results import Results, as_results
@@ -97,7 +95,7 @@ def _merged_coordinates(sources: list[OpenedArray]) -> dict[str, Coordinate]:
             old = merged.setdefault(name, new)
             if old.values.size == 1 < new.values.size:  # That input is broadcast.
                 merged[name] = new
-            elif old.values.shape == new.values.shape and not _agree(old, new, source.name):
+            elif old.values.shape == new.values.shape and not have_same_values(old, new, name):
                 if new.dims == (name,):
                     raise RefusedError(
                         f"{source.name} has other values of the coordinate {name} than another "
@@ -105,13 +103,6 @@ def _merged_coordinates(sources: list[OpenedArray]) -> dict[str, Coordinate]:
                     )
                 disputed.add(name)
     return {name: coordinate for name, coordinate in merged.items() if name not in disputed}
-
-
-def _agree(first: Coordinate, second: Coordinate, path: str) -> bool:
-    if first.is_time and second.is_time and first.attributes["units"] != second.attributes["units"]:
-        return are_same_times(first, second, path)
-    are_floats = first.values.dtype.kind == second.values.dtype.kind == "f"
-    return np.array_equal(first.values, second.values, equal_nan=are_floats)
 
 
 def _dims_of_nodes(graph: JobGraph, inherit: bool) -> dict[tuple[JobNode, int], Dims]:

@@ -1,9 +1,8 @@
 """Brings whatever the caller gives to `store` into one form."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -34,7 +33,6 @@ class Results:
         is_group: False if the target is to be the one array itself.
         dims: The dimension names of those arrays that have them.
         originals: xarray objects as they came. They may refer to stores outside any graph.
-        bare_coordinates: Gives the coordinates without their encoding, as format 1 wrote them.
     """
 
     arrays: Mapping[str, da.Array]
@@ -44,7 +42,6 @@ class Results:
     attributes: Mapping[str, Json] = field(default_factory=dict)
     group_attributes: Json = field(default_factory=dict)
     originals: tuple[Any, ...] = ()
-    bare_coordinates: Callable[[], Mapping[str, Coordinate]] | None = None
 
 
 def as_results(given: Any) -> Results:
@@ -139,7 +136,6 @@ def _labels_of(xarray: Any, given: Any, labelled: Mapping[str, Any]) -> Results:
         {},
         dims={name: tuple(map(str, value.dims)) for name, value in labelled.items()},
         coordinates=encode_coordinates(dataset),
-        bare_coordinates=partial(encode_coordinates, dataset.drop_encoding()),
         attributes={name: _attributes_of(value) for name, value in labelled.items()},
         group_attributes=plain_attributes(dataset.attrs),
         originals=(dataset,),

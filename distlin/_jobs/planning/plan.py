@@ -15,6 +15,7 @@ from distlin._io.limits import MOST_TASKS, check_block_count, check_fits
 from distlin._io.nodes import METADATA, require_node
 from distlin._io.places.folder import Folder
 from distlin._io.places.objects import WritableObjects
+from distlin._io.target import old_formats
 from distlin._io.target.aliases import check_holds_no_input
 from distlin._io.target.growing import grown
 from distlin._io.target.lease import root_bytes
@@ -26,10 +27,9 @@ from distlin._io.target.replacing import replacement_of
 from distlin._jobs.blocks.fusion import Fused, fuse
 from distlin._jobs.graph.lifting import JobGraph
 from distlin._jobs.graph.nodes import DaskNode
-from distlin._jobs.identity.comparing import Resumption, compare
+from distlin._jobs.identity.comparing import Resumption, compare, with_stored_spellings
 from distlin._jobs.identity.dates import dates_of
 from distlin._jobs.identity.identifying import Identity
-from distlin._jobs.outputs.old_labels import with_recorded_labels
 from distlin._jobs.outputs.results import Results
 from distlin._jobs.planning.target import (
     Action,
@@ -239,10 +239,11 @@ def _carried_on(
             f"cannot {attempt}: the Dask step {opaque[0].title} runs code that distlin cannot "
             "describe, so an edit would pass for a changed input; use overwrite to replace it"
         )
-    if recorded.keeps_labels:
-        results, wanted = with_recorded_labels(request.results, wanted, recorded, target)
-        request = replace(request, results=results)
-    labels, identity = request.results.coordinates, request.identity
+    recorded, wanted = old_formats.made_comparable(recorded, wanted)
+    labels = {k: v for k, v in request.results.coordinates.items() if k in wanted.coordinates}
+    wanted = with_stored_spellings(wanted, recorded, labels, target)
+    request = replace(request, results=replace(request.results, coordinates=labels))
+    identity = request.identity
     resumption, operations = compare(attempt, recorded, wanted, identity, labels, request.update)
     outputs = {n: replace(o, shape=wanted.outputs[n].shape) for n, o in recorded.outputs.items()}
     if resumption.has_grown and (

@@ -1,6 +1,7 @@
 """The date of each file, from its name."""
 
 import itertools
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -55,10 +56,13 @@ def _date(file: InputFile, time: str | Callable[[str], Any]) -> Any:
 
 def _at_start(file: InputFile, form: str) -> datetime:
     name = file.place.own_key
+    # `strptime` also takes one digit for a month, and so would read 202011 as 2020-1-1.
+    needs_all_digits = re.search("%[YyjmdHMS]%[YyjmdHMS]", form)
     for end in range(len(name), 0, -1):
         with suppress(ValueError):
             date = datetime.strptime(name[:end], form)
-            # `strptime` also takes one digit for a month, and so would read 20201301 as 2020-1-30.
-            if not name[end : end + 1].isdigit() or date.strftime(form) == name[:end]:
+            in_full = date.strftime(re.split("%[fzZ]", form)[0])
+            is_doubtful = needs_all_digits or name[end : end + 1].isdigit()
+            if not is_doubtful or name[:end].lower().startswith(in_full.lower()):
                 return date
     raise RefusedError(f"the name of {file.path} does not start with a date of the form {form!r}")

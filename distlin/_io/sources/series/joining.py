@@ -16,9 +16,9 @@ from distlin._io.geometry import Geometry, is_geometry
 from distlin._io.nodes import grid_mappings
 from distlin._io.packing import Packing
 from distlin._io.sources.files import FileSource
-from distlin._io.sources.series.times import in_units_of
 from distlin._io.sources.sliced import Sliced
 from distlin._io.sources.source import Source
+from distlin._io.sources.times import in_units_of
 
 _DURATION = re.compile("(day|hour|minute|(milli|micro|nano)?second)s?|d|hr?|min|s")
 _PRESSURE = re.compile("[hk]?Pa|mb|(m|milli|d|deci)?bars?|atm")
@@ -39,7 +39,7 @@ class Label(Coordinate):
 
 
 class Part(NamedTuple):
-    """One file. A label that equals the first file's is that very object."""
+    """One file. A label that equals the first one of its name is that very object."""
 
     source: FileSource
     labels: dict[str, Label]
@@ -62,21 +62,23 @@ class Joint(NamedTuple):
 
 def parts_of(opened: Iterable[tuple[FileSource, Mapping[str, Source]]]) -> list[Part]:
     parts: list[Part] = []
+    first_with: dict[str, Part] = {}
     for source, coordinates in opened:
         part = Part(source, {name: _unpacked(label) for name, label in coordinates.items()})
         if parts:
             _check_alike(parts[0], part)
             _bring_to_one_grid(parts[0], part)
-            for name in part.labels.keys() & parts[0].labels.keys():
-                part.labels[name] = _like_first(name, parts[0], part)
+        for name in part.labels:
+            if (first := first_with.setdefault(name, part)) is not part:
+                part.labels[name] = _like_first(name, first, part)
         parts.append(part)
     return [part for part in parts if all(part.source.shape)] or parts[:1]
 
 
 def join_parts(parts: list[Part]) -> Joint | None:
     """Along the coordinate in which they differ. None if they have nothing to be ordered by."""
-    first, differing = parts[0], _differing(parts)
-    if (key := _key(parts, differing)) is None:
+    first = parts[0]
+    if (key := _key(parts)) is None:
         if time := next((name for name, label in first.labels.items() if label.is_time), None):
             raise _refusal(first, parts[1], f"overlap in {time}")
         return None
@@ -114,19 +116,20 @@ def _check_bands(parts: list[Part]) -> None:
             earlier, other = seen.setdefault(name, (places, part))
             if places != earlier:
                 raise _refusal(other, part, f"differ in band_name: {name} is another band")
-    if "band_name" in _differing(named or parts):
+    if "band_name" in _differing(named):
         for part in named:
             del part.labels["band_name"]
 
 
-def _differing(parts: list[Part]) -> dict[str, Part]:
-    """The labels that differ between the parts, each with a part that differs from the first."""
-    return {
-        name: other
-        for name, label in parts[0].labels.items()
-        if all(name in part.labels for part in parts)
-        and (other := next((part for part in parts if part.labels[name] is not label), None))
-    }
+def _differing(parts: list[Part]) -> dict[str, tuple[Part, Part]]:
+    """The labels that differ between the parts that have them, each with two such parts."""
+    first_with: dict[str, Part] = {}
+    found: dict[str, tuple[Part, Part]] = {}
+    for part in parts:
+        for name, label in part.labels.items():
+            if (first := first_with.setdefault(name, part)).labels[name] is not label:
+                found.setdefault(name, (first, part))
+    return found
 
 
 def _check_grids(parts: list[Part], dim: str, key: str | None) -> None:
@@ -140,7 +143,7 @@ def _check_grids(parts: list[Part], dim: str, key: str | None) -> None:
                 raise _refusal(
                     first, other, f"have unequal grids: {name} has {one} and {two} entries"
                 )
-    for name, other in _differing(parts).items():
+    for name, (first, other) in _differing(parts).items():
         if name != key and not _may_vary(first.labels[name], dim, is_new_axis=dim not in dims):
             problem = f"have unequal grids: they differ in {name}"
             raise _refusal(first, other, f"{problem} as well as {key}" if key else problem)
@@ -178,7 +181,7 @@ def _may_vary(label: Label, dim: str, is_new_axis: bool) -> bool:
     return label.is_time or label.is_duration or (is_new_axis and not label.is_level)
 
 
-def _key(parts: list[Part], differing: Mapping[str, Part]) -> str | None:
+def _key(parts: list[Part]) -> str | None:
     """The coordinate that orders the files. Times come first, then a dimension's own coordinate."""
     labels = parts[0].labels
 
@@ -195,7 +198,9 @@ def _key(parts: list[Part], differing: Mapping[str, Part]) -> str | None:
         is_the_time = "time" in (name, label.attributes.get("standard_name"))
         return label.is_time, label.dims == (name,), bool(label.dims), is_the_time
 
-    return max(filter(may_order, differing), key=priority, default=None)
+    differing = _differing(parts)
+    in_all = (n for n in labels if n in differing and all(n in part.labels for part in parts))
+    return max(filter(may_order, in_all), key=priority, default=None)
 
 
 def _in_order(parts: list[Part], key: str) -> list[Part]:

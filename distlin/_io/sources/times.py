@@ -21,7 +21,7 @@ _UNITS = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 # By the first letters of a unit's name.
-_SECONDS = {"d": 86400, "h": 3600, "min": 60, "s": 1}
+_SECONDS: dict[str, float] = {"d": 86400, "h": 3600, "min": 60, "s": 1}
 _SECONDS |= {"mil": 1e-3, "ms": 1e-3, "mic": 1e-6, "n": 1e-9}
 _GREGORIAN = ("standard", "gregorian", "proleptic_gregorian")
 
@@ -55,16 +55,6 @@ def in_units_of(model: Coordinate, times: Coordinate, path: str) -> Array:
         return np.asarray(np.ma.filled(cftime.date2num(dates, _in_full(wanted), calendar), np.nan))
     except (OverflowError, TypeError) as error:
         raise ValueError(error) from error
-
-
-def are_same_times(first: Coordinate, second: Coordinate, path: str) -> bool:
-    """To the second. Only a model's calendar needs cftime."""
-    ours, theirs = (as_seconds(one.values, one.attributes) for one in (first, second))
-    if ours and theirs and ours[1] == theirs[1]:
-        return np.array_equal(ours[0], theirs[0])
-    with suppress(ValueError):
-        return np.allclose(first.values, in_units_of(first, second, path), rtol=1e-12, atol=0)
-    return False
 
 
 def _in_full(units: str) -> str:

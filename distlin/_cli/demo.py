@@ -15,7 +15,7 @@ from dask.utils import format_bytes
 
 import distlin as dl
 from distlin._cli.errors import FAILED
-from distlin._cli.flags import positive_integer
+from distlin._cli.flags import add_command, positive_integer
 from distlin._cli.output import count, note, print_table
 from distlin._core.operation import Array
 
@@ -30,9 +30,8 @@ _TOLERANCE = 100 * float(np.finfo(np.float64).eps)
 
 
 def add_commands(commands: Any) -> None:
-    parser = commands.add_parser(
-        "demo", help="make a stack, run it, check it and report the speed", description=_DESCRIPTION
-    )
+    summary = "make a stack, run it, check it and report the speed"
+    parser = add_command(commands, "demo", _demo, summary, _DESCRIPTION)
     parser.add_argument(
         "--matrices",
         type=positive_integer,
@@ -40,7 +39,6 @@ def add_commands(commands: Any) -> None:
         metavar="N",
         help="how many; each takes about 170 bytes of disk (default: 2000000)",
     )
-    parser.set_defaults(handle=_demo)
 
 
 def _demo(arguments: argparse.Namespace) -> int:

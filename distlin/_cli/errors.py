@@ -11,7 +11,7 @@ FAILED = 1
 BAD_USAGE = 2
 INTERRUPTED = 130
 
-# The library's advice, reworded with flags. Each is a whole phrase, so no user's path matches.
+# Turns keywords in the library's messages into flags. Whole phrases, so that no path matches.
 _PHRASES = {
     r"; use resume to carry its job on, or overwrite to": (
         "; use --resume to carry its job on, or --overwrite to"

@@ -9,7 +9,7 @@ import numpy as np
 
 from distlin._arrays import settings
 from distlin._cli.errors import Parser, UsageError
-from distlin._cli.flags import add_engine_flag
+from distlin._cli.flags import add_command, add_engine_flag, add_operation
 from distlin._cli.functions import find
 from distlin._cli.operations import add_option_flags, checked_options, default_form
 from distlin._cli.output import print_table, show
@@ -26,8 +26,8 @@ Print the steps of an operation or a vectorized function, and the engine that
 would run them, with the reason. No data is read.
 
 A SHAPE is such as 3x3, 4 or scalar. It may start with a batch, as 1000x3x3
-does; the other inputs are then shared by that batch."""
-_EXAMPLES = """\
+does; the other inputs are then shared by that batch.
+
 examples:
   distlin explain eigh 3x3
   distlin explain solve 100x100 100 --dtype complex64
@@ -36,20 +36,11 @@ examples:
 
 
 def add_commands(commands: Any) -> None:
-    parser = commands.add_parser(
-        "explain",
-        help="show an operation's steps, and its engine",
-        usage="%(prog)s OP SHAPE... [flags]",
-        description=_DESCRIPTION,
-        epilog=_EXAMPLES,
-    )
-    parser.add_argument("operation", metavar="OP", help="such as eigh, or FILE.py:NAME")
-    shapes = parser.add_argument(
-        "rest", nargs=argparse.REMAINDER, metavar="SHAPE", help="one for each input of OP"
-    )
-    shapes.required = False
+    summary = "show an operation's steps, and its engine"
+    parser = add_command(commands, "explain", _explain, summary, _DESCRIPTION)
+    parser.usage = "%(prog)s OP SHAPE... [flags]"
+    add_operation(parser, "SHAPE", _parse_rest)
     _add_flags(parser)
-    parser.set_defaults(handle=_explain, parse_rest=_parse_rest)
 
 
 def _add_flags(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from distlin._cli.flags import add_common_flags, add_output_flags, output_keywords
+from distlin._cli.flags import add_command, add_common_flags, add_output_flags, output_keywords
 from distlin._cli.output import print_json, show
 from distlin._io.places.locate import locate
 from distlin._io.sources.openers import split_member
@@ -11,26 +11,21 @@ from distlin._jobs import export
 
 _DESCRIPTION = """\
 Write a finished store, or one array of it, in the format that FILE's name says:
-.tif (a cloud-optimised GeoTIFF), .nc, .nii, .nii.gz or .ome.zarr."""
-_EXAMPLES = """\
+.tif (a cloud-optimised GeoTIFF), .nc, .nii, .nii.gz or .ome.zarr.
+
 examples:
   distlin export fit.zarr fit.nc
   distlin export fit.zarr/coef coef.tif --attribute units=K --encoding scale_factor=0.01"""
 
 
 def add_commands(commands: Any) -> None:
-    parser = commands.add_parser(
-        "export",
-        help="write a store as GeoTIFF, NetCDF, NIfTI or OME-Zarr",
-        description=_DESCRIPTION,
-        epilog=_EXAMPLES,
-    )
+    summary = "write a store as GeoTIFF, NetCDF, NIfTI or OME-Zarr"
+    parser = add_command(commands, "export", _export, summary, _DESCRIPTION)
     parser.add_argument("store", metavar="STORE", help="a store, or STORE/NAME for one array")
     parser.add_argument("target", metavar="FILE", help="the file to write")
     parser.add_argument("--overwrite", action="store_true", help="replace FILE")
     add_output_flags(parser)
     add_common_flags(parser)
-    parser.set_defaults(handle=_export)
 
 
 def _export(arguments: argparse.Namespace) -> None:

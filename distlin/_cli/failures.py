@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from distlin._cli.flags import add_common_flags, positive_integer
+from distlin._cli.flags import add_command, add_common_flags, positive_integer
 from distlin._cli.output import note, print_json, print_table, show
 from distlin._core.status import FAILURES, Status
 from distlin._io.coordinates import spell_values
@@ -20,10 +20,8 @@ used while the job runs."""
 
 
 def add_commands(commands: Any) -> None:
-    parser = commands.add_parser(
-        "failures", help="list the matrices that failed", description=_DESCRIPTION
-    )
-    parser.set_defaults(handle=_failures)
+    summary = "list the matrices that failed"
+    parser = add_command(commands, "failures", _failures, summary, _DESCRIPTION)
     parser.add_argument("store", metavar="STORE", help="a path or a URL")
     parser.add_argument("--name", help="only those of this operation or stored status")
     parser.add_argument(
@@ -58,29 +56,24 @@ def _failures(arguments: argparse.Namespace) -> None:
             if coordinate.dims and set(coordinate.dims) <= set(dims):
                 where = tuple(index[:, dims.index(dim)] for dim in coordinate.dims)
                 labels[name] = spell_values(coordinate, coordinate.values[where])
-    causes = [Status(code).name for code in codes]
-    rows = list(
-        zip(index.tolist(), causes, found.operation.tolist(), *labels.values(), strict=True)
-    )
-
+    listed: list[Any] = [
+        {
+            "index": index[n].tolist(),
+            "status": Status(codes[n]).name,
+            "operation": str(found.operation[n]),
+            "coordinates": {name: values[n] for name, values in labels.items()},
+        }
+        for n in range(len(index))
+    ]
     if arguments.json:
-        listed = [
-            {
-                "index": at,
-                "status": cause,
-                "operation": operation,
-                "coordinates": dict(zip(labels, rest, strict=True)),
-            }
-            for at, cause, operation, *rest in rows
-        ]
         print_json({"store": stored.objects.name, "failures": listed, "truncated": is_cut})
-    elif rows:
-        table = [
-            (str(tuple(at)), *map(str, rest), cause, operation)
-            for at, cause, operation, *rest in rows
+    elif listed:
+        rows = [
+            (tuple(one["index"]), *one["coordinates"].values(), one["status"], one["operation"])
+            for one in listed
         ]
-        print_table([("INDEX", *labels, "STATUS", "OPERATION"), *table])
+        print_table([("INDEX", *labels, "STATUS", "OPERATION"), *([*map(str, r)] for r in rows)])
     else:
         show(f"{place.name} has no {'such ' * bool(arguments.status)}failed matrices.")
     if is_cut:
-        note(f"distlin: these are the first {len(rows):,}; a higher --limit gives the rest.")
+        note(f"distlin: these are the first {len(listed):,}; a higher --limit gives the rest.")

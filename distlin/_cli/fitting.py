@@ -50,7 +50,7 @@ def numbers(text: str) -> list[float]:
 def fit_of(
     arguments: argparse.Namespace, options: dict[str, Any]
 ) -> tuple[OperationSpec, list[str], Callable[[Any], Any]]:
-    """The record for this model, its inputs' paths, and what names the results' parameters."""
+    """The operation for this model, its inputs' paths, and a function that labels the results."""
     model, guess = plain_function("--model", arguments.model), _guess(arguments.p0)
     (x, y, *weights), more = arguments.paths, arguments.predictor
     bounds, predictors = (arguments.lower, arguments.upper), len(more) + 1 if more else 0

@@ -2,11 +2,37 @@
 
 import argparse
 import json
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
+
+
+def add_command(
+    commands: Any, name: str, handle: Callable[[Any], int | None], summary: str, text: str
+) -> argparse.ArgumentParser:
+    """`handle` gives the exit status, or None for 0. The examples in `text` follow the flags."""
+    description, title, examples = text.partition("examples:")
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name, help=summary, description=description.strip(), epilog=title + examples
+    )
+    parser.set_defaults(handle=handle)
+    return parser
+
+
+def add_operation(
+    parser: argparse.ArgumentParser, item: str, parse_rest: Callable[[Any], None]
+) -> None:
+    """OP, with an `item` for each of its inputs. What follows OP is left to `parse_rest`."""
+    parser.add_argument(
+        "operation", metavar="OP", help="such as eigh, or FILE.py:NAME; `distlin ops` lists them"
+    )
+    meaning = "one for each input of OP; `distlin run OP --help` describes them"
+    rest = parser.add_argument("rest", nargs=argparse.REMAINDER, metavar=item, help=meaning)
+    rest.required = False
+    parser.set_defaults(parse_rest=parse_rest)
 
 
 def add_job_flags(parser: argparse.ArgumentParser) -> None:
@@ -79,9 +105,8 @@ def add_output_flags(parser: Any) -> None:
 
 def output_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     keywords: dict[str, Any] = {"attributes": {}, "encoding": {}}
-    for found, pairs in zip(
-        keywords.values(), (arguments.attribute, arguments.encoding), strict=True
-    ):
+    for name, pairs in (("attributes", arguments.attribute), ("encoding", arguments.encoding)):
+        found = keywords[name]
         for path, value in pairs:
             output, _, key = path.rpartition(".")
             (found.setdefault(output, {}) if output else found)[key] = value

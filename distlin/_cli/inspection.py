@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from distlin._cli.errors import FAILED
-from distlin._cli.flags import add_common_flags
+from distlin._cli.flags import add_command, add_common_flags
 from distlin._cli.output import count, print_arrays, print_json, print_table, show, spell_failures
 from distlin._jobs import Verification, info, verify
 
@@ -19,14 +19,9 @@ exit status is 1 if there are any and they were not repaired."""
 
 
 def add_commands(commands: Any) -> None:
-    showing = commands.add_parser(
-        "info", help="show a store's shapes, progress, failures and origin", description=_INFO
-    )
-    showing.set_defaults(handle=_info)
-    checking = commands.add_parser(
-        "verify", help="check every chunk of a store", description=_VERIFY
-    )
-    checking.set_defaults(handle=_verify)
+    summary = "show a store's shapes, progress, failures and origin"
+    showing = add_command(commands, "info", _info, summary, _INFO)
+    checking = add_command(commands, "verify", _verify, "check every chunk of a store", _VERIFY)
     checking.add_argument(
         "--repair",
         action="store_true",

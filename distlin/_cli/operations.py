@@ -6,6 +6,7 @@ import textwrap
 from typing import Any
 
 from distlin._cli.errors import UsageError
+from distlin._cli.flags import add_command
 from distlin._cli.functions import find
 from distlin._cli.output import print_json, print_table
 from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
@@ -23,9 +24,8 @@ _LEGEND = """
 
 def add_commands(commands: Any) -> None:
     summary = "list the operations and their shapes"
-    parser = commands.add_parser("ops", help=summary, description=f"{summary.capitalize()}.")
+    parser = add_command(commands, "ops", _list_operations, summary, f"{summary.capitalize()}.")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
-    parser.set_defaults(handle=_list_operations)
 
 
 def flag(name: str) -> str:

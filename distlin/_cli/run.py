@@ -11,9 +11,11 @@ from distlin._arrays.unlabelled import apply_arrays
 from distlin._cli.errors import Parser
 from distlin._cli.fitting import add_fit_flags, fit_of
 from distlin._cli.flags import (
+    add_command,
     add_common_flags,
     add_engine_flag,
     add_job_flags,
+    add_operation,
     add_output_flags,
     add_time_flag,
     output_keywords,
@@ -44,8 +46,8 @@ OP is an operation, or FILE.py:NAME for a function with @dl.vectorize.
 
 An INPUT is a Zarr array or group (a folder, a zip file or a URL), or a NetCDF,
 HDF5, TIFF, NIfTI or .npy file. Name an array in it as GROUP/NAME or FILE/NAME.
-A pattern in quotes, such as 'days/*.nc/sst', joins many files."""
-_EXAMPLES = """\
+A pattern in quotes, such as 'days/*.nc/sst', joins many files.
+
 examples:
   distlin run eigh tensors.zarr -o eigen.zarr
   distlin run solve a.zarr b.npy -o x.zarr --vector --on-error nan
@@ -55,24 +57,10 @@ examples:
 
 
 def add_commands(commands: Any) -> None:
-    parser = commands.add_parser(
-        "run",
-        help="run an operation on stored matrices",
-        usage="%(prog)s OP INPUT... -o OUT [flags]",
-        description=_DESCRIPTION,
-        epilog=_EXAMPLES,
-    )
-    parser.add_argument(
-        "operation",
-        metavar="OP",
-        help="such as eigh; `distlin ops` lists them, and `distlin run OP --help` describes one",
-    )
-    inputs = parser.add_argument(
-        "rest", nargs=argparse.REMAINDER, metavar="INPUT", help="one for each input of OP"
-    )
-    inputs.required = False
+    parser = add_command(commands, "run", _run, "run an operation on stored matrices", _DESCRIPTION)
+    parser.usage = "%(prog)s OP INPUT... -o OUT [flags]"
+    add_operation(parser, "INPUT", parse_operation_arguments)
     _add_flags(parser, can_fail=True)
-    parser.set_defaults(handle=_run, parse_rest=parse_operation_arguments)
 
 
 def parse_operation_arguments(arguments: argparse.Namespace) -> None:
@@ -167,16 +155,10 @@ def _run(arguments: argparse.Namespace) -> None:
     name_parameters = None
     if op is CURVE_FIT:
         (op, paths, name_parameters), options = fit_of(arguments, options), {}
-    inputs, options = open_inputs(
-        op,
-        options,
-        paths,
-        arguments.core_axes,
-        dict(arguments.storage_options),
-        arguments.time,
-    )
+    access = dict(arguments.storage_options)
+    inputs, options = open_inputs(op, options, paths, arguments.core_axes, access, arguments.time)
     policy = Policy(raises=arguments.on_error == "raise", returns_status=op.can_fail)
-    where = open_mask(op, arguments.where, dict(arguments.storage_options))
+    where = open_mask(op, arguments.where, access)
     call, arrays = apply_arrays(op, inputs, options, policy, where)
     results = with_source_labels({r.name: a for r, a in zip(call.results, arrays, strict=True)})
     results = name_parameters(results) if name_parameters else results

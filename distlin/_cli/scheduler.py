@@ -52,7 +52,7 @@ class OwnGpu(WorkerPlugin):
 
 @contextmanager
 def chosen_scheduler(arguments: argparse.Namespace) -> Iterator[None]:
-    """Makes the cluster that the flags ask for the active one, once it is known to be fit."""
+    """Starts or joins the cluster, and checks its installations before any work."""
     # Without a GPU this fails, before anything is started or written.
     needs_gpus = "op" in arguments and settings.engine() == "cuda" and not arguments.scheduler
     own_gpu = OwnGpu() if needs_gpus else None
@@ -108,7 +108,7 @@ def _private_settings() -> Iterator[None]:
 
 
 def _ignore_ctrl_c() -> None:
-    """It reaches the whole process group. The command alone answers it, and stops its workers."""
+    """Ctrl-C reaches the workers too. They ignore it, and the command stops them in order."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 

@@ -1,1 +1,1 @@
-"""Zarr and .npy reads, Zarr writes, and the job record. Nothing here knows of Dask graphs."""
+"""Reading and writing every format, and the job record. Nothing here knows of Dask graphs."""

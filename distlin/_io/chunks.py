@@ -40,7 +40,7 @@ class Chunks:
         if span := self.span(part, out):
             end = math.prod(self.shape) * out.itemsize
             # Some stores can tell a size only by fetching the whole object.
-            # Icechunk refuses a range that passes the end, so this one is left open.
+            # Icechunk refuses a range that passes the end, so this request names no end.
             if (last := objects.get(key, end - 1)) is not None and len(last) != 1:
                 raise ValueError("it has the wrong size")
         if (file := objects.open(key, *span or ())) is None:
@@ -62,7 +62,7 @@ class Chunks:
         return offset * out.itemsize, (offset + out.size) * out.itemsize
 
     def decode(self, file: BinaryIO, size: int | None, part: Region, out: Array) -> None:
-        """From the file's position: a chunk of `size` bytes, or if that is None just the `span`."""
+        """Decodes the file's next `size` bytes, or only the part's `span` if `size` is None."""
         is_all = size is None or out.shape == self.shape
         out = out.transpose(self.chain.order)
         is_direct = is_all and out.flags.c_contiguous
@@ -145,7 +145,7 @@ class Shards:
         return index
 
     def _narrowed(self, piece: _Piece) -> _Piece:
-        """With just the bytes of its part, if those can be read alone."""
+        """The piece, cut down to the bytes that are wanted if those can be read alone."""
         if (span := self.chunks.span(piece.part, piece.out)) is None:
             return piece
         if piece.size != math.prod(self.chunks.shape) * piece.out.itemsize:

@@ -72,7 +72,7 @@ def check_no_name(array: str, name: str | None) -> None:
 
 
 def only_array(path: str, name: str | None, arrays: Collection[str], data: Sequence[str]) -> Any:
-    """For a `name` that was left out or not found: a file's one data array, or else the refusal."""
+    """The one data array, if `name` is None. Otherwise raises, and lists the file's arrays."""
     if name is None and len(data) == 1:
         return data[0]
     listed = sorted(arrays, key=lambda array: array not in data)
@@ -92,7 +92,7 @@ def reported(action: str, kind: type[StoreError] = StoreError) -> Iterator[None]
 
 
 def retried(attempt: Callable[[], T], action: str) -> T:
-    """`with_retries`, with an error that remains `reported`."""
+    """Like `with_retries`, but the last error becomes a StoreError."""
     with reported(action):
         return with_retries(attempt)
 
@@ -120,7 +120,7 @@ def is_forbidden(error: BaseException) -> bool:
 
 
 def unless_forbidden(look: Callable[..., T], *arguments: Any) -> T | None:
-    """For a place that the user did not name, and that the credentials need not reach."""
+    """None if access is denied. The credentials need not reach a place that we only guess at."""
     try:
         return look(*arguments)
     except (RefusedError, RequestError) as error:

@@ -1,4 +1,4 @@
-"""What the objects of an input show of its changes, without reading them all."""
+"""Tells whether an input has changed from its objects' sizes, times and proofs."""
 
 import hashlib
 import json
@@ -133,7 +133,7 @@ def sample(objects: Objects, keys: Iterable[str]) -> str:
 
 @dataclass
 class _Summary:
-    """A sum does not depend on the order, so a listing need not be held or sorted."""
+    """Adds up digests of entries. A sum has no order, so a listing need not be held or sorted."""
 
     total: int = 0
     proofs: int = 0
@@ -141,7 +141,7 @@ class _Summary:
     newest: float = 0.0
 
     def add(self, entry: Entry) -> int:
-        """Gives the entry's number, which is never 0."""
+        """Returns a 64-bit digest of the entry and its proof, which is never 0."""
         text = f"{entry.key} {entry.size} {entry.revision} {entry.proof}"
         hashed = hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=8)
         number = int.from_bytes(hashed.digest()) | 1
@@ -152,7 +152,7 @@ class _Summary:
         return number
 
     def fingerprint(self, objects: Objects, metadata: Any) -> Fingerprint:
-        # Until the clock has moved on, another change would leave the newest proof as it is.
+        # A file that changed again within this tick would keep its ctime, so wait for the next.
         tick = _FINE_TICK if self.newest % 1 else _COARSE_TICK
         time.sleep(min(tick, max(0.0, self.newest + tick - time.time())))
         sampled = tuple(dict.fromkeys(self.ends))

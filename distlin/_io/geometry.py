@@ -96,7 +96,7 @@ class Geometry:
     """What locates one array.
 
     Attributes:
-        names: The coordinates that serve only this.
+        names: The coordinates whose only job is to locate it.
         dims: The dimensions that lie in the world.
     """
 
@@ -155,7 +155,7 @@ def with_voxel_numbers(labels: Labels, sizes: Sizes) -> dict[Any, Coordinate]:
 
 
 def moved_attributes(labels: Labels, sizes: Sizes) -> dict[Any, Json]:
-    """New attributes for each stale label. One that no grid can describe loses its transform."""
+    """New attributes for each transform that a slice has moved. An uneven slice drops it."""
     moved = {}
     for name, label in labels.items():
         if not (is_geometry(name, label) and (grid := _grid(name, labels, sizes))):
@@ -202,7 +202,7 @@ def _grid(name: Hashable, labels: Labels, sizes: Sizes) -> Grid | None:
             return _followed(matrix, to_axes, [*map(labels.get, _VOXELS.values())][: len(matrix)])
         if any(axes):
             return _followed(matrix, to_axes, axes)
-        # Nothing tells of slices, so the label is taken at its word.
+        # No coordinate could show a slice, so the transform is taken as it is.
         dims = list(_VOXELS)[: len(matrix)]
         counted = [Coordinate((d,), np.arange(sizes[d]), {}) if d in sizes else None for d in dims]
         return _followed(matrix, np.eye(*matrix.shape), counted)
@@ -210,7 +210,7 @@ def _grid(name: Hashable, labels: Labels, sizes: Sizes) -> Grid | None:
 
 
 def _followed(matrix: Array, to_axes: Array, axes: list[Coordinate | None]) -> Grid:
-    """`to_axes` is from a position, followed by a 1, to the values of the coordinates `axes`."""
+    """The grid that the coordinates `axes` show. `to_axes` maps (position, 1) to their values."""
     if not np.isfinite(matrix).all():
         raise ValueError
     inverse, first, noise = np.linalg.inv(to_axes[:, :-1]), to_axes[:, -1].astype(float), 0.0
@@ -241,7 +241,7 @@ def map_axes(labels: Labels) -> list[Coordinate | None]:
 
 
 def _same_projection(first: Json, second: Json) -> bool:
-    """Each program spells a projection in its own way, which only pyproj can see through."""
+    """Programs spell one projection in different ways. If the spellings differ, pyproj decides."""
     words = {key for key in first if key.endswith("_name") and key not in _PROJECTION_ATTRIBUTES}
     shared = (first.keys() & second.keys()) - {*_GRID_ATTRIBUTES, *words, "comment"}
     if shared & set(_PROJECTION_ATTRIBUTES) and all(_agree(first[k], second[k]) for k in shared):

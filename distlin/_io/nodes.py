@@ -129,7 +129,7 @@ def coordinate_names(group: Node, arrays: dict[str, Node]) -> set[str]:
 
 
 def label_names(dims: Mapping[str, Any], attributes: Iterable[Json]) -> set[str]:
-    """Of arrays with these dimensions, those that label others by the conventions of CF."""
+    """The names in `dims` that are coordinates, bounds or grid mappings by the rules of CF."""
     names = {name for name, own in dims.items() if own == (name,)}
     for holder in attributes:
         names.update(grid_mappings(holder))

@@ -100,10 +100,8 @@ class OpenedArray:
         if raw.flags.c_contiguous:
             return self.packing.unpack(raw)
         # Each piece is first copied in its stored order, so that it is transposed in the cache.
-        out, piece = (
-            np.empty(raw.shape, self.dtype),
-            grow(raw.shape, [1] * raw.ndim, _PIECE_ENTRIES),
-        )
+        out = np.empty(raw.shape, self.dtype)
+        piece = grow(raw.shape, [1] * raw.ndim, _PIECE_ENTRIES)
         for *_, part in pieces(whole(raw.shape), piece):
             out[part] = self.packing.unpack(raw[part].copy("K"))
         return out
@@ -123,3 +121,8 @@ class OpenedArray:
                     f"the input {self.name} holds other data here than when the job started; it "
                     "was changed, or is not on storage that the client and all workers share"
                 )
+
+
+def as_stored(stored: Source, packing: Packing | None = None) -> OpenedArray:
+    """With its axes in their stored order, and by default its stored values."""
+    return OpenedArray(stored, tuple(range(len(stored.shape))), packing or Packing(stored.dtype))

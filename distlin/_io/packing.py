@@ -28,7 +28,7 @@ _Interval = tuple[float, float]
 
 
 class Packed(Protocol):
-    """As much of a source as says how it is packed."""
+    """The fields of a source that say how it is packed."""
 
     name: str
     dtype: DType
@@ -51,7 +51,7 @@ class Packing:
     @classmethod
     def of(cls, array: Packed) -> "Packing":
         packing = cls.parse(array.attributes, array.dtype, array.name)
-        # xarray copies a valid range onto results that it no longer fits, but does not pack them.
+        # xarray copies a valid range onto results, where it is wrong. Those are not packed.
         is_still_packed = packing.is_scaled and array.dtype.kind in "iu"
         return packing if array.trusts_valid_range or is_still_packed else packing.without_range()
 
@@ -106,7 +106,7 @@ class Packing:
 
     @property
     def spent_attributes(self) -> tuple[str, ...]:
-        """Those that describe the stored values, and would be false of the real ones."""
+        """The attributes that describe the stored values, and no longer hold after unpacking."""
         changes_type = self.is_scaled or self.stored.kind in "iu"
         return (*_FACTORS, *_MARKERS, *(_LIMITS if self.valid and changes_type else ()))
 

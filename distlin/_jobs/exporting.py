@@ -17,8 +17,7 @@ from distlin._io.exports.formats import (
 )
 from distlin._io.fingerprint import digest
 from distlin._io.nodes import coordinate_names, find_node
-from distlin._io.opened import OpenedArray
-from distlin._io.packing import Packing
+from distlin._io.opened import as_stored
 from distlin._io.places.locate import Location, Options, locate
 from distlin._io.places.objects import Objects, WritableObjects
 from distlin._io.sources.openers import job_root, open_source
@@ -71,7 +70,7 @@ def is_exported(target: WritableObjects, carries_on: bool) -> bool:
 
 
 class FileTarget:
-    """The file that a job ends in. Making it refuses results that do not fit.
+    """The file that a job ends in. The constructor refuses results that do not fit its format.
 
     Attributes:
         store: Where the job runs, beside the file.
@@ -87,7 +86,7 @@ class FileTarget:
             )
         check_apart(place, identity.footprints)
         self._mark = "job " + digest([identity.inputs, identity.steps["exact"]])
-        # The store is what a killed run leaves. A finished one leaves its mark in the file.
+        # A resume may replace the file if a killed run left its store, or this job marked it.
         self._may_replace = request.overwrite or bool(
             request.resume and (find_node(self.store) or has_mark(place, self._mark))
         )
@@ -119,7 +118,7 @@ def _writer(
     opened = [open_source(store, own) for own in ([name] if name or not everything else everything)]
     arrays = {a.membership.name.rpartition("/")[2] if a.membership else SINGLE: a for a in opened}
     check_apart(target, [store, *(place for array in opened for place in array.footprints())])
-    whole = (OpenedArray(a, (*range(len(a.shape)),), Packing(a.dtype)) for a in opened)
+    whole = map(as_stored, opened)
     coordinates = {k: v for one in whole for k, v in one.coordinates().items() if k not in arrays}
     group = opened[0].membership.group_attributes if opened[0].membership else {}
     status = open_source(store, "status") if "status" in everything else None

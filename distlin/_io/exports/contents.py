@@ -1,4 +1,4 @@
-"""What goes into a file: arrays with their labels, and how their values are to be written."""
+"""What goes into a file: arrays, their labels, and the encoding of their values."""
 
 import math
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""The table of writers, and how what one has written takes the target's place, whole."""
+"""The table of writers, and the move of a finished file into the target's place."""
 
 import os
 import shutil
@@ -28,10 +28,10 @@ from distlin._io.target.lease import WriteLease, root_bytes, zarr_keys
 
 
 class Writer(Protocol):
-    """Making one refuses contents that do not fit its format, and reads no values."""
+    """Its constructor refuses contents that do not fit the format, and reads no values."""
 
     def write(self, path: Path) -> None:
-        """The folder of `path` is for its own use, and is deleted afterwards."""
+        """It may put scratch files beside `path`. That folder is deleted afterwards."""
 
 
 WRITERS: dict[str, Callable[[Contents], Writer]] = {
@@ -67,7 +67,7 @@ def check_replaceable(target: WritableObjects, overwrite: bool) -> bool:
 
 
 def has_mark(target: Objects, mark: str) -> bool:
-    """Every format has it as plain text in its header."""
+    """Whether the file's header holds this text. No format compresses its header by itself."""
     key = METADATA if suffix_of(target) == ".ome.zarr" else ""
     with reported(f"read {target.name}", RefusedError), suppress(zlib.error):
         head = target.size(key) and target.get(key, 0, _HEAD_BYTES)
@@ -106,7 +106,7 @@ def _move(new: Path, target: Path, is_there: bool) -> None:
 
 
 def _upload(new: Path, target: WritableObjects) -> None:
-    """A store is no image until its root's metadata says so, and that goes last."""
+    """The root's metadata goes last, so that a half-uploaded OME-Zarr does not open."""
     lease = WriteLease(target, uuid.uuid4().hex)
     if new.is_file():
         remove_store(target)
@@ -119,7 +119,7 @@ def _upload(new: Path, target: WritableObjects) -> None:
 
 
 def remove_store(place: WritableObjects) -> None:
-    """What a kill leaves of it is known as half deleted."""
+    """It is first marked as being cleared, so a kill leaves nothing that passes for a store."""
     if find_node(place):
         (lease := WriteLease(place, uuid.uuid4().hex)).clear(root_bytes(place))
         lease.delete([METADATA])

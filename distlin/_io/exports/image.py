@@ -97,7 +97,7 @@ class Image:
         return spacing
 
     def affine(self) -> Array | None:
-        """That of a NIfTI image."""
+        """The NIfTI affine, if the input had one."""
         if (label := self.contents.coordinates.get("affine")) is None:
             return None
         if "matrix" not in label.attributes:

@@ -24,7 +24,7 @@ _PIECE_ENTRIES = 2**21
 class NiftiWriter:
     def __init__(self, contents: Contents) -> None:
         self._nibabel = nibabel = library("nibabel", "nifti", contents.target, "writing")
-        # A status would only turn a map into a series. The blanks show where it is not OK.
+        # A status is left out, as it would add a fourth axis. The blanks show the failures.
         data = [v for v in contents.variables if not is_status(v.name)] or contents.variables
         needed = [dim for dim in _AXES if dim in data[0].dims][1:] or _AXES
         self._image = image = Image(replace(contents, variables=data), _AXES, needed)
@@ -79,7 +79,7 @@ class NiftiWriter:
         header.set_xyzt_units(unit)
 
     def write(self, path: Path) -> None:
-        """Chunks cut the image across the file's order, so they first go to a file of pieces."""
+        """Chunks come in another order than the file's, so they first go to a scratch file."""
         image, dtype, pieces = self._image, self._image.encoding.dtype, list[Any]()
         with tempfile.TemporaryFile(dir=path.parent) as scratch:
             for band, region, values in image.pieces(self._order):

@@ -29,7 +29,7 @@ from distlin._io.sources.streams import RemoteBytes, RemoteStream
 
 @dataclass(frozen=True)
 class InputFile:
-    """How a file looked. `ends` is a digest of both its ends, since times may be too coarse."""
+    """A file as it was when opened. `ends` is a digest of its first and last bytes."""
 
     place: Objects
     stat: Stat
@@ -142,7 +142,7 @@ def one_array_opener(read: Callable[[InputFile], Source], suffixes: tuple[str, .
 
 
 def matching(place: Objects) -> list[Objects] | None:
-    """The files that a pattern matches. None if it is no pattern: what exists is taken as it is."""
+    """The files that a pattern matches. None if it is no pattern, as for any path that exists."""
     if isinstance(place, Remote):
         if "*" not in place.path or find_visible_node(place):
             return None

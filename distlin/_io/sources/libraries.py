@@ -57,7 +57,7 @@ class Chunking:
 
     @property
     def read_unit(self) -> Shape:
-        """A compressed chunk is read whole. Of any other, a long enough run can be read alone."""
+        """A compressed chunk is read whole. An uncompressed one can be read in long runs."""
         ones = (1,) * len(self.shape)
         if self.chunk is None or self.is_filtered:
             return self.chunk or ones
@@ -69,7 +69,7 @@ class Chunking:
         return (chunks + 2 * min(entries, _PIECE_ENTRIES)) * self.itemsize
 
     def cache_bytes(self, region: Region) -> int:
-        """With a cache HDF5 reads whole chunks, and without one each run by itself."""
+        """With a cache HDF5 reads whole chunks. Without one, it reads each run by itself."""
         if self.chunk is None:
             return 0
         used = tuple(map(min, self.chunk, extent := grid.extent(region)))

@@ -16,7 +16,7 @@ class Level(NamedTuple):
 
 
 def find_level(root: Node, name: str | None) -> Level | None:
-    """`name` may lead to a level, or to an image, which means its finest."""
+    """`name` is the path of a level, or of an image, whose finest level is then taken."""
     parts = [part for part in (name or "").split("/") if part]
     if root.is_array or ".." in parts:
         return None
@@ -68,7 +68,7 @@ def _multiscale(group: Node) -> tuple[dict[str, dict[str, Spacing]], tuple[str, 
 
 
 def _spacing(axes: list[Json], *holders: Json) -> dict[str, Spacing]:
-    """A level's transformations come first, and then the image's. A bare 1 means "unknown"."""
+    """Applies a level's transformations, then the image's. A step of 1 with no unit is no size."""
     steps, starts = np.ones(len(axes)), np.zeros(len(axes))
     for change in (
         one for holder in holders for one in holder.get("coordinateTransformations", ())

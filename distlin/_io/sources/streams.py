@@ -18,7 +18,7 @@ _PIECE_BYTES, _PIECES_KEPT = 2**16, 512
 
 @dataclass(frozen=True)
 class RemoteBytes:
-    """`token` is new each time the user opens the file, so no piece of an older one is used."""
+    """`token` is new for each `dl.open`, so cached pieces of an older version are not used."""
 
     place: Objects = field(compare=False)
     size: int

@@ -61,7 +61,7 @@ class Strided:
 
 
 def to_native(values: Array, stored: DType) -> None:
-    """For contiguous values that hold the bytes of `stored`. A cast is faster than `byteswap`."""
+    """Swaps bytes in place if `stored` is not native. A cast is faster than `byteswap`."""
     if not stored.isnative:
         flat = values.reshape(-1)
         flat[...] = flat.view(stored)

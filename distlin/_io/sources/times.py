@@ -27,7 +27,7 @@ _GREGORIAN = ("standard", "gregorian", "proleptic_gregorian")
 
 
 def as_seconds(times: Array, attributes: Mapping[str, Any]) -> tuple[Array, str] | None:
-    """Whole seconds, and the date from which they count, which is "" for 1970. None if no times."""
+    """Whole seconds and their epoch, which is "" for 1970. None if these are not times."""
     with suppress(ValueError, StopIteration, TypeError):
         unit, _, start = _in_full(str(attributes.get("units"))).partition(" since ")
         factor = next(n for prefix, n in _SECONDS.items() if unit.lower().startswith(prefix))
@@ -58,7 +58,7 @@ def in_units_of(model: Coordinate, times: Coordinate, path: str) -> Array:
 
 
 def _in_full(units: str) -> str:
-    """cftime ignores what it does not understand, such as an hour without minutes."""
+    """Spells the date out, since cftime silently ignores an hour without minutes."""
     if not (found := _UNITS.fullmatch(units)):
         raise ValueError(f"the date in {units!r:.80} is not understood")
     unit, year, month, day, *clock, fraction, sign, hours, minutes = found.groups()

@@ -225,10 +225,7 @@ class ZarrArray(Source):
     def _check_sizes(self) -> None:
         if len(self.shape) > _MOST_AXES or math.prod(max(1, n) for n in self.shape) >= 2**60:
             raise broken(self.objects, f"its shape {self.shape} is too large")
-        if 0 in (
-            *self.read_unit,
-            *self.stored_chunk,
-        ):  # Old writers gave an empty array empty chunks.
+        if 0 in self.read_unit + self.stored_chunk:  # Old writers gave an empty array empty chunks.
             self.read_unit = self.stored_chunk = (1,) * len(self.shape)
         index = _SHARD_INDEX_ENTRY_BYTES * math.prod(grid.counts(self.stored_chunk, self.read_unit))
         check_fits(
@@ -248,7 +245,7 @@ def _check_chunk_shape(document: Json) -> None:
 
 
 def _fingerprint_in_store(objects: InZarrStore, document: Json, keys: ChunkKeys) -> Fingerprint:
-    """A wrapper may alter what it reads, so unchanged objects behind it prove no equal values."""
+    """A wrapper may alter what it reads. So behind one, unchanged objects prove nothing."""
     behind = footprint(objects)
     try:
         chunks = list(_chunks_in(behind)) or list(_chunks_in(objects))

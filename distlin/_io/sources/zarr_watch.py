@@ -22,7 +22,7 @@ class ArrayWatch:
     opened readable. Its first chunk tells those from a replacement with the same layout.
 
     An update leaves the metadata of a group's members alone, but always changes the ledger's table.
-    `table` is where that lies, if a job had finished the array, and the checksum at its end.
+    So for a finished job's array, `table` has that table's place and its checksum.
     """
 
     node: Node

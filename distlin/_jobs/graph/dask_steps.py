@@ -128,7 +128,7 @@ def _of_indexing(index: list[Any], own: Operand, below: Operand) -> Entrywise:
             start, step = item.start, item.step if own.shape[axis] > 1 else 0
             spans.append(Span(axis, step, start, start + 1) if step else fixed(start, start + 1))
             local.append(slice(None, None, step or None))
-    # Where it starts and stops is left to the edge, as that may move when its input grows.
+    # The digest leaves out the start and the stop, which may move when the input grows.
     text = repr([(type(item).__name__, getattr(item, "step", 0) or 1) for item in local])
     return Entrywise(partial(_index, tuple(local)), text, (below.name,), (tuple(spans),))
 

@@ -75,7 +75,7 @@ def is_known_ufunc(function: Any) -> bool:
 
 
 class _Describer:
-    """`names` numbers the layers' names and other texts with a token, which differ by process."""
+    """Names with a token differ between processes, so `names` replaces each with a number."""
 
     def __init__(self, inputs: Collection[str]) -> None:
         self.names: dict[str, int] = {}

@@ -15,14 +15,14 @@ from distlin._io.grid import Region, Shape, extent
 
 
 class Span(NamedTuple):
-    """On one axis, entry i of the user's `axis` needs from `step * i + low` up to `+ high`.
+    """Entry i on the result's `axis` needs the input's `step * i + low : step * i + high`.
 
     With a step of 0, every entry needs the same, and `axis` means nothing.
 
     Attributes:
-        limits: Where a halo ends with its array, the range of the start and that of the stop.
-        period: Where it goes on at the other end instead, the array's length. The start may then
-            be negative, and the stop past the end.
+        limits: For a halo that is cut off at the ends: the bounds of the start, and of the stop.
+        period: For a halo that wraps round: the array's length. The start may then be
+            negative, and the stop past the end.
     """
 
     axis: int
@@ -59,7 +59,7 @@ def fixed(start: int, stop: int) -> Span:
 
 
 def along(axis: int, length: int) -> Span:
-    """Entry for entry. An axis of length 1 may be broadcast."""
+    """Each entry needs the input's entry at its own index, or at 0 if the input is broadcast."""
     return fixed(0, 1) if length == 1 else Span(axis, 1, 0, 1)
 
 
@@ -106,7 +106,7 @@ def _through(span: Span, user: Span) -> Span:
 
 
 def holds(outer: Need, inner: Need, batch: Shape, block: Shape) -> bool:
-    """Whether for each block, one need is the other, or is the other with a wider halo."""
+    """Whether `outer` is `inner`, perhaps with a wider halo, in every block."""
 
     def is_around(wide: Span, span: Span) -> bool:
         if wide[:2] != span[:2] or not wide.limits or span.period:

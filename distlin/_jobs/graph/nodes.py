@@ -71,7 +71,7 @@ class CallNode(JobNode):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class RechunkNode(JobNode):
-    """Its input's values in other blocks. It is no part of what a job is."""
+    """Its input's values in other blocks. It does not count towards a job's identity."""
 
     array: Operand | None
 

@@ -28,12 +28,12 @@ from distlin._jobs.identity.inputs import InputChanges, extends
 
 @dataclass(frozen=True)
 class Resumption:
-    """How a job differs from the one in its target, where the records do not rule out a resume.
+    """How a job that may be resumed differs from the one that its target records.
 
     Attributes:
         attempt: How a refusal names this run, as in "resume out.zarr".
         is_edited: Whether a step is known to differ. Finished blocks must then hold to the bit.
-        doubt: Otherwise, why only its finished blocks can show that it is the same job, if so.
+        doubt: Why the records cannot prove that it is the same job. Empty if they can.
         changed_input: What seems to have changed about the inputs, if anything.
         new_input: The first input whose name is not the recorded one, if any.
         fixes: For an old store, the fixes that may explain a difference.
@@ -116,14 +116,9 @@ def compare(
     for node, place in () if found.has_new_cores else identity.places_of.items():
         if isinstance(node, CallNode) and (engine := before[place].get("engine")):
             _adopt_engine(found, node, engine)
-    return found, [
-        {
-            **old,
-            **new,
-            **{key: old[key] for key in ("engine", "block_size", "source_piece") if key in old},
-        }
-        for old, new in zip(before, wanted.operations, strict=True)
-    ]
+    kept = ("engine", "block_size", "source_piece")
+    both = zip(before, wanted.operations, strict=True)
+    return found, [old | new | {key: old[key] for key in kept if key in old} for old, new in both]
 
 
 def with_stored_spellings(
@@ -144,7 +139,7 @@ def _with_digest(entry: Json, digest: str | None) -> Json:
 
 
 def _digest_for(call: Call, cores: list[list[int]]) -> Any:
-    """The digest of a vectorized function on the old cores. None if it cannot be traced so."""
+    """The function's digest when traced on the old core shapes. None if that tracing fails."""
     with suppress(Exception):  # It may use a design of its own, which has grown with the input.
         general: Any = SPECIALISED_FROM[call.op]
         count = len(cores) - call.is_masked

@@ -65,7 +65,7 @@ class Identity:
 def identify(graph: JobGraph, originals: Iterable[Any] = (), lists: bool = True) -> Identity:
     """`originals` are xarray objects, whose stores the job must not write to either.
 
-    Unless it `lists` the objects of the inputs, the identity is good only for an estimate.
+    If `lists` is False, the inputs' objects are not listed, and the result serves only a dry run.
     """
     builder = _Builder(lists)
     for node in graph.nodes:
@@ -94,7 +94,7 @@ def options_of(call: Call) -> Json:
 
 
 def _outline(node: JobNode) -> str:
-    """What a step does on inputs of any size. A join is left out, as a second file brings one."""
+    """A step's digest at any input size. A join has none, since adding a file can add a join."""
     if isinstance(node, DaskNode) and node.inputs and node.title != "concatenate":
         return re.split("[-_]", node.title)[0]  # A reduction has more layers on more blocks.
     return node.digest if isinstance(node, EntrywiseNode) else ""

@@ -21,7 +21,7 @@ def extends(old: Sequence[int], new: Sequence[int]) -> bool:
 
 
 class InputChanges:
-    """Pairs each recorded input with the one in its place, or by name if there are more now."""
+    """Pairs recorded inputs with today's by position, or by name if the job now has more."""
 
     def __init__(self, recorded: JobManifest, wanted: JobManifest, identity: Identity) -> None:
         self._recorded, self._wanted, self._identity = recorded, wanted, identity
@@ -38,7 +38,7 @@ class InputChanges:
 
     @property
     def have_grown(self) -> bool:
-        """Ask this only if there are no `refusals`, as it takes any other shape for growth."""
+        """Any change of shape counts as growth, so check `refusals` first."""
         shapes = (
             old.get("shape", new.get("shape")) != new.get("shape") for old, new, _ in self._pairs
         )

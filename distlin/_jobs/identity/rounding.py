@@ -56,7 +56,7 @@ def agree(stored: Array, computed: Array, batch_rank: int) -> bool:
 def _noise(old: Array, new: Array, eps: float) -> Array:
     """The entries that would be 0 but for rounding, as beside the diagonal of `a @ inv(a)`.
 
-    Tiny entries may also be in small units, or at a floor. Only noise changes some of its signs.
+    A real value can be tiny too. So they count as noise only if some, but not all, change sign.
     """
     sizes = np.maximum(abs(old), abs(new))
     is_tiny = (sizes > 0) & (sizes <= _NOISE * eps * sizes.max(axis=1, keepdims=True))
@@ -65,7 +65,7 @@ def _noise(old: Array, new: Array, eps: float) -> Array:
 
 
 def _median_of_nonzero(values: Array, sizes: Array) -> Array:
-    """For each column, over the entries whose size is not 0. Blank matrices must not outvote."""
+    """The median of each column, leaving out entries of size 0, such as blank matrices."""
     counts = np.count_nonzero(sizes, axis=0)
     ordered = np.sort(np.where(sizes > 0, values, -1), axis=0)
     middle = ordered[len(values) - 1 - counts // 2, np.arange(values.shape[1])]

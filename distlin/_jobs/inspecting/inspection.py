@@ -183,7 +183,7 @@ def _chunk_indices(array: ZarrArray) -> Iterator[list[Shape]]:
 
 
 def _check_chunk(array: ZarrArray, index: Shape) -> str | None:
-    """What is wrong with the chunk: "" if nothing, and None if it is not written yet."""
+    """The chunk's fault. "" if it is sound, and None if it is not written yet."""
     shape = grid.extent(grid.region_of(index, array.stored_chunk, array.shape))
     values = np.empty(shape, array.dtype)
     try:

@@ -51,7 +51,7 @@ def root_document(
 
 
 def _auxiliary_coordinates(results: Results, dims: set[str] | None) -> list[str]:
-    """Those that xarray recognises only if an attribute names them. None means any dimensions."""
+    """The coordinates on `dims` that xarray finds only through an attribute. None means all."""
     return [
         name
         for name, coordinate in results.coordinates.items()

@@ -31,7 +31,7 @@ def lay_out(
             add(name, array)
     for name, array in sorted(results.arrays.items()):
         if name not in ranks:
-            # Its batch holds every axis that is cut, and is that of another output if it can be.
+            # The batch includes every axis that has several blocks. Another output's is preferred.
             cut = max((axis + 1 for axis, n in enumerate(array.numblocks) if n > 1), default=0)
             known = (n for n in range(array.ndim, cut - 1, -1) if array.shape[:n] in blocks)
             # With nothing else to go by, the last two axes are taken for the matrix.

@@ -146,6 +146,6 @@ def _attributes_of(value: Any) -> Json:
     attributes = plain_attributes(value.attrs)
     if (names := grid_mappings(value.encoding)) and set(names) <= set(value.coords):
         attributes.setdefault("grid_mapping", value.encoding["grid_mapping"])
-    if "_FillValue" in attributes:  # Unlike this one, `missing_value` is spelled alike everywhere.
+    if "_FillValue" in attributes:  # Each Zarr format encodes it otherwise, unlike `missing_value`.
         attributes.setdefault("missing_value", attributes.pop("_FillValue"))
     return attributes

@@ -34,7 +34,7 @@ def chunks_of_batches(given: Any, batches: Mapping[Shape, tuple[str, ...]]) -> d
 
 
 def shard_of(batch: Shape, block: Shape, chunk: Shape) -> Shape:
-    """Whole chunks, in about the shape of the block and no more than its size, but at least one."""
+    """A shard of whole chunks, shaped like the block and no larger, unless one chunk is."""
     room = [
         -(-length // size) if wanted >= length else wanted // size
         for length, wanted, size in zip(batch, block, chunk, strict=True)

@@ -18,6 +18,7 @@ from distlin._io import grid
 from distlin._io.coordinates import plain_attributes
 from distlin._io.grid import Shape
 from distlin._io.limits import check_block_count
+from distlin._io.opened import as_stored
 from distlin._io.packing import Packing
 from distlin._io.places.locate import Location, Options, locate
 from distlin._io.places.objects import WritableObjects
@@ -39,7 +40,6 @@ from distlin._jobs.rechunking.stages import (
     Stage,
     Stages,
     as_lazy,
-    as_stored,
     has_same_source,
     plan_stages,
     source_table_key,
@@ -178,7 +178,7 @@ def _stages_of(step: dict[str, Any], array: da.Array) -> list[Stage]:
 def _plan(
     request: Request, place: WritableObjects, core: Shape, stamps: Stamps, progress: bool | None
 ) -> tuple[JobPlan, bool, bool]:
-    """Also gives whether the source's stamps, and its values, show that it has not changed."""
+    """The plan, whether the source's stamps are unchanged, and whether its values are."""
     plan = make_plan(request, place)
     if not (earlier := plan.earlier):
         is_outgrown = request.update and plan.action == "replace" and not plan.replaces
@@ -217,7 +217,7 @@ def _plan(
 
 
 def _may_splice(plan: JobPlan, update: bool) -> bool:
-    """Whether old dates may come from the old copy. Their failures would not be counted again."""
+    """Whether dates may come from the old copy. Not if that could lose counts of failures."""
     calls = (node.call for node in plan.request.graph.nodes if isinstance(node, CallNode))
     return bool(update and plan.replaces) and all(call.policy.raises for call in calls)
 
@@ -225,7 +225,7 @@ def _may_splice(plan: JobPlan, update: bool) -> bool:
 def _staged(
     runner: Stages, plan: JobPlan, stages: list[Stage], runs: list[splicing.Run], axis: int
 ) -> da.Array:
-    """The source as the last stages and the old copy hold it."""
+    """Runs the stages. The result reads new dates from them, and the rest from the old copy."""
     array = _array_of(plan)
     if not runs:
         return as_lazy(runner.run(array, stages, is_whole=True))
@@ -243,7 +243,7 @@ def _staged(
 
 
 def _read_from(job: Job, staged: da.Array) -> None:
-    """Has the job read these values in place of its source. Its record stays as it is."""
+    """Makes the job read `staged` in place of its source. Its record stays as it is."""
     plan = job.plan
     graph = JobGraph(dict.fromkeys(plan.manifest.outputs, staged))
     identity = identify(graph)

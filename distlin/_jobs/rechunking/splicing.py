@@ -36,7 +36,7 @@ def stamps_of_dates(request: Request, axis: int) -> Stamps:
     stamps = take_stamps(request.graph, request.identity, {name: date})
     options = [[entry["name"], entry["options"]] for entry in request.identity.operations]
     salt = int(digest([steps["tasks"], options, date.block, date.dtype.name])[:16], 16) | 1
-    # A date may move, as when a late file arrives, only if its stamp alone decides its values.
+    # A late file shifts later dates. They are reused only if their position does not matter.
     may_move = len(request.graph.nodes) == 1 and len(np.unique(stamps.now)) == len(stamps.now)
     positions = np.arange(len(stamps.now), dtype=np.uint64) * np.uint64(not may_move)
     now = (stamps.now + positions) * np.uint64(salt)

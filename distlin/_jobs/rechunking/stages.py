@@ -18,11 +18,9 @@ from distlin._arrays.layers import read_blocks
 from distlin._io.errors import RefusedError, reported
 from distlin._io.grid import Shape, grow
 from distlin._io.nodes import find_node
-from distlin._io.opened import OpenedArray
-from distlin._io.packing import Packing
+from distlin._io.opened import OpenedArray, as_stored
 from distlin._io.places.objects import join
 from distlin._io.sources.openers import open_source
-from distlin._io.sources.source import Source
 from distlin._io.target.failures import BY_DASK, encode_note
 from distlin._io.target.lease import zarr_keys
 from distlin._io.target.ledger import STAGE, Ledger, read_ledger, read_table
@@ -42,10 +40,6 @@ Stage = tuple[Shape, Shape]
 
 # The most pieces that a stage cuts a block into. More would save stages, but make tiny objects.
 _MOST_PIECES = 64
-
-
-def as_stored(stored: Source, packing: Packing | None = None) -> OpenedArray:
-    return OpenedArray(stored, tuple(range(len(stored.shape))), packing or Packing(stored.dtype))
 
 
 def as_lazy(opened: OpenedArray) -> da.Array:
@@ -123,7 +117,7 @@ class Stages:
         return Job(plan, perf_counter(), shown, is_scratch=True, trusts_inputs=is_read)
 
     def _keep_ledger(self, first: JobPlan) -> None:
-        """The first stage's checksums and failures outlast it."""
+        """Copies the first stage's checksums and failures, as the stages will be deleted."""
         plan = self._job.plan
         with reported(f"read {first.name}"):
             kept = {source_table_key(plan): first.target.get(first.manifest.table_key) or b""}

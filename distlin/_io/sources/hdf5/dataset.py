@@ -131,10 +131,10 @@ def _datasets(file: InputFile) -> dict[str, tuple[Json, bool]]:
 
 
 def is_file_backed(given: Any) -> bool:
-    """Whether it is an h5py dataset to read from its file, and not by slicing it.
+    """Whether it is an h5py dataset that we read from its file, and not by slicing it.
 
-    One that can be written is sliced, so that it gives its newest values, unless other files hold
-    them.
+    A writable dataset is sliced, to get its newest values. But HDF5 gives zeros for a missing
+    source, so a virtual or external dataset is always read from its file.
     """
     return bool(
         is_dataset(given)

@@ -52,8 +52,8 @@ def is_dataset(given: Any) -> bool:
 def stream_for_h5py(file: InputFile) -> Iterator[BinaryIO]:
     """The caller holds LOCK.
 
-    h5py holds its own lock while it waits for fsspec's thread. That would wait for the same lock if
-    it happened to collect an object of h5py, so nothing is collected meanwhile.
+    h5py holds its own lock while it waits for fsspec's thread. If that thread collected an h5py
+    object as garbage, it would need the same lock and hang. So the collector is off meanwhile.
     """
     with ExitStack() as stack:
         if gc.isenabled():
@@ -121,10 +121,10 @@ def found_in(given: InputFile, name: str = "/") -> Iterator[Found]:
 
 
 def named_file(name: str, by: InputFile, prefix_variable: str, is_raw: bool = False) -> InputFile:
-    """The file that the file `by` names, sought in the same order as HDF5 seeks it."""
+    """The file that `by` refers to as `name`. Folders are searched in the order that HDF5 uses."""
     origin = os.path.dirname(by.path)
     absent = AbsentError(f"there is no file {os.path.join(origin, name)}, which {by.path} needs")
-    if by.remote:  # It reaches only its own folder and those below, and never this machine's files.
+    if by.remote:  # A file at a URL may refer only to its own folder and those below.
         is_below = not posixpath.isabs(name) and ".." not in name.split("/")
         if found := by.beside(posixpath.normpath(name) if is_below else posixpath.basename(name)):
             return found

@@ -12,7 +12,7 @@ from distlin._io.grid import Region, Shape
 from distlin._io.sources.source import Source
 
 UNLIMITED = 2**64 - 1
-# Where entries are placed one by one: how many at a time, and the most that are read to find them.
+# An irregular selection is copied in batches of this many points, from boxes of at most this size.
 _POINTS, _BOX_ENTRIES = 2**18, 2**21
 
 _Axis = range | Array
@@ -81,7 +81,7 @@ def indices(start: int, stride: int, count: int, block: int, length: int) -> _Ax
 
 
 def copy(source: Source, taken: Selection, placed: Selection, region: Region, out: Array) -> None:
-    """Fills `out`, which is `region`, where `placed` has entries. The nth of `taken` is its nth."""
+    """Copies the nth entry of `taken` to the nth of `placed`. `out` holds only `region`."""
     spans = _positions(placed.axes, region)
     if 0 in grid.extent(spans):
         return

@@ -24,7 +24,7 @@ class StoredDataset(FileSource):
     """The axes of an array type follow the dataset's own.
 
     Attributes:
-        blank: What is read where HDF5 was told never to write its fill value.
+        blank: The value of unwritten entries, if the file was made without fill values.
     """
 
     blank: Any = 0

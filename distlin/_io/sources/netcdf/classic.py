@@ -50,7 +50,7 @@ class _Header:
             self._skip_attributes()
             stored, _ = _TYPES[self._integer(4)], self._count()
             found.append((shape, Strided.dense(self._integer(self._offset_bytes), shape, stored)))
-        # The length 0 stands for the records. One record holds a piece of each such variable.
+        # A length of 0 means the unlimited dimension. Its variables are interleaved by step.
         pieces = [layout.strides[0] for shape, layout in found if shape[:1] == (0,)]
         step = sum(map(_padded, pieces) if len(pieces) > 1 else pieces)
         return [
@@ -61,7 +61,7 @@ class _Header:
         ]
 
     def _named_list(self) -> Iterator[None]:
-        """Stops after the name of each item."""
+        """Goes through a list in the header. It skips each item's name, and the caller reads on."""
         self._integer(4)
         for _ in range(self._length()):
             self._stream.seek(_padded(self._length()), 1)

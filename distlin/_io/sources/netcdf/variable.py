@@ -74,7 +74,7 @@ class NetcdfVariable(FileSource):
         self.membership = Membership(variable.name, groups.attributes_of(variable.group()))
 
     def find_in_hdf5(self) -> None:
-        """Learns how much of it is written. Only text and unknown filters are left to netCDF4."""
+        """Finds the HDF5 dataset that holds it. Text and unknown filters are left to netCDF4."""
         file, (group, name) = self.files[0], posixpath.split(self.identity)
         library("h5py", "netcdf", file.path)
         with found_in(file, group) as (members, *_):
@@ -132,7 +132,7 @@ class NetcdfVariable(FileSource):
 def open_variable(
     file: InputFile, name: str | None, with_coordinates: bool = False
 ) -> tuple[NetcdfVariable, dict[str, Sliced]]:
-    """Opening a file is slow, so its coordinates can be had in the same go."""
+    """Opening a file is slow, so a series asks for the coordinates in the same call."""
     with _opened(file) as (dataset, layouts):
         variable = groups.variable_at(dataset, name.rstrip("/")) if name else None
         if variable is None:
@@ -188,7 +188,7 @@ def _undecoded(variable: Any, region: Region) -> Array:
 
 
 def _lacks_storage(dataset: Any) -> bool:
-    """Whether HDF5 has no room for some of its entries, which were therefore never written."""
+    """Whether some entries were never written, so that HDF5 has no storage for them."""
     if dataset.chunks:
         counts = grid.counts(dataset.shape, dataset.chunks)
         return bool(dataset.id.get_num_chunks() < math.prod(counts))

@@ -24,17 +24,13 @@ _FEWEST_ENTRIES, _PIECE_ENTRIES = 2**13, 2**20
 class Series(FileSource):
     """If the files differ in their packing, each is unpacked as it is read."""
 
-    def __init__(self, name: str, joint: Joint, is_in_order_of_names: bool = False) -> None:
+    def __init__(self, name: str, joint: Joint) -> None:
         self._parts = [part.source for part in joint.parts]
         self._axis, self._is_new_axis, self._labels = joint.axis, joint.is_new_axis, joint.labels
         first = self._parts[0]
         self.name = name + first.name.removeprefix(joint.parts[0].path)
-        self.identity, self.is_in_order_of_names = first.identity, is_in_order_of_names
-        if not joint.is_by_coordinate:  # The same files could then have another order.
-            self.identity = [
-                first.identity,
-                digest([f.files[0].place.own_key for f in self._parts]),
-            ]
+        # The same files in another order are another array.
+        self.identity = [first.identity, digest([p.files[0].place.own_key for p in self._parts])]
         self.trusts_valid_range = first.trusts_valid_range
         self.files = list(dict.fromkeys(file for part in self._parts for file in part.files))
         # Only a member of a group can keep its coordinates in a copy.
@@ -45,20 +41,17 @@ class Series(FileSource):
         self._edges = list(itertools.accumulate(lengths, initial=0))
         self.shape = self._with(first.shape, self._edges[-1])
         self._one_file = self._with(first.shape, lengths[0])
-        self._unit = self._with(
-            first.read_unit, 1 if self._is_new_axis else first.read_unit[self._axis]
-        )
+        unit = 1 if self._is_new_axis else first.read_unit[self._axis]
+        self._unit = self._with(first.read_unit, unit)
         self.read_unit = self._piece(_FEWEST_ENTRIES)
 
         packings = list(map(Packing.of, self._parts))
-        is_uniform = (
-            len({(p, part.dtype) for p, part in zip(packings, self._parts, strict=True)}) == 1
-        )
+        is_uniform = len(set(packings)) == len({part.dtype for part in self._parts}) == 1
         self._packings = [Packing(first.dtype)] * len(packings) if is_uniform else packings
         self.dtype = np.result_type(*{packing.dtype for packing in self._packings})
         dropped = () if is_uniform else DECODING_ATTRIBUTES
         self.attributes = {k: v for k, v in first.attributes.items() if k not in dropped}
-        for part in self._parts:  # They would travel with every task.
+        for part in self._parts:  # Their attributes would be pickled with every task.
             part.attributes, part.membership = {}, None
 
     @property
@@ -71,19 +64,14 @@ class Series(FileSource):
     def read(self, region: Region) -> Array:
         out = np.empty(grid.extent(region), self.dtype)
         before, along, after = region[: self._axis], region[self._axis], region[self._axis + 1 :]
-        numbers = (
-            bisect.bisect_right(self._edges, along.start) - 1,
-            bisect.bisect_left(self._edges, along.stop),
-        )
-        for number in range(*numbers):
+        first = bisect.bisect_right(self._edges, along.start) - 1
+        for number in range(first, bisect.bisect_left(self._edges, along.stop)):
             edge = self._edges[number]
             start, stop = max(along.start, edge), min(along.stop, self._edges[number + 1])
             own = () if self._is_new_axis else (slice(start - edge, stop - edge),)
-            values = self._packings[number].unpack(
-                self._parts[number].read((*before, *own, *after))
-            )
+            stored = self._parts[number].read((*before, *own, *after))
             part = np.split(out, (start - along.start, stop - along.start), self._axis)[1]
-            part[...] = values.reshape(part.shape)
+            part[...] = self._packings[number].unpack(stored).reshape(part.shape)
         return out
 
     def scratch_bytes(self, entries: int) -> int:
@@ -114,7 +102,7 @@ class Series(FileSource):
         return {name: label or first[name] for name, label in self._labels.items()}
 
     def _with(self, shape: Shape, length: int) -> Shape:
-        """A shape of one file's, with this length on the joined axis."""
+        """One file's `shape`, with `length` on the joined axis."""
         return (*shape[: self._axis], length, *shape[self._axis + (not self._is_new_axis) :])
 
     def _piece(self, entries: int) -> Shape:

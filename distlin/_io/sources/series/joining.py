@@ -24,25 +24,15 @@ _DURATION = re.compile("(day|hour|minute|(milli|micro|nano)?second)s?|d|hr?|min|
 _PRESSURE = re.compile("[hk]?Pa|mb|(m|milli|d|deci)?bars?|atm")
 
 
-class Label(Coordinate):
-    """A coordinate, unpacked and in the units of the first file."""
+class SeriesFile(NamedTuple):
+    """One file of a series.
 
-    @property
-    def is_duration(self) -> bool:
-        return bool(_DURATION.fullmatch(str(self.attributes.get("units"))))
-
-    @property
-    def is_level(self) -> bool:
-        """CF marks a vertical coordinate by its direction, its axis or units of pressure."""
-        units, axis = (str(self.attributes.get(key)) for key in ("units", "axis"))
-        return "positive" in self.attributes or axis == "Z" or bool(_PRESSURE.fullmatch(units))
-
-
-class Part(NamedTuple):
-    """One file. A label that equals the first one of its name is that very object."""
+    Its labels are unpacked, and in the units of the first file that has them. Equal labels are
+    one object, so `is` compares them.
+    """
 
     source: FileSource
-    labels: dict[str, Label]
+    labels: dict[str, Coordinate]
 
     @property
     def path(self) -> str:
@@ -50,21 +40,20 @@ class Part(NamedTuple):
 
 
 class Joint(NamedTuple):
-    """The parts in order. A label is None if it is the same in all of them."""
+    """How the files join: their order, the axis, and the labels. None is a label they all share."""
 
-    parts: list[Part]
+    parts: list[SeriesFile]
     dims: tuple[str, ...] | None
     axis: int
     is_new_axis: bool
     labels: dict[str, Sliced | None]
-    is_by_coordinate: bool = False
 
 
-def parts_of(opened: Iterable[tuple[FileSource, Mapping[str, Source]]]) -> list[Part]:
-    parts: list[Part] = []
-    first_with: dict[str, Part] = {}
+def parts_of(opened: Iterable[tuple[FileSource, Mapping[str, Source]]]) -> list[SeriesFile]:
+    parts: list[SeriesFile] = []
+    first_with: dict[str, SeriesFile] = {}
     for source, coordinates in opened:
-        part = Part(source, {name: _unpacked(label) for name, label in coordinates.items()})
+        part = SeriesFile(source, {name: _unpacked(label) for name, label in coordinates.items()})
         if parts:
             _check_alike(parts[0], part)
             _bring_to_one_grid(parts[0], part)
@@ -75,8 +64,8 @@ def parts_of(opened: Iterable[tuple[FileSource, Mapping[str, Source]]]) -> list[
     return [part for part in parts if all(part.source.shape)] or parts[:1]
 
 
-def join_parts(parts: list[Part]) -> Joint | None:
-    """Along the coordinate in which they differ. None if they have nothing to be ordered by."""
+def join_parts(parts: list[SeriesFile]) -> Joint | None:
+    """Joins them along the coordinate in which they differ. None if there is no such coordinate."""
     first = parts[0]
     if (key := _key(parts)) is None:
         if time := next((name for name, label in first.labels.items() if label.is_time), None):
@@ -84,10 +73,12 @@ def join_parts(parts: list[Part]) -> Joint | None:
         return None
     dim = (first.labels[key].dims or [key])[0]
     _check_grids(parts, dim, key)
-    return _joint(_in_order(parts, key), dim, is_last=False)._replace(is_by_coordinate=True)
+    return _joint(_in_order(parts, key), dim, is_last=False)
 
 
-def stack_parts(parts: list[Part], dim: str, label: Sliced | None, is_last: bool = False) -> Joint:
+def stack_parts(
+    parts: list[SeriesFile], dim: str, label: Sliced | None, is_last: bool = False
+) -> Joint:
     """Joins them in this order along `dim`, which may be new. `label` has an entry for each."""
     for part in parts:
         part.labels.pop(dim, None)
@@ -105,10 +96,10 @@ def stack_parts(parts: list[Part], dim: str, label: Sliced | None, is_last: bool
     return joint._replace(labels={**joint.labels, dim: label}) if joint.dims else joint
 
 
-def _check_bands(parts: list[Part]) -> None:
+def _check_bands(parts: list[SeriesFile]) -> None:
     """Refuses a band that changes its place. Names that just differ, as by a date, are dropped."""
     named = [part for part in parts if "band_name" in part.labels]
-    seen: dict[str, tuple[list[int], Part]] = {}
+    seen: dict[str, tuple[list[int], SeriesFile]] = {}
     for part in named:
         names = part.labels["band_name"].values
         for name in names.tolist():
@@ -121,10 +112,10 @@ def _check_bands(parts: list[Part]) -> None:
             del part.labels["band_name"]
 
 
-def _differing(parts: list[Part]) -> dict[str, tuple[Part, Part]]:
+def _differing(parts: list[SeriesFile]) -> dict[str, tuple[SeriesFile, SeriesFile]]:
     """The labels that differ between the parts that have them, each with two such parts."""
-    first_with: dict[str, Part] = {}
-    found: dict[str, tuple[Part, Part]] = {}
+    first_with: dict[str, SeriesFile] = {}
+    found: dict[str, tuple[SeriesFile, SeriesFile]] = {}
     for part in parts:
         for name, label in part.labels.items():
             if (first := first_with.setdefault(name, part)).labels[name] is not label:
@@ -132,7 +123,7 @@ def _differing(parts: list[Part]) -> dict[str, tuple[Part, Part]]:
     return found
 
 
-def _check_grids(parts: list[Part], dim: str, key: str | None) -> None:
+def _check_grids(parts: list[SeriesFile], dim: str, key: str | None) -> None:
     first, dims = parts[0], parts[0].source.dims or ()
     for other in parts:
         shapes = first.source.shape, other.source.shape
@@ -149,7 +140,7 @@ def _check_grids(parts: list[Part], dim: str, key: str | None) -> None:
             raise _refusal(first, other, f"{problem} as well as {key}" if key else problem)
 
 
-def _joint(parts: list[Part], dim: str, is_last: bool) -> Joint:
+def _joint(parts: list[SeriesFile], dim: str, is_last: bool) -> Joint:
     first, differing = parts[0], _differing(parts)
     dims = first.source.dims
     if is_new_axis := dim not in (dims or ()):
@@ -173,15 +164,18 @@ def _joint(parts: list[Part], dim: str, is_last: bool) -> Joint:
     return Joint(parts, dims, axis, is_new_axis, labels)
 
 
-def _may_vary(label: Label, dim: str, is_new_axis: bool) -> bool:
+def _may_vary(label: Coordinate, dim: str, is_new_axis: bool) -> bool:
     """Whether files that differ in this coordinate can still be one series along `dim`."""
     if label.dims:
         return dim in label.dims
-    # A forecast has its own start, and a single profile its own position.
-    return label.is_time or label.is_duration or (is_new_axis and not label.is_level)
+    units, axis = (str(label.attributes.get(key)) for key in ("units", "axis"))
+    # CF marks a vertical coordinate by its direction, its axis or units of pressure.
+    is_level = "positive" in label.attributes or axis == "Z" or _PRESSURE.fullmatch(units)
+    # A forecast has its own start and lead time, and a single profile its own position.
+    return bool(label.is_time or _DURATION.fullmatch(units) or (is_new_axis and not is_level))
 
 
-def _key(parts: list[Part]) -> str | None:
+def _key(parts: list[SeriesFile]) -> str | None:
     """The coordinate that orders the files. Times come first, then a dimension's own coordinate."""
     labels = parts[0].labels
 
@@ -203,10 +197,10 @@ def _key(parts: list[Part]) -> str | None:
     return max(filter(may_order, in_all), key=priority, default=None)
 
 
-def _in_order(parts: list[Part], key: str) -> list[Part]:
+def _in_order(parts: list[SeriesFile], key: str) -> list[SeriesFile]:
     """Ascending, unless the coordinate descends inside the files."""
 
-    def values(part: Part) -> Array:
+    def values(part: SeriesFile) -> Array:
         return part.labels[key].values.reshape(-1)
 
     descends = any(values(part)[0] > values(part)[-1] for part in parts)
@@ -221,16 +215,18 @@ def _in_order(parts: list[Part], key: str) -> list[Part]:
     return parts
 
 
-def _unpacked(label: Source) -> Label:
+def _unpacked(label: Source) -> Coordinate:
     packing = Packing.of(label).without_range()
     if label.dtype.kind in "iu" and not packing.is_scaled:
         packing = Packing(packing.stored)  # A marker would turn exact times into floats.
     attributes = {k: v for k, v in label.attributes.items() if k not in packing.spent_attributes}
-    return Label(label.dims or (), packing.unpack(label.read(grid.whole(label.shape))), attributes)
+    return Coordinate(
+        label.dims or (), packing.unpack(label.read(grid.whole(label.shape))), attributes
+    )
 
 
-def _check_alike(first: Part, part: Part) -> None:
-    def facts(one: Part) -> dict[str, object]:
+def _check_alike(first: SeriesFile, part: SeriesFile) -> None:
+    def facts(one: SeriesFile) -> dict[str, object]:
         return {
             "dimensions": (dims := one.source.dims or ()),
             "coordinates": [dim for dim in dims if dim in one.labels],
@@ -242,15 +238,15 @@ def _check_alike(first: Part, part: Part) -> None:
             raise _refusal(first, part, f"differ in their {what}: {one!s:.200} and {two!s:.200}")
 
 
-def _bring_to_one_grid(first: Part, part: Part) -> None:
+def _bring_to_one_grid(first: SeriesFile, part: SeriesFile) -> None:
     """Files may hold one grid with different rounding. Then the first one's labels serve both."""
 
-    def mappings(one: Part) -> list[dict[str, str]]:
+    def mappings(one: SeriesFile) -> list[dict[str, str]]:
         names = grid_mappings(one.source.attributes)
         found = (label for n, label in one.labels.items() if n in names or is_geometry(n, label))
         return [{key: str(value) for key, value in label.attributes.items()} for label in found]
 
-    def geometry(one: Part) -> Geometry | None:
+    def geometry(one: SeriesFile) -> Geometry | None:
         sizes = dict(zip(one.source.dims or (), one.source.shape, strict=False))
         return Geometry.of(one.labels, sizes)
 
@@ -270,7 +266,7 @@ def _bring_to_one_grid(first: Part, part: Part) -> None:
             part.labels[name] = model
 
 
-def _like_first(name: str, first: Part, part: Part) -> Label:
+def _like_first(name: str, first: SeriesFile, part: SeriesFile) -> Coordinate:
     model, label = first.labels[name], part.labels[name]
     units, wanted = (str(one.attributes.get("units")) for one in (label, model))
     if label.dims != model.dims:
@@ -288,5 +284,5 @@ def _like_first(name: str, first: Part, part: Part) -> Label:
     return replace(label, attributes=model.attributes)
 
 
-def _refusal(one: Part, other: Part, problem: str) -> RefusedError:
+def _refusal(one: SeriesFile, other: SeriesFile, problem: str) -> RefusedError:
     return RefusedError(f"cannot join {one.path} and {other.path}, which {problem}")

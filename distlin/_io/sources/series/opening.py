@@ -18,7 +18,7 @@ from distlin._io.sources.hdf5 import dataset as hdf5
 from distlin._io.sources.netcdf import variable as netcdf
 from distlin._io.sources.series.dates import Time, by_date
 from distlin._io.sources.series.joined import Series
-from distlin._io.sources.series.joining import Part, join_parts, parts_of, stack_parts
+from distlin._io.sources.series.joining import SeriesFile, join_parts, parts_of, stack_parts
 from distlin._io.sources.sliced import Sliced
 from distlin._io.sources.source import Opener, Source, description, unsupported
 
@@ -36,38 +36,28 @@ def open_series(given: Any, name: str | None, time: Time, opener_of: OpenerOf) -
     if time is not None:
         dated, label = by_date(files, time)
         return Series(title, stack_parts(_parts(opener, dated, name), "time", label))
-    series = _without_dates(title, files, opener, name)
-    if isinstance(given, list) and isinstance(series, Series) and series.is_in_order_of_names:
-        paths = [place.name for place in given]
-        if paths != sorted(paths, key=_natural):
-            warnings.warn(
-                "open: the files are stacked in the natural order of their names, and not in that "
-                "of the list; for another order, open each and use dask.array.stack",
-                stacklevel=4,
-            )
-    return series
-
-
-def _without_dates(
-    title: str, files: tuple[InputFile, ...], opener: Opener, name: str | None
-) -> Source:
     parts = _parts(opener, files, name)
     if opener in (netcdf.OPENER, hdf5.OPENER):
         if len(parts) == 1:
             return parts[0].source
         if joint := join_parts(parts):
             return Series(title, joint)
+    listed = [place.name for place in given] if isinstance(given, list) else []
+    if listed != sorted(listed, key=_natural):
+        warnings.warn(
+            "open: the files are stacked in the natural order of their names, and not in that "
+            "of the list; for another order, open each and use dask.array.stack",
+            stacklevel=4,
+        )
     parts.sort(key=lambda part: _natural(part.path))
     if opener is nifti.OPENER:
-        joint = stack_parts(parts, "t", None, is_last=True)
-    else:
-        folder = _shared_folder([part.path for part in parts])
-        names = np.array([part.path.removeprefix(folder) for part in parts])
-        joint = stack_parts(parts, "file", Sliced(names, "file", ("file",), {}))
-    return Series(title, joint, is_in_order_of_names=True)
+        return Series(title, stack_parts(parts, "t", None, is_last=True))
+    folder = _shared_folder([part.path for part in parts])
+    names = np.array([part.path.removeprefix(folder) for part in parts])
+    return Series(title, stack_parts(parts, "file", Sliced(names, "file", ("file",), {})))
 
 
-def _parts(opener: Opener, files: Sequence[InputFile], name: str | None) -> list[Part]:
+def _parts(opener: Opener, files: Sequence[InputFile], name: str | None) -> list[SeriesFile]:
     def opened(file: InputFile, name: str | None) -> tuple[Any, Any]:
         if opener is netcdf.OPENER:
             return netcdf.open_variable(file, name, with_coordinates=True)

@@ -116,9 +116,8 @@ class GeoTiff(FileSource):
             part = apart, one, rows, columns, together
             out = np.empty(grid.extent(part), native(page.dtype))
             read_part(page, page.dataoffsets, page.databytecounts, part, out)
-        return np.moveaxis(out, -1, 0).reshape(-1, *out.shape[2:4])[
-            np.subtract(bands, min(bands))
-        ], []
+        planes = np.moveaxis(out, -1, 0).reshape(-1, *out.shape[2:4])
+        return planes[np.subtract(bands, min(bands))], []
 
     def _with_gdal(self, bands: list[int], rows: slice, columns: slice) -> tuple[Array, Any]:
         window = (rows.start, rows.stop), (columns.start, columns.stop)

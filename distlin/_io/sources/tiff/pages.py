@@ -54,7 +54,7 @@ def segment_shape(page: Any) -> Shape:
 def read_part(
     page: Any, starts: Sequence[int], sizes: Sequence[int], part: Region, out: Array
 ) -> None:
-    """From the segments at `starts`, which may be those of another page with the same tags."""
+    """Fills `out` from the segments at `starts`. `page` only needs to have the same tags."""
     stream, segment = page.parent.filehandle, segment_shape(page)
     counts = grid.counts(page.shaped, segment)
     for index, in_segment, in_out in grid.pieces(part, segment):

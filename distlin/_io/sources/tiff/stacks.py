@@ -61,7 +61,7 @@ class TiffStack(FileSource):
         for own, _, starts, sizes in self._pages:
             own.check_reaches(int(np.add(starts, sizes).max()))
 
-        # Axes of length 1 aside, the image's last axes are a page's, and its first count the pages.
+        # The image's first axes count the pages, and the rest lie in a page. Lengths of 1 aside.
         long = [axis for axis, length in enumerate(self.shape) if length > 1]
         in_page = [axis for axis, length in enumerate(model.shaped) if length > 1]
         outer = long[: len(long) - len(in_page)]

@@ -53,7 +53,8 @@ def run_on_cluster(client: Client, tasks: Tasks, progress: Progress) -> None:
     requirements = Requirements(tasks.name, VERSION, tasks.check_visibility)
     add_job_board(client)
     with span("distlin") as span_id, _explaining_losses(client):
-        progress.listen(lambda: _publish(client, progress, span_id, tasks.name))
+        if tasks.blocks:  # The tasks that finish a store are no phase of their own.
+            progress.listen(lambda: _publish(client, progress, span_id, tasks.name))
         check_newcomers = watch_for_missing_distlin(client)
         check_workers(client, requirements)
         run = _Run(client, tasks, progress)

@@ -7,7 +7,7 @@ from distlin._jobs.blocks.report import Report
 
 # A task costs the scheduler and the client about 2 ms. So it must last longer the more threads
 # there are, or they could not keep up.
-_SECONDS_PER_THREAD = 0.005
+_SECONDS_PER_THREAD = 0.01
 # A task reports only as it ends, and starts anew if its worker is lost. So it takes only a share
 # of the time for which the job has run, within these limits.
 _SHARE_OF_RUN, _SHORTEST_SECONDS, _LONGEST_SECONDS = 0.1, 0.5, 10.0

@@ -40,13 +40,11 @@ class RequestError(OSError):
         status: The HTTP status, if the server answered.
         is_refusal: Whether the same request would always fail.
         was_retried: Whether it has had all its attempts.
-        was_listing: Whether the request was for a listing.
     """
 
     status: int | None = None
     is_refusal = False
     was_retried = False
-    was_listing = False
 
 
 _LASTING = (

@@ -124,6 +124,17 @@ def file_fingerprint(*places: Objects, metadata: Any = None) -> Fingerprint:
         return summary.fingerprint(places[0], metadata)
 
 
+def sum_of_proofs(entries: Iterable[Entry]) -> int:
+    """The part of `Fingerprint.proofs` that comes from these."""
+    return sum(map(_number_of, entries))
+
+
+def _number_of(entry: Entry) -> int:
+    text = f"{entry.key} {entry.size} {entry.revision} {entry.proof}"
+    hashed = hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=8)
+    return int.from_bytes(hashed.digest()) | 1
+
+
 def sample(objects: Objects, keys: Iterable[str]) -> str:
     found = hashlib.sha256()
     for key in keys:
@@ -142,9 +153,7 @@ class _Summary:
 
     def add(self, entry: Entry) -> int:
         """Returns a 64-bit digest of the entry and its proof, which is never 0."""
-        text = f"{entry.key} {entry.size} {entry.revision} {entry.proof}"
-        hashed = hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=8)
-        number = int.from_bytes(hashed.digest()) | 1
+        number = _number_of(entry)
         self.total += int(digest(entry[:3]), 16)
         self.proofs += number
         self.ends = (min((entry.key, *self.ends)), max((entry.key, *self.ends)))

@@ -36,8 +36,14 @@ def flushed(monkeypatch):
     return numbers
 
 
-def test_every_file_and_folder_is_flushed_before_the_store_is_finished(flushed):
-    job()
+@pytest.mark.parametrize("scheduler", ["threads", "sync"])
+def test_every_file_and_folder_is_flushed_before_the_store_is_finished(
+    scheduler, flushed, monkeypatch
+):
+    # These make two ranges that flush their own blocks, and leave a single block to the client.
+    monkeypatch.setattr("distlin._jobs.running.execute._MOST_FIXED_RANGES", 3)
+    with dask.config.set(scheduler=scheduler):
+        job()
     assert [path for path in Path("out.zarr").rglob("*") if path.stat().st_ino not in flushed] == []
 
 

@@ -2,6 +2,7 @@
 
 import threading
 import uuid
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -146,6 +147,23 @@ def test_resuming_pages_through_a_listing_and_asks_for_no_chunk(s3):
     assert len(s3.requests) - len(on_chunks) - len(above) < 64  # It has over 1,000 chunks.
 
 
+@pytest.mark.parametrize("cuts", [[], ["c/1", "c/1/0", "c/9"], ["a", "c/3 +é", "zz"]])
+def test_the_parts_of_a_listing_make_up_the_whole(cuts, s3):
+    def in_pages_of_two(environ):
+        environ["QUERY_STRING"] += "&max-keys=2" * ("start-after" in environ["QUERY_STRING"])
+
+    s3.edit, keys = in_pages_of_two, ["zarr.json", "c/3 +é", *(f"c/{n}/0" for n in range(5))]
+    s3.fs.pipe_file(f"{s3.url}/out.zarr2/c/0", b"a neighbour")
+    Path("out.zarr").mkdir()
+    for place in (locate(f"{s3.url}/out.zarr", s3.options, ""), locate("out.zarr", None, "")):
+        place.put({key: [key.encode()] for key in keys}, lambda: None)
+        parts = place.listing_in_parts(cuts)
+        assert len(parts) == len(cuts) + 1
+        found = sorted(entry for part in parts for entry in part())
+        assert found == sorted(place.listing())
+        assert [entry.key for entry in found] == sorted(keys)
+
+
 def test_passing_errors_are_retried_inside_the_task(s3, a, no_pauses, kernel_runs):
     dl.store(dl.open("a.zarr"), f"{s3.url}/a.zarr", **s3.at)
     failed = []
@@ -182,6 +200,7 @@ def test_a_chunk_takes_one_request_and_all_receipts_go_in_one(s3, a):
     dl.store(dl.inv(opened), f"{s3.url}/out.zarr", **s3.at)
     assert [method for method, path, _ in s3.requests if "/c/2/" in path] == ["GET", "PUT"]
     assert [method for method, *_ in s3.requests if method in ("POST", "DELETE")] == ["POST"]
+    assert len(s3.requests) <= 7 * 5 + 40
     assert not s3.fs.glob(f"{s3.url}/out.zarr/ledger/block.*")
 
 

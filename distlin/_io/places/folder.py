@@ -18,6 +18,7 @@ from distlin._io.places.objects import (
     Entry,
     Flush,
     Guard,
+    Listing,
     Objects,
     Parts,
     Stat,
@@ -79,21 +80,14 @@ class Folder(WritableObjects):
             return None
 
     def listing(self) -> Iterator[Entry]:
-        pending = [""]
-        while pending:
-            prefix = pending.pop()
-            # Another process may remove any of them while they are listed.
-            with suppress(*ABSENT), os.scandir(os.path.join(self.path, prefix)) as found:
-                for item in found:
-                    key = join(prefix, item.name)
-                    if item.is_dir():
-                        if not is_desktop_file(f"{key}/"):  # It may belong to another user.
-                            pending.append(key)
-                        continue
-                    with suppress(FileNotFoundError):
-                        status = item.stat()
-                        revision, proof = str(status.st_mtime_ns), proof_of(status)
-                        yield Entry(key, status.st_size, revision, proof, status.st_ctime)
+        return self._walk([], [""])
+
+    def listing_in_parts(self, cuts: Sequence[str]) -> list[Listing]:
+        """Reads names until there are folders for all parts. Looking at files takes far longer."""
+        count, files, folders = len(cuts) + 1, list[str](), [""]
+        while 0 < len(folders) < count:
+            folders = [below for folder in folders for below in self._scan(folder, files)]
+        return [partial(self._walk, files[i::count], folders[i::count]) for i in range(count)]
 
     def folders(self) -> list[str]:
         with os.scandir(self.path) as found:
@@ -188,6 +182,30 @@ class Folder(WritableObjects):
             return False
         paths = (other.path, *_links_in(other.path))  # An input may link to another's chunks.
         return _holds(other.path, self.path) or any(_holds(self.path, path) for path in paths)
+
+    def _walk(self, files: Sequence[str], folders: Sequence[str]) -> Iterator[Entry]:
+        """These files, and all in these folders. Another process may remove any meanwhile."""
+        files, folders = [*files], [*folders]
+        while files or folders:
+            if not files:
+                folders += self._scan(folders.pop(), files)
+                continue
+            with suppress(*ABSENT):
+                status = os.stat(self.path + os.sep + (key := files.pop()))
+                revision, proof = str(status.st_mtime_ns), proof_of(status)
+                yield Entry(key, status.st_size, revision, proof, status.st_ctime)
+
+    def _scan(self, folder: str, files: list[str]) -> list[str]:
+        """Adds the keys of a folder's files to `files`, and gives those of its folders."""
+        folders, prefix = [], folder and f"{folder}/"
+        with suppress(*ABSENT), os.scandir(os.path.join(self.path, folder)) as found:
+            for item in found:
+                if not item.is_dir():
+                    files.append(prefix + item.name)
+                # A folder such as `.Trash` may belong to another user, and be closed to this one.
+                elif item.name.isdecimal() or not is_desktop_file(f"{item.name}/"):
+                    folders.append(prefix + item.name)
+        return folders
 
     def _place(self, makers: Mapping[str, Callable[[str], None]], guard: Guard) -> None:
         """Has each file made under a temporary name, and then renames them in order."""

@@ -7,12 +7,20 @@ import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, BinaryIO, ClassVar, Literal, NamedTuple, Self
+from functools import partial
+from typing import Any, BinaryIO, ClassVar, Literal, NamedTuple, Self, TypeVar
+
+T = TypeVar("T")
 
 Parts = Sequence[Any]  # Buffers that make one object when joined.
 Guard = Callable[[], None]  # Raises if another job has taken the store over.
 # "never" leaves writing to disk to the system, "begin" starts it, and "now" waits for it.
 Flush = Literal["never", "begin", "now"]
+# Makes these calls on a cluster's workers, and gives their results in any order.
+OnWorkers = Callable[[Sequence[Callable[[], Any]]], list[Any]]
+
+# A worker lists or deletes about this many objects in one task, which then costs little for each.
+OBJECTS_PER_TASK = 4000
 
 ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
@@ -69,6 +77,9 @@ class Stat(NamedTuple):
         return bool(comparable) and self.revision != now.revision
 
 
+Listing = Callable[[], Iterator[Entry]]
+
+
 def proof_of(status: os.stat_result) -> str:
     """No program can set a file's ctime. But on Windows that is the time of its creation."""
     return "" if os.name == "nt" else f"{status.st_ino} {status.st_ctime_ns}"
@@ -85,6 +96,14 @@ def is_desktop_file(key: str) -> bool:
 
 def join(*keys: str) -> str:
     return "/".join(key for key in keys if key)
+
+
+def _without_desktop_files(listing: Iterator[Entry]) -> Iterator[Entry]:
+    return (entry for entry in listing if not is_desktop_file(entry.key))
+
+
+def _summary(summarize: Callable[[Iterator[Entry]], T], part: Listing) -> T:
+    return summarize(_without_desktop_files(part()))
 
 
 class Objects(ABC):
@@ -141,7 +160,23 @@ class Objects(ABC):
 
     def entries(self) -> Iterator[Entry]:
         """The listing without files such as `.DS_Store`, which are no part of any store."""
-        return (entry for entry in self.listing() if not is_desktop_file(entry.key))
+        return _without_desktop_files(self.listing())
+
+    def listing_in_parts(self, cuts: Sequence[str]) -> list[Listing]:
+        """Together they are the listing, whatever `cuts` are. Those keys only even them out."""
+        return [self.listing]
+
+    def survey(
+        self,
+        summarize: Callable[[Iterator[Entry]], T],
+        on_workers: OnWorkers | None,
+        cuts: Iterable[str],
+    ) -> list[T]:
+        """Summaries of the entries: one made here, or one of each part that a worker lists."""
+        if on_workers is None:
+            return [summarize(self.entries())]
+        parts = self.listing_in_parts(sorted(set(cuts)))
+        return on_workers([partial(_summary, summarize, part) for part in parts])
 
     def folders(self) -> list[str]:
         return sorted({entry.key.split("/")[0] for entry in self.entries() if "/" in entry.key})

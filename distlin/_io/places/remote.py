@@ -14,6 +14,7 @@ from distlin._io.places.objects import (
     Entry,
     Flush,
     Guard,
+    Listing,
     Objects,
     Parts,
     Stat,
@@ -54,7 +55,7 @@ class Remote(WritableObjects):
         return None if data is None else bytes(data)
 
     def stat(self, key: str) -> Stat | None:
-        details = self._fetch(self.filesystem.info, key)
+        details = self._fetch(self._head if self._is_s3 else self.filesystem.info, key)
         if details is None or details["type"] == "directory":
             return None
         return Stat(details["size"] or 0, _revision(details), proof=_proof(details))
@@ -67,12 +68,13 @@ class Remote(WritableObjects):
         found = {}
         with suppress(FileNotFoundError):
             found = self._list(self.filesystem.find)
-        for path, details in found.items():
-            if not path.endswith("/"):  # Some S3 tools mark folders with such empty objects.
-                key = path[len(self.path) :].lstrip("/")
-                time = details.get("LastModified", details.get("last_modified"))
-                changed = time.timestamp() if isinstance(time, datetime) else 0.0
-                yield Entry(key, details["size"] or 0, _revision(details), _proof(details), changed)
+        yield from self._entries(found)
+
+    def listing_in_parts(self, cuts: Sequence[str]) -> list[Listing]:
+        if not self._is_s3:
+            return [self.listing]
+        spans = zip(["", *cuts], [*cuts, None], strict=True)
+        return [partial(self._list_s3, after, last) for after, last in spans]
 
     def folders(self) -> list[str]:
         found = self._list(self.filesystem.ls)
@@ -120,14 +122,14 @@ class Remote(WritableObjects):
             with suppress(FileNotFoundError):
                 self._request(partial(self.filesystem.rm_file, join(self.path, key)))
 
-        if "s3" in self.filesystem.protocol:
+        if self._is_s3:
             batches = (keys[i : i + _KEYS_AT_ONCE] for i in range(0, len(keys), _KEYS_AT_ONCE))
             keys = [key for batch in batches for key in self._delete_from_s3(batch, guard)]
         _each_guarded(delete_one, keys, guard)
 
     def upload(self, path: str) -> None:
         """Makes this place one object with a local file's contents."""
-        parts = {"max_concurrency": 10} if "s3" in self.filesystem.protocol else {}
+        parts = {"max_concurrency": 10} if self._is_s3 else {}
         self._request(partial(self.filesystem.put_file, path, self.path, **parts))
 
     def overlaps(self, other: Objects) -> bool:
@@ -137,6 +139,47 @@ class Remote(WritableObjects):
     @property
     def _url(self) -> str:
         return str(self.filesystem.unstrip_protocol(self.path))
+
+    @property
+    def _is_s3(self) -> bool:
+        return "s3" in self.filesystem.protocol
+
+    def _call_s3(self, method: str, **arguments: Any) -> Any:
+        """With the user's settings for all requests, as s3fs's own methods have them."""
+        system = self.filesystem
+        return system.call_s3(method, system.kwargs, **system.req_kw, **arguments)
+
+    def _head(self, path: str) -> dict[str, Any]:
+        """s3fs's `info` would follow "not found" with a second request, for such a folder."""
+        bucket, key, version = self.filesystem.split_path(path)
+        if not key:
+            return {"type": "directory"}
+        chosen = {"VersionId": version} if version else {}
+        found = self._call_s3("head_object", Bucket=bucket, Key=key, **chosen)
+        return {**found, "type": "file", "size": found["ContentLength"]}
+
+    def _list_s3(self, after: str, last: str | None) -> Iterator[Entry]:
+        """The objects whose keys sort after the first, up to and including the second."""
+        bucket, _, prefix = f"{self.path}/".partition("/")
+        start, has_more = prefix + after, True
+        while has_more:
+            where = {"Bucket": bucket, "Prefix": prefix, "StartAfter": start}
+            page = self._request(partial(self._call_s3, "list_objects_v2", **where))
+            found = page.get("Contents", [])
+            own = [item for item in found if last is None or item["Key"] <= prefix + last]
+            yield from self._entries({f"{bucket}/{o['Key']}": o | {"size": o["Size"]} for o in own})
+            if has_more := page["IsTruncated"] and len(own) == len(found):
+                if not found or found[-1]["Key"] <= start:
+                    raise UnlistableError("the server cannot begin a listing at a given key")
+                start = found[-1]["Key"]
+
+    def _entries(self, found: Mapping[str, Mapping[str, Any]]) -> Iterator[Entry]:
+        for path, details in found.items():
+            if not path.endswith("/"):  # Some S3 tools mark folders with such empty objects.
+                key = path[len(self.path) :].lstrip("/")
+                time = details.get("LastModified", details.get("last_modified"))
+                changed = time.timestamp() if isinstance(time, datetime) else 0.0
+                yield Entry(key, details["size"] or 0, _revision(details), _proof(details), changed)
 
     def _delete_from_s3(self, keys: Sequence[str], guard: Guard) -> Sequence[str]:
         """Tries them all in one request, which not every server takes. Gives those that remain."""
@@ -158,11 +201,8 @@ class Remote(WritableObjects):
         except FileNotFoundError:
             return None
         except RequestError as error:
-            if not is_forbidden(error):
-                raise
-            if error.was_listing:  # After "not found", s3fs looks for a folder of that name.
-                return None
-            error.args = (f"{error}; {_ALSO_IF_MISSING}",)
+            if is_forbidden(error):
+                error.args = (f"{error}; {_ALSO_IF_MISSING}",)
             raise
 
     def _list(self, method: Callable[..., Any]) -> Any:

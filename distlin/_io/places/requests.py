@@ -73,7 +73,6 @@ def _translated(error: Exception, url: str) -> OSError:
         failure = RequestError(f"the server answered {status}: {text}")
         failure.status = status
         failure.is_refusal = status not in _PASSING_STATUSES and (status < 500 or status == 501)
-        failure.was_listing = str(getattr(cause, "operation_name", "")).startswith("List")
     else:
         kind = type(error).__name__
         failure = RequestError(f"{kind}: {text}")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -31,6 +32,7 @@ from distlin._io.fingerprint import (
     digest,
     fingerprint,
     sample,
+    sum_of_proofs,
     unlisted_fingerprint,
 )
 from distlin._io.grid import Region, Shape
@@ -48,7 +50,7 @@ from distlin._io.nodes import (
 from distlin._io.places.bridge import ObjectsStore
 from distlin._io.places.containers import InZarrStore
 from distlin._io.places.locate import footprint, objects_of, unzipped
-from distlin._io.places.objects import Entry, Objects, is_partial
+from distlin._io.places.objects import OBJECTS_PER_TASK, Entry, Objects, OnWorkers, is_partial
 from distlin._io.sources.ome import find_level, image_levels
 from distlin._io.sources.source import (
     Membership,
@@ -165,6 +167,15 @@ class ZarrArray(Source):
             except UnlistableError:
                 return unlisted_fingerprint(objects, document, keys)
 
+    def has_same_proofs(self, taken: Fingerprint, on_workers: OnWorkers | None) -> bool:
+        """Whether a listing proves that no chunk has changed. It is quicker than a fingerprint."""
+        counts = grid.counts(self.shape, self.stored_chunk)
+        cuts = map(self.key, grid.spread(counts, math.prod(counts) // OBJECTS_PER_TASK))
+        with suppress(OSError):  # The next fingerprint reports it.
+            if taken.chunks is not None:
+                return sum(self.objects.survey(_proofs_of_chunks, on_workers, cuts)) == taken.proofs
+        return False
+
     def sample(self, keys: Iterable[str]) -> str:
         return sample(self.objects, keys)
 
@@ -259,7 +270,15 @@ def _fingerprint_in_store(objects: InZarrStore, document: Json, keys: ChunkKeys)
 
 
 def _chunks_in(objects: Objects) -> Iterator[Entry]:
-    return (e for e in objects.entries() if e.key[:1] in "c0123456789" and not is_partial(e.key))
+    return filter(_is_chunk, objects.entries())
+
+
+def _proofs_of_chunks(entries: Iterator[Entry]) -> int:
+    return sum_of_proofs(filter(_is_chunk, entries))
+
+
+def _is_chunk(entry: Entry) -> bool:
+    return entry.key[:1] in "c0123456789" and not is_partial(entry.key)
 
 
 def root_of(place: Objects) -> Node:

@@ -109,8 +109,9 @@ def write_if_unchanged(objects: WritableObjects, root: Json, seen: bytes | None)
 
 def root_bytes(objects: Objects) -> bytes | None:
     """The root's metadata as it is stored, to tell later whether another job has changed it."""
-    size = objects.size(METADATA)
-    return b"" if size and size > MOST_METADATA_BYTES else objects.get(METADATA)
+    if (size := objects.size(METADATA)) is None:
+        return None
+    return b"" if size > MOST_METADATA_BYTES else objects.get(METADATA)
 
 
 def already_exists(objects: WritableObjects) -> RefusedError:

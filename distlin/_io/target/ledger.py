@@ -8,11 +8,13 @@ row. A run that resumes or finishes the job gathers the receipts into one table.
 import itertools
 import json
 import re
-from collections import Counter
+from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numcodecs import Zstd
@@ -21,7 +23,7 @@ from distlin._core.errors import StoreError
 from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.errors import UnlistableError, reported, retried
-from distlin._io.places.objects import Entry, Objects, is_partial
+from distlin._io.places.objects import OBJECTS_PER_TASK, Entry, Objects, OnWorkers, is_partial
 from distlin._io.target import old_formats
 from distlin._io.target.failures import BY_DASK, Note, parse_note
 from distlin._io.target.manifest import JobManifest
@@ -41,7 +43,9 @@ ROW = np.dtype(
 REPLACEMENT = "__replacement__"  # the folder of a store that is to take this one's place
 STAGE = "stage-"  # how the name of an intermediate copy starts
 
-_RECEIPT = re.compile(r"/block\.(\d+)-([0-9a-f]{1,16})-([0-9a-f]{1,16})-([0-9a-f]{1,8})-(\d+)$")
+_RECEIPT = re.compile(
+    r"/block\.(\d{1,9})-([0-9a-f]{1,16})-([0-9a-f]{1,16})-([0-9a-f]{1,8})-(\d{1,9})$"
+)
 _IN_STAGE = re.compile(rf"([^/]+/)?{STAGE}\d+/")
 _CODEC = Zstd(level=1, checksum=True)
 _KEYS_AT_ONCE = 1024
@@ -121,12 +125,16 @@ def read_table(target: Objects, key: str, blocks: int) -> tuple[Array, list[str]
     return None
 
 
-def read_ledger(target: Objects, manifest: JobManifest) -> Ledger:
+def read_ledger(
+    target: Objects, manifest: JobManifest, on_workers: OnWorkers | None = None
+) -> Ledger:
     found = Ledger.empty(manifest.outputs.values())
     if manifest.outputs:
+        sort = partial(_sort_entries, [*manifest.outputs.values()], manifest.ledger_folder)
         with reported(f"list {target.name}"):
-            _sort_entries(found, manifest, target.entries())
-        _read_own_keys(found, target, manifest)
+            parts = target.survey(sort, on_workers, _cuts(found.numbering, manifest.ledger_folder))
+        _add_up(found, parts)
+        _read_own_keys(found, target, manifest, np.concatenate([part.receipts for part in parts]))
     return found
 
 
@@ -142,7 +150,8 @@ def observe_ledger(target: Objects, manifest: JobManifest) -> Ledger:
     if manifest.state != "finished":
         chunks = (e for output in manifest.outputs.values() for e in _chunks_by_key(target, output))
         with reported(f"read {target.name}"):
-            _sort_entries(found, manifest, chunks)
+            listed = _sort_entries(manifest.outputs.values(), manifest.ledger_folder, chunks)
+        _add_up(found, [listed])
         return found
     found.done[...] = True
     if table := read_table(target, manifest.table_key, found.blocks_total):
@@ -157,34 +166,75 @@ def has_all_notes(found: Ledger, manifest: JobManifest) -> bool:
     return not found.lost and bool(found.notes or not manifest.failures)
 
 
-def _sort_entries(found: Ledger, manifest: JobManifest, entries: Iterable[Entry]) -> None:
-    by_path = {output.path: output for output in manifest.outputs.values() if output.nbytes}
-    sizes = {path: np.zeros(grid.counts(o.shape, o.chunks), "u8") for path, o in by_path.items()}
-    own = f"{manifest.ledger_folder}/"
+class _Listed(NamedTuple):
+    """Entries by their kind, in a form that takes little time to send and to add up.
+
+    Attributes:
+        chunks: By the output's path, a row for each: its position in C order, and its size.
+        receipts: A row for each, with the five numbers in its name.
+        keys: Those that a `Ledger` keeps, by the name of its attribute.
+    """
+
+    chunks: dict[str, Array]
+    receipts: Array
+    keys: dict[str, list[str]]
+
+
+def _cuts(numbering: Numbering, folder: str) -> Iterator[str]:
+    """Keys that lie evenly among those of a job's chunks and receipts."""
+    for number in range(0, numbering.total, OBJECTS_PER_TASK):
+        on, region = numbering.locate(number)
+        yield from (output.keys(region)[0] for output in numbering.outputs[on])
+        yield f"{folder}/block.{number}"
+
+
+def _sort_entries(
+    outputs: Iterable[StoredOutput], folder: str, entries: Iterable[Entry]
+) -> _Listed:
+    counts = {o.path: grid.counts(o.shape, o.chunks) for o in outputs if o.nbytes}
+    chunks, receipts = {path: array("Q") for path in counts}, array("Q")
+    keys, own = defaultdict(list), (f"{folder}/block.", f"{folder}/failed.")
     for key, size, *_ in entries:
-        path, _, rest = ("", "", key) if "" in by_path else key.partition("/")
-        if path in by_path and (index := _chunk_index(rest, sizes[path].shape)) is not None:
-            sizes[path][index] = size
+        path, _, rest = ("", "", key) if "" in counts else key.partition("/")
+        if path in counts and (position := _chunk_position(rest, counts[path])) is not None:
+            chunks[path].extend((position, size))
         elif key.startswith(REPLACEMENT):
             continue
         elif _IN_STAGE.match(key) and rest.startswith(STAGE):
-            found.stages.append(key)
+            keys["stages"].append(key)
         elif is_partial(key):
-            found.temporary.append(key)
-        elif key.startswith((f"{own}block.", f"{own}failed.")) or old_formats.is_old_key(rest):
-            found.own_keys.add(key)
+            keys["temporary"].append(key)
+        elif key.startswith(own) or old_formats.is_old_key(rest):
+            keys["own_keys"].append(key)
+            if match := _RECEIPT.search(key):
+                receipts.extend(map(int, match.groups(), (10, 16, 16, 16, 10)))
         elif size:
-            found.others.add(key)
+            keys["others"].append(key)
+    rows = {path: np.reshape(found, (-1, 2)) for path, found in chunks.items()}
+    return _Listed(rows, np.reshape(receipts, (-1, 5)), keys)
+
+
+def _add_up(found: Ledger, parts: list[_Listed]) -> None:
+    for part in parts:
+        found.own_keys.update(part.keys["own_keys"])
+        found.others.update(part.keys["others"])
+        found.temporary += part.keys["temporary"]
+        found.stages += part.keys["stages"]
     for blocks, outputs in found.numbering.outputs.items():
         span = found.numbering.spans[blocks]
+        sizes = {o.path: np.zeros(grid.counts(o.shape, o.chunks), "u8") for o in outputs}
+        for path, part in itertools.product(sizes, parts):
+            positions, size = part.chunks[path].T
+            sizes[path].reshape(-1)[positions] = size
         found.sizes[span] = sum(_by_block(np.add, o, sizes[o.path]) for o in outputs)
         # A power cut often leaves empty files.
         smallest = [_by_block(np.minimum, o, sizes[o.path]) for o in outputs]
         found.is_whole[span] = found.done[span] = np.all(smallest, axis=0)
 
 
-def _read_own_keys(found: Ledger, target: Objects, manifest: JobManifest) -> None:
-    keys = sorted(found.own_keys)
+def _read_own_keys(found: Ledger, target: Objects, manifest: JobManifest, receipts: Array) -> None:
+    receipt = f"{manifest.ledger_folder}/block."
+    keys = sorted(key for key in found.own_keys if not key.startswith(receipt))
     notes = list(filter(None, (parse_note(target, key) for key in keys)))
     notes = old_formats.notes(target, keys, manifest, found.numbering, notes)
     if manifest.table_key in found.others and (
@@ -194,29 +244,32 @@ def _read_own_keys(found: Ledger, target: Objects, manifest: JobManifest) -> Non
     rows, done = found.rows, found.done
     rows["is_flushed"] &= rows["size"] == found.sizes
 
-    noted = Counter(note.owner for note in notes)
-    for match in filter(None, map(_RECEIPT.search, found.own_keys)):
-        number, (read, stamp, machine) = int(match[1]), (int(n, 16) for n in match.groups()[1:4])
-        if number >= done.size:
-            continue
-        if not rows["read"][number]:
-            rows[number] = read, stamp, machine, 0, not target.needs_flush
-        elif rows["machine"][number] != machine:  # Its task ran twice.
-            rows["machine"][number] = 0
-        if rows["read"][number] != read or noted[number] < int(match[5]):
-            done[number] = False
+    # A block whose task ran twice may have two receipts, which have to agree.
+    number, read, stamp, machine, note_count = receipts[receipts[:, 0] < done.size].T
+    is_new = rows["read"][number] == 0
+    new = np.rec.fromarrays([read, stamp, machine, 0 * read, 0 * read], ROW)[is_new]
+    new["is_flushed"] = not target.needs_flush
+    rows[number[is_new]] = new
+    rows["machine"][number[rows["machine"][number] != machine]] = 0
+    owners = [n.owner for n in notes if isinstance(n.owner, int) and n.owner < done.size]
+    noted = np.bincount(np.array(owners, int), minlength=done.size)
+    done[number[(rows["read"][number] != read) | (noted[number] < note_count)]] = False
     for note in filter(None, (parse_note(target, key) for key in found.lost)):
         if isinstance(note.owner, int):
             done[note.owner] = False
     found.keep_notes(notes)
 
 
-def _chunk_index(key: str, counts: grid.Shape) -> grid.Shape | None:
+def _chunk_position(key: str, counts: grid.Shape) -> int | None:
     first, *numbers = key.split("/")
-    if first != "c" or len(numbers) != len(counts) or not all(map(str.isdecimal, numbers)):
+    if first != "c" or len(numbers) != len(counts):
         return None
-    index = tuple(map(int, numbers))
-    return index if all(i < n for i, n in zip(index, counts, strict=True)) else None
+    position = 0
+    for number, count in zip(numbers, counts, strict=True):
+        if not number.isdecimal() or int(number) >= count:
+            return None
+        position = position * count + int(number)
+    return position
 
 
 def _by_block(combine: np.ufunc, output: StoredOutput, of_chunks: Array) -> Array:

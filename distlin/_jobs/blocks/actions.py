@@ -4,7 +4,7 @@ import math
 import socket
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -52,7 +52,7 @@ class VisibilityCheck:
 
     lease: WriteLease | None
     sources: Sequence[tuple[OpenedArray, Fingerprint]]
-    _passed: bool = field(default=False, init=False)
+    has_passed: bool = True  # The client has just looked.
 
     def __call__(self) -> None:
         if self.lease:
@@ -62,12 +62,12 @@ class VisibilityCheck:
 
     def once(self) -> None:
         """For a worker that joins late. Every write checks the target again."""
-        if not self._passed:
+        if not self.has_passed:
             self()
-            self._passed = True
+            self.has_passed = True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return VisibilityCheck, (self.lease, self.sources)  # Each process has to look for itself.
+        return VisibilityCheck, (self.lease, self.sources, False)  # Each process looks for itself.
 
 
 class CallPlace(NamedTuple):
@@ -93,7 +93,7 @@ class BlockWriter:
     Attributes:
         folder: That of the ledger.
         blocking: A digest of the blocks of Dask's steps, which decide the last bits of a sum.
-        flusher: The host that will flush the store. None if nothing is to be flushed.
+        flusher: The client's host, where a flush can wait. None if nothing is to be flushed.
     """
 
     lease: WriteLease
@@ -121,6 +121,7 @@ class BlockWriter:
             blocks=1,
             numbers=[number],
             notes=list(notes),
+            unflushed=[number] if self._flush == "begin" else [],
             matrices=math.prod(grid.extent(region)),
             bytes_read=found.bytes_read,
             bytes_written=sum(len(part) for parts in chunks.values() for part in parts),
@@ -152,7 +153,7 @@ class BlockWriter:
     @property
     def _flush(self) -> Flush:
         """One machine cannot flush what another has written."""
-        if self.flusher is None:
+        if self.flusher is None or not self.lease.objects.needs_flush:
             return "never"
         return "begin" if self.flusher == socket.gethostname() else "now"
 

@@ -6,14 +6,14 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import wait
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 from distlin._core.threads import InterruptiblePool
 from distlin._io import grid
-from distlin._jobs.blocks.actions import BlockAction, Order
-from distlin._jobs.blocks.recipe import BlockRecipe
+from distlin._io.grid import Region
+from distlin._jobs.blocks.actions import BlockAction, BlockWriter, Order
+from distlin._jobs.blocks.recipe import BlockRecipe, Turn
 from distlin._jobs.blocks.report import Report
 
 # One block is read, one computed and one written. A fourth evens out their times.
@@ -59,8 +59,7 @@ class BlockRunner:
     ) -> None:
         """Begins the blocks in their order. Only `threads` of them compute at any moment."""
         pending, lock = iter(orders), threading.Lock()
-        turn = threading.Semaphore(threads) if at_once > 1 else nullcontext()
-        counts = grid.counts(self.recipe.batch, self.recipe.block)
+        turns = threading.Semaphore(threads) if at_once > 1 else None
         pool, errors = InterruptiblePool(threads * at_once), list[BaseException]()
 
         def take() -> Order | None:
@@ -68,14 +67,15 @@ class BlockRunner:
                 return None if errors or pool.is_interrupted else next(pending, None)
 
         def work() -> None:
+            turn = Turn(turns)
             try:
                 while order := take():
-                    region = self.recipe.region(grid.unravel(order[0] - self.first, counts))
-                    report = self.action(self.recipe, region, order, given, turn)
+                    report = self.action(self.recipe, self._region(order[0]), order, given, turn)
                     with lock:
                         on_report(report)
             except BaseException as error:
                 errors.append(error)
+                turn.give_up()
 
         if threads * at_once == 1:
             work()
@@ -91,6 +91,21 @@ class BlockRunner:
             del errors[1:]
             raise errors.pop()  # In the list it would form a cycle that keeps input files open.
 
+    def flush(self, done: Report) -> None:
+        """Flushes the blocks of a range together, which spares the client that."""
+        assert isinstance(self.action, BlockWriter)
+        started, regions = time.perf_counter(), map(self._region, done.unflushed)
+        keys = [
+            key for at in regions for output, _ in self.recipe.writes for key in output.keys(at)
+        ]
+        self.action.lease.flush([*keys, *done.notes])
+        done.unflushed = []
+        done.seconds_writing += time.perf_counter() - started
+
+    def _region(self, number: int) -> Region:
+        counts = grid.counts(self.recipe.batch, self.recipe.block)
+        return self.recipe.region(grid.unravel(number - self.first, counts))
+
 
 def run_range(
     runner: BlockRunner, orders: list[Order], goes_on: Callable[[], bool] | None, *given: Any
@@ -100,5 +115,7 @@ def run_range(
     total = Report(is_over_a_network=at_once > 1)
     later = itertools.takewhile(lambda _: goes_on is None or goes_on(), orders[1:])
     runner.run(itertools.chain(orders[:1], later), given, total.add, 1, min(at_once, len(orders)))
+    if len(total.unflushed) > 1:  # After a single block, the thread would only wait for the disk.
+        runner.flush(total)
     total.seconds = time.perf_counter() - started
     return total

@@ -3,9 +3,9 @@
 import math
 import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
+from threading import Semaphore
 from typing import Any, NamedTuple, TypeGuard
 
 import google_crc32c
@@ -29,7 +29,25 @@ from distlin._jobs.graph.needs import Need, inner_extent, region_for, without_en
 from distlin._jobs.graph.nodes import Function, Readable
 from distlin._jobs.outputs.results import unmasked
 
-Turn = AbstractContextManager[Any]  # Entering it waits until a block may compute.
+
+class Turn:
+    """A block's right to compute, of which there is one for each thread.
+
+    A block keeps it until it reads or writes. If blocks took turns step by step, they would all end
+    together, and nothing would compute while they write.
+    """
+
+    def __init__(self, free: Semaphore | None) -> None:
+        self._free, self._is_held = free, False
+
+    def take(self) -> None:
+        if self._free and not self._is_held:
+            self._is_held = self._free.acquire()
+
+    def give_up(self) -> None:
+        if self._free and self._is_held:
+            self._is_held = False
+            self._free.release()
 
 
 class Slot(NamedTuple):
@@ -153,11 +171,12 @@ class BlockRecipe:
                     _add_checksum(step, block, found)
                 return [block]
             if isinstance(step, Read):
+                turn.give_up()
                 return [_read(step, part, found)]
-            with turn:
-                started = time.perf_counter()
-                results = compute(number, step, part)
-                found.seconds_computing += time.perf_counter() - started
+            turn.take()
+            started = time.perf_counter()
+            results = compute(number, step, part)
+            found.seconds_computing += time.perf_counter() - started
             return results
 
         def compute(number: int, step: Instruction, part: Region) -> Sequence[Any]:
@@ -193,6 +212,7 @@ class BlockRecipe:
                 values.update(((number, i), array) for i, array in enumerate(run(number, step)))
             for freed in self._freed_after[number]:
                 values.pop(freed, None)
+        turn.give_up()
         for output, slot in () if only_reads else self.writes:
             found.outputs.append(array := _conformed(output, region, take(slot)))
             if ranks := self.statuses.get(output.path):

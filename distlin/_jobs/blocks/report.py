@@ -10,6 +10,7 @@ class Report:
 
     Attributes:
         numbers, notes: The blocks that were written, and the keys of their notes of failures.
+        unflushed: Those of the blocks that are left for the client to flush.
         bytes_read: The size of the inputs that the task itself read, once decoded.
         bytes_written: The size of the stored objects.
         findings: What checks of finished blocks have found.
@@ -21,6 +22,7 @@ class Report:
     matrices: int = 0
     numbers: list[int] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unflushed: list[int] = field(default_factory=list)
     bytes_read: int = 0
     bytes_written: int = 0
     seconds_reading: float = 0.0
@@ -35,6 +37,7 @@ class Report:
         self.matrices += int(other.matrices)
         self.numbers += other.numbers
         self.notes += other.notes
+        self.unflushed += other.unflushed
         self.bytes_read += int(other.bytes_read)
         self.bytes_written += int(other.bytes_written)
         self.seconds_reading += other.seconds_reading

@@ -57,7 +57,7 @@ def _may_lead_elsewhere(place: Objects) -> bool:
 
 
 def choose_action(target: WritableObjects, resume: bool, overwrite: bool) -> Action:
-    if any(target.size(key) is not None for key in (METADATA, ".zarray", ".zgroup")):
+    if any(target.stats([METADATA, ".zarray", ".zgroup"])):
         if resume or overwrite:
             return "resume" if resume else "replace"
         raise already_exists(target)

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask
@@ -10,7 +11,9 @@ import dask.threaded
 from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.system import CPU_COUNT
+from dask.task_spec import Task
 
+from distlin._core.errors import ClusterError
 from distlin._core.threads import InterruptiblePool
 from distlin._jobs.blocks.report import Report
 from distlin._jobs.running.tasks import Tasks
@@ -37,6 +40,21 @@ def execute(tasks: Tasks, progress: Progress, phase: Phase) -> Report:
             _run_in_fixed_ranges(tasks, progress, get)
     progress.end_phase()
     return total
+
+
+def call_on_workers(progress: Progress, calls: Sequence[Callable[[], Any]]) -> list[Any]:
+    """The results, in any order. It is for the cluster that has just run the job's blocks."""
+    tasks = Tasks(f"finish-{uuid.uuid4().hex}", 0, check_visibility=lambda: None)
+    for number, call in enumerate(calls):
+        tasks.keys.append(key := (tasks.name, number))
+        tasks.graph[key] = Task(key, _reported, call)
+    if not any(run(tasks, progress) for run in RUNNERS):
+        raise ClusterError("the client has closed")
+    return progress.take_findings()
+
+
+def _reported(call: Callable[[], Any]) -> Report:
+    return Report(findings=[call()])
 
 
 def _run_on_threads(tasks: Tasks, progress: Progress, threads: int) -> None:

@@ -1,6 +1,5 @@
 """Carries a plan out: takes the target, runs the unfinished blocks, and declares it finished."""
 
-import itertools
 import json
 import socket
 import time
@@ -32,6 +31,7 @@ from distlin._jobs.outputs.documents import member_objects, root_document
 from distlin._jobs.planning.plan import Earlier, JobPlan
 from distlin._jobs.running.checking import check_blocks, check_inputs_again
 from distlin._jobs.running.execute import execute
+from distlin._jobs.running.finishing import Finisher
 from distlin._jobs.running.tasks import build_tasks
 from distlin._jobs.watching.progress import Progress
 
@@ -157,7 +157,7 @@ class Job:
             orders = make_orders(~plan.ledger.done, stamp=stamps)
             title = f"{(plan.operations or ('copy',))[-1]}-store"
             written = execute(build_tasks(plan, orders, title, writer), self._progress, "running")
-        return self._report(written, self._finish())
+        return self._report(written, self._finish(written.unflushed))
 
     def _take_over(self, earlier: Earlier, new_root: Json) -> None:
         """Leaves only the blocks that are right, and then writes the new record.
@@ -184,7 +184,7 @@ class Job:
             self._delete_for_good([plan.manifest.table_key, *outdated])
             lease.replace_root(new_root)
         lease.put({key: [note] for key, note in checked.notes.items() if note})
-        self._write_table(found, checked.rows, checked.notes)
+        self._write_table(found, checked.rows, checked.notes, unflushed_notes=checked.notes)
         if not plan.has_new_shapes:
             lease.replace_root(new_root)
             self._delete_for_good(outdated - checked.notes.keys())
@@ -192,13 +192,14 @@ class Job:
         kept = [note for note in found.notes if note.key in checked.notes]
         self._progress.set_ledger(replace(found, notes=kept))
 
-    def _finish(self) -> FailureCounts:
-        """The store is finished when this process sees every chunk, whatever tasks reported."""
+    def _finish(self, unflushed: list[int]) -> FailureCounts:
+        """The store is finished when a listing shows every chunk, whatever tasks reported."""
         plan, lease = self.plan, self.lease
-        found = read_ledger(plan.target, plan.manifest)
+        finisher = Finisher(lease, self._progress, plan.ledger.blocks_total)
+        found = finisher.read_ledger(plan.manifest)
         found.notes = notes = [note for note in found.notes if note.owner != STOPPED]
         self._progress.set_ledger(found)
-        stamps = self._check_inputs(found)
+        stamps = self._check_inputs(found, finisher)
         if missing := found.blocks_total - found.blocks_done:
             lease.check()
             raise StoreError(
@@ -209,8 +210,13 @@ class Job:
         # A block from an earlier run gets a stamp only if this run has checked its inputs.
         is_known = ~plan.ledger.done | (self._checked.rows["stamp"] != 0)
         found.rows["stamp"] = np.where(is_known, stamps.now, 0)
-        self._write_table(found, found.rows, keys)
-        lease.delete([*(found.own_keys - keys), *found.temporary, *found.stages])
+        found.rows["is_flushed"][~plan.ledger.done] = self._flushes
+        found.rows["is_flushed"][unflushed] = False
+        is_flushed = found.rows["is_flushed"]
+        safe = {n.key for n in notes if isinstance(n.owner, int) and is_flushed[n.owner]}
+        self._write_table(found, found.rows, keys, unflushed_notes=keys - safe)
+        finisher.delete([*(found.own_keys - keys), *found.stages])
+        lease.delete(found.temporary)
         if found.stages:
             plan.target.remove_empty_folders()
         manifest = replace(plan.manifest, state="finished", failures=failures)
@@ -218,11 +224,14 @@ class Job:
         self._publish()
         return failures
 
-    def _check_inputs(self, found: Ledger) -> Stamps:
+    def _check_inputs(self, found: Ledger, finisher: Finisher) -> Stamps:
         """Raises if an input has changed while the job ran, and gives the stamps that hold now."""
         request = self.plan.request
         before = request.identity.fingerprints
-        now = {n: (source, source.fingerprint() or taken) for n, (source, taken) in before.items()}
+        now = {
+            n: (source, finisher.fingerprint(source, taken))
+            for n, (source, taken) in before.items()
+        }
         touched = [n for n in now if now[n] != before[n] or now[n][1].proofs != before[n][1].proofs]
         if not touched:
             return self._stamps
@@ -242,13 +251,15 @@ class Job:
             raise error from None
         return stamps
 
-    def _write_table(self, found: Ledger, rows: Array, notes: Collection[str]) -> None:
+    def _write_table(
+        self, found: Ledger, rows: Array, notes: Collection[str], unflushed_notes: Collection[str]
+    ) -> None:
         """First flushes the finished blocks, so that the table can say so."""
         rows, needs_flush = rows.copy(), self.plan.target.needs_flush
         if self._flushes and needs_flush:
             unflushed = np.flatnonzero(found.done & ~rows["is_flushed"]).tolist()
             chunks = found.numbering.chunk_keys(unflushed)
-            self.lease.flush(itertools.chain(chunks, notes, self._members))
+            self.lease.flush([*chunks, *unflushed_notes, *self._members])
         rows["is_flushed"] |= self._flushes or not needs_flush
         rows["size"] = found.sizes
         rows[~found.done] = 0

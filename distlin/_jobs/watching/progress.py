@@ -120,6 +120,11 @@ class Progress:
             else:
                 self._overview.add(report)
 
+    def take_findings(self) -> list[Any]:
+        with self._adding:
+            found, self._phase.findings = self._phase.findings, []
+        return found
+
     def set_ledger(self, found: Ledger) -> None:
         """Tells what the store holds, at a time when no task writes to it."""
         with self._showing:
@@ -130,6 +135,11 @@ class Progress:
     @property
     def has_ended(self) -> bool:
         return self._ended.is_set()
+
+    @property
+    def has_workers(self) -> bool:
+        """Only a run on a cluster has a listener."""
+        return bool(self._listener and self.threads)
 
     @property
     def threads(self) -> int:

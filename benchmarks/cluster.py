@@ -1,4 +1,4 @@
-"""How a job scales over workers, and what the scheduler spends on each block.
+"""How a job scales over workers, and what each block costs beyond its own work.
 
     python benchmarks/cluster.py [--matrices N] [--size M] [--blocks N] [--folder PATH]
 
@@ -19,7 +19,6 @@ from unittest import mock
 import dask
 import dask.array as da
 import numpy as np
-import psutil
 import zarr
 from distributed import Client
 from publishing import publish, table
@@ -28,7 +27,8 @@ import distlin as dl
 from distlin._jobs.running import job
 
 WARM_UP_BLOCKS = 8
-TURNS = 3
+TURNS = 2
+IDLE_SECONDS = 5
 
 
 @contextmanager
@@ -83,60 +83,70 @@ def scaling(matrices: int, size: int, repeats: int, folder: Path) -> None:
     publish("workers", f"{title}\n\n{table(header, rows, labels=0)}")
 
 
-def scheduler_cost(blocks: int, folder: Path) -> None:
-    # With no chunk written, every matrix reads as the fill value, and the store takes no space.
-    source = folder / "ones.zarr"
-    zarr.create_array(source, shape=(blocks, 3, 3), chunks=(1, 3, 3), dtype="f8", fill_value=1)
-    process, execute, phases = psutil.Process(), job.execute, []
+def tiny_blocks(path: Path, blocks: int) -> Path:
+    """A store with one matrix in each chunk. zarr-python would take far longer to write them."""
+    zarr.create_array(path, shape=(blocks, 3, 3), chunks=(1, 3, 3), dtype="f8", compressors=None)
+    for number in range(blocks):
+        (folder := path / "c" / str(number) / "0").mkdir(parents=True)
+        (folder / "0").write_bytes(np.eye(3).tobytes())
+    return path
+
+
+def clocks() -> np.ndarray:
+    """The wall time, and the CPU time of this process, which holds the scheduler and the client."""
+    return np.array([time.perf_counter(), time.process_time()])
+
+
+def cost_of_blocks(blocks: int, folder: Path) -> None:
+    source = tiny_blocks(folder / "tiny.zarr", blocks)
+    execute, marks, totals = job.execute, [], []
 
     def timed(*arguments):
-        started, total = time.process_time(), execute(*arguments)
-        phases.append((time.process_time() - started, total))
-        return total
+        marks.append(clocks())
+        totals.append(execute(*arguments))
+        marks.append(clocks())
+        return totals[0]
 
     with local_cluster(1) as client, dask.config.set({"distlin.block-size": 160}):
         warm_up(client, 3, folder)
-        memory, own = process.memory_info().rss, time.process_time()
-        workers = sum(client.run(time.process_time).values())
+        marks.append(clocks())
+        time.sleep(IDLE_SECONDS)
+        marks.append(clocks())
         with mock.patch.object(job, "execute", timed):
             report = dl.store(dl.eigh(dl.open(source)), folder / "tiny-blocks.zarr")
-        own = time.process_time() - own
-        workers = sum(client.run(time.process_time).values()) - workers
-        memory = process.memory_info().rss - memory
+        marks.append(clocks())
 
-    blocks, ((running, total),) = report.blocks_total, phases
-    work = total.seconds_reading + total.seconds_computing + total.seconds_writing
+    assert report.blocks_computed == blocks
+    idle, *phases = np.diff(marks, axis=0) * 1e3 / blocks
     rows = [
-        ["Wall time", f"{1e3 * report.seconds / blocks:.2f} ms"],
-        [
-            "CPU time of the scheduler and the client, as tasks run",
-            f"{1e3 * running / blocks:.3f} ms",
-        ],
-        ["The same, to list, flush and tidy the store", f"{1e3 * (own - running) / blocks:.3f} ms"],
-        ["CPU time of the worker", f"{1e3 * workers / blocks:.2f} ms"],
-        [
-            "Time in tasks beyond reading, computing and writing",
-            f"{1e3 * (total.seconds - work) / blocks:.2f} ms",
-        ],
-        ["Memory gained by the scheduler and the client", f"{memory / 1024 / blocks:.1f} KiB"],
+        [name, f"{wall:.3f}", f"{own:.3f}", f"{own - wall * idle[1] / idle[0]:.3f}"]
+        for name, (wall, own) in zip(("Planning", "Blocks", "The finish"), phases, strict=True)
     ]
-    title = f"A job of {blocks:,} blocks, each of one 3x3 matrix, on one worker:"
-    publish("scheduler", f"{title}\n\n{table(['Measure', 'For each block'], rows)}")
+    (total,) = totals
+    work = 1e3 * (total.seconds_reading + total.seconds_computing + total.seconds_writing) / blocks
+    rows.append(["Blocks, beyond their work", f"{phases[1][0] - work:.3f}", "", ""])
+    title = (
+        f"A job of {blocks:,} blocks, each of one 3x3 matrix, on one worker. A block's work is its "
+        "reading, computing and writing. An idle scheduler also takes CPU time, which the last "
+        "column leaves out."
+    )
+    header = ["ms a block", "Wall time", "CPU time of scheduler and client", "Over idle"]
+    publish("scheduler", f"{title}\n\n{table(header, rows)}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--matrices", type=int, default=1_500_000, help="for scaling; 0 skips it")
+    parser.add_argument("--matrices", type=int, default=500_000, help="for scaling; 0 skips it")
     parser.add_argument("--size", type=int, default=16, help="the side of each of those")
-    parser.add_argument("--repeats", type=int, default=3, help="runs in each turn")
-    parser.add_argument("--blocks", type=int, default=50_000, help="for the cost; 0 skips it")
+    parser.add_argument("--repeats", type=int, default=2, help="runs in each turn")
+    parser.add_argument("--blocks", type=int, default=20_000, help="for the cost; 0 skips it")
     parser.add_argument("--folder", help="where the stores go (default: the temporary folder)")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="distlin-", dir=arguments.folder) as folder:
         if arguments.matrices:
             scaling(arguments.matrices, arguments.size, arguments.repeats, Path(folder))
         if arguments.blocks:
-            scheduler_cost(arguments.blocks, Path(folder))
+            cost_of_blocks(arguments.blocks, Path(folder))
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ def in_fresh_process(function, *arguments):
 
 
 def main():
-    arguments = stacks.parse_arguments(__doc__, "8 GiB")
+    arguments = stacks.parse_arguments(__doc__, "4 GiB")
     sizes = (arguments.size // 10, arguments.size)
     cases = [(op, workers) for op in ("cholesky", "eigh") for workers in (0, 2)]
     found = {}

@@ -19,7 +19,7 @@ from publishing import publish, table
 import distlin as dl
 from distlin._jobs import dry_run
 
-CHUNK = 2**24 // stacks.MATRIX_BYTES
+MIB = 2**20
 
 
 class Planned(Exception):
@@ -30,46 +30,55 @@ def stop(graph, keys, **options):
     raise Planned
 
 
-def hollow_store(path, count, core, has_chunks):
-    zarr.create_array(path, shape=(count, *core), chunks=(CHUNK, *core), dtype="f8")
-    for chunk in range(-(-count // CHUNK) if has_chunks else 0):
-        os.makedirs(f"{path}/c/{chunk}/0")
-        with open(f"{path}/c/{chunk}/0/0", "wb") as file:
+def hollow_store(path, size, core, chunk_bytes, has_chunks):
+    count, chunk = size // stacks.MATRIX_BYTES, chunk_bytes // stacks.MATRIX_BYTES
+    zarr.create_array(path, shape=(count, *core), chunks=(chunk, *core), dtype="f8")
+    for number in range(-(-count // chunk) if has_chunks else 0):
+        os.makedirs(f"{path}/c/{number}/0")
+        with open(f"{path}/c/{number}/0/0", "wb") as file:
             file.write(b"never decoded")
 
 
-def plan(folder, is_dry):
+def plan(folder, job, is_dry):
     import distributed  # noqa: F401  Dask looks for a client, and imports are not planning.
 
     started = time.perf_counter()
-    factor = dl.cholesky(dl.open(f"{folder}/a.zarr"))
-    result = dl.solve_triangular(factor, dl.open(f"{folder}/b.zarr"))
+    a = dl.open(f"{folder}/a.zarr")
+    if job == "svd":
+        results = dl.svd(a)._asdict()
+    else:
+        results = {"x": dl.solve_triangular(dl.cholesky(a), dl.open(f"{folder}/b.zarr"))}
     if is_dry:
-        dry_run(result, f"{folder}/out.zarr", overwrite=True)
+        dry_run(results, f"{folder}/out.zarr", overwrite=True)
     else:
         with dask.config.set(scheduler=stop), suppress(Planned):
-            dl.store(result, f"{folder}/out.zarr", overwrite=True, progress=False)
-    return time.perf_counter() - started, peak_of_this_process(), result.npartitions
+            dl.store(results, f"{folder}/out.zarr", overwrite=True, progress=False)
+    blocks = max(result.npartitions for result in results.values())
+    return time.perf_counter() - started, peak_of_this_process(), blocks
 
 
 def main():
-    arguments = stacks.parse_arguments(__doc__, "1 TiB")
-    cases = [(arguments.size // 4, False), (arguments.size, False), (100 * arguments.size, True)]
-    rows = []
+    arguments = stacks.parse_arguments(__doc__, "0.5 TiB")
+    size, rows = arguments.size, []
+    cases = [
+        ("solve", size // 4, 16 * MIB, False),
+        ("solve", size, 16 * MIB, False),
+        ("solve", 200 * size, 16 * MIB, True),
+        ("svd", 200 * size, MIB, True),
+    ]
     with tempfile.TemporaryDirectory(dir=arguments.folder) as parent:
-        for size, is_dry in cases:
-            folder, count = f"{parent}/{size}", size // stacks.MATRIX_BYTES
-            hollow_store(f"{folder}/a.zarr", count, (3, 3), not is_dry)
-            hollow_store(f"{folder}/b.zarr", count, (3, 1), not is_dry)
-            runs = [in_fresh_process(plan, folder, is_dry) for _ in range(arguments.repeats)]
+        for job, size, chunk, is_dry in cases:
+            folder = f"{parent}/{len(rows)}"
+            hollow_store(f"{folder}/a.zarr", size, (3, 3), chunk, not is_dry)
+            hollow_store(f"{folder}/b.zarr", size, (3, 1), chunk, not is_dry)
+            runs = [in_fresh_process(plan, folder, job, is_dry) for _ in range(arguments.repeats)]
             seconds, peak, blocks = min(runs)
-            figures = (f"{seconds:.2f}", f"{seconds / blocks * 1e6:.1f}", peak >> 20)
-            rows.append(
-                ["dry run" if is_dry else "run", f"{size / 2**40:.3g}", f"{blocks:,}", *figures]
-            )
+            given = ("dry run" if is_dry else "run", job, f"{size / 2**40:.3g}", chunk // MIB)
+            figures = (f"{seconds:.2f}", f"{seconds / blocks * 1e6:.1f}", peak // MIB)
+            rows.append([*given, f"{blocks:,}", *figures])
             shutil.rmtree(folder)
-    header = ["Plan of a", "Input, TiB", "Blocks", "Time, s", "µs a block", "Peak, MiB"]
-    publish("planning", table(header, rows))
+    header = ["Plan of a", "Job", "Input, TiB", "Chunks, MiB", "Blocks"]
+    publish("planning", table([*header, "Time, s", "µs a block", "Peak, MiB"], rows, labels=2))
 
 
 if __name__ == "__main__":

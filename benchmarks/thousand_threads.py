@@ -3,7 +3,7 @@
     python benchmarks/thousand_threads.py [--threads N] [--workers N] [--seconds S]
 
 The job is planned, cut into ranges and watched as any other. Nothing is read or written, so the
-listing of the stores before and after a real job is left out; `cluster.py` measures that. The
+planning and the finish of a real job are left out; `cluster.py` has their cost for each block. The
 threads count as busy for 44 ms of each block, and for no longer if a sleep ends late.
 """
 

@@ -30,6 +30,8 @@ from distlin._io.opened import OpenedArray
 Chunks = tuple[tuple[int, ...], ...]
 Key = tuple[Any, ...]
 
+_FEW_BLOCKS = 100_000
+
 
 class BlockLayer(Layer):
     """One task for each block of a grid.
@@ -209,7 +211,18 @@ def source_of(array: da.Array) -> OpenedArray | None:
 
 def as_array(layer: BlockLayer, dtype: DType, inputs: Sequence[Any] = (), xp: Any = np) -> da.Array:
     graph = HighLevelGraph.from_collections(layer.name, layer, inputs)
-    return da.Array(graph, layer.name, layer.chunks, meta=xp.empty((0,) * len(layer.chunks), dtype))
+    return dask_array(graph, layer.name, layer.chunks, xp.empty((0,) * len(layer.chunks), dtype))
+
+
+def dask_array(graph: HighLevelGraph, name: str, chunks: Chunks, meta: Array) -> da.Array:
+    """To find the shape of a long array, Dask would keep running sums, at 48 bytes a block."""
+    if max(map(len, chunks), default=0) <= _FEW_BLOCKS:
+        return da.Array(graph, name, chunks, meta=meta)
+    shape = tuple(map(sum, chunks))
+    array = da.Array(HighLevelGraph({}, {}), name, [(length,) for length in shape], meta=meta)
+    array.dask, array._chunks = graph, chunks
+    vars(array)["shape"] = shape  # It is a cached property.
+    return array
 
 
 def read_blocks(source: OpenedArray, chunks: Chunks) -> da.Array:

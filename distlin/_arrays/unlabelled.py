@@ -11,7 +11,7 @@ from dask.highlevelgraph import HighLevelGraph
 from distlin._arrays import settings
 from distlin._arrays.blocks import align
 from distlin._arrays.inputs import as_arrays, as_mask, dtype_of, shape_of
-from distlin._arrays.layers import CallLayer, ResultLayer
+from distlin._arrays.layers import CallLayer, ResultLayer, dask_array
 from distlin._arrays.located import in_one_place, opened_source
 from distlin._arrays.masked_layer import MaskedCallLayer
 from distlin._arrays.window_layer import window_layer
@@ -100,5 +100,5 @@ def _lazy(call: Call, arrays: Sequence[Any]) -> list[da.Array]:
             {**graph.dependencies, name: {layer.name}},
         )
         meta = xp.empty((0,) * len(chunks), result.dtype)
-        results.append(da.Array(with_result, name, chunks, meta=meta))
+        results.append(dask_array(with_result, name, chunks, meta))
     return results

@@ -144,6 +144,19 @@ def test_a_dry_run_of_millions_of_blocks_lists_no_input(monkeypatch):
     assert dry_run(inverse, "out.zarr", resume=True).blocks_total == 2_000_000
 
 
+def test_an_array_of_very_many_blocks_keeps_little_for_each_and_is_an_ordinary_array():
+    stored = zarr.create_array("a.zarr", shape=(2_000_005, 3, 3), chunks=(10, 3, 3), dtype="f8")
+    stored[-5:] = np.tile(2 * np.eye(3), (5, 1, 1))
+    dl.det(dl.open(write("small.zarr", stored[-5:])))  # Imports are not to count.
+    tracemalloc.start()
+    determinants = dl.det(dl.open("a.zarr"))
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < 40 * determinants.npartitions
+    assert (determinants.shape, determinants.numblocks) == ((2_000_005,), (200_001,))
+    assert determinants[-7:].compute().tolist() == [0, 0, 8, 8, 8, 8, 8]
+
+
 def test_a_job_with_too_many_blocks():
     with refused_cheaply("only Dask can run would have 1,210,000 blocks"):
         rows, columns = (da.ones(shape, chunks=1) for shape in [(1100, 1, 1, 1), (1100, 1, 1)])

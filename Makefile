@@ -23,7 +23,7 @@ test-all: .venv/with-test .venv/nist
 # Emulation is some twenty times slower, so this leaves out the tests that compile the most.
 test-arm: .venv/with-nothing
 	.ci/on-arm -q tests/ops tests/simd/test_{elementary,complex_programs,views}.py \
-		-k "not (32x or 64x or test_noise or test_plans or lazy_equals or layouts_change)"
+		-k "not (32x or 64x or test_noise or test_shortcuts or lazy_equals or layouts_change)"
 
 test-gpu: .venv/with-test .venv/with-cuda$(CUDA)
 	DISTLIN_TEST_GPU=1 $(BIN)/pytest -q -n 4 tests/cuda

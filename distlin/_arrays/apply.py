@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from distlin._arrays.plans import as_scalars, find_plan
+from distlin._arrays.shortcuts import as_scalars, find_shortcut
 from distlin._arrays.unlabelled import apply_arrays
 from distlin._core.call import Call, Policy
 from distlin._core.operation import OperationSpec
@@ -25,9 +25,11 @@ def apply(
 ) -> Any:
     """What a public function returns."""
     given = inputs if where is None else [*inputs, where]
-    plan = dims is None and find_plan(op, given, len(inputs), on_error, return_status, options)
-    if plan:
-        return plan(given)
+    shortcut = dims is None and find_shortcut(
+        op, given, len(inputs), on_error, return_status, options
+    )
+    if shortcut:
+        return shortcut(given)
     policy = Policy.from_keywords(op.name, on_error, return_status)
     return package(*apply_any(op, inputs, options, policy, where, dims))
 

@@ -90,7 +90,8 @@ def _tone(job: JobHistory) -> str:
 
 
 def _split(job: JobHistory) -> dict[str, int]:
-    now = job.latest
+    if not (now := job.latest).matrices:  # The blocks that are only checked are not timed.
+        return {}
     parts = {"Dask steps": job.seconds_in_dask} if job.seconds_in_dask else {}
     parts["read"], parts["compute"] = now.seconds_reading, now.seconds_computing
     parts["write"] = now.seconds_writing

@@ -218,7 +218,8 @@ def test_after_an_error_the_page_has_the_blocks_of_the_store(page, cluster, clie
     with pytest.raises(dl.MatrixError):
         dl.store({"inverse": inverse, "status": (inverse[:, 0, 0] < 0).astype("u1")}, target)
     page.goto(f"{cluster.dashboard}/distlin")
-    assert_ends_as_the_store(page.locator("tr.job").first, target)
+    assert_ends_as_the_store(row := page.locator("tr.job").first, target)
+    assert "".join(map_of(row)).index("x") == 25
 
 
 def test_a_suspended_client_and_then_ctrl_c(page, processes, cluster, client, job, tmp_path):
@@ -255,6 +256,7 @@ def test_comparing_is_a_phase_of_its_job(page, cluster, client, tmp_path):
         expect(rows.first.locator(".checked")).to_have_text(f"{checked} of {checked}")
         expect(rows.first.locator(".blocks")).to_have_text("4 of 4")
         expect(rows.first.locator(".failures")).to_have_text("5 SINGULAR")
+        assert bool(shares(rows.first)) == (checked < 4)  # Only written blocks are timed.
         (target / "c/2/0/0").unlink()
 
 

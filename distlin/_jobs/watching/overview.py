@@ -15,6 +15,7 @@ from distlin._io import grid
 from distlin._io.places.objects import join
 from distlin._io.target.failures import (
     STOPPED,
+    Note,
     count_notes,
     first_failures,
     parse_note,
@@ -103,11 +104,21 @@ class Overview:
             indices = sorted(index for own in found for index in own)
             self._first[status.name] = indices[:_INDICES_SHOWN]
 
-        # Only a block's own notes have a known place. Dask may move the results of a call anywhere.
-        self._is_placed = all(isinstance(n.owner, int) or n.owner == STOPPED for n in known)
         shares: dict[int, float] = {}
-        for note in known:
-            if isinstance(note.owner, int):
+        blocks = [self._block_of(note) for note in known]
+        for note, block in zip(known, blocks, strict=True):
+            if block is not None:
                 share = sum(note.count().values()) / max(1, math.prod(grid.extent(note.region)))
-                shares[note.owner] = max(share, shares.get(note.owner, 0))
-        self._shares, self._notes_counted = shares, len(known)
+                shares[block] = max(share, shares.get(block, 0))
+        self._shares, self._is_placed, self._notes_counted = shares, None not in blocks, len(known)
+
+    def _block_of(self, note: Note) -> int | None:
+        """None if that is unknown, as Dask may move the results of its own calls anywhere."""
+        if isinstance(note.owner, int):
+            return note.owner
+        for batch, block in () if self._must_list else self._ledger.numbering.spans:
+            if note.owner == STOPPED and note.batch == batch:
+                index = tuple(a.start // size for a, size in zip(note.region, block, strict=True))
+                if note.region == grid.region_of(index, block, batch):
+                    return self._ledger.numbering.number((batch, block), index)
+        return None

@@ -1,4 +1,4 @@
-"""Work that is saved: plans are kept, views are not copied, and shared matrices are not redone."""
+"""Saved work: shortcuts are kept, views are not copied, and shared matrices are not redone."""
 
 import sys
 import tracemalloc
@@ -18,8 +18,8 @@ A = RNG.normal(size=(5, 3, 3)) + 5 * np.eye(3)
 
 
 @each(ONE_EACH)
-def test_a_kept_plan_gives_the_results_of_a_new_one(case):
-    """Lists take the way that keeps no plan."""
+def test_a_kept_shortcut_gives_the_results_of_a_new_one(case):
+    """Lists take the way that keeps no shortcut."""
     runs = [case.inputs([5], seed) for seed in range(2)]
     for inputs, results in [(inputs, case.run(*inputs)) for inputs in runs]:
         assert_same_bits(results, case.run(*map(list, inputs)))
@@ -37,16 +37,16 @@ def test_a_second_call_does_little():
     assert calls.count("call") < 30
 
 
-def test_a_masked_call_keeps_its_plan_for_any_mask(monkeypatch):
+def test_a_masked_call_keeps_its_shortcut_for_any_mask(monkeypatch):
     dl.inv(A, where=np.arange(5) < 2)
-    monkeypatch.setattr("distlin._arrays.plans.bind", None)
+    monkeypatch.setattr("distlin._arrays.shortcuts.bind", None)
     monkeypatch.setattr("distlin._arrays.unlabelled.bind", None)
     x = dl.inv(A, where=np.arange(5) > 2)
     assert np.isnan(x[:3]).all()
     assert_close(x[3:], np.linalg.inv(A[3:]), 1e-14)
 
 
-def test_a_plan_is_for_one_layout_and_for_any_values(engine):
+def test_a_shortcut_is_for_one_layout_and_for_any_values(engine):
     assert_close(dl.solve(A, A), np.broadcast_to(np.eye(3), A.shape), 1e-14)
     for a in (
         2 * A,
@@ -65,7 +65,7 @@ def test_a_plan_is_for_one_layout_and_for_any_values(engine):
     assert np.isnan(dl.solve(singular, A, on_error="nan")).sum() == 9
 
 
-def test_a_kept_plan_hides_no_mistake_and_follows_the_settings():
+def test_a_kept_shortcut_hides_no_mistake_and_follows_the_settings():
     dl.inv(A, adjoint=True, return_status=True)
     with pytest.raises(TypeError, match="adjoint must be True or False"):
         dl.inv(A, adjoint=1.0, return_status=True)

@@ -1,4 +1,4 @@
-"""Keeps the settled plan of a call on NumPy arrays, so that the next one like it starts at once."""
+"""Keeps what a call on NumPy arrays has settled, so that the next one like it starts at once."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,23 +12,23 @@ from distlin._core.results import package
 from distlin._engines import choose_engine
 from distlin._engines.prepared import prepare
 
-Plan = Callable[[Arrays], Any]
+Shortcut = Callable[[Arrays], Any]
 
-_MOST_PLANS = 1024
+_MOST_SHORTCUTS = 1024
 # Values of these types cannot change, and are equal only if they mean the same.
 _PLAIN = {type(None), bool, int, float, str}
 
-_plans: dict[tuple[Any, ...], Plan] = {}
+_shortcuts: dict[tuple[Any, ...], Shortcut] = {}
 
 
-def find_plan(
+def find_shortcut(
     op: OperationSpec,
     given: Sequence[Any],
     input_count: int,
     on_error: str | None,
     return_status: bool,
     options: Mapping[str, Any],
-) -> Plan | None:
+) -> Shortcut | None:
     """A function that runs this call on arrays like these. None unless all are NumPy arrays.
 
     An array after the inputs is the mask.
@@ -45,7 +45,7 @@ def find_plan(
         if kind not in _PLAIN and not (kind is tuple and all(type(n) is int for n in value)):
             return None
         key += kind, value
-    if (plan := _plans.get(settled := tuple(key))) is None:
+    if (shortcut := _shortcuts.get(settled := tuple(key))) is None:
         policy = Policy.from_keywords(op.name, on_error, return_status)
         shapes, dtypes = [a.shape for a in given], [a.dtype for a in given]
         call = bind(op, shapes[:input_count], dtypes[:input_count], options, policy)
@@ -54,15 +54,15 @@ def find_plan(
             if given[-1].ndim > max(array.ndim - len(core) for array, core in cores):
                 return None
             call = with_mask(call, shapes[:-1], shapes[-1], dtypes[-1])
-        plan = _make_plan(choose_engine(call, engine), given)
-        if len(_plans) >= _MOST_PLANS:
-            _plans.clear()
+        shortcut = _make_shortcut(choose_engine(call, engine), given)
+        if len(_shortcuts) >= _MOST_SHORTCUTS:
+            _shortcuts.clear()
         if engine != "cuda":  # Each call has to warn.
-            _plans[settled] = plan
-    return plan
+            _shortcuts[settled] = shortcut
+    return shortcut
 
 
-def _make_plan(call: Call, like: Arrays) -> Plan:
+def _make_shortcut(call: Call, like: Arrays) -> Shortcut:
     run = prepare(call, like, settings.threads)
     return lambda arrays: package(call, as_scalars(run(arrays)))
 

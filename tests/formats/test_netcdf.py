@@ -211,3 +211,10 @@ def test_complex_numbers():
         file.createDimension("x", values.size)
         file.createVariable("v", "c16", "x")[:] = values
     assert_same(dl.open("a.nc"), values)
+
+
+def test_a_file_with_text_opens_while_xarray_has_it_open():
+    xr.DataArray([1.0, 2.0], {"site": ["a", "bb"]}, name="v").to_netcdf("a.nc")
+    with xr.open_dataarray("a.nc") as theirs:
+        for _ in range(3):
+            xr.testing.assert_equal(dl.open("a.nc", labelled=True), theirs)

@@ -6,6 +6,7 @@ from their place in a classic file, or as the HDF5 dataset that a variable of Ne
 
 import itertools
 import math
+import mmap
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -203,9 +204,15 @@ def _dataset(file: InputFile, header_bytes: int = 0) -> Iterator[Any]:
         with LOCK, stream_for_h5py(file) as stream, reader(stream, "r", phony_dims="sort") as root:
             yield remote.Group(root)
         return
-    netcdf, path, memory = library("netCDF4", "netcdf", file.path), file.path, None
+    netcdf, path = library("netCDF4", "netcdf", file.path), file.path
+    memory: bytes | mmap.mmap | None = None
     if file.remote:  # The library reads ahead of what it parses.
         path, memory = "header", file.remote.get(0, header_bytes).ljust(2 * header_bytes + 2**16)
+    elif file.stat.size and not header_bytes:
+        # By its path, HDF5 would share the file with a handle that xarray has open. Closing ours
+        # would then crash the process if the file holds text (HDF5's issue 5359).
+        with file.open() as stream:
+            memory = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
     with netcdf_alone(), netcdf.Dataset(path, memory=memory) as dataset:
         yield dataset
 

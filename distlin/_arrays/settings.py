@@ -5,7 +5,7 @@ import os
 from numbers import Integral
 
 import dask
-from dask.system import cpu_count
+from dask.system import CPU_COUNT
 from dask.task_spec import Task
 from dask.utils import parse_bytes
 
@@ -46,7 +46,7 @@ def threads() -> int:
         return int(value)
     # OpenMP takes a list, with a number for each level of nesting.
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    cores: int = cpu_count()
+    cores: int = CPU_COUNT
     return min(cores, int(limit) or cores) if limit.isdecimal() else cores
 
 

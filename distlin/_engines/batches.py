@@ -80,12 +80,8 @@ def merged(axes: list[_Axis]) -> list[_Axis]:
 
 
 def has_contiguous_core(array: Array, core_rank: int) -> bool:
-    split = array.ndim - core_rank
-    shape, strides = array.shape[split:], array.strides[split:]
-    return getattr(array.flags, "aligned", True) and all(
-        shape[i] <= 1 or strides[i] == array.itemsize * math.prod(shape[i + 1 :])
-        for i in range(core_rank)
-    )
+    one = array[(slice(1),) * (array.ndim - core_rank) + (...,)]
+    return getattr(array.flags, "aligned", True) and one.flags.c_contiguous
 
 
 def without_repeats(array: Array, core_rank: int) -> Array:

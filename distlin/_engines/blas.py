@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -26,13 +26,11 @@ class _BlasThreads:
     @contextmanager
     def one_thread(self) -> Iterator[None]:
         with self._lock:
-            if not self._tasks and any(
-                blas["num_threads"] > 1 for blas in _blas_libraries().info()
-            ):
+            if not self._tasks and _has_threads():
                 self._limit = _on_a_passing_thread(lambda: _blas_libraries().limit(limits=1))
             self._tasks += 1
         try:
-            with _blas_libraries().limit(limits=1):
+            with _blas_libraries().limit(limits=1) if _has_threads() else nullcontext():
                 yield
         finally:
             with self._lock:
@@ -40,6 +38,10 @@ class _BlasThreads:
                 if not self._tasks and self._limit:
                     _on_a_passing_thread(self._limit.restore_original_limits)
                     self._limit = None
+
+
+def _has_threads() -> bool:
+    return any(blas.get_num_threads() > 1 for blas in _blas_libraries().lib_controllers)
 
 
 def _on_a_passing_thread(function: Callable[[], Any]) -> Any:

@@ -108,6 +108,11 @@ def find_kernel(call: Call, skips: bool = False) -> Kernel:
     else:
         from distlin._engines.lanes.cpu.launch import launch
 
-    assert isinstance(kernel.lanes, LanesSpec)
-    spec = replace(kernel.lanes, skips=True) if skips else kernel.lanes
-    return partial(launch, spec, factored_inputs(call))
+    return partial(launch, lanes_spec(call, skips), factored_inputs(call))
+
+
+def lanes_spec(call: Call, skips: bool = False) -> LanesSpec:
+    """For a call that `simd` or `cuda` runs."""
+    spec = getattr(call.kernel, "lanes", None)
+    assert isinstance(spec, LanesSpec)
+    return replace(spec, skips=True) if skips else spec

@@ -11,7 +11,7 @@ import numpy as np
 from distlin._core.call import Call
 from distlin._core.devices import is_on_gpu, module_of
 from distlin._core.dtypes import DType, in_ticks, working_dtype
-from distlin._core.kernel import Kernel, KernelSpec, LanesSpec, PlainKernel
+from distlin._core.kernel import Kernel, KernelSpec, PlainKernel
 from distlin._core.operation import Array, Arrays
 from distlin._core.status import Status
 from distlin._engines.batches import (
@@ -22,7 +22,7 @@ from distlin._engines.batches import (
     spread,
     without_repeats,
 )
-from distlin._engines.choice import find_kernel
+from distlin._engines.choice import find_kernel, lanes_spec
 from distlin._engines.lanes.kernel import Variant
 from distlin._engines.pieces import (
     COPIED_BYTES,
@@ -112,14 +112,12 @@ def generated_code(call: Call) -> str:
     from distlin._engines.lanes.cpu import launch
     from distlin._engines.lanes.cuda import ptx
 
-    spec, status = call.kernel, np.zeros((1, 2), np.uint8)
-    assert isinstance(spec, KernelSpec)
-    assert isinstance(spec.lanes, LanesSpec)
+    spec, status = lanes_spec(call), np.zeros((1, 2), np.uint8)
     given = zip(call.input_cores, call.input_dtypes, strict=True)
     inputs = [np.zeros(status.shape + core, dtype) for core, dtype in given]
     outputs = [np.zeros(status.shape + output.core, output.dtype) for output in call.outputs]
     ready, targets = _for_kernel(call, *arranged(call, inputs, outputs, status), status.ndim)
-    variant = Variant.of(spec.lanes, factored_inputs(call), ready, targets, call.kernel_options)
+    variant = Variant.of(spec, factored_inputs(call), ready, targets, call.kernel_options)
     return (ptx if call.engine == "cuda" else launch).generated_code(variant, ready)  # type: ignore[no-any-return]
 
 

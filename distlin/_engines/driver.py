@@ -14,7 +14,7 @@ from distlin._core.operation import Array, Arrays
 from distlin._core.status import Status, has_failed
 from distlin._engines.batches import put_matrices, spread
 from distlin._engines.computing import compute, move_entries
-from distlin._engines.masks import compute_selected, pays_to_gather
+from distlin._engines.masks import compute_selected, mark_skipped, most_to_gather
 from distlin._engines.pieces import CountThreads
 
 _RAW_ADVICE = 'To carry on past such matrices, use the function in distlin with on_error="nan".'
@@ -51,13 +51,11 @@ def run(
     else:
         inputs = [spread(a, batch, len(c)) for a, c in zip(inputs, call.input_cores, strict=False)]
         outputs = [xp.empty(batch + out.core, in_ticks(out.dtype)) for out in call.outputs]
-        status = blanks = xp.zeros(batch, np.uint8)
-        if status.size and mask is None:
-            compute(call, inputs, outputs, status, count_threads)
-        elif status.size and mask is not None:
-            blanks = _compute_masked(call, inputs, outputs, status, mask, count_threads)
-        if blanks.any():
-            handle_failures(call, outputs, status, blanks, offset)
+        status = xp.zeros(batch, np.uint8)
+        if status.size:
+            blanks = _compute_where(call, inputs, outputs, status, mask, count_threads)
+            if blanks is not None:
+                handle_failures(call, outputs, status, blanks, offset)
         outputs = [_typed(a, o.dtype, status) for a, o in zip(outputs, call.outputs, strict=True)]
         results = returned(call, outputs, status, with_dropped)
     return tuple(map(load_cupy().asarray if came_from_gpu else to_host, results))
@@ -98,36 +96,36 @@ def handle_failures(
             put_matrices(rows, places, np.full_like(rows[:1], blank(rows.dtype)))
 
 
-def _compute_masked(
+def _compute_where(
     call: Call,
     inputs: Arrays,
     outputs: Arrays,
     status: Array,
-    mask: Array,
+    mask: Array | None,
     count_threads: CountThreads,
-) -> Any:
-    """Returns an array that is nonzero for the matrices whose outputs still need blanking."""
+) -> Array | None:
+    """Returns an array that is nonzero where outputs still need blanking, or None if none do."""
+    if mask is None:
+        compute(call, inputs, outputs, status, count_threads)
+        return status if status.max() else None  # `any` takes five times as long.
     check_mask(call.op.name, status.shape, mask.shape, mask.dtype)
-    selected = spread(mask, status.shape, 0)
-    if status.ndim and not is_on_gpu(status) and pays_to_gather(call, inputs, selected):
+    selected, may_gather = spread(mask, status.shape, 0), status.ndim and not is_on_gpu(status)
+    if may_gather and np.count_nonzero(selected) <= most_to_gather(call, inputs, status.shape):
         compute_selected(call, inputs, outputs, status, selected, count_threads)
-        return _failures(status)
-    # Multiplying is faster than `np.where`, whose branches a random mask makes unpredictable.
-    if call.engine == "simd":
-        np.logical_not(selected, out=status.view(bool))
-        status *= np.uint8(Status.SKIPPED)
-        compute(call, inputs, outputs, status, count_threads, skips=True)
-        return _failures(status)
-    compute(call, inputs, outputs, status, count_threads)
-    status *= selected
-    status += ~selected * np.uint8(Status.SKIPPED)
-    return status
+    elif call.engine == "simd":
+        compute(call, inputs, outputs, mark_skipped(status, selected), count_threads, skips=True)
+    else:
+        compute(call, inputs, outputs, status, count_threads)
+        status *= selected
+        status += ~selected * np.uint8(Status.SKIPPED)
+        return status
+    return failures(status)
 
 
-def _failures(status: Array) -> Any:
-    """Which matrices failed. Usually none did, which one OR of all the codes shows."""
+def failures(status: Array) -> Array | None:
+    """Which matrices failed, or None if none did. One OR of all the codes shows that."""
     is_clean = np.bitwise_or.reduce(status, axis=None) in (Status.OK, Status.SKIPPED)
-    return np.False_ if is_clean else has_failed(status)
+    return None if is_clean else has_failed(status)
 
 
 def _without_gaps(mask: Any) -> Any:

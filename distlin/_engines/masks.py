@@ -20,19 +20,25 @@ _EFFORT_PER_MATRIX, _EFFORT_PER_BYTE = 3500, 2.5
 _EFFORT_PER_BLANK = 2
 
 
-def pays_to_gather(call: Call, inputs: Arrays, selected: Array) -> bool:
-    """Whether that costs less than computing every matrix, and blanking the others."""
-    count, size = int(np.count_nonzero(selected)), selected.size
-    if not count:
-        return True
-    workload = Workload(call, find_kernel(call), inputs, count, selected.ndim)
+def most_to_gather(call: Call, inputs: Arrays, batch: tuple[int, ...]) -> float:
+    """With more matrices selected, it costs less to compute them all and blank the others."""
+    size = math.prod(batch)
+    workload = Workload(call, find_kernel(call), inputs, size, len(batch))
     solving = call.cost - call.factoring_cost + workload.bytes_each
+    budget = size * (solving - _EFFORT_PER_BLANK * call.output_bytes)
+    each = solving + _EFFORT_PER_MATRIX + _EFFORT_PER_BYTE * workload.bytes_each
     # Gathering copies a matrix that only part of the batch shares, and each copy is factored.
-    factorings = 1 if workload.sharers == size else count
-    moving = _EFFORT_PER_MATRIX + _EFFORT_PER_BYTE * workload.bytes_each
-    gathered = factorings * call.factoring_cost + count * (solving + moving)
-    gathered += size * _EFFORT_PER_BLANK * call.output_bytes
-    return gathered <= size * (call.factoring_cost / workload.sharers + solving)
+    if workload.sharers < size:
+        budget += size * call.factoring_cost / workload.sharers
+        each += call.factoring_cost
+    return max(0, budget / each)
+
+
+def mark_skipped(status: Array, selected: Array) -> Array:
+    """Fills `status`. `np.where` is slower, as a random mask makes its branches unpredictable."""
+    np.logical_not(selected, out=status.view(bool))
+    status *= np.uint8(Status.SKIPPED)
+    return status
 
 
 def compute_selected(

@@ -96,9 +96,14 @@ class Workload:
     def run(self, jobs: Iterable[Job]) -> None:
         if self._threads and self._calls_blas:
             with one_blas_thread():
-                share_out(jobs, self._threads, one_blas_thread()(operator.call))
+                share_out(jobs, self._threads, _with_one_blas_thread)
         else:
             share_out(jobs, self._threads or 1)
+
+
+def _with_one_blas_thread(job: Job) -> None:
+    with one_blas_thread():
+        job()
 
 
 def share_out(

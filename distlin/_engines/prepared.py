@@ -1,9 +1,8 @@
-"""Does the setup of a small call once, so that later calls like it only run the kernel."""
+"""Does the setup of a call once, so that later calls like it only run the kernel."""
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,20 +10,18 @@ from distlin._core.call import Call
 from distlin._core.kernel import PlainKernel
 from distlin._core.operation import Array, Arrays
 from distlin._engines.batches import address_of, as_planes, spread
-from distlin._engines.choice import find_kernel
+from distlin._engines.choice import find_kernel, lanes_spec
 from distlin._engines.computing import arranged, move_entries, needs_copies
-from distlin._engines.driver import handle_failures, returned, run
+from distlin._engines.driver import failures, handle_failures, returned, run
 from distlin._engines.lanes.kernel import Variant
-from distlin._engines.pieces import CountThreads, Workload, factored_inputs
+from distlin._engines.masks import mark_skipped, most_to_gather
+from distlin._engines.pieces import Workload, factored_inputs
 
 Prepared = Callable[[Arrays], tuple[Array, ...]]
 Start = Callable[[Arrays], None]
 
-# Planning allocates arrays of the call's size, and a larger call has little to gain from it.
-_MOST_BYTES = 1 << 23
 
-
-def prepare(call: Call, like: Arrays, count_threads: CountThreads) -> Prepared:
+def prepare(call: Call, like: Arrays, count_threads: Callable[[], int]) -> Prepared:
     """`run`, for NumPy arrays with the shapes, strides and dtypes of these."""
     if isinstance(call.kernel, PlainKernel):
         return lambda arrays: (move_entries(call, arrays[0], count_threads),)
@@ -32,33 +29,50 @@ def prepare(call: Call, like: Arrays, count_threads: CountThreads) -> Prepared:
     batch = np.broadcast_shapes(*(array.shape[: array.ndim - len(core)] for array, core in cores))
     general = partial(run, call, offset=(0,) * len(batch), count_threads=count_threads)
     is_simple = all(batch) and all(array.size and array.flags.c_contiguous for array in like)
-    size = math.prod(batch) * call.output_bytes + sum(array.nbytes for array in like)
-    if call.engine == "cuda" or call.is_masked or not is_simple or size > _MOST_BYTES:
+    if call.is_masked:
+        is_simple &= call.engine == "simd" and like[-1].dtype == bool
+        is_simple &= like[-1].shape == batch != ()
+    if call.engine == "cuda" or not is_simple:
         return general
-    if not (start := _one_launch(call, like, batch)):
+    inputs, size = _spread(call, like, batch), math.prod(batch)
+    workload = Workload(call, find_kernel(call), inputs, size, len(batch), lambda: 1)
+    is_one_piece = size < 2 * workload.piece_length(is_copied=False)
+    if not (is_one_piece and (start := _one_launch(call, like, batch, workload))):
         return general
     types, origin = [(batch + out.core, out.dtype) for out in call.outputs], (0,) * len(batch)
-    needs_alignment = call.engine == "lapack"
+    most_gathered = most_to_gather(call, inputs, batch) if call.is_masked else 0
 
     def run_directly(arrays: Arrays) -> tuple[Array, ...]:
-        if needs_alignment and not all(array.flags.aligned for array in arrays):
+        if (
+            (workload.is_large and count_threads() > 1)
+            or (call.engine == "lapack" and not all(array.flags.aligned for array in arrays))
+            or (call.is_masked and np.count_nonzero(arrays[-1]) <= most_gathered)
+        ):
             return general(arrays)
-        outputs, status = [np.empty(shape, dtype) for shape, dtype in types], np.zeros(batch, "u1")
-        start((*arrays, *outputs, status))
-        if np.count_nonzero(status):
-            handle_failures(call, outputs, status, status, origin)
+        outputs = [np.empty(shape, dtype) for shape, dtype in types]
+        if call.is_masked:
+            start((*arrays, *outputs, status := mark_skipped(np.empty(batch, "u1"), arrays[-1])))
+            blanks = failures(status)
+        else:
+            start((*arrays, *outputs, status := np.zeros(batch, "u1")))
+            blanks = status if np.count_nonzero(status) else None
+        if blanks is not None:
+            handle_failures(call, outputs, status, blanks, origin)
         return returned(call, outputs, status, False)
 
     return run_directly
 
 
-def _one_launch(call: Call, like: Arrays, batch: tuple[int, ...]) -> Start | None:
+def _one_launch(
+    call: Call, like: Arrays, batch: tuple[int, ...], workload: Workload
+) -> Start | None:
     """What runs the kernel on the inputs, the outputs and the status, if it can take them whole."""
     kernel, rank, factored = find_kernel(call), len(batch), factored_inputs(call)
-    if Workload(call, kernel, _spread(call, like, batch), math.prod(batch), rank).is_large:
-        return None
-    # The caller's arrays may overlap, which would hide whose view is whose.
-    given = [np.empty_like(array) for array in like]
+    # Arrays that overlap would hide whose view is whose.
+    given = [
+        np.empty_like(array) if any(np.may_share_memory(array, a) for a in like[:i]) else array
+        for i, array in enumerate(like)
+    ]
     made = [np.empty(batch + output.core, output.dtype) for output in call.outputs]
     status = np.empty(batch, np.uint8)
     inputs, outputs = arranged(call, _spread(call, given, batch), made, status)
@@ -72,8 +86,10 @@ def _one_launch(call: Call, like: Arrays, batch: tuple[int, ...]) -> Start | Non
     if call.engine == "simd":
         from distlin._engines.lanes.cpu.launch import Launch
 
-        spec: Any = call.kernel
-        variant = Variant.of(spec.lanes, factored, inputs, outputs, call.kernel_options, rank)
+        spec = lanes_spec(call, skips=call.is_masked)
+        if spec.puts_off and workload.is_large:
+            return None
+        variant = Variant.of(spec, factored, inputs, outputs, call.kernel_options, rank)
         launch = Launch(variant, plane, call.kernel_options)
         return lambda owners: launch([address_of(owners[i]) + offset for i, offset in places])
 
@@ -84,13 +100,15 @@ def _one_launch(call: Call, like: Arrays, batch: tuple[int, ...]) -> Start | Non
             np.ndarray(shape, dtype, owners[i], offset, strides)
             for shape, dtype, strides, i, offset in layouts
         )
-        kernel(views[:count], views[count:], codes, **call.kernel_options)
+        workload.run([partial(kernel, views[:count], views[count:], codes, **call.kernel_options)])
 
     return start
 
 
 def _spread(call: Call, arrays: Arrays, batch: tuple[int, ...]) -> Arrays:
-    return [spread(a, batch, len(core)) for a, core in zip(arrays, call.input_cores, strict=True)]
+    """The inputs, without a mask."""
+    cores = call.input_cores[: len(arrays) - call.is_masked]
+    return [spread(a, batch, len(core)) for a, core in zip(arrays, cores, strict=False)]
 
 
 def _place_of(view: Array, owners: Arrays) -> tuple[int, int]:

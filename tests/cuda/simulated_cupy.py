@@ -17,7 +17,7 @@ from distlin._engines.lanes.cuda.kernel import write_kernel
 from tests.cuda import grid
 
 _ATTRIBUTES = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes", "strides"}
-_METHODS = {"any", "astype", "copy", "diagonal", "reshape", "swapaxes", "transpose"}
+_METHODS = {"any", "astype", "copy", "diagonal", "max", "reshape", "swapaxes", "transpose"}
 _FUNCTIONS = {np.broadcast_to, np.concatenate, np.empty_like, np.flatnonzero, np.shape, np.ndim}
 
 cuda = SimpleNamespace(runtime=SimpleNamespace(getDeviceCount=lambda: 1, getDevice=lambda: 0))

@@ -37,7 +37,7 @@ def test_lu_and_inverse(dtype):
 @pytest.mark.parametrize("transposed", [False, True])
 @TWO_DTYPES
 def test_triangular_solves(dtype, columns, lower, transposed):
-    for n in SIDES:
+    for n in [*SIDES, 515, 520]:
         a, b = random(dtype, n, n) + n * np.eye(n, dtype=dtype), random(dtype, n, columns)
         x = dl.solve_triangular(a, b, lower=lower, adjoint=transposed)
         triangle = np.tril(a) if lower else np.triu(a)

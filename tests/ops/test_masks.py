@@ -52,7 +52,8 @@ def test_selected_matrices_keep_their_bits_and_the_rest_may_hold_anything(case):
 
 @pytest.mark.parametrize("gathers", [False, True])
 def test_blanks_of_every_dtype_whether_or_not_matrices_are_gathered(monkeypatch, engine, gathers):
-    monkeypatch.setattr("distlin._engines.driver.pays_to_gather", lambda *given: gathers)
+    for module in ("driver", "prepared"):
+        monkeypatch.setattr(f"distlin._engines.{module}.most_to_gather", lambda *_: gathers * 1e9)
     function = dl.vectorize(
         lambda a: (np.linalg.inv(a), a * 1j, a > 0, abs(a[0]).astype("u2"), a.argmax()),
         signature="(n,n)->(n,n),(n,n),(n,n),(n),()",

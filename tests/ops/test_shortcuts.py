@@ -46,6 +46,19 @@ def test_a_masked_call_keeps_its_shortcut_for_any_mask(monkeypatch):
     assert_close(x[3:], np.linalg.inv(A[3:]), 1e-14)
 
 
+@pytest.mark.parametrize("share", [0, 0.001, 0.5, 1])
+def test_a_large_masked_call_on_one_thread(share):
+    a = np.tile(A, (40_000, 1, 1))
+    a[::7] = 0
+    selected, is_zero = RNG.random(len(a)) < share, ~a.any(axis=(1, 2))
+    with dask.config.set({"distlin.threads": 1}):
+        x, status = dl.inv(a, where=selected, return_status=True)
+    expected = np.where(selected, np.where(is_zero, dl.Status.SINGULAR, 0), dl.Status.SKIPPED)
+    np.testing.assert_array_equal(status, expected)
+    assert np.isnan(x[expected != 0]).all()
+    np.testing.assert_allclose(x[expected == 0], np.linalg.inv(a[expected == 0]), atol=1e-14)
+
+
 def test_a_shortcut_is_for_one_layout_and_for_any_values(engine):
     assert_close(dl.solve(A, A), np.broadcast_to(np.eye(3), A.shape), 1e-14)
     for a in (

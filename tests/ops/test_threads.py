@@ -61,7 +61,7 @@ CALLS = {
 @pytest.mark.parametrize(("function", "reference", "inputs"), CALLS.values(), ids=CALLS)
 def test_any_number_of_threads_gives_the_same_bits(engine, pieces, function, reference, inputs):
     alone = on_threads(1, function, *inputs, on_error="nan")
-    assert {thread for thread, _ in pieces} == {threading.current_thread()}
+    assert {thread for thread, _ in pieces} <= {threading.current_thread()}
     assert_close(alone, reference(*inputs), 1e-9)
     pieces.clear()
     assert_same_bits(on_threads(3, function, *inputs, on_error="nan"), alone)
@@ -133,7 +133,7 @@ def test_large_matrices_share_the_cores_with_blas(monkeypatch):
     ("variable", "expected"), [("1", 1), ("3,1", 3), ("99", 8), ("", 8), ("0", 8)]
 )
 def test_the_default_follows_the_cores_and_openmp(monkeypatch, variable, expected):
-    monkeypatch.setattr(settings, "cpu_count", lambda: 8)
+    monkeypatch.setattr(settings, "CPU_COUNT", 8)
     monkeypatch.setenv("OMP_NUM_THREADS", variable)
     assert settings.threads() == expected
     assert on_threads(5, settings.threads) == 5

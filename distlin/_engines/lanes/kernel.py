@@ -16,6 +16,7 @@ from distlin._engines.lanes.language.numbers import Lanes, Parameter
 from distlin._engines.lanes.language.outcome import (
     Outcome,
     check_input,
+    has_finite_input,
     require_finite,
     require_fits,
 )
@@ -24,6 +25,9 @@ from distlin._engines.lanes.language.writer import current, part_dtype, using
 
 CoreType = tuple[tuple[int, ...], DType]
 Watcher = Callable[[Lanes], None]
+
+# A triangle with more rows is checked while it is read, as a pass of its own would cost a tenth.
+_SMALL_TRIANGLE = 8
 
 
 @dataclass(frozen=True)
@@ -136,9 +140,16 @@ def run_on_batch(variant: Variant, batch: Batch, parameters: Sequence[Any]) -> N
 def _read(variant: Variant, batch: Batch, position: int) -> Tile:
     shape, dtype = variant.inputs[position]
     tile, part = Tile(*tile_shape(shape), dtype), variant.spec.part_read(position)
-    batch.read(position, tile, part, require_finite if part == "all" else None)
-    if part != "all":
+    if part == "all":
+        batch.read(position, tile, part, require_finite)
+    elif part == "none" or tile.rows <= _SMALL_TRIANGLE:
+        batch.read(position, tile, part, None)
         check_input(tile, variant.spec, position)
+    else:
+        with using(outcome=Outcome()):  # Reading also sees entries outside the triangle.
+            batch.read(position, tile, part, require_finite)
+            saw_non_finite = (~has_finite_input()).any()
+        check_input(tile, variant.spec, position, only_if=saw_non_finite)
     return tile
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from distlin._engines.lanes.algorithms import determinant
 from distlin._engines.lanes.algorithms import lu as by_loops
 from distlin._engines.lanes.algorithms.noise import PivotCheck
-from distlin._engines.lanes.language.control import Counter, Loop, Position, either, loop, when
-from distlin._engines.lanes.language.numbers import Lanes, Variable, as_lanes, minimum
+from distlin._engines.lanes.language.control import Counter, Loop, either, loop, when
+from distlin._engines.lanes.language.numbers import Lanes, Variable, as_lanes, where
 from distlin._engines.lanes.language.outcome import require_finite, require_fits
 from distlin._engines.lanes.language.powers import binade, exponent_of, inverse
 from distlin._engines.lanes.language.tile import Tile, filled, total
@@ -19,7 +19,15 @@ from distlin._engines.lapack.language.memory import (
     integers,
     is_by_columns,
 )
-from distlin._engines.lapack.language.passes import assign, copy, peak, scale, set_identity
+from distlin._engines.lapack.language.passes import (
+    added,
+    assign,
+    copy,
+    peak,
+    run,
+    scale,
+    set_identity,
+)
 from distlin._engines.lapack.language.routines import call, is_sound
 from distlin._engines.lapack.triangular import solve_all, substitute, substitute_panel
 
@@ -27,15 +35,15 @@ from distlin._engines.lapack.triangular import solve_all, substitute, substitute
 _SMALL_SIDE = 12
 
 
-def _factor(a: Tile, factor_of: Callable[[Position], Lanes]) -> tuple[Tile, Tile]:
-    """The factors of a with each row times its factor, and the row that each step exchanged."""
+def _factor(a: Tile, load: Callable[[Tile], object]) -> tuple[Tile, Tile]:
+    """The factors of a, as `load` copies and scales it, and the row that each step exchanged."""
     n, least = a.rows, float(limits().tiny / limits().eps)
     lu, swaps = by_columns(n, n, a.dtype), integers(n)
     for k in loop(0, n):
         swaps[k] = as_lanes(k)
     for attempt in (attempts := Loop(either(n > _SMALL_SIDE, 0, 1), 2)):
         attempts.continue_while(is_sound())
-        assign(lu, lambda i, j: a[i, j] * factor_of(i), in_strips=not is_by_columns(a))
+        load(lu)
         with when(attempt == 1):
             copy(by_loops.factor(lu), swaps)
         attempts.continue_while(attempt == 0)
@@ -66,7 +74,11 @@ def _factor_scaled(a: Tile) -> tuple[Tile, Tile, Tile]:
     for i in loop(0, a.rows):
         require_finite(size := peak(column(a.T, i)))
         scales[i] = inverse(binade(size))
-    return *_factor(a, lambda i: scales[i]), scales
+
+    def load(lu: Tile) -> None:
+        assign(lu, lambda i, j: a[i, j] * scales[i], in_strips=not is_by_columns(a))
+
+    return *_factor(a, load), scales
 
 
 def factor_regular(a: Tile) -> tuple[Tile, Tile, Tile]:
@@ -75,9 +87,10 @@ def factor_regular(a: Tile) -> tuple[Tile, Tile, Tile]:
     check = PivotCheck(a.rows)
     with when(is_sound()):
         for k in loop(0, a.rows):
-            # No entry of L exceeds √2. That bounds (|L||U|)_kk, so most pivots need no sum.
-            require_fits(most := peak(column(lu, k, 0, k + 1)))
-            with when((lu[k, k].taxicab() <= 4 * as_lanes(k + 1) * check.doubt * most).any()):
+            # No entry of L exceeds √2. That bounds (|L||U|)_kk without a slow walk along its row.
+            bound = 4 * added(lu[j, k].taxicab() for j in run(0, k + 1))
+            with when((~(lu[k, k].taxicab() > check.doubt * bound)).any()):
+                require_fits(peak(column(lu, k, 0, k + 1)))
                 check.see(lu, k)
         check.finish(lu)
     return lu, _order(swaps), scales
@@ -126,10 +139,16 @@ def slogdet(a: Tile, sign: Tile, logarithm: Tile) -> None:
 
 @kernel()
 def lu(a: Tile, result: Tile, order: Tile) -> None:
-    require_finite(most := peak(a))
-    # All rows get one scale, which keeps the choice of pivots. Only small matrices need it.
-    size = binade(minimum(most, 1))
-    factors, swaps = _factor(a, lambda i: inverse(size))
+    size = Variable(1)
+
+    def load(lu: Tile) -> None:
+        require_finite(most := copy(a, lu))
+        # All rows get one scale, which keeps the choice of pivots. Only tiny matrices need it.
+        size.set(where(most < float(limits().eps), binade(most), 1))
+        with when((size < 1).any()):
+            scale(lu, inverse(size))
+
+    factors, swaps = _factor(a, load)
     require_fits(copy(factors, result))
     with when((size < 1).any()):
         scale(result, size, "upper")

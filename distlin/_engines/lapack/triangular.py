@@ -29,10 +29,11 @@ from distlin._engines.lapack.language.memory import block, column, index_at, is_
 from distlin._engines.lapack.language.passes import (
     WIDTH,
     Part,
+    Total,
     added,
     assign,
     copy,
-    fetching,
+    fetch,
     largest,
     peak,
     run,
@@ -43,6 +44,8 @@ from distlin._engines.lapack.language.routines import is_sound, multiply
 
 # Rows solved by plain loops, between calls of gemm.
 _LEAF = 8
+# Memory delivers long rows faster side by side, and short ones faster one after another.
+_ROWS_AT_A_TIME, _SHORT_ROW_BYTES = 4, 2048
 
 
 def substitute(t: Tile, x: Tile, *, lower: bool, unit: bool = False) -> None:
@@ -58,16 +61,41 @@ def _substitute_vector(
 ) -> None:
     """t is read line by line, as it is stored, and each line is multiplied by its scale."""
     n, down, x = t.rows, is_by_columns(t), Tile.over(panel.buffer, t.rows, 1)
-    ahead = (t.strides[down] + 2) * (2 if lower else -2)  # two lines on, and past their diagonal
-    for done in Loop(0, n):
-        i = done if lower else n - 1 - done
-        line, factor = column(t if down else t.T, i), scales[i] if scales else 1
-        others = fetching(line, run(*span("below" if lower != down else "above", i, n)), ahead)
-        if not down:
-            x[i] -= added((line[j] * factor * x[j] for j in others), x.is_complex)
-        x[i] = known = x[i] if unit else x[i] / (line[i] * factor)
-        for j in others if down else ():
-            x[j] -= line[j] * factor * known
+    lines = t.T if down else t
+
+    def place(step: Position) -> Position:
+        return step if lower else n - 1 - step
+
+    def places(start: Position, stop: Position) -> Iterator[Position]:
+        return run(start, stop) if lower else run(n - stop, n - start)
+
+    def entry(i: Position, j: Position, ahead: int = 0) -> Lanes:
+        if ahead:  # so many lines on, and past their diagonal
+            fetch(column(lines.T, i), j + (lines.strides[0] + 2) * (ahead if lower else -ahead))
+        return lines[i, j] * scales[i] if scales else lines[i, j]
+
+    def subtract_known(first: Index, known: Index) -> None:
+        rows = [place(smaller(first + k, n - 1)) for k in range(_ROWS_AT_A_TIME)]
+        totals = [Total(x.is_complex) for _ in rows]
+        for j in places(0, known):
+            for i, total in zip(rows, totals, strict=True):
+                total.add(entry(i, j, _ROWS_AT_A_TIME) * x[j])
+        rests = [x[i] - total.result() for i, total in zip(rows, totals, strict=True)]
+        for i, rest in zip(rows, rests, strict=True):
+            x[i] = rest
+
+    height = n if down else either(n > _SHORT_ROW_BYTES // t.dtype.itemsize, WIDTH, n)
+    for start in Loop(0, n, height):
+        stop = smaller(start + height, n)
+        for first in () if down else Loop(start, either(start > 0, stop, 0), _ROWS_AT_A_TIME):
+            subtract_known(first, start)
+        for step in Loop(start, stop):
+            i = place(step)
+            if not down:
+                x[i] -= added((entry(i, j, 2) * x[j] for j in places(start, step)), x.is_complex)
+            x[i] = known = x[i] if unit else x[i] / entry(i, i)
+            for j in places(step + 1, n) if down else ():
+                x[j] -= entry(i, j, 2) * known
 
 
 def substitute_panel(

@@ -6,6 +6,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, reduce
+from itertools import combinations
 from typing import Any
 
 from distlin._engines.lanes.language.control import when
@@ -63,10 +64,19 @@ class Cofactors:
             for j in self._all:
                 x[j, i] = self._cofactor(i, j) * reciprocal + 0.0
             if n == 4:  # Each column then has a small relative error, and so a small residual.
-                terms = added(self._terms(*self._without(i, j), False) for j in self._all)
                 sizes = added(abs(self._cofactor(i, j)) for j in self._all)
-                is_safe &= terms <= _MOST_CANCELLING * sizes
+                is_safe &= self._terms_of_cofactors(i) <= _MOST_CANCELLING * sizes
         return x, is_safe
+
+    def _terms_of_cofactors(self, i: int) -> Lanes:
+        """For a 4x4, the sum of `_terms` over the cofactors of row i, in half the operations."""
+        (top, *pair), _ = self._without(i, 0)
+
+        def beside(k: int) -> Lanes:
+            others = combinations(_drop(self._all, k), 2)
+            return added(abs(self._minor(tuple(pair), columns)) for columns in others)
+
+        return added(abs(self._a[top, k]) * beside(k) for k in self._all)
 
     def _is_in_range(self, determinant: Lanes, noise: Lanes) -> Mask:
         """Whether it is above the noise, nothing overflows, and what underflows does not count."""
@@ -93,7 +103,7 @@ class Cofactors:
         if len(rows) == 2 and not a.is_complex:  # Kahan's way is accurate however much cancels.
             p, q, r, s = (a[i, j] for i in rows for j in columns)
             cross = rounded(q * r)
-            return fma(p, s, -cross) - fma(q, r, -cross)
+            return fma(-q, r, cross) - fma(-p, s, cross)
         entries = (-a[top, j] if k % 2 else a[top, j] for k, j in enumerate(columns))
         minors = (self._minor(rows[1:], _drop(columns, k)) for k in range(len(columns)))
         return sum(map(lambda x, y: x * y, entries, minors), a.zero)

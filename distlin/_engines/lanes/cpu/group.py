@@ -7,6 +7,7 @@ the axes, whose step is the number of lanes.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from itertools import zip_longest
 from typing import Any, Literal
 
@@ -105,5 +106,7 @@ class Group:
         return _HEADER + array * (_BEFORE_LANES + self._lanes)
 
     def _entry(self, position: Position) -> Index:
+        """LLVM moves no load out of a branch, so one at a fixed position goes at the start."""
         builder = current().builder
-        return Index(builder.load(builder.gep(self._table, [integer(position)])))
+        with builder.goto_entry_block() if isinstance(position, int) else nullcontext():
+            return Index(builder.load(builder.gep(self._table, [integer(position)])))

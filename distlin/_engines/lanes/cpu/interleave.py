@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 
@@ -21,6 +21,9 @@ from distlin._engines.lanes.language.numbers import Lanes
 from distlin._engines.lanes.language.tile import FITS_REGISTERS, Tile
 from distlin._engines.lanes.language.writer import I32, current, element_type, part_dtype
 
+# Entries that are consecutive in both layouts: the offset, the slot in the tile, and the length.
+_Piece: TypeAlias = "tuple[Position, Position, int]"
+
 # The bytes moved for one matrix at a time. Wider pieces need more shuffles than they save loads.
 _PIECE_BYTES = 32
 # Memory is asked for a group ahead, and at least this far, which covers its latency.
@@ -38,11 +41,8 @@ def gather(matrices: Sequence[Any], tile: Tile, part: Part, watch: Watcher | Non
     tile = _as_floats(tile)
     builder, dtype = current().builder, tile.dtype
     skips = part in ("lower", "upper") and tile.columns * dtype.itemsize >= _LONG_ROW_BYTES
-    for offset, slot, width in _triangle_pieces(tile, part) if skips else _pieces(tile):
-        if skips:
-            for matrix in matrices:
-                prefetch(matrix, offset * dtype.itemsize + _ahead(tile))
-        else:
+    for offset, slot, width in _triangle_pieces(matrices, tile, part) if skips else _pieces(tile):
+        if not skips:
             _prefetch_in_order(matrices[0], tile, offset, width)
         pieces = [builder.load(_address(m, offset, dtype, width), align=1) for m in matrices]
         rows = [joined(pieces[first::width]) for first in range(width)]
@@ -148,20 +148,27 @@ def _widest(tile: Tile) -> int:
     return min(current().lanes, _PIECE_BYTES // tile.dtype.itemsize)
 
 
-def _triangle_pieces(tile: Tile, part: Part) -> Iterator[tuple[Position, Position, int]]:
+def _triangle_pieces(matrices: Sequence[Any], tile: Tile, part: Part) -> Iterator[_Piece]:
     """Pieces that cover a triangle. The last of a row may overlap the one before it."""
     width, floats = _widest(tile), tile.columns // tile.rows
+
+    def prefetch_entry(offset: Position) -> None:
+        for matrix in matrices:
+            prefetch(matrix, offset * tile.dtype.itemsize + _ahead(tile))
+
     for i in loop(0, tile.rows):
         span: tuple[Position, Position] = (
             (0, (i + 1) * floats) if part == "lower" else (i * floats, tile.columns)
         )
+        # A piece can lie across two cache lines, so ask for the row's start and each piece's end.
+        prefetch_entry(i * tile.columns + span[0])
         for start in loop(*span, width):
             first = smaller(start, tile.columns - width)
+            prefetch_entry(i * tile.columns + first + (width - 1))
             yield i * tile.columns + first, i * tile.strides[0] + first, width
 
 
-def _pieces(tile: Tile) -> Iterator[tuple[Position, Position, int]]:
-    """Runs of entries that are consecutive in both layouts: offset, slot in the tile, length."""
+def _pieces(tile: Tile) -> Iterator[_Piece]:
     pitch = tile.strides[0]
     runs, length = (1, tile.rows * pitch) if pitch == tile.columns else (tile.rows, tile.columns)
     widest = _widest(tile)

@@ -56,11 +56,11 @@ class _Batch(Group):
             )
 
     def _unless_all_are_skipped(self) -> Iterator[None]:
-        builder, kind = current().builder, ir.VectorType(I8, current().lanes)
-        codes, first, outputs = kind(None), len(self._variant.inputs), self._variant.outputs
-        for lane, address in enumerate(self.addresses(first + len(outputs))):
-            codes = builder.insert_element(codes, builder.load(address), I32(lane))
-        self._skipped = builder.icmp_unsigned("==", codes, kind(Status.SKIPPED.value))
+        first, outputs = len(self._variant.inputs), self._variant.outputs
+        codes = self._read_status(first + len(outputs))
+        self._skipped = current().builder.icmp_unsigned(
+            "==", codes, codes.type(Status.SKIPPED.value)
+        )
         with when(has_work := (~Mask(self._skipped)).any()):
             yield
         with when(~has_work):
@@ -69,6 +69,19 @@ class _Batch(Group):
                     prefetch_group(self.addresses(array)[0], math.prod(shape) * dtype.itemsize)
             for array, (shape, dtype) in enumerate(outputs, first):
                 fill_with_blanks(self.addresses(array), math.prod(shape), dtype)
+
+    def _read_status(self, array: int) -> Any:
+        builder, kind = current().builder, ir.VectorType(I8, current().lanes)
+        addresses, codes = self.addresses(array), current().on_stack(kind)
+        with when(adjacent := self.are_adjacent(array, 1)):
+            whole = builder.bitcast(addresses[0], kind.as_pointer())
+            builder.store(builder.load(whole, align=1), codes)
+        with when(~adjacent):
+            gathered = kind(None)
+            for lane, address in enumerate(addresses):
+                gathered = builder.insert_element(gathered, builder.load(address), I32(lane))
+            builder.store(gathered, codes)
+        return builder.load(codes)
 
     def read(self, array: int, tile: Tile, part: Part, watch: Watcher | None) -> None:
         if self._layout(array) == "packed":

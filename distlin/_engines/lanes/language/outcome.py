@@ -5,7 +5,7 @@ from typing import Self
 
 from distlin._core.kernel import LanesSpec
 from distlin._core.status import Status
-from distlin._engines.lanes.language.control import blocks, loop
+from distlin._engines.lanes.language.control import Condition, blocks, loop, when
 from distlin._engines.lanes.language.numbers import Lanes, Mask, Number, Variable, where
 from distlin._engines.lanes.language.tile import Tile
 from distlin._engines.lanes.language.writer import current
@@ -42,13 +42,17 @@ def require_finite(entry: Lanes) -> None:
     _note_unless_finite(_outcome().in_inputs, entry)
 
 
-def check_input(tile: Tile, spec: LanesSpec, position: int) -> None:
+def check_input(
+    tile: Tile, spec: LanesSpec, position: int, only_if: Condition | bool = True
+) -> None:
     """Requires the part that the algorithm reads to be finite."""
     part = spec.part_read(position)
     if spec.is_hermitian and tile.is_complex:
         for i in loop(0, tile.rows):
             tile[i, i] = tile[i, i].real
-    if part != "none":
+    if part == "none":
+        return
+    with when(only_if):
         tile = tile.T if part == "upper" else tile
         for i in loop(0, tile.rows):
             for some in blocks(0, tile.columns if part == "all" else i + 1):

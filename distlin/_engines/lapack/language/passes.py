@@ -22,6 +22,7 @@ Change = Callable[[Lanes], Number]
 
 # The width is the same on every processor, so that all add up a sum in the same order.
 WIDTH = 8
+_AHEAD_BYTES = 2048  # enough to cover the latency of memory
 MIRRORED: dict[Part, Part] = {"all": "all", "lower": "upper", "below": "above"}
 MIRRORED |= {part: other for other, part in MIRRORED.items()}
 
@@ -38,17 +39,15 @@ def run(start: Position, stop: Position) -> Iterator[Position]:
     yield from Loop(end, stop)
 
 
-def fetching(line: Tile, positions: Iterable[Position], ahead: Position) -> Iterator[Position]:
-    """The positions, while it asks the cache for what lies `ahead` entries on from each.
+def fetch(line: Tile, position: Position) -> None:
+    """Asks the cache for the entries at this position of a `run`, which may be past the line.
 
     The processor's own prefetcher loses its way at each gap between the rows of a triangle.
     """
-    for position in positions:
-        first = position.first if isinstance(position, Run) else position
-        start = current().builder.bitcast(line.buffer.address(first + ahead), ADDRESS)
-        for offset in range(0, current().lanes * line.dtype.itemsize, 64):
-            prefetch(start, offset)
-        yield position
+    first = position.first if isinstance(position, Run) else position
+    start = current().builder.bitcast(line.buffer.address(first), ADDRESS)
+    for offset in range(0, current().lanes * line.dtype.itemsize, 64):
+        prefetch(start, offset)
 
 
 def span(part: Part, i: Position, length: Position) -> tuple[Position, Position]:
@@ -72,26 +71,33 @@ def entries(
         yield from ((i, j) for i in loop(0, tile.rows) for j in run(*span(part, i, tile.columns)))
 
 
-def _reduced(terms: Iterable[Lanes], combine: Callable[..., Lanes], is_complex: bool) -> Lanes:
-    """`terms` is a generator, which writes its loops as it is consumed."""
-    writer, totals = current(), {}
-    for width in (1, WIDTH):
-        with using(lanes=width):
-            totals[width] = variable(Complex(0, 0) if is_complex else 0)
-    for term in terms:
-        totals[writer.lanes].set(combine(totals[writer.lanes], term))
+class Total:
+    """A running sum, or another reduction, of terms that come a `run` at a time."""
 
-    def folded(total: Lanes) -> Lanes:
+    def __init__(self, is_complex: bool, combine: Callable[..., Lanes] = operator.add) -> None:
+        self._combine, self._by_width = combine, {}
+        for width in (1, WIDTH):
+            with using(lanes=width):
+                self._by_width[width] = variable(Complex(0, 0) if is_complex else 0)
+
+    def add(self, term: Lanes) -> None:
+        total = self._by_width[current().lanes]
+        total.set(self._combine(total, term))
+
+    def result(self, terms: Iterable[Lanes] = ()) -> Lanes:
+        """With these last terms. A generator of them writes its loops as it is consumed."""
+        for term in terms:
+            self.add(term)
+        parts = [self._folded(part) for part in self._by_width[WIDTH].get().parts]
+        return self._combine(self._by_width[1], Complex(*parts) if parts[1:] else parts[0])
+
+    def _folded(self, total: Lanes) -> Lanes:
         for half in (4, 2, 1):
             with using(lanes=half):
                 picks = (list(range(first, first + half)) for first in (0, half))
-                total = combine(
-                    *(Lanes(writer.shuffle(total.value, total.value, p)) for p in picks)
-                )
+                halves = (Lanes(current().shuffle(total.value, total.value, p)) for p in picks)
+                total = self._combine(*halves)
         return total
-
-    parts = [folded(part) for part in totals[WIDTH].get().parts]
-    return combine(totals[1], Complex(*parts) if is_complex else parts[0])
 
 
 def _larger(peak: Lanes, number: Lanes) -> Lanes:
@@ -107,11 +113,11 @@ def _larger(peak: Lanes, number: Lanes) -> Lanes:
 
 def largest(terms: Iterable[Lanes]) -> Lanes:
     """The largest size of a real or imaginary part. It is finite only if they all are."""
-    return _reduced(terms, _larger, False)
+    return Total(False, _larger).result(terms)
 
 
 def added(terms: Iterable[Lanes], is_complex: bool = False) -> Lanes:
-    return _reduced(terms, operator.add, is_complex)
+    return Total(is_complex).result(terms)
 
 
 def peak(tile: Tile, part: Part = "all") -> Lanes:
@@ -149,8 +155,14 @@ def assign(
 
 def copy(source: Tile, target: Tile, part: Part = "all", change: Change = lanes) -> Lanes:
     """Copies a part, and returns the `largest` of what it wrote."""
-    transposes = is_by_columns(source) != is_by_columns(target)
-    return assign(target, lambda i, j: change(source[i, j]), part, transposes)
+    by_rows = not is_by_columns(source)
+
+    def entry(i: Position, j: Position) -> Number:
+        if by_rows and isinstance(j, Run):
+            fetch(column(source.T, i), j + _AHEAD_BYTES // source.dtype.itemsize)
+        return change(source[i, j])
+
+    return assign(target, entry, part, in_strips=by_rows and is_by_columns(target))
 
 
 def store(source: Tile, output: Tile, change: Change = lanes) -> None:

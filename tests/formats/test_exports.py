@@ -393,3 +393,12 @@ def test_a_nifti_image_is_packed_with_the_offset_that_its_header_can_hold():
     values = np.full((2, 2, 2), 1e6 + 0.25)
     exported(scan(values), "a.nii", encoding={"scale_factor": 0.001, "add_offset": 1e6 + 0.03})
     assert_allclose(nibabel.load("a.nii").get_fdata(), values, rtol=0, atol=0.0005)
+
+
+def test_unlabelled_results_from_two_places_do_not_share_a_file():
+    write_geotiff("a.tif", BANDS)
+    write_geotiff("b.tif", BANDS, crs="EPSG:32634")
+    mean = np.ones((3, 1))
+    fits = {n: dl.regress(mean, dl.open(f"{n}.tif", core_axes="band")).rss for n in "ab"}
+    with pytest.raises(dl.StoreError, match=r"b\.tif lies elsewhere than .*a\.tif"):
+        dl.store(fits, "both.tif")

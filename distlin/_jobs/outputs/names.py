@@ -9,6 +9,7 @@ from distlin._core.axes import is_from_signature, spell_axis
 from distlin._core.dims import result_dims
 from distlin._io.coordinates import Coordinate
 from distlin._io.errors import RefusedError
+from distlin._io.geometry import Geometry
 from distlin._io.nodes import grid_mappings
 from distlin._io.opened import OpenedArray
 from distlin._io.sources.coordinates import have_same_values
@@ -90,8 +91,19 @@ def with_source_labels(given: Any) -> Results:
 def _merged_coordinates(sources: list[OpenedArray]) -> dict[str, Coordinate]:
     merged: dict[str, Coordinate] = {}
     disputed = set()
+    placed: list[tuple[str, Geometry]] = []
     for source in sources:
-        for name, new in source.coordinates().items():
+        labels = source.coordinates()
+        if here := Geometry.of(labels, dict(zip(source.dims or (), source.shape, strict=False))):
+            for other, there in placed:
+                if label := there.difference(here):
+                    raise RefusedError(
+                        f"{source.name} lies elsewhere than {other}, as its {label} differs, but "
+                        "one target has one place; store their results apart, or open them with "
+                        "labelled=True and bring them to one grid"
+                    )
+            placed.append((source.name, here))
+        for name, new in labels.items():
             old = merged.setdefault(name, new)
             if old.values.size == 1 < new.values.size:  # That input is broadcast.
                 merged[name] = new

@@ -4,12 +4,13 @@ netCDF4 reads the metadata. It copies values twice and serves one thread at a ti
 from their place in a classic file, or as the HDF5 dataset that a variable of NetCDF 4 is.
 """
 
+import ctypes
 import itertools
 import math
 import mmap
 import posixpath
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -205,16 +206,25 @@ def _dataset(file: InputFile, header_bytes: int = 0) -> Iterator[Any]:
             yield remote.Group(root)
         return
     netcdf, path = library("netCDF4", "netcdf", file.path), file.path
-    memory: bytes | mmap.mmap | None = None
-    if file.remote:  # The library reads ahead of what it parses.
-        path, memory = "header", file.remote.get(0, header_bytes).ljust(2 * header_bytes + 2**16)
-    elif file.stat.size and not header_bytes:
-        # By its path, HDF5 would share the file with a handle that xarray has open. Closing ours
-        # would then crash the process if the file holds text (HDF5's issue 5359).
-        with file.open() as stream:
-            memory = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-    with netcdf_alone(), netcdf.Dataset(path, memory=memory) as dataset:
-        yield dataset
+    with ExitStack() as stack:
+        memory: Any = None
+        if file.remote:  # The library reads ahead of what it parses.
+            path = "header"
+            memory = file.remote.get(0, header_bytes).ljust(2 * header_bytes + 2**16)
+        elif file.stat.size and not header_bytes:
+            # By its path, HDF5 would share the file with a handle that xarray has open. Closing
+            # ours would then crash the process if the file holds text (HDF5's issue 5359).
+            memory = stack.enter_context(_mapped(file))
+        with netcdf_alone(), netcdf.Dataset(path, memory=memory) as dataset:
+            yield dataset
+
+
+@contextmanager
+def _mapped(file: InputFile) -> Iterator[Any]:
+    """The file's bytes. The view does not own the map, as netCDF4 keeps it if opening fails."""
+    with file.open() as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+        address = np.frombuffer(mapped, np.uint8).ctypes.data
+        yield (ctypes.c_char * len(mapped)).from_address(address)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ METADATA_NAMES = frozenset({METADATA, ".zarray", ".zattrs", ".zgroup", ".zmetada
 
 
 @dataclass(frozen=True)
-class Node:
+class ZarrNode:
     """An array or a group.
 
     Attributes:
@@ -51,7 +51,7 @@ class Node:
             return tuple(names) if all(isinstance(name, str) and name for name in names) else None
         return None
 
-    def members(self, expected: Sequence[str] = ()) -> dict[str, "Node"]:
+    def members(self, expected: Sequence[str] = ()) -> dict[str, "ZarrNode"]:
         """A group's members, from a listing, since consolidated metadata may be stale.
 
         Where there is no listing, they are sought by the names in that and in `expected`.
@@ -69,7 +69,7 @@ class Node:
         found |= {name: find_visible_node(self.objects.child(name)) for name in sorted(guesses)}
         return {name: node for name, node in found.items() if node}
 
-    def arrays(self, expected: Sequence[str] = ()) -> dict[str, "Node"]:
+    def arrays(self, expected: Sequence[str] = ()) -> dict[str, "ZarrNode"]:
         """A group's arrays, or an array itself under an empty name."""
         if self.is_array:
             return {"": self}
@@ -84,7 +84,7 @@ class Node:
         return sorted(filter(_is_plain_name, {str(path).split("/")[0] for path in paths}))
 
 
-def find_node(objects: Objects) -> Node | None:
+def find_node(objects: Objects) -> ZarrNode | None:
     """The array or group at this place, if there is one."""
     forbidden = None
     for key in (METADATA, ".zarray", ".zgroup"):
@@ -102,11 +102,11 @@ def find_node(objects: Objects) -> Node | None:
     return None
 
 
-def find_visible_node(objects: Objects) -> Node | None:
+def find_visible_node(objects: Objects) -> ZarrNode | None:
     return unless_forbidden(find_node, objects)
 
 
-def require_node(objects: Objects) -> Node:
+def require_node(objects: Objects) -> ZarrNode:
     if node := find_node(objects):
         return node
     raise RefusedError(f"there is no Zarr array or group at {objects.name}")
@@ -123,7 +123,7 @@ def is_status(name: str) -> bool:
     return name == "status" or name.endswith("_status")
 
 
-def coordinate_names(group: Node, arrays: dict[str, Node]) -> set[str]:
+def coordinate_names(group: ZarrNode, arrays: dict[str, ZarrNode]) -> set[str]:
     dims = {name: node.dims for name, node in arrays.items()}
     return label_names(dims, (node.attributes for node in (group, *arrays.values())))
 
@@ -144,7 +144,7 @@ def grid_mappings(attributes: Mapping[Any, Any]) -> list[str]:
     return [word[:-1] for word in words if word.endswith(":")] or words
 
 
-def pick_array(node: Node, name: str | None) -> Node:
+def pick_array(node: ZarrNode, name: str | None) -> ZarrNode:
     """The array that the user means by a store and perhaps a name."""
     if node.is_array:
         check_no_name(node.objects.name, name)
@@ -173,7 +173,7 @@ def _is_plain_name(name: str) -> bool:
     return bool(name) and not name.startswith(".") and "/" not in name
 
 
-def _node(objects: Objects, key: str, document: Json, stat: Stat | None) -> Node:
+def _node(objects: Objects, key: str, document: Json, stat: Stat | None) -> ZarrNode:
     _check_format(objects, document, 3 if key == METADATA else 2)
     stats = {key: stat}
     if key != METADATA:
@@ -182,7 +182,7 @@ def _node(objects: Objects, key: str, document: Json, stat: Stat | None) -> Node
     elif document.get("node_type") not in ("array", "group"):
         raise broken(objects, "it is neither an array nor a group")
     is_array = document["node_type"] == "array" if key == METADATA else key == ".zarray"
-    node = Node(objects, document, is_array, stats)
+    node = ZarrNode(objects, document, is_array, stats)
     if not isinstance(node.attributes, dict):
         raise broken(objects, "its attributes are not a JSON object")
     return node

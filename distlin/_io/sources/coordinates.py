@@ -9,14 +9,14 @@ import numpy as np
 from distlin._io import grid
 from distlin._io.coordinates import Coordinate, plain_attributes
 from distlin._io.limits import check_fits
-from distlin._io.nodes import Node
+from distlin._io.nodes import ZarrNode
 from distlin._io.packing import Packing
 from distlin._io.sources.source import Source
 from distlin._io.sources.times import as_seconds, in_units_of
 from distlin._io.sources.zarr import array_at
 
 
-def read_coordinates(group: Node) -> dict[str, Coordinate]:
+def read_coordinates(group: ZarrNode) -> dict[str, Coordinate]:
     """Every array of a Zarr group that holds nothing but coordinates."""
     arrays = group.arrays().items()
     return {name: read_coordinate(array_at(node)) for name, node in arrays if node.dims is not None}

@@ -5,17 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from distlin._io.codecs import Json
-from distlin._io.nodes import Node, broken, find_node, pick_array
+from distlin._io.nodes import ZarrNode, broken, find_node, pick_array
 from distlin._io.sources.spacing import Spacing
 
 
 class Level(NamedTuple):
-    node: Node
+    node: ZarrNode
     dims: tuple[str, ...] | None
     spacing: dict[str, Spacing]
 
 
-def find_level(root: Node, name: str | None) -> Level | None:
+def find_level(root: ZarrNode, name: str | None) -> Level | None:
     """`name` is the path of a level, or of an image, whose finest level is then taken."""
     parts = [part for part in (name or "").split("/") if part]
     if root.is_array or ".." in parts:
@@ -32,13 +32,13 @@ def find_level(root: Node, name: str | None) -> Level | None:
     return find_level(member, "/".join(parts[1:])) if member else None
 
 
-def image_levels(root: Node) -> dict[str, Node]:
+def image_levels(root: ZarrNode) -> dict[str, ZarrNode]:
     """The arrays of the images at a root that bioformats2raw wrote, by their paths."""
     arrays = ((name, image.arrays().items()) for name, image in _images(root).items())
     return {f"{name}/{key}": level for name, levels in arrays for key, level in levels}
 
 
-def _images(root: Node) -> dict[str, Node]:
+def _images(root: ZarrNode) -> dict[str, ZarrNode]:
     """bioformats2raw puts the images of a file in groups named 0, 1 and so on."""
     if root.is_array or "bioformats2raw.layout" not in _ome_attributes(root):
         return {}
@@ -46,12 +46,12 @@ def _images(root: Node) -> dict[str, Node]:
     return {name: member for name, member in members.items() if _multiscale(member)[0]}
 
 
-def _ome_attributes(group: Node) -> Json:
+def _ome_attributes(group: ZarrNode) -> Json:
     attributes = group.attributes.get("ome", group.attributes)
     return attributes if isinstance(attributes, dict) else {}
 
 
-def _multiscale(group: Node) -> tuple[dict[str, dict[str, Spacing]], tuple[str, ...]]:
+def _multiscale(group: ZarrNode) -> tuple[dict[str, dict[str, Spacing]], tuple[str, ...]]:
     """The levels, which the specification orders from the finest, and the axes."""
     images = _ome_attributes(group).get("multiscales")
     # Other conventions use the same attribute for pyramids of groups.

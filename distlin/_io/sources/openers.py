@@ -8,7 +8,7 @@ from typing import Any
 
 from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError
-from distlin._io.nodes import Node, find_node
+from distlin._io.nodes import ZarrNode, find_node
 from distlin._io.places.folder import Folder
 from distlin._io.places.locate import Options, locate
 from distlin._io.places.objects import Objects
@@ -66,7 +66,7 @@ def describe_arrays(place: Objects) -> dict[str, Json]:
     return describe_series(place, _opener) if is_series(place) else _opener(place).describe(place)
 
 
-def job_root(place: Objects) -> Node | None:
+def job_root(place: Objects) -> ZarrNode | None:
     """The node that may hold a job's manifest. None for a format that jobs do not write."""
     return zarr.root_of(place) if not is_series(place) and _opener(place) is zarr.OPENER else None
 

@@ -38,7 +38,7 @@ from distlin._io.fingerprint import (
 from distlin._io.grid import Region, Shape
 from distlin._io.limits import check_fits
 from distlin._io.nodes import (
-    Node,
+    ZarrNode,
     broken,
     coordinate_names,
     find_node,
@@ -80,7 +80,9 @@ class ZarrArray(Source):
         complete: Whether every chunk was written, so that a missing one is damage.
     """
 
-    def __init__(self, node: Node, complete: bool, membership: Membership | None = None) -> None:
+    def __init__(
+        self, node: ZarrNode, complete: bool, membership: Membership | None = None
+    ) -> None:
         self.node, self.objects, self.complete = node, node.objects, complete
         self.name, self.dims, self.membership = node.objects.name, node.dims, membership
         self.spacing: dict[str, Spacing] = {}
@@ -281,11 +283,11 @@ def _is_chunk(entry: Entry) -> bool:
     return entry.key[:1] in "c0123456789" and not is_partial(entry.key)
 
 
-def root_of(place: Objects) -> Node:
+def root_of(place: Objects) -> ZarrNode:
     return require_node(unzipped(place))
 
 
-def array_at(node: Node) -> ZarrArray:
+def array_at(node: ZarrNode) -> ZarrArray:
     return ZarrArray(node, complete=state_of(node) == "finished")
 
 
@@ -310,7 +312,7 @@ def _open(given: Any, name: str | None, allow_incomplete: bool) -> ZarrArray:
     return ZarrArray(node, state == "finished", None if root.is_array else membership)
 
 
-def _check_finished(node: Node, state: str | None, allow_incomplete: bool) -> None:
+def _check_finished(node: ZarrNode, state: str | None, allow_incomplete: bool) -> None:
     if state == "replacing":
         raise RefusedError(
             f"{node.objects.name} is being replaced; if that was cut short, `distlin verify "
@@ -328,7 +330,7 @@ def _describe(place: Objects) -> dict[str, Json]:
     return {name: _description(node) for name, node in arrays.items()}
 
 
-def _description(node: Node) -> Json:
+def _description(node: ZarrNode) -> Json:
     try:
         array = ZarrArray(node, complete=False)
     except UnsupportedError as error:

@@ -10,13 +10,13 @@ from zarr.registry import get_codec_class
 
 from distlin._io.codecs import Json
 from distlin._io.errors import UnsupportedError
-from distlin._io.nodes import Node
+from distlin._io.nodes import ZarrNode
 
 _CONVERT = "which distlin does not read; convert the store"
 _IN_BLOSC = numcodecs.blosc.list_compressors()
 
 
-def check_supported(array: Node) -> None:
+def check_supported(array: ZarrNode) -> None:
     if lack := next(_lacks(array.document), None):
         raise UnsupportedError(f"the metadata of {array.objects.name} names {lack}")
 

@@ -7,7 +7,7 @@ from typing import Any
 from distlin._io.codecs import CHECKSUM_BYTES
 from distlin._io.errors import RefusedError, reported, unless_forbidden
 from distlin._io.fingerprint import digest
-from distlin._io.nodes import Node, find_node
+from distlin._io.nodes import ZarrNode, find_node
 from distlin._io.packing import DECODING_ATTRIBUTES
 from distlin._io.places.objects import Objects, Stat
 from distlin._io.sources.source import gone, replaced
@@ -25,13 +25,13 @@ class ArrayWatch:
     So for a finished job's array, `table` has that table's place and its checksum.
     """
 
-    node: Node
+    node: ZarrNode
     chunk_key: str
     chunk_stat: Stat | None
     table: tuple[Objects, bytes | None] | None
 
     @classmethod
-    def begin(cls, node: Node, chunk_key: str, is_finished: bool) -> "ArrayWatch":
+    def begin(cls, node: ZarrNode, chunk_key: str, is_finished: bool) -> "ArrayWatch":
         chunk_stat = table = None
         root, manifest = (is_finished and job_behind(node)) or (node, None)
         if manifest and manifest.outputs:
@@ -64,7 +64,7 @@ class ArrayWatch:
             return False
         return all(self.node.objects.stat(key) == stat for key, stat in stats.items())
 
-    def _was_replaced_by(self, now: Node) -> bool:
+    def _was_replaced_by(self, now: ZarrNode) -> bool:
         before = self.node
         if _equal(before.document, now.document):
             looks = before.stats.items()
@@ -88,7 +88,7 @@ def _equal(first: Any, second: Any) -> bool:
     return bool(first == second) or digest(first) == digest(second)  # NaN is not equal to itself.
 
 
-def encoding_of(array: Node) -> list[Any]:
+def encoding_of(array: ZarrNode) -> list[Any]:
     """All that decides which values a chunk holds."""
     keys = ("data_type", "chunk_grid", "chunk_key_encoding", "codecs", "fill_value")
     keys_of_format_2 = ("dtype", "chunks", "order", "compressor", "filters")
@@ -100,6 +100,6 @@ def encoding_of(array: Node) -> list[Any]:
     ]
 
 
-def _has_kept_its_extent(before: Node, now: Node) -> bool:
+def _has_kept_its_extent(before: ZarrNode, now: ZarrNode) -> bool:
     lengths = zip(before.document["shape"], now.document["shape"], strict=True)
     return all(old <= new for old, new in lengths)

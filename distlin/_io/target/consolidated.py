@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError, reported
-from distlin._io.nodes import METADATA, Node, copies_in, find_node
+from distlin._io.nodes import METADATA, ZarrNode, copies_in, find_node
 from distlin._io.places.objects import WritableObjects, join
 from distlin._io.target.lease import write_if_unchanged
 from distlin._io.target.ledger import REPLACEMENT
@@ -35,7 +35,7 @@ def refresh_groups_above(target: WritableObjects) -> None:
                 _refresh(place)
 
 
-def _group_at(place: WritableObjects) -> Node | None:
+def _group_at(place: WritableObjects) -> ZarrNode | None:
     with suppress(RefusedError):  # Credentials may reach the target but not the folder above it.
         if (node := find_node(place)) and not node.is_array:
             return node
@@ -59,7 +59,7 @@ def _refresh(place: WritableObjects) -> None:
     raise OSError("other jobs keep changing it")
 
 
-def _members(group: Node, path: str) -> Iterator[tuple[str, Json]]:
+def _members(group: ZarrNode, path: str) -> Iterator[tuple[str, Json]]:
     """Each member at any depth. One that cannot be read is left out, as no reader could use it."""
     for name in group.objects.folders():
         with suppress(RefusedError):

@@ -16,7 +16,7 @@ from distlin._io import grid
 from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError
 from distlin._io.limits import check_block_count
-from distlin._io.nodes import Node, broken, copies_in, find_node
+from distlin._io.nodes import ZarrNode, broken, copies_in, find_node
 from distlin._io.places.objects import join
 from distlin._io.target import old_formats
 from distlin._io.target.failures import split_cause
@@ -179,7 +179,7 @@ def _with_record(root: Json, entry: Json) -> Json:
     return {**root, "attributes": {**root.get("attributes", {}), ATTRIBUTE: text}}
 
 
-def manifest_of(node: Node) -> JobManifest | None:
+def manifest_of(node: ZarrNode) -> JobManifest | None:
     """The record in this node's attributes, if there is one."""
     entry: Any = node.attributes.get(ATTRIBUTE)
     is_text = isinstance(entry, str) and entry.startswith("{")
@@ -201,7 +201,7 @@ def manifest_of(node: Node) -> JobManifest | None:
     return manifest
 
 
-def job_of(root: Node) -> JobManifest | None:
+def job_of(root: ZarrNode) -> JobManifest | None:
     """The record of the job whose target this is. A copy has the record, but is not the target."""
     manifest = manifest_of(root)
     if manifest is None or not manifest.outputs or not _is_rewritten(root.document):
@@ -215,7 +215,7 @@ def job_of(root: Node) -> JobManifest | None:
     return None
 
 
-def job_behind(array: Node) -> tuple[Node, JobManifest | None] | None:
+def job_behind(array: ZarrNode) -> tuple[ZarrNode, JobManifest | None] | None:
     """The root and the record of the job that wrote this array, unless distlin did not write it."""
     if ATTRIBUTE not in array.attributes:
         return None
@@ -226,13 +226,13 @@ def job_behind(array: Node) -> tuple[Node, JobManifest | None] | None:
     return None if is_finished and _is_copy(array, group) else (group or array, manifest)
 
 
-def state_of(array: Node) -> State | None:
+def state_of(array: ZarrNode) -> State | None:
     if (found := job_behind(array)) is None:
         return None
     return found[1].state if found[1] else "finished"
 
 
-def _is_copy(array: Node, group: Node | None) -> bool:
+def _is_copy(array: ZarrNode, group: ZarrNode | None) -> bool:
     """Whether another tool copied it. Such a copy has our attributes, but may lack blank chunks."""
     document = array.document
     if (

@@ -16,7 +16,7 @@ from distlin._io import grid
 from distlin._io.errors import RefusedError
 from distlin._io.grid import Region, Shape
 from distlin._io.limits import MOST_TASKS, check_block_count
-from distlin._io.nodes import Node, find_visible_node, is_status, require_node
+from distlin._io.nodes import ZarrNode, find_visible_node, is_status, require_node
 from distlin._io.places.locate import Location, Options, locate
 from distlin._io.places.objects import Objects
 from distlin._io.sources.openers import job_root
@@ -208,7 +208,7 @@ def _all_regions(status: ZarrArray) -> list[Region]:
 
 
 def _of_statuses(
-    store: Objects, nodes: dict[str, Node], regions_of: Callable[[ZarrArray], list[Region]]
+    store: Objects, nodes: dict[str, ZarrNode], regions_of: Callable[[ZarrArray], list[Region]]
 ) -> NotedFailures:
     """`regions_of` gives the regions of a status that may hold failures."""
     names, arrays = list(nodes), list(map(array_at, nodes.values()))

@@ -17,7 +17,7 @@ from distlin._io.codecs import Json
 from distlin._io.errors import DamagedError, RefusedError
 from distlin._io.grid import Shape
 from distlin._io.limits import check_fits
-from distlin._io.nodes import METADATA, Node, copies_in, find_node
+from distlin._io.nodes import METADATA, ZarrNode, copies_in, find_node
 from distlin._io.places.locate import Location, Options, locate
 from distlin._io.places.objects import Objects, WritableObjects, join
 from distlin._io.sources.openers import describe_arrays, job_root
@@ -141,7 +141,9 @@ def verify(
     return Verification(place.name, state, checked, damaged, repair and bool(damaged))
 
 
-def _arrays_of_job(root: Node, manifest: JobManifest, damaged: dict[str, str]) -> dict[str, Node]:
+def _arrays_of_job(
+    root: ZarrNode, manifest: JobManifest, damaged: dict[str, str]
+) -> dict[str, ZarrNode]:
     """Also notes damaged metadata. The root's copy of it still lets the chunks be checked."""
     if root.is_array:
         return {"": root}
@@ -156,7 +158,7 @@ def _arrays_of_job(root: Node, manifest: JobManifest, damaged: dict[str, str]) -
                 raise
             node, damaged[key] = None, "it is not valid metadata"
         if name in copies:
-            arrays[name] = Node(objects, copies[name], is_array=True)
+            arrays[name] = ZarrNode(objects, copies[name], is_array=True)
             if node and _layout(node) != _layout(arrays[name]):
                 damaged[key] = "it differs from the copy in the root"
         elif node:
@@ -166,7 +168,7 @@ def _arrays_of_job(root: Node, manifest: JobManifest, damaged: dict[str, str]) -
     return arrays
 
 
-def _layout(node: Node) -> list[object]:
+def _layout(node: ZarrNode) -> list[object]:
     keys = ("shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_value")
     return [node.document.get(key) for key in keys]
 
@@ -208,7 +210,7 @@ def _damage_to_ledger(target: Objects, manifest: JobManifest) -> dict[str, str]:
     return old_formats.damage_to_ledger(manifest, damaged)
 
 
-def _repair(place: WritableObjects, root: Node, seen: bytes | None, keys: list[str]) -> None:
+def _repair(place: WritableObjects, root: ZarrNode, seen: bytes | None, keys: list[str]) -> None:
     # The record changes first, so that no reader meets a finished store with gaps.
     lease, unfinished = WriteLease(place, uuid.uuid4().hex), {"state": "unfinished", "failures": {}}
     lease.take_over(with_fields(root.document, **unfinished, run=lease.run), seen)

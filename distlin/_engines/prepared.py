@@ -51,10 +51,11 @@ def prepare(call: Call, like: Arrays, count_threads: Callable[[], int]) -> Prepa
             return general(arrays)
         outputs = [np.empty(shape, dtype) for shape, dtype in types]
         if call.is_masked:
-            start((*arrays, *outputs, status := mark_skipped(np.empty(batch, "u1"), arrays[-1])))
+            status = mark_skipped(np.empty(batch, "u1"), arrays[-1])
+            start((*arrays, *outputs, status, *call.form.captured))
             blanks = failures(status)
         else:
-            start((*arrays, *outputs, status := np.zeros(batch, "u1")))
+            start((*arrays, *outputs, status := np.zeros(batch, "u1"), *call.form.captured))
             blanks = status if np.count_nonzero(status) else None
         if blanks is not None:
             handle_failures(call, outputs, status, blanks, origin)
@@ -77,11 +78,12 @@ def _one_launch(
     status = np.empty(batch, np.uint8)
     inputs, outputs = arranged(call, _spread(call, given, batch), made, status)
     plane, *others = as_planes([*inputs, *outputs, status], batch, factored)
-    if others or call.form.captured or needs_copies(call, inputs, outputs, rank):
+    if others or needs_copies(call, inputs, outputs, rank):
         return None
     if not all(view.size for view in plane):
         return None
-    places, count = [_place_of(view, [*given, *made, status]) for view in plane], len(inputs)
+    known = [*given, *made, status, *call.form.captured]
+    places, count = [_place_of(view, known) for view in plane], len(inputs)
 
     if call.engine == "simd":
         from distlin._engines.lanes.cpu.launch import Launch

@@ -8,8 +8,11 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any, overload
 
+import numpy as np
+
 from distlin._arrays import settings
 from distlin._arrays.apply import apply_any
+from distlin._arrays.shortcuts import as_scalars
 from distlin._core.axes import Core, fixed_length, length_name, parse_signature, spell_axis
 from distlin._core.call import STATUS, Policy, choose_form
 from distlin._core.dtypes import DType
@@ -18,6 +21,7 @@ from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.results import named_results
 from distlin._core.shapes import Shape, infer_shapes
 from distlin._core.status import Status
+from distlin._engines.prepared import prepare
 from distlin._ops.common import Dims, OnError, Where, no_arithmetic
 from distlin._ops.vectorize.record import Runnable, TracedForm, after_passes, traced_record
 from distlin._trace import text
@@ -30,7 +34,7 @@ from distlin._trace.user_code import call_traced, snapshot
 
 _MOST_KEPT = 16
 # distlin makes its own functions anew for each call, so they keep their programs in one place.
-_KEPT_BY_OWN: list[Any] = [None, {}]
+_KEPT_BY_OWN: list[Any] = [None, {}, {}]
 
 
 @overload
@@ -71,11 +75,11 @@ class Vectorized:
         cores, self.output_cores = parse_signature(signature)
         self.inputs = tuple(map(InputSpec, _input_names(pyfunc, len(cores)), cores))
         self.hints: Mapping[Status, str] = {}
-        # A snapshot, and what tracing gave for it with each kind of inputs.
-        self._kept: list[Any] = [None, {}]
+        # A snapshot, its program for each kind of inputs, and its calls that are ready to run.
+        self._kept: list[Any] = [None, {}, {}]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kept": [None, {}]}
+        return vars(self) | {"_kept": [None, {}, {}]}
 
     @classmethod
     def of_form(
@@ -105,9 +109,7 @@ class Vectorized:
         inputs += tuple(map(constants.pop, takewhile(constants.__contains__, named)))
         invocation = Invocation(self, constants, policy)
         if not is_tracing():
-            return invocation.packaged(
-                apply_any(invocation.record(), inputs, {}, policy, where, dims)[1]
-            )
+            return invocation.packaged(invocation.applied(inputs, where, dims))
         with own_code():
             results = invocation.inline(inputs, policy if where is None else WITH_STATUS)
             results = results if where is None else masked(self.__name__, results, where, policy)
@@ -132,6 +134,26 @@ class Invocation:
         self._kind: type | None = None  # None for a single array
         self._names: list[Any] = []
         self._lengths: dict[str, int] = {}
+        self._reached = function.pyfunc, function.__name__, constants
+        self._ready: dict[Any, Any] | None = None  # The function's own, if its program was kept.
+
+    def applied(self, inputs: Sequence[Any], where: Any, dims: Dims) -> Sequence[Any]:
+        """A call on NumPy arrays like those of an earlier call skips all of its setup."""
+        given = inputs if where is None else [*inputs, where]
+        layouts = [(a.shape, a.strides, a.dtype) for a in given if type(a) is np.ndarray]
+        key = settings.engine(), self._policy, len(inputs), len(given), dims is None, *layouts
+        known, _, ready = self._function._kept
+        if key in ready and known == snapshot(*self._reached):
+            run, self._kind, self._names = ready[key]
+            return as_scalars(run(given))
+        call, results = apply_any(self.record(), inputs, {}, self._policy, where, dims)
+        # A mask may have had a last axis of 1 dropped, and `cuda` has to warn at each call.
+        is_plain = len(layouts) == len(given) and (where is None or where.shape[-1:] != (1,))
+        if self._ready is not None and is_plain and call.engine != "cuda":
+            if len(self._ready) >= _MOST_KEPT:
+                self._ready.clear()
+            self._ready[key] = prepare(call, given, settings.threads), self._kind, self._names
+        return results
 
     def record(self) -> OperationSpec:
         """The operation as its signature declares it. Binding it traces the function."""
@@ -148,15 +170,15 @@ class Invocation:
         shared = [i for i, single in enumerate(is_single) if single and not all(is_single)]
         key = tuple(zip(cores, dtypes, strict=True)), tuple(shared), settings.engine(), self._policy
 
-        function = self._function
-        reached = function.pyfunc, function.__name__, self._constants
-        before, (known, kept) = snapshot(*reached), function._kept
+        before, (known, kept, ready) = snapshot(*self._reached), self._function._kept
         if before is None or before != known or len(kept) >= _MOST_KEPT:
             kept = {}
-        if key not in kept:
+        if key in kept:
+            self._ready = ready
+        else:
             kept = kept | {key: (self._traced(*key[:3]), self._kind, self._names)}
-            if before is not None and before == snapshot(*reached):
-                function._kept[:] = before, kept
+            if before is not None and before == snapshot(*self._reached):
+                self._function._kept[:] = before, kept, {}
         record, self._kind, self._names = kept[key]
         return record  # type: ignore[no-any-return]
 

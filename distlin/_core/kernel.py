@@ -71,6 +71,8 @@ class LanesSpec:
         algorithm: Takes a tile for each input, which it may overwrite, and gives the outputs. If
             some inputs are factored it takes only those, and gives a function of the others.
         reads: The part of each input that must be finite. Inputs not listed are read whole.
+        read_once: Real inputs that are neither checked nor overwritten, and whose entries are
+            loaded about once. A processor reads those where they lie.
         is_hermitian: Whether the imaginary parts of the inputs' diagonals are not read either.
         unchecked: Outputs that need no check for overflow, as they cannot have one or the
             algorithm makes its own.
@@ -87,6 +89,7 @@ class LanesSpec:
 
     algorithm: Callable[..., Any]
     reads: tuple[Part, ...] = ()
+    read_once: tuple[int, ...] = ()
     is_hermitian: bool = False
     unchecked: tuple[int, ...] = ()
     two_vectors: bool = False

@@ -109,3 +109,14 @@ def test_a_function_that_may_do_more_than_arithmetic_runs_at_each_call(line, tra
     for count in range(1, 4):
         function(X)
         assert len(tracings) == count
+
+
+def test_a_call_like_an_earlier_one_skips_the_setup_until_a_value_changes(monkeypatch):
+    weights = np.array([1.0, 2, 3])
+    function = dl.vectorize(lambda x: {"y": x * weights}, signature="(n)->(n)")
+    function(X), function(X)
+    with monkeypatch.context() as patch:
+        patch.setattr(vectorizing, "apply_any", None)
+        np.testing.assert_array_equal(function(X + 1)["y"], (X + 1) * weights)
+    weights[0] = 7
+    np.testing.assert_array_equal(function(X)["y"], X * weights)

@@ -11,11 +11,13 @@ import numpy as np
 from distlin._core.operation import Array, Arrays
 from distlin._core.status import Status
 from distlin._engines.interpreter.compiled import prepare_compiled
-from distlin._engines.interpreter.placing import place
-from distlin._engines.interpreter.primitives import is_shared_product, prepare
+from distlin._engines.interpreter.placing import MOVES, place
+from distlin._engines.interpreter.primitives import is_shared_product, prepare, takes_out
+from distlin._trace.lifetimes import is_reshape, spare_operands, written_in_place
 from distlin._trace.program import (
     Check,
     Compiled,
+    Fourier,
     Iterate,
     Program,
     Scan,
@@ -24,14 +26,14 @@ from distlin._trace.program import (
     weighted_steps,
 )
 
-# A typical value of a piece fits the second-level cache.
+# A typical value of a piece stays in the second-level cache for the next step, if there is one.
 _TYPICAL_BYTES = 1 << 18
 _LARGEST_BYTES = 1 << 23
 # For a compiled step, a piece has enough matrices to fill the lanes.
 _FEWEST_FOR_LANES = 8
-# BLAS copies a shared matrix in each call, which is slow unless many vectors share the call.
-_FEWEST_FOR_PRODUCTS = 192
-_LARGEST_BYTES_FOR_PRODUCTS = 30 << 20
+# In each call BLAS copies a shared matrix, and NumPy plans a transform. So many rows share a call.
+_FEWEST_FOR_SETUP = 192
+_LARGEST_BYTES_FOR_SETUP = 30 << 20
 
 Values = dict[int, Array]  # by number
 
@@ -43,8 +45,8 @@ class Interpreter:
         program, shared = place(program)[0] if engine == "auto" else program, program.shared_values
         self._program, self._shared = program, program.shared
         needed = [*program.outputs, *(value for step in program.steps for value in step.operands)]
-        self._prologue = _Steps(program.prologue, needed, engine, ())
-        self._rest = _Steps(program.steps, program.outputs, engine, shared)
+        self._prologue = _Actions(program.prologue, needed, engine, ())
+        self._rest = _Actions(program.steps, program.outputs, engine, shared)
         self.piece_length = _piece_length(program, shared)
 
     def __call__(self, inputs: Arrays, outputs: Arrays, status: Array) -> None:
@@ -60,9 +62,10 @@ class Interpreter:
                 for start in range(0, status.shape[1], self.piece_length):
                     piece = row, slice(start, start + self.piece_length)
                     values = shared | {number: array[piece] for number, array in own.items()}
-                    self._rest.run(values, status[piece])
-                    for output, value in zip(outputs, self._program.outputs, strict=True):
-                        output[piece] = values[value.number]
+                    targets = [output[piece] for output in outputs]
+                    self._rest.run(values, status[piece], targets)
+                    for target, value in zip(targets, self._program.outputs, strict=True):
+                        target[...] = values[value.number]  # NumPy skips what is there already.
 
 
 def _piece_length(program: Program, shared: Collection[Value]) -> int:
@@ -72,31 +75,58 @@ def _piece_length(program: Program, shared: Collection[Value]) -> int:
     weighted += [(value, n) for step, n in steps for value in step.results]
     sizes = [max(1, value.size * value.dtype.itemsize) for value, _ in weighted]
     typical = np.average(sizes, weights=[float(n) for _, n in weighted])
-    length = min(int(_TYPICAL_BYTES / typical), _LARGEST_BYTES // max(sizes))
-    if any(is_shared_product(step, shared) for step, _ in steps):
-        length = max(length, min(_FEWEST_FOR_PRODUCTS, _LARGEST_BYTES_FOR_PRODUCTS // max(sizes)))
+    length = _LARGEST_BYTES // max(sizes)
+    if sum(not isinstance(step.primitive, MOVES) for step, _ in steps) > 1:
+        length = min(length, int(_TYPICAL_BYTES / typical))
+    if any(is_shared_product(s, shared) or isinstance(s.primitive, Fourier) for s, _ in steps):
+        length = max(length, min(_FEWEST_FOR_SETUP, _LARGEST_BYTES_FOR_SETUP // max(sizes)))
     unit = _FEWEST_FOR_LANES if any(isinstance(s.primitive, Compiled) for s, _ in steps) else 1
     return max(unit, length - length % unit)
 
 
-class _Steps:
-    """Steps that are ready to run. A value is dropped after its last use, unless it is `kept`."""
+class _Actions:
+    """Steps that are ready to run. A value is dropped after its last use, unless it is `kept`.
+
+    Where it can, a step writes straight to a `kept` value's target, or over a spare operand.
+    """
 
     def __init__(
-        self, steps: Sequence[Step], kept: Sequence[Value], engine: str, shared: Collection[Value]
+        self,
+        steps: Sequence[Step],
+        kept: Sequence[Value],
+        engine: str,
+        shared: Collection[Value],
+        own: Collection[Value] = (),
     ) -> None:
         self._actions = []
-        used_later = {value.number for value in kept}
+        spare = spare_operands(steps, kept, own)
+        self._spare = {step: value for step, value in spare.items() if takes_out(step, True)}
+        used_later, targets = {v.number for v in kept}, {v: i for i, v in enumerate(kept)}
         for step in reversed(steps):
             operands, results = ([v.number for v in vs] for vs in (step.operands, step.results))
             dropped = {*operands, *results} - used_later
             used_later.update(operands)
-            self._actions.append((_action(step, engine, shared), operands, results, dropped))
+            if is_reshape(step) and step.results[0] in targets:
+                targets[step.operands[0]] = targets[step.results[0]]
+            target = targets.get(step.results[0]) if takes_out(step, False) else None
+            action = _action(step, engine, shared)
+            self._actions.append((step, action, operands, results, dropped, target))
         self._actions.reverse()
 
-    def run(self, values: Values, status: Array) -> None:
-        for action, operands, results, dropped in self._actions:
-            given = action(status, *(values[number] for number in operands))
+    def run(self, values: Values, status: Array, targets: Arrays = ()) -> None:
+        for step, action, operands, results, dropped, target in self._actions:
+            arrays, out = [values[number] for number in operands], None
+            if targets and target is not None:
+                out = targets[target]
+            elif step in self._spare:
+                out = values[self._spare[step].number]
+            if out is not None and out.flags.c_contiguous and len(out) == max(map(len, arrays)):
+                shape = len(out), *step.results[0].shape
+                given = action(
+                    status, *arrays, out=out if out.shape == shape else out.reshape(shape)
+                )
+            else:
+                given = action(status, *arrays)
             values.update(zip(results, given, strict=True))
             for number in dropped:
                 del values[number]
@@ -110,12 +140,12 @@ def _action(step: Step, engine: str, shared: Collection[Value]) -> Callable[...,
     if isinstance(primitive, Compiled):
         return prepare_compiled(primitive)
     if isinstance(primitive, Scan | Iterate):
-        loop = _Loop(primitive.body, primitive.carried, engine, shared)
+        loop = _Loop(primitive, engine, shared)
         if isinstance(primitive, Scan):
             return lambda status, *operands: loop.scan(primitive, status, operands)
         return lambda status, *operands: loop.iterate(primitive.max_steps, status, operands)
     function = prepare(step, engine, shared)
-    return lambda status, *operands: function(*operands)
+    return lambda status, *operands, **out: function(*operands, **out)
 
 
 def _check(status: Array, codes: Array) -> Sequence[Array]:
@@ -127,9 +157,11 @@ def _check(status: Array, codes: Array) -> Sequence[Array]:
 
 
 class _Loop:
-    def __init__(self, body: Program, carried: int, engine: str, shared: Collection[Value]) -> None:
-        self._body, self._carried = body, carried
-        self._steps = _Steps(body.steps, body.outputs, engine, shared)
+    def __init__(self, loop: Scan | Iterate, engine: str, shared: Collection[Value]) -> None:
+        self._body, self._carried = loop.body, loop.carried
+        own = written_in_place(loop) if isinstance(loop, Scan) else []
+        self._own = [loop.body.inputs.index(value) for value in own]
+        self._steps = _Actions(loop.body.steps, loop.body.outputs, engine, shared, own)
 
     def _step(self, status: Array, operands: Arrays) -> tuple[list[Array], list[Array]]:
         values = {v.number: array for v, array in zip(self._body.inputs, operands, strict=True)}
@@ -144,7 +176,9 @@ class _Loop:
             np.empty((len(status), primitive.length, *value.shape), value.dtype)
             for value in self._body.outputs[self._carried :]
         ]
+        own = {i: np.empty((len(status), *carry[i].shape[1:]), carry[i].dtype) for i in self._own}
         for i in range(primitive.length):
+            carry = _settled(carry, own) if own else carry
             carry, rows = self._step(
                 status, [*carry, *(x[:, i] for x in scanned), *operands[fixed:]]
             )
@@ -171,6 +205,18 @@ class _Loop:
             operands = [*state, *operands[self._carried :]]
         status[going[goes_on]] = Status.NO_CONVERGENCE
         return last
+
+
+def _settled(carry: Arrays, own: dict[int, Array]) -> Arrays:
+    """Puts some carried values in the loop's own arrays, of which the others must be no views."""
+
+    def overlaps(i: int) -> bool:
+        return any(np.may_share_memory(carry[i], array) for j, array in own.items() if j != i)
+
+    carry = [array.copy() if overlaps(i) else array for i, array in enumerate(carry)]
+    for i, array in own.items():
+        array[...] = carry[i]
+    return [own.get(i, array) for i, array in enumerate(carry)]
 
 
 def _some(array: Array, chosen: Array) -> Array:

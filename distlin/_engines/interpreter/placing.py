@@ -29,7 +29,7 @@ _MOST_STEPS_TO_SPLIT = 200
 # What any kernel takes to compile, in the units of `effort`.
 _LEAST_EFFORT = 400
 
-_MOVES = p.Constant | p.View | p.Rearrange
+MOVES = p.Constant | p.View | p.Rearrange
 _SLOW_IN_NUMPY = p.Scan | p.Iterate | p.MatMul | p.Convolve | p.Put
 
 
@@ -57,6 +57,11 @@ def _objection(step: Step, shared: Collection[Value]) -> str | None:
         return f"simd {reason}"
     sizes = [value.size for value in (*step.operands, *step.results) if value not in shared]
     match step.primitive:
+        case p.View() | p.Take() | p.Put():  # They may touch few entries of a large array.
+            return None
+        case p.Scan(_, carried, scanned):
+            rows = *step.operands[carried : carried + scanned], *step.results[carried:]
+            sizes = [value.size for value in rows if value not in shared]
         case p.Operate(call) if (choice := engine_and_reason(call, "auto"))[0] != "simd":
             return f"in {call.op.name}, {choice[1]}"
         case p.MatMul():
@@ -92,10 +97,10 @@ class _Placing:
             if not (reason := reason or self._afford(run)):
                 run = self._as_kernel(run, used)
             for step in reversed(run):
-                if reason and not isinstance(step.primitive, _MOVES):
+                if reason and not isinstance(step.primitive, MOVES):
                     step = self._alone(step)
                     self._note(step, reason)
-                if used.intersection(step.results) or not isinstance(step.primitive, _MOVES):
+                if used.intersection(step.results) or not isinstance(step.primitive, MOVES):
                     steps.append(step)
                     used.update(step.operands)
         return replace(program, steps=tuple(reversed(steps)))
@@ -113,7 +118,7 @@ class _Placing:
 
     def _afford(self, run: Sequence[Step]) -> str | None:
         """Takes the time to compile these steps from what is left, or says why it does not."""
-        working = [s.primitive for s in run if not isinstance(s.primitive, _MOVES | p.Check)]
+        working = [s.primitive for s in run if not isinstance(s.primitive, MOVES | p.Check)]
         if len(working) < _FEWEST_STEPS and not any(isinstance(x, _SLOW_IN_NUMPY) for x in working):
             return "so few steps are not worth a kernel"
         if (needed := _LEAST_EFFORT + effort_to_weigh(run)) > self._effort_left:
@@ -123,7 +128,7 @@ class _Placing:
 
     def _as_kernel(self, run: Sequence[Step], used: Collection[Value]) -> list[Step]:
         """Views and constants that later steps use stay outside, where NumPy need not copy them."""
-        free = [s for s in run if isinstance(s.primitive, _MOVES) and len(s.operands) < 2]
+        free = [s for s in run if isinstance(s.primitive, MOVES) and len(s.operands) < 2]
         free, wanted = needed_steps(free, tuple(used))
         given = [value for step in run for value in step.results if value in wanted]
         inner, taken = needed_steps(run, given)

@@ -15,6 +15,7 @@ from distlin._core.operation import Array
 from distlin._engines.choice import choose_engine
 from distlin._engines.driver import run
 from distlin._trace import program
+from distlin._trace.lifetimes import is_reshape
 from distlin._trace.program import Step, Value
 
 Function = Callable[..., Array]
@@ -26,6 +27,7 @@ _LEAST_SHARED = 1024
 # For a shorter row, a plain sort is as fast as selecting.
 _SHORTEST_SELECTED = 256
 _CORRECTLY_ROUNDED = (np.add, np.subtract, np.multiply, np.divide, np.sqrt, np.square, np.negative)
+_WRITING = program.Elementwise | program.Put | program.MatMul | program.Fourier | program.Sort
 
 
 def prepare(step: Step, engine: str, shared: Collection[Value]) -> Callable[..., Sequence[Array]]:
@@ -35,7 +37,14 @@ def prepare(step: Step, engine: str, shared: Collection[Value]) -> Callable[...,
     function = _RULES[type(step.primitive)](step.primitive, *step.results, *step.operands)
     if is_shared_product(step, shared):
         function = _with_shared_left if step.operands[0] in shared else _with_shared_right
-    return lambda *operands: (function(*operands),)
+    return lambda *operands, **out: (function(*operands, **out),)
+
+
+def takes_out(step: Step, is_operand: bool) -> bool:
+    """Whether its function may write to `out`, a contiguous array that may be an operand too."""
+    if isinstance(step.primitive, program.Elementwise) and is_operand:
+        return _is_exact(step.primitive, *step.results)
+    return isinstance(step.primitive, _WRITING)
 
 
 def is_shared_product(step: Step, shared: Collection[Value]) -> bool:
@@ -58,11 +67,16 @@ def _constant(primitive: program.Constant, result: Value) -> Function:
     return lambda: array
 
 
+def _is_exact(primitive: program.Elementwise, result: Value) -> bool:
+    kind = result.dtype.kind
+    return kind in "biu" or (kind == "f" and primitive.ufunc in _CORRECTLY_ROUNDED)
+
+
 def _elementwise(primitive: program.Elementwise, result: Value, *operands: Value) -> Function:
-    ufunc = primitive.ufunc
-    if result.dtype.kind in "biu" or (result.dtype.kind == "f" and ufunc in _CORRECTLY_ROUNDED):
-        return ufunc
-    return lambda *arrays: ufunc(*map(np.ascontiguousarray, np.broadcast_arrays(*arrays)))
+    def on_copies(*arrays: Array, out: Array | None = None) -> Any:
+        return primitive.ufunc(*map(np.ascontiguousarray, np.broadcast_arrays(*arrays)), out=out)
+
+    return primitive.ufunc if _is_exact(primitive, result) else on_copies
 
 
 def _rearrange(primitive: program.Rearrange, result: Value, *operands: Value) -> Function:
@@ -80,9 +94,7 @@ def _rearrange(primitive: program.Rearrange, result: Value, *operands: Value) ->
 
 
 def _view(primitive: program.View, result: Value, operand: Value) -> Function:
-    packed = np.cumprod([1, *result.shape[:0:-1]])[::-1]
-    axes = zip(result.shape, primitive.strides, packed, strict=False)
-    if result.size == operand.size and all(n == 1 or step == own for n, step, own in axes):
+    if is_reshape(Step(primitive, (operand,), (result,))):
         return lambda x: x.reshape(len(x), *result.shape)
 
     def view(x: Array) -> Array:
@@ -107,10 +119,17 @@ def _take(rows: Array, chosen: Array) -> Array:
     return taken
 
 
+def _copy(array: Array, out: Array | None) -> Array:
+    if out is None:
+        return array.copy()
+    out[...] = array
+    return out
+
+
 def _put(primitive: program.Put, result: Value, *operands: Value) -> Function:
-    def put(rows: Array, chosen: Array, new: Array) -> Array:
+    def put(rows: Array, chosen: Array, new: Array, out: Array | None = None) -> Array:
         count, (n, width) = max(map(len, (rows, chosen, new))), result.shape
-        changed = np.broadcast_to(rows, (count, n, width)).copy()
+        changed = rows if out is rows else _copy(np.broadcast_to(rows, (count, n, width)), out)
         # NumPy's quick loops take only flat arrays.
         places = (chosen + n * np.arange(count)[:, None])[..., None] * width + np.arange(width)
         change = np.add.at if primitive.adds else np.put
@@ -137,22 +156,23 @@ def _reduce(primitive: program.Reduce, result: Value, x: Value) -> Function:
     return by_columns
 
 
-def _matmul(a: Array, b: Array) -> Array:
+def _matmul(a: Array, b: Array, out: Array | None = None) -> Array:
     """NumPy has another routine for a matrix times its own transpose, so a copy hides that."""
-    product: Array = np.ascontiguousarray(a) @ (
-        b.copy() if np.may_share_memory(a, b) else np.ascontiguousarray(b)
-    )
+    b = b.copy() if np.may_share_memory(a, b) else np.ascontiguousarray(b)
+    product: Array = np.matmul(np.ascontiguousarray(a), b, out=out)
     return product
 
 
-def _with_shared_right(a: Array, b: Array) -> Array:
+def _with_shared_right(a: Array, b: Array, out: Array | None = None) -> Array:
     shared = b[0, 0] if b[0, 0].flags.forc else np.ascontiguousarray(b[0, 0])
-    product: Array = np.ascontiguousarray(a).reshape(-1, a.shape[-1]) @ shared
+    rows = np.ascontiguousarray(a).reshape(-1, a.shape[-1])
+    product: Array = np.matmul(rows, shared, out=out if out is None else out.reshape(len(rows), -1))
     return product.reshape(*a.shape[:-1], -1)
 
 
-def _with_shared_left(a: Array, b: Array) -> Array:
-    return _with_shared_right(b.mT, a.mT).mT
+def _with_shared_left(a: Array, b: Array, out: Array | None = None) -> Array:
+    is_usable = out is not None and out.mT.flags.c_contiguous
+    return _with_shared_right(b.mT, a.mT, out if is_usable else None).mT
 
 
 def _convolve(primitive: program.Convolve, result: Value, *operands: Value) -> Function:
@@ -172,18 +192,24 @@ def _fourier(primitive: program.Fourier, result: Value, x: Value) -> Function:
 
 
 def _sort(primitive: program.Sort, result: Value, x: Value) -> Function:
-    if primitive.indices:
-        is_long = x.shape[1] >= _SHORTEST_SELECTED and x.dtype.kind == "f"
-        return _stable_order if is_long else lambda rows: rows.argsort(kind="stable")
-    if (ranks := primitive.ranks) and x.shape[1] >= _SHORTEST_SELECTED and x.dtype.kind != "c":
-        return lambda rows: _selected(rows.copy(), ranks)
-    return np.sort
+    is_long, kind = x.shape[1] >= _SHORTEST_SELECTED, x.dtype.kind
+
+    def sort(rows: Array, out: Array | None = None) -> Array:
+        if primitive.indices:
+            return _stable_order(rows) if is_long and kind == "f" else rows.argsort(kind="stable")
+        if primitive.ranks and is_long and kind != "c":
+            return _selected(_copy(rows, out), primitive.ranks)
+        (rows := _copy(rows, out)).sort()
+        return rows
+
+    return sort
 
 
 def _stable_order(rows: Array) -> Array:
     """NumPy's unstable sort is several times as fast, and gives the same for a row without ties."""
     order = rows.argsort()
-    ordered = np.take_along_axis(rows, order, -1)
+    starts = np.arange(0, rows.size, rows.shape[-1]).reshape(*rows.shape[:-1], 1)
+    ordered = rows.take(order + starts, mode="clip")  # This is faster than `take_along_axis`.
     has_ties = ~(ordered[..., 1:] > ordered[..., :-1]).all(axis=-1)
     order[has_ties] = rows[has_ties].argsort(kind="stable")
     return order

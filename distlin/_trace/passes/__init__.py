@@ -11,6 +11,7 @@ from distlin._trace.passes.merging import merge_equal_steps
 from distlin._trace.passes.moves import compose_moves
 from distlin._trace.passes.prologue import with_prologue
 from distlin._trace.passes.ranks import select_ranks
+from distlin._trace.passes.rolling import roll_repeats
 from distlin._trace.passes.ticks import use_ticks
 from distlin._trace.passes.views import use_views
 from distlin._trace.program import Program
@@ -25,6 +26,7 @@ PASSES = (
     hoist_from_loops,
     merge_equal_steps,
     drop_dead_steps,
+    roll_repeats,
     select_ranks,
     use_views,
 )

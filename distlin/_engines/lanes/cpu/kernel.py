@@ -11,7 +11,7 @@ from distlin._core.kernel import Part
 from distlin._core.status import Status
 from distlin._engines.lanes.cpu.group import Group
 from distlin._engines.lanes.cpu.interleave import fill_with_blanks, gather, prefetch_group, scatter
-from distlin._engines.lanes.cpu.strided import gather_strided
+from distlin._engines.lanes.cpu.strided import InPlace, gather_strided
 from distlin._engines.lanes.kernel import Variant, Watcher, begin_kernel, run_on_batch
 from distlin._engines.lanes.language.control import when
 from distlin._engines.lanes.language.numbers import Lanes, Mask, where
@@ -84,7 +84,9 @@ class _Batch(Group):
         return builder.load(codes)
 
     def read(self, array: int, tile: Tile, part: Part, watch: Watcher | None) -> None:
-        if self._layout(array) == "packed":
+        if self._layout(array) == "packed" and array in self._variant.spec.read_once:
+            tile.buffer, tile.strides = InPlace(self.addresses(array), tile), (tile.columns, 1)
+        elif self._layout(array) == "packed":
             gather(self.addresses(array), tile, part, watch)
         else:
             gather_strided(self, array, tile, self._layout(array), watch)

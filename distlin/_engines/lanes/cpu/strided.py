@@ -1,4 +1,4 @@
-"""Reads matrices whose entries do not follow one another in memory."""
+"""Reads matrices entry by entry: those that are not packed, and those that need no tile."""
 
 from typing import Any
 
@@ -8,12 +8,14 @@ from distlin._engines.lanes.cpu.group import Group, Layout
 from distlin._engines.lanes.cpu.interleave import prefetch
 from distlin._engines.lanes.kernel import Watcher
 from distlin._engines.lanes.language.complexes import from_vectors
-from distlin._engines.lanes.language.control import loop
+from distlin._engines.lanes.language.control import Position, integer, loop
 from distlin._engines.lanes.language.tile import FITS_REGISTERS, Tile
 from distlin._engines.lanes.language.writer import I32, current, element_type, using
 
 # Each entry is a stream of its own, and the processor's prefetcher follows only so many.
 _PREFETCH_BYTES = 512
+# In a larger group, the processor's prefetcher follows each matrix by itself.
+_LARGEST_PREFETCHED = 1 << 14
 
 
 def gather_strided(
@@ -32,6 +34,24 @@ def gather_strided(
             tile[i, j] = entry = from_vectors(tuple(parts) if tile.is_complex else parts[0])
             if watch:
                 watch(entry)
+
+
+class InPlace:
+    """Packed matrices as a tile's own buffer. The wait for memory then overlaps the work."""
+
+    def __init__(self, matrices: list[Any], tile: Tile) -> None:
+        self.dtype, self.vector = tile.dtype, tile.buffer.vector
+        self._matrices, self._tile = matrices, tile
+
+    def load(self, offset: Position) -> Any:
+        builder, size = current().builder, self.dtype.itemsize
+        vector_bytes = size * len(self._matrices)
+        if (group := self._tile.rows * self._tile.columns * vector_bytes) <= _LARGEST_PREFETCHED:
+            prefetch(
+                self._matrices[0], offset * vector_bytes + max(group, _LARGEST_PREFETCHED // 4)
+            )
+        addresses = [builder.gep(matrix, [integer(offset * size)]) for matrix in self._matrices]
+        return _lane_by_lane(addresses, self._tile)[0]
 
 
 def _side_by_side(address: Any, tile: Tile) -> list[Any]:

@@ -6,6 +6,7 @@ The kernel reads each input once, and keeps every intermediate value in register
 from collections.abc import Sequence
 
 from distlin._core.kernel import SIMD_MOST_ENTRIES, KernelSpec, LanesSpec
+from distlin._engines.lanes.language.tile import FITS_REGISTERS
 from distlin._engines.lanes.lowering.effort import (
     AUTO_MOST_EFFORT,
     MOST_EFFORT,
@@ -16,6 +17,7 @@ from distlin._engines.lanes.lowering.effort import (
 from distlin._engines.lanes.lowering.steps import ProgramAlgorithm
 from distlin._engines.lanes.lowering.ufuncs import find_rule
 from distlin._trace import text
+from distlin._trace.lifetimes import read_once
 from distlin._trace.program import (
     Elementwise,
     Iterate,
@@ -43,9 +45,11 @@ def lower(program: Program) -> LanesSpec | str:
     ]
     # A composed operation has its own program, on which the cached kernel depends too.
     inner = [getattr(getattr(spec, "algorithm", None), "digest", "") for spec in operations]
+    long = [v for v in read_once(program) if v.size > FITS_REGISTERS and v.dtype.kind != "c"]
     return LanesSpec(
         ProgramAlgorithm(program, " ".join([text.digest(program), *dict.fromkeys(inner)])),
         reads=tuple("none" for _ in program.inputs),
+        read_once=tuple(i for i in map(program.inputs.index, long) if i not in program.shared),
         unchecked=tuple(range(len(program.outputs))),
         two_vectors=any(isinstance(spec, LanesSpec) and spec.two_vectors for spec in operations),
         puts_off=any(isinstance(step.primitive, Iterate) for step in program.steps),

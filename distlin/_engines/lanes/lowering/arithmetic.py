@@ -1,7 +1,7 @@
 """The rules that move, reduce and multiply entries. Each takes a step and its operands."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from distlin._engines.lanes.lowering.entries import Entries, Vector, constant
 from distlin._engines.lanes.lowering.fourier import transform_row
 from distlin._engines.lanes.lowering.sorting import sort_row
 from distlin._engines.lanes.lowering.ufuncs import find_rule
-from distlin._engines.lanes.lowering.vectors import Rule, select, select_by_bits
+from distlin._engines.lanes.lowering.vectors import Rule, is_nonzero, select_by_bits
 from distlin._trace import program
 from distlin._trace.program import Value
 
@@ -74,8 +74,12 @@ def _take(primitive: program.Take, result: Value, rows: Entries, chosen: Entries
 def _put(
     primitive: program.Put, result: Value, rows: Entries, chosen: Entries, new: Entries
 ) -> Entries:
-    changed, (choices, width) = rows.copy(), rows.shape
-    combine = _rule(np.add, result.dtype) if primitive.adds else lambda old, given: given
+    return put_in_place(primitive, rows.copy(), chosen, new)
+
+
+def put_in_place(primitive: Any, changed: Entries, chosen: Entries, new: Entries) -> Entries:
+    choices, width = changed.shape
+    combine = _rule(np.add, changed.dtype) if primitive.adds else lambda old, given: given
     for i in loop(0, chosen.shape[0]):
         targets = _rows_of_lanes(chosen, i, choices)
         for j in loop(0, width):
@@ -98,8 +102,9 @@ def _rows_of_lanes(chosen: Entries, i: Position, choices: int) -> list[tuple[Pos
 def _fold(ufunc: np.ufunc, dtype: DType, n: Position, term: Callable[[Position], Vector]) -> Vector:
     combine, total = _rule(ufunc, dtype), Entries.new((1,), dtype)
     total[0] = term(0)
-    for k in loop(1, n):
-        total[0] = combine(total[0], term(k))
+    # Blocks need not wait for each other. But the order of a product decides if it overflows.
+    for some in ([k] for k in loop(1, n)) if ufunc is np.multiply else blocks(1, n):
+        total[0] = combine(total[0], reduce(combine, map(term, some)))
     return total[0]
 
 
@@ -137,12 +142,18 @@ def _place_of_best(
     """The position of the first largest, or smallest. As in NumPy, NaN beats every number."""
     writer, is_better, is_nan = current(), _rule(beats, dtype), _rule(np.isnan, dtype)
     best, place = Entries.new((1,), dtype), Entries.new((1,), np.dtype(np.int64))
+    builder = writer.builder
+
+    def better(old: tuple[Vector, Vector], new: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
+        leads = builder.or_(is_nonzero(is_better(new[0], old[0])), is_nonzero(is_nan(new[0])))
+        wins = builder.and_(leads, builder.not_(is_nonzero(is_nan(old[0]))))
+        return select_by_bits(wins, new[0], old[0]), select_by_bits(wins, new[1], old[1])
+
     best[0], place[0] = term(0), writer.splat(integer(0))
-    for k in loop(1, n):
-        first_nan = writer.builder.and_(is_nan(term(k)), writer.builder.not_(is_nan(best[0])))
-        wins = writer.builder.or_(is_better(term(k), best[0]), first_nan)
-        best[0] = select(wins, term(k), best[0])
-        place[0] = select(wins, writer.splat(integer(k)), place[0])
+    for some in blocks(1, n):
+        top, i = reduce(better, [(term(k), writer.splat(integer(i))) for i, k in enumerate(some)])
+        found = top, builder.add(i, writer.splat(integer(some[0])))
+        best[0], place[0] = better((best[0], place[0]), found)
     return place[0]
 
 

@@ -50,6 +50,12 @@ class Entries:
     def shape(self) -> tuple[int, ...]:
         return self.places.shape
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether its buffer holds it in order from the start, and at full width."""
+        is_wide = getattr(self.buffer.vector, "count", None) == current().lanes
+        return is_wide and np.array_equal(self.places.reshape(-1), np.arange(self.places.size))
+
     def at(self, places: Array) -> "Entries":
         return Entries(self.buffer, np.asarray(places))
 
@@ -114,6 +120,18 @@ def side_by_side(*arrays: Entries) -> list[Entries]:
 def by_parts(function: Callable[..., Any], *vectors: Vector) -> Vector:
     """Applies a function of plain vectors to the real parts, and then to any imaginary ones."""
     return tuple(map(function, *vectors)) if isinstance(vectors[0], tuple) else function(*vectors)
+
+
+@dataclass(frozen=True)
+class Computed:
+    """In place of a buffer, a function that makes each entry as it is loaded."""
+
+    load: Callable[[Position], Vector]
+    dtype: DType
+
+    @property
+    def vector(self) -> Any:
+        return current().vector
 
 
 @dataclass(frozen=True)

@@ -7,32 +7,46 @@ import numpy as np
 
 from distlin._core.operation import Array
 from distlin._engines.lanes.language.control import loop
-from distlin._engines.lanes.lowering.entries import Entries, side_by_side
+from distlin._engines.lanes.language.tile import FITS_REGISTERS
+from distlin._engines.lanes.lowering.entries import Computed, Entries, Key, Vector, side_by_side
 from distlin._engines.lanes.lowering.ufuncs import find_rule
 from distlin._engines.lanes.lowering.vectors import Rule, cast, select
 from distlin._trace import program as p
-from distlin._trace.program import Step, Value
+from distlin._trace.program import Step, Value, View
 
 ENTRYWISE = p.Elementwise | p.Cast | p.ComplexPart | p.Complex | p.Select
 
 
 def run_chain(
-    chain: Sequence[Step], values: Mapping[Value, Entries], wanted: Sequence[Value]
+    chain: Sequence[Step], values: Mapping[Value, Entries], wanted: Sequence[Value], may_wait: bool
 ) -> list[Entries]:
-    """The `wanted` results of these steps, all of which have one shape."""
-    made = {step.results[0] for step in chain}
+    """The `wanted` results of these steps, all of which have one shape.
+
+    With `may_wait`, a long output is computed as it is written, which hides the wait for memory.
+    """
+    steps, made = list(chain), {step.results[0] for step in chain}
     taken = list(dict.fromkeys(v for step in chain for v in step.operands if v not in made))
     sources, repeats = _distinct([values[value] for value in taken])
+
+    def computed(arrays: Sequence[Entries], key: Key) -> list[Vector]:
+        known = {value: array[key] for value, array in zip(taken, arrays, strict=True)}
+        for step in steps:
+            known[step.results[0]] = _rule(step)(*map(known.get, step.operands))
+        return [known[value] for value in wanted]
+
+    first, flat = wanted[0], [source.reshape(-1) for source in sources]
+    is_one_row = len(wanted) == 1 and first.size > FITS_REGISTERS and first.dtype.kind != "c"
+    if may_wait and is_one_row and repeats is None and all(View.of(x.places) for x in flat):
+        buffer = Computed(lambda i: computed(flat, i)[0], first.dtype)
+        return [Entries(buffer, np.arange(first.size).reshape(first.shape))]
+
     results = [Entries.new(sources[0].shape, value.dtype) for value in wanted]
     arrays = side_by_side(*results, *sources)
     targets, sources = arrays[: len(wanted)], arrays[len(wanted) :]
     for i in loop(0, arrays[0].shape[0]):
         for j in loop(0, arrays[0].shape[1]):
-            known = {value: source[i, j] for value, source in zip(taken, sources, strict=True)}
-            for step in chain:
-                known[step.results[0]] = _rule(step)(*map(known.get, step.operands))
-            for value, target in zip(wanted, targets, strict=True):
-                target[i, j] = known[value]
+            for target, vector in zip(targets, computed(sources, (i, j)), strict=True):
+                target[i, j] = vector
     return results if repeats is None else [result.at(repeats) for result in results]
 
 

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from distlin._core.status import Status
 from distlin._engines.lanes.language.control import Loop, loop
 from distlin._engines.lanes.language.numbers import Lanes, Mask, Variable, where
@@ -18,14 +16,16 @@ from distlin._engines.lanes.lowering.effort import is_long, is_written_out
 from distlin._engines.lanes.lowering.entries import Entries
 from distlin._engines.lanes.lowering.entrywise import ENTRYWISE, run_chain
 from distlin._engines.lanes.lowering.operations import Operation
-from distlin._engines.lanes.lowering.vectors import cast, is_nonzero, select_by_bits, vector_type
+from distlin._engines.lanes.lowering.vectors import cast, is_nonzero, select_by_bits
 from distlin._engines.lanes.lowering.waiting import Waiting
+from distlin._trace.lifetimes import spare_operands, written_in_place
 from distlin._trace.program import (
     Check,
     Constant,
     Iterate,
     Operate,
     Program,
+    Put,
     Scan,
     Step,
     Value,
@@ -60,7 +60,8 @@ class ProgramAlgorithm:
             if isinstance(step.primitive, Iterate) and patience is not None:
                 own_ways[step] = partial(_impatiently, step, Waiting(program, step, patience))
         others = [value for i, value in enumerate(program.inputs) if i not in program.shared]
-        outputs = _run(program.steps, shared | _of_tiles(others, tiles), program.outputs, own_ways)
+        values = shared | _of_tiles(others, tiles)
+        outputs = _run(program.steps, values, program.outputs, own_ways, is_last=True)
         return [_as_tile(output) for output in outputs]
 
 
@@ -70,10 +71,9 @@ def _of_tiles(inputs: Sequence[Value], tiles: Sequence[Tile]) -> Values:
 
 
 def _as_tile(output: Entries) -> Tile:
-    in_order = np.array_equal(output.places.reshape(-1), np.arange(output.places.size))
-    in_order = in_order and output.buffer.vector == vector_type(output.dtype)
     with _unrolling(output.places.size <= FITS_REGISTERS):
-        return Tile.over((output if in_order else output.copy()).buffer, *tile_shape(output.shape))
+        plain = output if output.is_plain else output.copy()
+    return Tile.over(plain.buffer, *tile_shape(output.shape))
 
 
 def _shared_factors(steps: Sequence[Step], shared: Values) -> dict[Step, Any]:
@@ -89,17 +89,24 @@ def _shared_factors(steps: Sequence[Step], shared: Values) -> dict[Step, Any]:
 
 
 def _run(
-    steps: Sequence[Step], values: Values, outputs: Sequence[Value], own_ways: dict[Step, Any]
+    steps: Sequence[Step],
+    values: Values,
+    outputs: Sequence[Value],
+    own_ways: dict[Step, Any],
+    is_last: bool = False,
 ) -> list[Entries]:
-    """`own_ways` has, for a few steps, a function of their operands by position."""
+    """`own_ways` has, for a few steps, a function of their operands by position.
+
+    `is_last` says that nothing follows but the writing of the outputs.
+    """
     last_use = {value: step for step in steps for value in step.operands} | dict.fromkeys(outputs)
     chain: list[Step] = []
 
-    def end_chain() -> None:
+    def end_chain(may_wait: bool = False) -> None:
         made, inside = (step.results[0] for step in chain), set(chain)
         wanted = [value for value in made if last_use.get(value) not in inside]
         with using(most_unrolled=1) if is_long(chain[-1]) else _unrolling(is_written_out(chain[0])):
-            values.update(zip(wanted, run_chain(chain, values, wanted), strict=True))
+            values.update(zip(wanted, run_chain(chain, values, wanted, may_wait), strict=True))
         chain.clear()
 
     for step in steps:
@@ -114,7 +121,7 @@ def _run(
         else:
             _run_step(step, values, own_ways)
     if chain:
-        end_chain()
+        end_chain(is_last)
     return [values[value] for value in outputs]
 
 
@@ -137,8 +144,20 @@ def _unrolling(in_full: bool) -> Any:
     return using(most_unrolled=FITS_REGISTERS) if in_full else using()
 
 
-def _run_body(body: Program, operands: Sequence[Entries]) -> list[Entries]:
-    return _run(body.steps, dict(zip(body.inputs, operands, strict=True)), body.outputs, {})
+def _run_body(
+    body: Program, operands: Sequence[Entries], own: Sequence[Value] = ()
+) -> list[Entries]:
+    """A `Put` may overwrite the inputs in `own`."""
+    spare = spare_operands(body.steps, body.outputs, own) if own else {}
+    puts = {step: partial(_put, step) for step in spare if isinstance(step.primitive, Put)}
+    return _run(body.steps, dict(zip(body.inputs, operands, strict=True)), body.outputs, puts)
+
+
+def _put(step: Step, operands: dict[int, Entries]) -> list[Entries]:
+    rows, chosen, new = operands.values()
+    with _unrolling(is_written_out(step)):
+        rows = rows if rows.is_plain else rows.copy()
+        return [arithmetic.put_in_place(step.primitive, rows, chosen, new)]
 
 
 def _check(primitive: Check, results: Sequence[Value], operands: list[Entries]) -> list[Entries]:
@@ -152,14 +171,16 @@ def _check(primitive: Check, results: Sequence[Value], operands: list[Entries]) 
 def _scan(primitive: Scan, results: Sequence[Value], operands: list[Entries]) -> list[Entries]:
     carried, fixed = primitive.carried, primitive.carried + primitive.scanned
     carry = [operand.copy() for operand in operands[:carried]]
+    own = written_in_place(primitive)
     stacked = [Entries.new(result.shape, result.dtype) for result in results[carried:]]
     for i in Loop(0, primitive.length) if primitive.length else ():
         rows = [operand.row(i) for operand in operands[carried:fixed]]
-        given = _run_body(primitive.body, [*carry, *rows, *operands[fixed:]])
+        given = _run_body(primitive.body, [*carry, *rows, *operands[fixed:]], own)
         for stack, row in zip(stacked, given[carried:], strict=True):
             stack.set_row(i, row)
         for old, new in zip(carry, _detached(given[:carried], carry), strict=True):
-            old.assign(new)
+            if new.buffer is not old.buffer:
+                old.assign(new)
     return [*carry, *stacked]
 
 
@@ -195,7 +216,12 @@ def _iterate(
 
 def _detached(given: Sequence[Entries], carry: Sequence[Entries]) -> list[Entries]:
     """Copies of those that are views of the carried values, which are about to be overwritten."""
-    return [new.copy() if any(new.buffer is old.buffer for old in carry) else new for new in given]
+    return [
+        new.copy()
+        if any(new.buffer is old.buffer and not (old is own and new.is_plain) for old in carry)
+        else new
+        for new, own in zip(given, carry, strict=True)
+    ]
 
 
 _FAILING: dict[type, Callable[..., list[Entries]]] = {Check: _check, Scan: _scan, Iterate: _iterate}

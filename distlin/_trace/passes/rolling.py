@@ -38,7 +38,8 @@ class _Rolling:
 
     def __init__(self, program: Program, numbers: Iterator[int]) -> None:
         moves = [s for s in program.steps if isinstance(s.primitive, p.Rearrange | p.View)]
-        counts = Counter(step.operands for step in moves if len(step.operands) == 1)
+        moves = [step for step in moves if len(step.operands) == 1]
+        counts = Counter(step.operands for step in moves)
         picks = [s for s in program.steps if isinstance(s.primitive, p.Constant)]
         picks += [step for step in moves if counts[step.operands] >= _FEWEST_PICKS]
         self._picks, self._numbers = {step.results[0]: step for step in picks}, numbers

@@ -83,6 +83,7 @@ class LanesSpec:
         slower_above: `auto` leaves it to `lapack` if the first input's shorter side is longer.
         auto_most_entries: `auto` also leaves it to `lapack` if an input or output has more entries.
         auto_objection: Why `auto` should not use it, whatever the shapes.
+        compiles_quickly: Whether it is so long that a processor's kernel gets fewer LLVM passes.
         skips: Whether the kernel leaves a status of `SKIPPED` as it is, and blanks its outputs.
         puts_off: Whether the algorithm takes `patience`, and may then leave matrices `PUT_OFF`.
     """
@@ -97,6 +98,7 @@ class LanesSpec:
     slower_above: int | None = None
     auto_most_entries: int = AUTO_MOST_ENTRIES
     auto_objection: str | None = None
+    compiles_quickly: bool = False
     skips: bool = False
     puts_off: bool = False
 

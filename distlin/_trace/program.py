@@ -342,3 +342,17 @@ def weighted_steps(steps: Sequence[Step], times: int = 1) -> Iterator[tuple[Step
             guess = 20 if times == 1 else 3  # One within another loop usually starts near its end.
             passes = loop.length if isinstance(loop, Scan) else min(loop.max_steps, guess)
             yield from weighted_steps(loop.body.steps, times * passes)
+
+
+def flops(steps: Sequence[Step]) -> float:
+    """Roughly the floating-point operations for one matrix. Moving an entry counts as one."""
+    return sum(times * _flops(step) for step, times in weighted_steps(steps))
+
+
+def _flops(step: Step) -> float:
+    match step.primitive:
+        case Operate(call):
+            return call.cost * step.results[0].shape[0]
+        case MatMul() | Convolve():
+            return 2 * step.results[0].size * step.operands[1].shape[1]
+    return sum(value.size for value in step.results)

@@ -11,7 +11,7 @@ from itertools import groupby
 from distlin._core.kernel import AUTO_MOST_ENTRIES
 from distlin._engines.choice import engine_and_reason
 from distlin._engines.lanes.lowering import obstacle
-from distlin._engines.lanes.lowering.effort import AUTO_MOST_EFFORT, TOO_LONG, effort_to_weigh
+from distlin._engines.lanes.lowering.effort import AUTO_MOST_EFFORT, TOO_LONG, effort
 from distlin._engines.lanes.lowering.fourier import radices
 from distlin._trace import program as p
 from distlin._trace.program import Compiled, Program, Step, Value, needed_steps, weighted_steps
@@ -86,7 +86,7 @@ def place(program: Program) -> tuple[Program, dict[Step, str]]:
 class _Placing:
     def __init__(self, shared: Collection[Value]) -> None:
         self.notes: dict[Step, str] = {}
-        self._shared, self._effort_left = shared, float(AUTO_MOST_EFFORT)
+        self._shared, self._effort_left = shared, AUTO_MOST_EFFORT
 
     def placed(self, program: Program) -> Program:
         """Works backward, so that it knows which of a run's values are used later."""
@@ -121,7 +121,7 @@ class _Placing:
         working = [s.primitive for s in run if not isinstance(s.primitive, MOVES | p.Check)]
         if len(working) < _FEWEST_STEPS and not any(isinstance(x, _SLOW_IN_NUMPY) for x in working):
             return "so few steps are not worth a kernel"
-        if (needed := _LEAST_EFFORT + effort_to_weigh(run)) > self._effort_left:
+        if (needed := _LEAST_EFFORT + effort(run)) > self._effort_left:
             return TOO_LONG
         self._effort_left -= needed
         return None

@@ -16,7 +16,7 @@ from distlin._engines.lanes.lowering import lower
 from distlin._engines.sharing import Stages
 from distlin._trace import slicing, text
 from distlin._trace.passes import simplify, with_prologue
-from distlin._trace.program import Convolve, MatMul, Operate, Program, Reduce, Step, weighted_steps
+from distlin._trace.program import MatMul, Program, Reduce, flops
 
 # Windows of fewer slices have too little to share.
 _SHORTEST = 5
@@ -68,7 +68,8 @@ def traced_record(name: str, form: TracedForm) -> OperationSpec:
     cores = [(array.name, array.core) for array in form.outputs], [a.core for a in form.inputs]
     digest = hashlib.sha256(repr((contents, cores)).encode()).hexdigest()[:32]
     option = Option("digest", "choice", digest, "of the program and its captured values", (digest,))
-    cost = partial(_cost, *_flops(form.runnable))
+    program = form.runnable.program
+    cost = partial(_cost, flops(program.prologue), flops(program.steps))
     return OperationSpec(name, form, cost, (option,), "number", keeps_dtypes=True)
 
 
@@ -117,23 +118,3 @@ def _stages(runnable: Runnable) -> Stages | None:
 def _cost(once: float, for_each: float, lengths: Any) -> float:
     """As in a solver, what remains without right-hand sides is paid once for the shared inputs."""
     return once + for_each * bool(lengths["K"])
-
-
-@lru_cache(maxsize=128)
-def _flops(runnable: Runnable) -> tuple[float, float]:
-    """Those of the prologue, and those for each matrix."""
-    once, for_each = (
-        sum(times * _step_flops(step) for step, times in weighted_steps(steps))
-        for steps in (runnable.program.prologue, runnable.program.steps)
-    )
-    return once, for_each
-
-
-def _step_flops(step: Step) -> float:
-    if isinstance(step.primitive, Operate):
-        return step.primitive.call.cost * step.results[0].shape[0]
-    if isinstance(step.primitive, MatMul):
-        return 2 * step.results[0].size * step.operands[0].shape[2]
-    if isinstance(step.primitive, Convolve):
-        return 2 * step.results[0].size * step.operands[1].shape[1]
-    return sum(value.size for value in step.results)

@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -106,7 +106,8 @@ class _LoadedKernel:
     def __init__(self, variant: Variant) -> None:
         host = processor.host()
         self.lanes = count_lanes(variant, host.vector_bytes)
-        code = compiling.compiled(variant.key, lambda: write_kernel(variant, self.lanes), host)
+        write = partial(write_kernel, variant, self.lanes)
+        code = compiling.compiled(variant.key, write, host, variant.spec.compiles_quickly)
         self._engine = host.load(code)
         self.call = _SIGNATURE(self._engine.get_function_address("kernel"))
         address = self._engine.get_global_value_address("scratch_bytes")

@@ -29,7 +29,7 @@ from distlin._engines.lanes.language.numbers import (
     where,
     widened,
 )
-from distlin._engines.lanes.language.powers import split, times_two_to
+from distlin._engines.lanes.language.powers import in_two_halves, split, times_two_to
 from distlin._engines.lanes.language.writer import limits, using
 
 Pair = tuple[Lanes, Lanes]  # a number to twice the precision, as a sum
@@ -89,7 +89,7 @@ def reduced_exp(x: Lanes, low: Lanes | None = None) -> tuple[Lanes, Callable[[La
     k = nearest_integer(x * float(1 / _LN2))
     ln2_high, ln2_low = pieces(_LN2, 2)
     r = (x - k * ln2_high) - (k * ln2_low if low is None else k * ln2_low - low)
-    return r * r * polynomial(r, _EXP_SERIES) + r, times_two_to(k)
+    return r * r * polynomial(r, _EXP_SERIES) + r, in_two_halves(k)
 
 
 @in_double

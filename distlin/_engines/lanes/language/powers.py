@@ -47,6 +47,15 @@ def times_two_to(exponent: Lanes) -> Callable[[Lanes], Lanes]:
     return lambda x: x * factors[0] * factors[1]
 
 
+def in_two_halves(exponent: Lanes) -> Callable[[Lanes], Lanes]:
+    """The same in fewer instructions, if half the exponent is known to fit."""
+    builder, bits, digits = current().builder, current().bits, limits().nmant
+    carried = _bits(exponent + (2.0**digits + 2 * _bias()))
+    first = builder.shl(builder.lshr(carried, bits(1)), bits(digits))
+    second = builder.sub(builder.shl(carried, bits(digits)), first)
+    return lambda x: x * _from_bits(first) * _from_bits(second)
+
+
 def _clamped(exponent: Lanes) -> Lanes:
     return minimum(maximum(exponent, 1 - _bias()), _bias())
 

@@ -75,7 +75,7 @@ def _tail(x: Lanes, half: float) -> Lanes:
     size = minimum(lanes(27.3 / math.sqrt(half)), abs(x))
     square, y = rounded(size * size), rounded(size * math.sqrt(half))
     p, scale = reduced_exp(-half * square, -half * fma(size, size, -square))
-    factor = polynomial((y - 4) / (y + 4), _fitted(_flattened_erfc, 26)) / (1 + 2 * y)
+    factor = polynomial((y - 4) / (y + 4), _fitted(_flattened_erfc, 24)) / (1 + 2 * y)
     return scale(factor + factor * p)
 
 

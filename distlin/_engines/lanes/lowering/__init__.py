@@ -10,10 +10,12 @@ from distlin._engines.lanes.language.tile import FITS_REGISTERS
 from distlin._engines.lanes.lowering.effort import (
     AUTO_MOST_EFFORT,
     MOST_EFFORT,
+    QUICKLY_FROM,
     TOO_LONG,
     effort,
-    effort_to_weigh,
+    is_long,
 )
+from distlin._engines.lanes.lowering.entrywise import ENTRYWISE
 from distlin._engines.lanes.lowering.steps import ProgramAlgorithm
 from distlin._engines.lanes.lowering.ufuncs import find_rule
 from distlin._trace import text
@@ -26,6 +28,7 @@ from distlin._trace.program import (
     Sort,
     Step,
     Value,
+    View,
     weighted_steps,
 )
 
@@ -38,22 +41,25 @@ def lower(program: Program) -> LanesSpec | str:
     steps = [step for step, _ in weighted_steps(program.all_steps)]
     if reason := _unfit(program.inputs) or next(filter(None, map(obstacle, steps)), None):
         return reason
-    if effort(program.all_steps) > MOST_EFFORT:
+    if (needed := effort(program.all_steps)) > MOST_EFFORT:
         return "cannot compile so long a program; write its loops with dl.scan"
     operations = [
         _lanes_of(step.primitive) for step in steps if isinstance(step.primitive, Operate)
     ]
     # A composed operation has its own program, on which the cached kernel depends too.
     inner = [getattr(getattr(spec, "algorithm", None), "digest", "") for spec in operations]
+    is_entrywise = all(isinstance(step.primitive, ENTRYWISE | View) for step in program.steps)
+    waits = is_entrywise and any(map(is_long, program.steps))
     long = [v for v in read_once(program) if v.size > FITS_REGISTERS and v.dtype.kind != "c"]
     return LanesSpec(
         ProgramAlgorithm(program, " ".join([text.digest(program), *dict.fromkeys(inner)])),
         reads=tuple("none" for _ in program.inputs),
         read_once=tuple(i for i in map(program.inputs.index, long) if i not in program.shared),
         unchecked=tuple(range(len(program.outputs))),
-        two_vectors=any(isinstance(spec, LanesSpec) and spec.two_vectors for spec in operations),
+        two_vectors=waits or any(getattr(spec, "two_vectors", False) for spec in operations),
         puts_off=any(isinstance(step.primitive, Iterate) for step in program.steps),
-        auto_objection=TOO_LONG if effort_to_weigh(program.all_steps) > AUTO_MOST_EFFORT else None,
+        auto_objection=TOO_LONG if needed > AUTO_MOST_EFFORT else None,
+        compiles_quickly=needed > QUICKLY_FROM,
     )
 
 

@@ -15,6 +15,8 @@ from distlin._trace.program import Step, weighted_steps
 
 AUTO_MOST_EFFORT = 8_000
 MOST_EFFORT = 400_000
+# The time of LLVM's whole pipeline grows faster than the program, so longer ones get fewer passes.
+QUICKLY_FROM = 5_000
 TOO_LONG = "so long a program would be slow to compile"
 
 # The code of a sort or a convolution grows with the square of its length.
@@ -41,11 +43,6 @@ def is_written_out(step: Step) -> bool:
 
 def effort(steps: Sequence[Step]) -> int:
     return sum(_effort(step) for step, _ in weighted_steps(steps))
-
-
-def effort_to_weigh(steps: Sequence[Step]) -> float:
-    """What counts toward `AUTO_MOST_EFFORT`. A loop's steps repay more, as they run many times."""
-    return sum(_effort(step) / (4 if times > 1 else 1) for step, times in weighted_steps(steps))
 
 
 def _effort(step: Step) -> int:

@@ -1,7 +1,5 @@
 """Tells when the lanes of an `iterate` have waited too long for a few slow matrices."""
 
-from collections.abc import Sequence
-
 from llvmlite import ir
 
 from distlin._core.kernel import PUT_OFF
@@ -9,9 +7,9 @@ from distlin._engines.lanes.language.control import Index
 from distlin._engines.lanes.language.numbers import Mask, Number, Variable, as_lanes
 from distlin._engines.lanes.language.outcome import fail
 from distlin._engines.lanes.language.writer import I64, current
-from distlin._trace.program import Iterate, Program, Step, weighted_steps
+from distlin._trace.program import Iterate, Program, Step, flops
 
-# What gathering a matrix and scattering its results costs, in entries computed.
+# What gathering a matrix and scattering its results costs, in flops.
 _MOVING = 400
 
 
@@ -20,9 +18,9 @@ class Waiting:
 
     def __init__(self, program: Program, loop: Step, patience: Number) -> None:
         assert isinstance(loop.primitive, Iterate)
-        others = _MOVING + _entries([step for step in program.steps if step is not loop])
+        others = _MOVING + flops([step for step in program.steps if step is not loop])
         self._waited, self._patience = Variable(0), patience
-        self._repeated = Variable(others / max(1, _entries(loop.primitive.body.steps)))
+        self._repeated = Variable(others / max(1, flops(loop.primitive.body.steps)))
 
     def before_step(self, active: Mask) -> Mask:
         """The lanes that go on. That is none if they are put off."""
@@ -34,9 +32,3 @@ class Waiting:
         self._waited.set(self._waited + (lanes - busy))
         self._repeated.set(self._repeated + 1)
         return active & ~is_put_off
-
-
-def _entries(steps: Sequence[Step]) -> float:
-    return sum(
-        times * value.size for step, times in weighted_steps(steps) for value in step.results
-    )

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from unittest import mock
 
 import dask
 import numpy as np
@@ -20,7 +21,8 @@ from publishing import figure, publish, table
 
 import distlin as dl
 from distlin._engines.lanes.lowering.effort import AUTO_MOST_EFFORT, effort
-from distlin._trace.passes import simplify
+from distlin._trace import passes
+from distlin._trace.passes import roll_repeats, simplify
 from distlin._trace.tracing import trace
 
 RNG = np.random.default_rng(0)
@@ -192,12 +194,16 @@ def compiling():
         "svd": (lambda a: np.linalg.svd(a)[0], (4, 4), float),
         "complex eig": (lambda a: np.linalg.eig(a)[1], (4, 4), complex),
     }
+    # A loop stands in for a long function that does not repeat, so it must not be rolled up.
+    written_out = mock.patch.object(
+        passes, "PASSES", [p for p in passes.PASSES if p != roll_repeats]
+    )
     for name, (step, shape, dtype) in kinds.items():
         program = trace(lambda a, step=step: [step(a)], [(shape, np.dtype(dtype))])[0]
         count = int(AUTO_MOST_EFFORT // effort(simplify(program).steps))
         core = f"({','.join(map(str, shape))})"
         function = dl.vectorize(repeated(step, count), signature=f"{core}->{core}")
-        with tempfile.TemporaryDirectory() as os.environ["DISTLIN_CACHE_DIR"]:
+        with tempfile.TemporaryDirectory() as os.environ["DISTLIN_CACHE_DIR"], written_out:
             started = time.perf_counter()
             function(RNG.normal(size=(8, *shape)).astype(dtype), on_error="nan")
             print(f"{name}\t{count} steps\t{time.perf_counter() - started:.1f} s", flush=True)

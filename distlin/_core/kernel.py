@@ -14,6 +14,7 @@ A kernel, called as `kernel(inputs, outputs, status, **options)`, fills `outputs
   failed matrix may hold anything, because the driver blanks them.
 - `cuda` takes CuPy arrays instead, with any number of batch axes, and inputs of any strides.
 - A kernel that is slow on few matrices says how many it wants in an attribute, `piece_length`.
+  With `takes_any_pieces` it also says that other lengths give the same bits.
 - Kernels are serial, release the GIL, and need scratch space for a few matrices only.
 """
 

@@ -78,6 +78,7 @@ class Workload:
         )
         self._for_a_thread = max(self._least, int(_THREAD_EFFORT / effort))
         is_simple = self.sharers == 1 and not hasattr(kernel, "piece_length")
+        is_simple = getattr(kernel, "takes_any_pieces", is_simple)
         self._takes_any_pieces = is_simple or call.engine == "simd"
         self._count, self._calls_blas = count, call.engine == "lapack"
         for_lapack = max(_FEWEST_FOR_LAPACK, _FEWEST_PIECES_FOR_LAPACK * self._for_a_thread)

@@ -104,3 +104,11 @@ def test_long_rows_give_the_same_bits_in_any_layout_and_under_a_mask(dtype):
         found = vectorized(np.asfortranarray(x), y, where=mask)
     np.testing.assert_array_equal(found[0][mask], y.argmax(1)[mask])
     np.testing.assert_array_equal(found[1][mask], (x[:, ::-1] * 3 + x[:, :1])[mask])
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_the_order_of_a_long_row_is_stable_and_exact_to_the_last_bit(dtype):
+    x = RNG.normal(size=(4, 300)).astype(dtype)
+    x[1] = RNG.choice([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1, -1], 300)
+    x[2] = RNG.choice([-1, 1], 300) * (1 + np.finfo(dtype).eps * RNG.integers(99, size=300))
+    check(lambda row: np.argsort(row[::-1], stable=True), x, engines=["lapack"])

@@ -19,8 +19,10 @@ from distlin._trace.program import (
     Compiled,
     Fourier,
     Iterate,
+    Operate,
     Program,
     Scan,
+    Sort,
     Step,
     Value,
     weighted_steps,
@@ -31,9 +33,9 @@ _TYPICAL_BYTES = 1 << 18
 _LARGEST_BYTES = 1 << 23
 # For a compiled step, a piece has enough matrices to fill the lanes.
 _FEWEST_FOR_LANES = 8
-# In each call BLAS copies a shared matrix, and NumPy plans a transform. So many rows share a call.
-_FEWEST_FOR_SETUP = 192
-_LARGEST_BYTES_FOR_SETUP = 30 << 20
+# In each call BLAS copies a shared matrix, and NumPy plans a transform. So a piece then has this
+# many matrices, as far as its largest value stays within these bytes.
+_FOR_SETUP = (192, 30 << 20), (1024, 2 << 20)
 
 Values = dict[int, Array]  # by number
 
@@ -48,6 +50,10 @@ class Interpreter:
         self._prologue = _Actions(program.prologue, needed, engine, ())
         self._rest = _Actions(program.steps, program.outputs, engine, shared)
         self.piece_length = _piece_length(program, shared)
+        self.takes_any_pieces = not any(
+            isinstance(step.primitive, Operate) or is_shared_product(step, shared)
+            for step, _ in weighted_steps(program.steps)
+        )
 
     def __call__(self, inputs: Arrays, outputs: Arrays, status: Array) -> None:
         if status.shape[0] > status.shape[1]:
@@ -76,10 +82,12 @@ def _piece_length(program: Program, shared: Collection[Value]) -> int:
     sizes = [max(1, value.size * value.dtype.itemsize) for value, _ in weighted]
     typical = np.average(sizes, weights=[float(n) for _, n in weighted])
     length = _LARGEST_BYTES // max(sizes)
-    if sum(not isinstance(step.primitive, MOVES) for step, _ in steps) > 1:
+    work = [step.primitive for step, _ in steps if not isinstance(step.primitive, MOVES)]
+    if len(work) > 1 or Sort(indices=True) in work:  # That one takes several passes.
         length = min(length, int(_TYPICAL_BYTES / typical))
     if any(is_shared_product(s, shared) or isinstance(s.primitive, Fourier) for s, _ in steps):
-        length = max(length, min(_FEWEST_FOR_SETUP, _LARGEST_BYTES_FOR_SETUP // max(sizes)))
+        for count, most_bytes in _FOR_SETUP:
+            length = max(length, min(count, most_bytes // max(sizes)))
     unit = _FEWEST_FOR_LANES if any(isinstance(s.primitive, Compiled) for s, _ in steps) else 1
     return max(unit, length - length % unit)
 

@@ -192,12 +192,12 @@ def _fourier(primitive: program.Fourier, result: Value, x: Value) -> Function:
 
 
 def _sort(primitive: program.Sort, result: Value, x: Value) -> Function:
-    is_long, kind = x.shape[1] >= _SHORTEST_SELECTED, x.dtype.kind
+    is_long, is_float = x.shape[1] >= _SHORTEST_SELECTED, x.dtype.char in "efd"
 
     def sort(rows: Array, out: Array | None = None) -> Array:
         if primitive.indices:
-            return _stable_order(rows) if is_long and kind == "f" else rows.argsort(kind="stable")
-        if primitive.ranks and is_long and kind != "c":
+            return _stable_order(rows) if is_long and is_float else rows.argsort(kind="stable")
+        if primitive.ranks and is_long and x.dtype.kind != "c":
             return _selected(_copy(rows, out), primitive.ranks)
         (rows := _copy(rows, out)).sort()
         return rows
@@ -206,12 +206,20 @@ def _sort(primitive: program.Sort, result: Value, x: Value) -> Function:
 
 
 def _stable_order(rows: Array) -> Array:
-    """NumPy's unstable sort is several times as fast, and gives the same for a row without ties."""
-    order = rows.argsort()
-    starts = np.arange(0, rows.size, rows.shape[-1]).reshape(*rows.shape[:-1], 1)
-    ordered = rows.take(order + starts, mode="clip")  # This is faster than `take_along_axis`.
-    has_ties = ~(ordered[..., 1:] > ordered[..., :-1]).all(axis=-1)
-    order[has_ties] = rows[has_ties].argsort(kind="stable")
+    """NumPy sorts integers several times as fast. So each entry's place replaces its last bits."""
+    n, largest = rows.shape[-1], np.iinfo(np.int64).max
+    last_bits, keys = (1 << (n - 1).bit_length()) - 1, np.add(rows, 0, dtype=float).view(np.int64)
+    np.copyto(keys, largest, where=np.isnan(rows))
+    keys ^= (keys >> 63) & largest  # The bits of negative numbers count upward.
+    keys &= ~last_bits
+    keys |= np.arange(n)
+    keys.sort()
+    order: Array = keys & last_bits
+    # Entries that differ only in those bits may be out of order. Such rows are quick to finish.
+    is_close = ((keys[..., 1:] ^ keys[..., :-1]).view(np.uint64) <= last_bits).any(axis=-1)
+    if is_close.any():
+        nearly = np.take_along_axis(rows[is_close], order[is_close], -1)
+        order[is_close] = np.take_along_axis(order[is_close], nearly.argsort(kind="stable"), -1)
     return order
 
 

@@ -112,3 +112,8 @@ def test_the_order_of_a_long_row_is_stable_and_exact_to_the_last_bit(dtype):
     x[1] = RNG.choice([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1, -1], 300)
     x[2] = RNG.choice([-1, 1], 300) * (1 + np.finfo(dtype).eps * RNG.integers(99, size=300))
     check(lambda row: np.argsort(row[::-1], stable=True), x, engines=["lapack"])
+
+
+def test_a_loop_on_a_shared_input_still_runs_once():
+    program = program_of(lambda w, x: relaxing(w) * x, "(n),(n)->(n)", np.ones(3), np.ones((2, 3)))
+    assert len(program.steps) == 1

@@ -4,6 +4,7 @@ Every array has the matrices of one piece of the batch along its first axis. Tha
 in a value that they all share.
 """
 
+import math
 from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
@@ -128,16 +129,25 @@ class _Actions:
                 out = targets[target]
             elif step in self._spare:
                 out = values[self._spare[step].number]
-            if out is not None and out.flags.c_contiguous and len(out) == max(map(len, arrays)):
-                shape = len(out), *step.results[0].shape
-                given = action(
-                    status, *arrays, out=out if out.shape == shape else out.reshape(shape)
-                )
+            if out is not None and (out := _as_result(out, step.results[0], arrays)) is not None:
+                given = action(status, *arrays, out=out)
             else:
                 given = action(status, *arrays)
             values.update(zip(results, given, strict=True))
             for number in dropped:
                 del values[number]
+
+
+def _as_result(array: Array, result: Value, operands: Arrays) -> Array | None:
+    """The array in the shape of this result, if that can be written to it."""
+    shape = max(map(len, operands)), *result.shape
+    if (
+        array.dtype != result.dtype
+        or array.size != math.prod(shape)
+        or not array.flags.c_contiguous
+    ):
+        return None
+    return array if array.shape == shape else array.reshape(shape)
 
 
 def _action(step: Step, engine: str, shared: Collection[Value]) -> Callable[..., Sequence[Array]]:

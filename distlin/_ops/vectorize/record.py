@@ -44,7 +44,8 @@ class Runnable:
 
 @lru_cache(maxsize=32)
 def after_passes(traced: Runnable) -> Runnable:
-    return replace(traced, program=with_prologue(simplify(traced.program), traced.shared))
+    program = simplify(replace(traced.program, shared=traced.shared))
+    return replace(traced, program=with_prologue(program, traced.shared))
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,9 @@ def use_ticks(program: Program) -> Program:
         elif isinstance(primitive, Cast) and any(is_time(v.dtype) for v in (*operands, *results)):
             primitive = Rearrange(numbered(results[0].shape))
         steps.append(Step(primitive, _retyped(operands), _retyped(results)))
-    return Program(_retyped(program.inputs), tuple(steps), _retyped(program.outputs))
+    return Program(
+        _retyped(program.inputs), tuple(steps), _retyped(program.outputs), program.shared
+    )
 
 
 def _retyped(values: Sequence[Value]) -> tuple[Value, ...]:

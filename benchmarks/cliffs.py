@@ -126,6 +126,7 @@ def sweep():
         "weighted bincount": lambda x: np.bincount((abs(x) * 99).astype(int) % 50, x, 50),
         "smooth": lambda x: np.convolve(x, np.ones(5) / 5, "same"),
         "scatter": lambda x: scattered(x, (abs(x) * 99).astype(int) % len(x)),
+        "maximum.at": lambda x: peaks(x, (abs(x) * 99).astype(int) % len(x)),
     }
     for name, one in (of_vectors | of_one_vector).items():
         for n in (16, 128, 1024, 8192):
@@ -145,6 +146,13 @@ def sweep():
 def scattered(x, places):
     result = np.zeros_like(x)
     result[places] = x
+    return result
+
+
+def peaks(x, places):
+    """This is traced as a scan that writes into what it carries."""
+    result = np.zeros_like(x)
+    np.maximum.at(result, places, x)
     return result
 
 

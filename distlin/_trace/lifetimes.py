@@ -1,6 +1,5 @@
 """When values are read, which tells an engine what it need not copy."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from distlin._trace import program as p
 from distlin._trace.program import Program, Step, Value
 
-_REREADING = p.MatMul | p.Take | p.Convolve | p.Operate | p.Fourier
+_OUT_OF_ORDER = 8
 
 
 def is_reshape(step: Step) -> bool:
@@ -64,19 +63,26 @@ def written_in_place(loop: p.Scan) -> list[Value]:
 
 
 def read_once(program: Program) -> list[Value]:
-    """The inputs of whose entries the steps load each about once, directly or through views."""
-    sources, loads = {value: value for value in program.inputs}, Counter[Value]()
+    """The inputs that the steps read about once over, or less, directly or through views."""
+    sources, loads = {value: value for value in program.inputs}, dict.fromkeys(program.inputs, 0.0)
     for step in program.all_steps:
-        loop = step.primitive
-        again = step.operands if isinstance(loop, _REREADING) else ()
-        again = (
-            step.operands[p.own_inputs(loop) :] if isinstance(loop, p.Scan | p.Iterate) else again
-        )
         for value in sources.keys() & step.operands:
             if isinstance(step.primitive, p.View | p.Rearrange) and len(step.operands) == 1:
                 sources[step.results[0]] = sources[value]
             else:
-                loads[sources[value]] += 2 * sources[value].size if value in again else value.size
+                loads[sources[value]] += _loads(step, value)
     for value in sources.keys() & program.outputs:
         loads[sources[value]] += value.size
     return [value for value in program.inputs if loads[value] < 1.5 * value.size]
+
+
+def _loads(step: Step, operand: Value) -> float:
+    """One that is out of order counts as several."""
+    match step.primitive:
+        case p.Scan() | p.Iterate() as loop if operand in step.operands[p.own_inputs(loop) :]:
+            return np.inf
+        case p.Take() if operand == step.operands[0]:
+            return _OUT_OF_ORDER * step.results[0].size
+        case p.MatMul() | p.Convolve() | p.Operate() | p.Fourier():
+            return _OUT_OF_ORDER * operand.size
+    return operand.size

@@ -84,7 +84,7 @@ def test_explain_prints_the_steps_and_the_engine_with_its_reason(distlin, model)
     assert "the batch shares v0, v2" in printed
     assert printed.index("dl.solve[") < printed.index("check(") < printed.index("matmul(")
     printed = distlin("explain model/fit.py:solve 99x99 99").out
-    assert "lapack, step by step: an array has 9801 entries" in printed
+    assert "lapack, step by step: in solve, a matrix has 9801 entries" in printed
     assert re.search(r"dl.solve.*# lapack: a matrix has 9801 entries.*\n.* = simd\(", printed)
     printed = distlin("explain qr 5x3 --mode complete --engine lapack").out
     assert "Q, R = dl.qr[mode=complete](a)" in printed

@@ -148,6 +148,11 @@ def test_threads_that_loop_for_different_times():
     assert statuses[:4].tolist() == [0, 0, Status.NO_CONVERGENCE, 0]
 
 
+def test_a_long_output_that_is_computed_as_it_is_written():
+    x = np.random.default_rng(0).normal(size=(35, 5, 9))
+    check(lambda x: np.exp(x * x[0, 1]), x, engines=["cuda"], ulps=4)
+
+
 def test_special_functions_convolutions_and_medians():
     def function(x):
         special = (getattr(scipy.special, name)(x[0]) for name in SPECIAL)

@@ -99,6 +99,7 @@ def test_long_rows_give_the_same_bits_in_any_layout_and_under_a_mask(dtype):
     if dtype == "float64":
         y[2, [7, 8]], y[3, 0], y[4, -1] = np.nan, np.nan, np.nan
     check(function, x, y, ulps=0)
+    check(lambda x, y: x[y.argmin()], x, y, ulps=0)
     vectorized, mask = dl.vectorize(function, signature="(n),(n)->(),(n)"), np.arange(11) % 3 > 0
     with on("simd"):
         found = vectorized(np.asfortranarray(x), y, where=mask)

@@ -14,6 +14,7 @@ from distlin._engines.lanes.lowering import obstacle
 from distlin._engines.lanes.lowering.effort import AUTO_MOST_EFFORT, TOO_LONG, effort
 from distlin._engines.lanes.lowering.fourier import radices
 from distlin._trace import program as p
+from distlin._trace.lifetimes import is_reshape
 from distlin._trace.program import Compiled, Program, Step, Value, needed_steps, weighted_steps
 
 # Each limit is where NumPy or BLAS takes the lead. `benchmarks/cliffs.py --sweep` measures this.
@@ -57,7 +58,9 @@ def _objection(step: Step, shared: Collection[Value]) -> str | None:
         return f"simd {reason}"
     sizes = [value.size for value in (*step.operands, *step.results) if value not in shared]
     match step.primitive:
-        case p.View() | p.Take() | p.Put():  # They may touch few entries of a large array.
+        case p.View() if is_reshape(step):
+            return None
+        case p.Take() | p.Put():  # They may touch only a few entries of a large array.
             return None
         case p.Scan(_, carried, scanned):
             rows = *step.operands[carried : carried + scanned], *step.results[carried:]

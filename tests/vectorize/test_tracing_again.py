@@ -120,3 +120,19 @@ def test_a_call_like_an_earlier_one_skips_the_setup_until_a_value_changes(monkey
         np.testing.assert_array_equal(function(X + 1)["y"], (X + 1) * weights)
     weights[0] = 7
     np.testing.assert_array_equal(function(X)["y"], X * weights)
+
+
+@pytest.mark.parametrize("engine", ["lapack", "simd"])
+def test_later_calls_see_their_own_mask_and_failures(engine):
+    function = dl.vectorize(lambda a: dl.inv(a) * 0.5, signature="(n,n)->(n,n)")
+    for i in range(4):
+        a, mask = np.full((9, 1, 1), 0.25), np.arange(9) != i
+        a[i + 1], expected = 0, np.full(9, 2.0)
+        expected[[i, i + 1]] = np.nan
+        with on(engine):
+            found, status = function(a, where=mask, return_status=True)
+            with pytest.raises(dl.MatrixError) as raised:
+                function(a)
+        np.testing.assert_array_equal(found.ravel(), expected)
+        assert status[i : i + 2].tolist() == [dl.Status.SKIPPED, dl.Status.SINGULAR]
+        assert raised.value.index == (i + 1,)

@@ -89,3 +89,8 @@ def system(
 def as_columns(inputs: Arrays, outputs: Arrays) -> tuple[Arrays, Arrays]:
     """Kernels see a vector as a matrix of one column."""
     return [*inputs[:-1], inputs[-1][..., None]], [outputs[0][..., None]]
+
+
+def adjoint(a: Any) -> Any:
+    swapped = np.swapaxes(a, -1, -2)
+    return swapped.conj() if a.dtype.kind == "c" else swapped

@@ -189,6 +189,9 @@ class Traced:
 
     conjugate = conj
 
+    def clip(self, min: Any = None, max: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return np.clip(self, min, max, *args, **kwargs)
+
     def fill(self, value: Any) -> None:
         if not self.is_scalar:  # NumPy fills a copy of a scalar.
             self[...] = value
@@ -256,7 +259,7 @@ class Traced:
 # The methods that are NumPy's functions of the same names.
 AS_FUNCTIONS = {
     *("sum", "prod", "mean", "var", "std", "min", "max", "any", "all", "argmin", "argmax"),
-    *("argsort", "argpartition", "cumsum", "cumprod", "clip", "round", "dot", "trace", "choose"),
+    *("argsort", "argpartition", "cumsum", "cumprod", "round", "dot", "trace", "choose"),
     *("ravel", "squeeze", "swapaxes", "diagonal", "repeat", "take", "nonzero", "searchsorted"),
 }
 
@@ -327,9 +330,8 @@ def traced(given: Any, dtype: Any = None) -> Any:
     array = np.asarray(given, dtype)
     array = array.astype(checked_dtype(array.dtype, given), copy=False)
     is_integer = type(given) is int or (not array.ndim and array.dtype.kind in "biu")
-    value = (recorder().constant if is_integer or id(given) in LITERALS else recorder().capture)(
-        array
-    )
+    is_compiled_in = is_integer or id(given) in LITERALS
+    value = recorder().constant(array) if is_compiled_in else recorder().capture(array)
     return Traced(value) if array.flags.c_contiguous else laid_out(value, np.empty_like(array))
 
 

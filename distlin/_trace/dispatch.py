@@ -1,13 +1,15 @@
 """Hands NumPy's functions and Python's operators on traced values to the rules.
 
-A rule gives the right values. Whether they are a scalar, a view or a copy, and in which order they
-lie, is learnt here by making the same call on real arrays.
+A rule only has to give the right values for valid arguments. The same call is first made on real
+arrays of the same shapes and dtypes. So NumPy itself checks the arguments, and shows whether each
+result is a scalar, a view or a copy, and in which order its entries lie.
 """
 
 import inspect
 import operator
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -50,6 +52,12 @@ _FOR_DATES = (
     *(np.concatenate, np.stack, np.hstack, np.vstack, np.column_stack, np.broadcast_to),
     *(np.reshape, np.ravel, np.transpose, np.squeeze, np.flip, np.roll, np.repeat, np.tile),
 )
+# NumPy may reject these just for the examples' made-up values, so their rules do the checking.
+_CHECKED_BY_RULE = (
+    operator.getitem,
+    *(np.average, np.cov, np.quantile, np.percentile, np.nanquantile, np.nanpercentile, np.interp),
+    *(np.digitize, np.histogram, np.histogram2d, np.histogramdd, np.histogram_bin_edges),
+)
 _PLAIN_TYPES = (Traced, np.ndarray, int, float, complex, bool)
 
 
@@ -68,7 +76,7 @@ def call_rule(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         )
     try:
         with active.running(is_users_code=False):
-            return _as_in_numpy(_apply(function, args, kwargs), function, args, kwargs)
+            return _as_in_numpy(function, args, kwargs)
     except Exception as error:
         # The user's code may catch what NumPy raises too, and nothing else.
         if isinstance(error, TypeError):
@@ -82,36 +90,29 @@ def _is_date(given: Any) -> bool:
     return isinstance(dtype := getattr(settled(given), "dtype", None), np.dtype) and is_time(dtype)
 
 
+def _written(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+    """What was given as `out`, for each result. All that the call writes to becomes traced."""
+    position = _position_of_out(function)
+    out = args[position] if position is not None and position < len(args) else kwargs.get("out")
+    outs = () if out is None else out if isinstance(out, tuple) else (out,)
+    changed = [given for i, given in enumerate(args) if i == _WRITTEN.get(function)]
+    for given in (*outs, *changed):
+        if given is not None:
+            writable(given)
+    return outs
+
+
 def _apply(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    args, kwargs, position = list(args), dict(kwargs), _position_of_out(function)
-    if (written := _WRITTEN.get(function)) is not None and written < len(args):
-        args[written] = writable(args[written])
-    is_positional = position is not None and position < len(args)
-    out = args[position] if position is not None and is_positional else kwargs.pop("out", None)
-    given = out if isinstance(out, tuple) else (out,)
-    targets = [None if target is None else writable(target) for target in given]
-    if position is not None and out is not None:
-        out = tuple(targets) if isinstance(out, tuple) else targets[0]
-        args, kwargs = (
-            ([*args[:position], out, *args[position + 1 :]], kwargs)
-            if is_positional
-            else (args, kwargs | {"out": out})
-        )
-    result = RULES[function](*settled(args), **{name: settled(v) for name, v in kwargs.items()})
-    if out is None:
+    outs, takes_out = _written(function, args, kwargs), _position_of_out(function) is not None
+    keywords = {name: settled(v) for name, v in kwargs.items() if name != "out" or takes_out}
+    result = RULES[function](*settled(list(args)), **keywords)
+    if not outs:
         return result
-    results = result if isinstance(result, tuple) else (result,)
-    for new, target in zip(results, targets, strict=True):
-        if target is not None:
-            _write(new, target, is_checked=position is not None)
-    kept = tuple(new if old is None else old for new, old in zip(results, given, strict=True))
-    return kept if isinstance(result, tuple) else kept[0]
-
-
-def _write(new: Any, target: Traced, is_checked: bool) -> None:
-    if not (is_checked or np.can_cast(new.dtype, target.dtype, "same_kind")):
-        raise refusal(f"a {new.dtype} result cannot go into a {target.dtype} array")
-    target[...] = new
+    results = list(result) if isinstance(result, tuple) else [result]
+    for i, given in enumerate(outs):
+        if given is not None:
+            writable(given)[...], results[i] = results[i], given
+    return tuple(results) if isinstance(result, tuple) else results[0]
 
 
 @cache
@@ -124,36 +125,40 @@ def _position_of_out(function: Any) -> int | None:
     return sys.maxsize if is_keyword else list(parameters).index("out")
 
 
-def _as_in_numpy(result: Any, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    is_usual = all(type(x) in _PLAIN_TYPES and _is_in_c_order(x) for x in args[1:])
-    if function is np.ufunc and is_usual and not kwargs and isinstance(result, Traced):
-        return Traced(result.value) if len(args) == 1 + args[0].nin else result
+def _as_in_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    is_usual = all(type(x) in _PLAIN_TYPES and _is_in_c_order(x) for x in args[1:]) and not kwargs
+    if function is np.ufunc and is_usual and len(args[1:]) == args[0].nin and args[0].nout == 1:
+        return Traced(_apply(function, args, kwargs).value)  # The commonest call needs no example.
+    _written(function, args, kwargs)
     given = _leaves(settled([*args, *kwargs.values()]))
     if any(np.ma.isMaskedArray(one) and np.ma.is_masked(one) for one in given):
-        raise TypeError(located("a masked array cannot be traced. Pass its .filled(np.nan)"))
-    if not holds_traced(result) or not _has_cheap_example(function, given):
-        return result
+        raise refusal("a masked array cannot be traced. Pass its .filled(np.nan)")
+    if not _has_cheap_example(function, given):
+        return _apply(function, args, kwargs)
     real, examples = _on_examples(function, args, kwargs)
+    if isinstance(real, TypeError | ValueError | IndexError) and function not in _CHECKED_BY_RULE:
+        with suppress(Exception):  # If the rule refuses it too, that refusal is the one reported.
+            _apply(function, args, kwargs)
+        shapes = " and ".join(str(np.shape(example)) for example in examples)
+        real.args = (located(f"NumPy rejects this for the shapes {shapes}: {real}".rstrip(". ")),)
+        raise TypeError(*real.args) if isinstance(real, TypeError) else real
 
     def conformed(ours: Any, theirs: Any) -> Any:
         if isinstance(ours, list | tuple) and isinstance(theirs, list | tuple):
             return getattr(ours, "_make", type(ours))(map(conformed, ours, theirs))
         if type(ours) is not Traced or isinstance(theirs, Exception):
             return ours
-        if type(theirs).__module__.partition(".")[0] not in ("numpy", "builtins") or (
-            isinstance(theirs, np.matrix)
-        ):
-            raise TypeError(
-                located(
-                    f"this would give a {type(theirs).__name__}, which has arithmetic of its own. "
-                    "Make the operand a plain array with np.asarray"
-                )
+        kind = type(theirs)
+        if kind.__module__.partition(".")[0] not in ("numpy", "builtins") or kind is np.matrix:
+            raise refusal(
+                f"this would give a {kind.__name__}, which has arithmetic of its own. Make the "
+                "operand a plain array with np.asarray"
             )
         if any(np.may_share_memory(theirs, example) for example in examples):
             return ours
         return laid_out(ours.value, theirs) if np.shape(theirs) == ours.shape else ours
 
-    return conformed(result, real)
+    return conformed(_apply(function, args, kwargs), real)
 
 
 def _is_in_c_order(operand: Any) -> bool:
@@ -238,12 +243,8 @@ def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[..., Any]
         operands = operands[::-1] if is_reflected else operands
         if all(is_weak(operand) or type(operand) is bool for operand in operands):
             return _as_in_python(ufunc, operands)
-        if (
-            ufunc is np.power
-            and type(operands[1]) is int
-            and operands[1] == 2
-            and not operands[0].is_scalar
-        ):
+        is_square = ufunc is np.power and type(operands[1]) is int and operands[1] == 2
+        if is_square and not operands[0].is_scalar:
             return np.square(operands[0])  # As NumPy's operator does. For booleans it differs.
         return ufunc(*operands)
 

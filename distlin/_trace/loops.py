@@ -1,6 +1,5 @@
 """`scan`, `iterate` and `require`, on traced values and on plain ones."""
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,7 +29,7 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tu
     Returns:
         `(carry, ys)`: the last carry, and each array of `y` stacked along a new first axis.
     """
-    scanned = [(traced if is_tracing() else np.asarray)(x) for x in leaves_of(xs) if x is not None]
+    scanned = [_as_array(x) for x in leaves_of(xs)]
     if len({x.shape[:1] for x in scanned}) != 1 or not scanned[0].ndim:
         shapes = ", ".join(str(x.shape) for x in scanned) or "no array"
         raise ShapeError(
@@ -78,8 +77,7 @@ def iterate(step: Callable[[Any], tuple[Any, Any]], state: Any, *, max_steps: in
 
     def body(carried: Sequence[Any], rows: Sequence[Any] = ()) -> tuple[list[Any], list[Any]]:
         new, done = _pair("iterate", _call(step, rebuilt(state, carried)), "state, done")
-        done = traced(done) if is_tracing() else np.asarray(done)
-        if done.size != 1 or done.dtype != bool:
+        if (done := _as_array(done)).size != 1 or done.dtype != bool:
             raise TypeError(
                 f"iterate: done has shape {done.shape} and dtype {done.dtype}, but needs to be "
                 "one boolean, such as np.all(abs(new - old) < tolerance)"
@@ -90,9 +88,7 @@ def iterate(step: Callable[[Any], tuple[Any, Any]], state: Any, *, max_steps: in
         return new, [done.reshape(())]
 
     if is_tracing():
-        return rebuilt(
-            state, traced_iterate(body, step, leaves_of(state), operator.index(max_steps))
-        )
+        return rebuilt(state, traced_iterate(body, step, leaves_of(state), int(max_steps)))
     carried = leaves_of(state)
     for _ in range(max_steps):
         carried, (done,) = body(_copies(carried))
@@ -121,15 +117,20 @@ def require(condition: Any, status: Status = Status.NO_SOLUTION) -> None:
 
 def _require_progress(old: Sequence[Any], new: Sequence[Any], is_done: Any) -> None:
     """A state that has stopped changing would stay as it is for all of `max_steps`."""
-    goes_on, as_array = is_done.reshape(()), traced if is_tracing() else np.asarray
-    for before, after in zip(map(as_array, old), map(as_array, new), strict=True):
-        for part in (np.real, np.imag) if "c" in (before.dtype.kind, after.dtype.kind) else (None,):
-            a, b = (part(before), part(after)) if part else (before, after)
+    goes_on = is_done.reshape(())
+    for before, after in zip(map(_as_array, old), map(_as_array, new), strict=True):
+        is_complex = "c" in (before.dtype.kind, after.dtype.kind)
+        for part in (np.real, np.imag) if is_complex else (_as_array,):
+            a, b = part(before), part(after)
             goes_on = goes_on | ((a != b) & ((a == a) | (b == b))).any()
     if is_tracing():
         fail_unless(goes_on, Status.NO_CONVERGENCE)
     elif not goes_on:
         raise MatrixError("iterate", Status.NO_CONVERGENCE, (), "Its state has stopped changing.")
+
+
+def _as_array(given: Any) -> Any:
+    return traced(given) if is_tracing() else np.asarray(given)
 
 
 def _call(step: Callable[..., Any], *args: Any) -> Any:
@@ -145,7 +146,7 @@ def _pair(name: str, given: Any, spelled: str) -> tuple[Any, Any]:
 
 def _checked_carry(name: str, like: Any, old: Sequence[Any], new: Any) -> list[Any]:
     def shapes(leaves: Sequence[Any]) -> list[Any]:
-        return [list((traced if is_tracing() else np.asarray)(leaf).shape) for leaf in leaves]
+        return [list(_as_array(leaf).shape) for leaf in leaves]
 
     leaves = matched(like, new)
     if leaves is None or shapes(leaves) != shapes(old):
@@ -158,7 +159,4 @@ def _checked_carry(name: str, like: Any, old: Sequence[Any], new: Any) -> list[A
 
 def _copies(values: Sequence[Any]) -> list[Any]:
     """What a step gets on plain values, as when it is traced: scalars, and arrays of its own."""
-    is_array = (isinstance(value, np.ndarray | list) for value in values)
-    return [
-        np.array(x, order="C")[()] if copy else x for x, copy in zip(values, is_array, strict=True)
-    ]
+    return [np.array(x, order="C")[()] if isinstance(x, np.ndarray | list) else x for x in values]

@@ -12,6 +12,7 @@ import scipy.stats
 
 import distlin as dl
 from tests.vectorize.comparing import check, on
+from tests.vectorize.expressions import as_function, inputs
 
 STACK = np.random.default_rng(0).normal(size=(4, 3, 3))
 TABLE = np.arange(3.0)
@@ -247,3 +248,32 @@ def test_helpers_build_arrays_from_traced_numbers_and_numpy_stays_as_it_is():
     assert calls == 3 * len(STACK) + 3  # The loop, and one tracing.
     assert np.zeros is zeros
     assert globals()["np"] is np
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "np.select([k], [v])",
+        "np.copyto(k, 2.5): k",
+        "np.pad(k, 1, constant_values=np.nan)",
+        "np.dot(a, v, out=k)",
+        "np.sort(v, kind='any')",
+    ],
+)
+def test_arguments_that_numpy_rejects_are_rejected(line):
+    function, arrays = as_function(line), inputs("float64")
+    with pytest.raises((TypeError, ValueError)) as numpys:
+        function(*(array[0].copy() for array in arrays))
+    with pytest.raises(numpys.type, match=r"line \d+.*NumPy rejects"):
+        dl.vectorize(function, signature="(3,3),(3,4),(3),(3,4),(3)->(n)")(*arrays)
+
+
+def test_a_refusal_stands_though_numpy_rejects_its_example_too():
+    def forgiving(x, rows):
+        try:
+            return np.reshape(x, (rows, 2)).sum()
+        except ValueError:
+            return np.nan
+
+    with pytest.raises(TypeError, match="cannot be a Python index"):
+        dl.vectorize(forgiving, signature="(n),()->()")(np.ones(4), 2)

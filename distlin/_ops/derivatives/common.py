@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from distlin._ops.common import adjoint
 from distlin._ops.registry import FUNCTIONS
 
 
@@ -17,10 +18,6 @@ class _Quiet:
 
 
 quiet = _Quiet()
-
-
-def adjoint(a: Any) -> Any:
-    return a.mT.conj()
 
 
 def hermitian_part(a: Any) -> Any:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from distlin._ops.common import adjoint
 from distlin._ops.derivatives.common import (
-    adjoint,
     eye_like,
     from_lower,
     hermitian_part,

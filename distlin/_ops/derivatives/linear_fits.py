@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from distlin._ops.derivatives.common import adjoint, eps_of, eye_like, is_significant, quiet
+from distlin._ops.common import adjoint
+from distlin._ops.derivatives.common import eps_of, eye_like, is_significant, quiet
 from distlin._ops.derivatives.eigen import dilated
 from distlin._trace.derivatives.nesting import frozen, undefined_at
 from distlin._trace.derivatives.operations import Point

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from distlin._ops.derivatives.common import adjoint, eps_of, from_lower, is_significant, quiet
+from distlin._ops.common import adjoint
+from distlin._ops.derivatives.common import eps_of, from_lower, is_significant, quiet
 from distlin._trace.derivatives.nesting import frozen, nesting, undefined_at
 from distlin._trace.derivatives.operations import Point
 from distlin._trace.derivatives.ties import noise_of

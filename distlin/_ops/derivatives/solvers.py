@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distlin._ops.derivatives import common
+from distlin._ops import common
 from distlin._ops.derivatives.common import for_all_directions, quiet
 from distlin._trace.derivatives.operations import Point
 

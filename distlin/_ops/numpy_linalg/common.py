@@ -185,11 +185,6 @@ def inexact(a: Any) -> Any:
     return a if a.dtype.kind in "fc" else a.astype(np.float64)
 
 
-def adjoint(a: Any) -> Any:
-    swapped = np.swapaxes(a, -1, -2)
-    return swapped.conj() if a.dtype.kind == "c" else swapped
-
-
 def scalar(result: Any) -> Any:
     """As in NumPy, one number comes as a scalar."""
     return result[()] if type(result) is np.ndarray else result

@@ -9,9 +9,9 @@ import numpy as np
 from distlin._core.operation import OutputSpec
 from distlin._ops import cholesky as cholesky_ops
 from distlin._ops import eigen, general_eigen, least_squares, lu, singular
+from distlin._ops.common import adjoint
 from distlin._ops.numpy_linalg.common import (
     Use,
-    adjoint,
     can_fail,
     inexact,
     is_lazy,
@@ -20,7 +20,7 @@ from distlin._ops.numpy_linalg.common import (
     result_type,
 )
 from distlin._trace.array import holds_traced
-from distlin._trace.refusals import located
+from distlin._trace.refusals import refusal
 
 
 @can_fail
@@ -85,7 +85,7 @@ def qr(use: Use, a: Any, mode: str = "reduced") -> Any:
 
 def _numpys_qr(use: Use, a: Any, mode: str) -> Any:
     if holds_traced(a):
-        raise TypeError(located(f"qr cannot be traced with mode={mode!r}"))
+        raise refusal(f"qr cannot be traced with mode={mode!r}")
     if any(value is not None and value is not False for value in use.keywords.values()):
         raise ValueError(f"qr: mode={mode!r} takes neither on_error, return_status nor where")
     if not is_lazy(a):

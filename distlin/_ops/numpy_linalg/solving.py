@@ -11,10 +11,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from distlin._arrays.apply import apply
 from distlin._core.results import named_results
 from distlin._ops import least_squares, lu, singular
+from distlin._ops.common import adjoint
 from distlin._ops.entries import matmul
 from distlin._ops.numpy_linalg.common import (
     Use,
-    adjoint,
     as_array,
     as_in_numpy,
     can_fail,

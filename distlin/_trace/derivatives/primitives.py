@@ -1,7 +1,8 @@
 """The rules of the primitives that hold no program, from a step and its operands' tangents."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,12 @@ def _linear(function: Callable[[Any], Any], tangent: Tangent, present: Any) -> T
     """`function` takes the directions that have any entry, as one array."""
     rows = directions_in(tangent.present)
     return Tangent.of(function(tangent.at(rows)), rows, present, tangent)
+
+
+def _mixed(tangent: Tangent, axis: int, step: Step) -> Array:
+    """The entries of the result's tangent, where the step mixes all the entries along an axis."""
+    shape = len(tangent.places), *step.results[0].shape
+    return np.broadcast_to(tangent.present.any(axis, keepdims=True), shape)
 
 
 def _same_step(step: Step, *tangents: Tangent) -> Tangent:
@@ -44,9 +51,7 @@ def _rearrange(step: Step, *tangents: Tangent) -> Tangent:
 
 
 def _take(step: Step, rows: Tangent, _: Tangent) -> Tangent:
-    shape = len(rows.places), *step.results[0].shape
-    present = np.broadcast_to(rows.present.any(axis=1, keepdims=True), shape)
-    return _linear(lambda d: d[:, Traced(step.operands[1])], rows, present)
+    return _linear(lambda d: d[:, Traced(step.operands[1])], rows, _mixed(rows, 1, step))
 
 
 def _put(step: Step, rows: Tangent, _: Tangent, new: Tangent) -> Tangent:
@@ -98,24 +103,18 @@ def _sort(step: Step, dx: Tangent) -> Tangent:
         after = np.fmin.accumulate(split[..., ::-1], axis=2)[..., ::-1]
         return undefined_at((before == size) | (after == size), d, y)
 
-    present = np.broadcast_to(dx.present.any(axis=2, keepdims=True), dx.places.shape)
-    return _linear(ordered, dx, present).flagged(Hazard.KINK)
+    return _linear(ordered, dx, _mixed(dx, 2, step)).flagged(Hazard.KINK)
 
 
 def _matmul(step: Step, da: Tangent, db: Tangent) -> Tangent:
-    (a, b), total = map(Traced, step.operands), Tangent.zero(len(da.places), step.results[0])
-    if da:
-        present = np.broadcast_to(da.present.any(axis=3, keepdims=True), total.places.shape)
-        total += _linear(lambda d: d @ b, da, present)
-    if db:
-        present = np.broadcast_to(db.present.any(axis=2, keepdims=True), total.places.shape)
-        total += _linear(lambda d: a @ d, db, present)
-    return total
+    a, b = map(Traced, step.operands)
+    terms = (lambda d: d @ b, da, 3), (lambda d: a @ d, db, 2)
+    return reduce(add, (_linear(times, d, _mixed(d, axis, step)) for times, d, axis in terms if d))
 
 
 def _row_by_row(step: Step, *tangents: Tangent) -> Tangent:
     """For a step that is linear in a row of each operand. The directions become more rows."""
-    total = Tangent.zero(len(tangents[0].places), result := step.results[0])
+    result = step.results[0]
 
     def replacing(position: int, d: Any) -> Any:
         arrays: list[Any] = [np.tile(Traced(operand), (len(d), 1)) for operand in step.operands]
@@ -123,11 +122,8 @@ def _row_by_row(step: Step, *tangents: Tangent) -> Tangent:
         rows = emit(step.primitive, arrays, (len(arrays[0]), result.shape[1]), result.dtype)
         return rows.reshape(len(d), *result.shape)
 
-    for position, tangent in enumerate(tangents):
-        if tangent:
-            present = np.broadcast_to(tangent.present.any(2, keepdims=True), total.places.shape)
-            total += _linear(partial(replacing, position), tangent, present)
-    return total
+    moving = ((i, d) for i, d in enumerate(tangents) if d)
+    return reduce(add, (_linear(partial(replacing, i), d, _mixed(d, 2, step)) for i, d in moving))
 
 
 RULES: dict[type, Callable[..., Tangent]] = {

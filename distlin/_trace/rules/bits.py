@@ -14,27 +14,21 @@ def _bit_values(bitorder: Any) -> Any:
 
 @rule(np.packbits)
 def _packbits(a: Any, /, axis: int | None = None, bitorder: Any = "big") -> Any:
-    a = as_array(a)
-    np.packbits(np.empty(0, a.dtype))  # NumPy checks the dtype.
-
     def of_rows(rows: Any) -> Any:
         bits = np.pad(traced(rows, bool), ((0, 0), (0, -rows.shape[1] % 8)))
         bytes_ = bits.reshape(len(bits), bits.shape[1] // 8, 8) * _bit_values(bitorder)
         return bytes_.sum(-1, np.uint8)
 
-    return along(a, axis, of_rows)
+    return along(as_array(a), axis, of_rows)
 
 
 @rule(np.unpackbits)
 def _unpackbits(
     a: Any, /, axis: int | None = None, count: int | None = None, bitorder: Any = "big"
 ) -> Any:
-    a = as_array(a)
-    np.unpackbits(np.empty(0, a.dtype))
-
     def of_rows(rows: Any) -> Any:
         bits = np.minimum(rows[..., None] & _bit_values(bitorder), 1)
         bits = bits.reshape(len(rows), 8 * rows.shape[1])[:, :count]
         return np.pad(bits, ((0, 0), (0, max((count or 0) - bits.shape[1], 0))))
 
-    return along(a, axis, of_rows)
+    return along(as_array(a), axis, of_rows)

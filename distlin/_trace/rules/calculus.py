@@ -7,7 +7,6 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distlin._trace.array import as_operand, promoted, rule, stretched, traced
 from distlin._trace.derivatives.nesting import with_slopes_of
-from distlin._trace.refusals import located
 from distlin._trace.rules.axes import as_array, axes_of, check_values, picked
 from distlin._trace.rules.complex_parts import complex_from
 from distlin._trace.rules.ordering import searchsorted
@@ -16,7 +15,6 @@ from distlin._trace.rules.reductions import inexact
 
 @rule(np.diff)
 def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
-    check_values(n >= 0, f"the order of a difference cannot be {n}")
     if not n:
         return a
     a = as_array(a)
@@ -60,14 +58,9 @@ def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> A
     spacings = [as_operand(spacing) for spacing in varargs or [1]]
     if len(spacings) == 1 and not np.ndim(spacings[0]):
         spacings *= len(axes)
-    if len(spacings) != len(axes):
-        raise TypeError(located("np.gradient needs one spacing, or one for each axis"))
-    check_values(edge_order in (1, 2), "edge_order must be 1 or 2")
     slopes = []
     for one, spacing in zip(axes, spacings, strict=True):
         y = np.moveaxis(f, one, -1)
-        check_values(y.shape[-1] > edge_order, "a gradient needs more entries than edge_order")
-        check_values(np.shape(spacing) in ((), y.shape[-1:]), "the coordinates do not fit the axis")
         slopes.append(np.moveaxis(traced(_slopes(y, spacing, edge_order), f.dtype), -1, one))
     return tuple(slopes) if len(slopes) != 1 else slopes[0]
 

@@ -21,13 +21,9 @@ from distlin._trace.array import (
 from distlin._trace.failing import fail_unless
 
 
-def _filled(shape: Any, value: Any) -> Any:
-    return stretched(value, np.broadcast_shapes(shape)).copy()
-
-
 @rule(np.full)
 def _full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
-    return _filled(shape, traced(fill_value, dtype))
+    return stretched(traced(fill_value, dtype), np.broadcast_shapes(shape)).copy()
 
 
 @rule(np.full_like)
@@ -40,9 +36,8 @@ def _full_like(
     shape: Any = None,
 ) -> Any:
     a = traced(a)
-    return _full(
-        a.shape if shape is None else shape, fill_value, a.dtype if dtype is None else dtype
-    )
+    dtype = a.dtype if dtype is None else dtype
+    return _full(a.shape if shape is None else shape, fill_value, dtype)
 
 
 def _all_of(number: int, shape: Any, dtype: Any = None, order: str = "C") -> Any:

@@ -18,7 +18,6 @@ from distlin._trace.array import (
 )
 from distlin._trace.derivatives.nesting import with_slopes_of
 from distlin._trace.program import Select
-from distlin._trace.refusals import located
 from distlin._trace.rules.axes import as_array, check_values
 from distlin._trace.rules.complex_parts import complex_from
 from distlin._trace.rules.ufuncs import call_ufunc
@@ -52,8 +51,6 @@ def _clip(
     max: Any = None,
     **keywords: Any,
 ) -> Any:
-    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
-        raise ValueError(located("np.clip takes a_min and a_max, or min and max, but not both"))
     a, low, high = as_array(a), a_min if min is None else min, a_max if max is None else max
     if a.dtype.kind in "iu":
         low, high = _within(a.dtype, low, is_low=True), _within(a.dtype, high, is_low=False)

@@ -1,35 +1,22 @@
 """`np.fft`. Each of its functions is one `Fourier` step for each axis."""
 
 import math
-import operator
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from distlin._trace.array import emit, rule, traced
 from distlin._trace.program import Fourier
-from distlin._trace.refusals import located
-from distlin._trace.rules.axes import along, as_array, check_values
+from distlin._trace.rules.axes import along, as_array
 from distlin._trace.rules.complex_parts import complex_from
 
 
 def _along_one(
-    name: str,
-    a: Any,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    out: Any = None,
+    name: str, a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None
 ) -> Any:
     a, step = as_array(a), {"hfft": "irfft", "ihfft": "rfft"}.get(name, name)
-    length = a.shape[normalize_axis_index(axis, a.ndim)]
-    n = (2 * (length - 1) if step == "irfft" else length) if n is None else operator.index(n)
-    check_values(n > 0, f"a transform needs at least 1 point, not {n}")
-    np.fft.fft([1], norm=norm)  # type: ignore[arg-type]  # NumPy checks it.
-    if step == "rfft" and a.dtype.kind == "c":
-        raise TypeError(located("this transform needs real numbers; use np.fft.fft, or x.real"))
+    n = int(n or (2 * (a.shape[axis] - 1) if step == "irfft" else a.shape[axis]))
     is_divided = (norm == "forward") != name.startswith("i")
     divisor = math.sqrt(n) if norm == "ortho" else n if is_divided else 1
     given = np.result_type(a.dtype, 1.0)

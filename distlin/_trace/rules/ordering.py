@@ -7,7 +7,7 @@ import numpy as np
 from distlin._trace.array import constant, emit, promoted, rule, stretched
 from distlin._trace.derivatives.nesting import with_slopes_of
 from distlin._trace.program import Sort
-from distlin._trace.refusals import located
+from distlin._trace.refusals import refusal
 from distlin._trace.rules.axes import (
     along,
     as_array,
@@ -34,7 +34,6 @@ def _order(rows: Any) -> Any:
 def _sort(
     a: Any, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> Any:
-    np.sort([], kind=kind, order=order, stable=stable)  # NumPy checks the arguments.
     a = as_array(a)
     # Only the signs of zeros show whether a sort of values is stable.
     if a.dtype.kind in "fc" and (stable or kind in ("stable", "mergesort")):
@@ -44,10 +43,8 @@ def _sort(
 
 
 @rule(np.argsort)
-def _argsort(
-    a: Any, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: Any = None
-) -> Any:
-    np.sort([], kind=kind, order=order, stable=stable)
+def _argsort(a: Any, axis: int | None = -1, *how: Any, **more: Any) -> Any:
+    """It is always stable, which is right for any `kind`."""
     return along(as_array(a), axis, _order)
 
 
@@ -87,12 +84,10 @@ def _lexsort(keys: Any, axis: int = -1) -> Any:
 
 @rule(np.searchsorted)
 def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
-    np.searchsorted([], [], side)
     a, v = promoted(as_array(a), as_array(v))
-    if a.ndim != 1:
-        raise ValueError(located(f"only a vector can be searched, not shape {a.shape}"))
+    check_values(a.ndim == 1, f"only a vector can be searched, not shape {a.shape}")
     if a.dtype.kind == "c":
-        raise TypeError(located("complex numbers cannot be searched; search their real parts"))
+        raise refusal("complex numbers cannot be searched; search their real parts")
     a = a if sorter is None else a[sorter]
 
     def is_before(entry: Any, value: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from distlin._trace.array import constant, rule
-from distlin._trace.refusals import located
+from distlin._trace.refusals import refusal
 from distlin._trace.rules.axes import as_array, check_values, looped, plain_or_traced
 
 
@@ -19,7 +19,6 @@ def _polyval(p: Any, x: Any) -> Any:
 
 @rule(np.polyder)
 def _polyder(p: Any, m: int = 1) -> Any:
-    check_values(m >= 0, f"the order of a derivative cannot be {m}")
     p = as_array(p)
     for _ in range(m):
         p = p[:-1] * constant(np.arange(len(p) - 1, 0, -1))
@@ -29,7 +28,6 @@ def _polyder(p: Any, m: int = 1) -> Any:
 @rule(np.polyint)
 def _polyint(p: Any, m: int = 1, k: Any = None) -> Any:
     p, k = as_array(p), np.atleast_1d(plain_or_traced(0.0 if k is None else k))
-    check_values(m >= 0 and (len(k) == 1 or len(k) >= m), "np.polyint needs one k, or m of them")
     for i in range(m):
         p = np.append(p / constant(np.arange(len(p), 0, -1)), k[i % len(k)])
     return p
@@ -63,11 +61,9 @@ def _polymul(a1: Any, a2: Any) -> Any:
 def _poly(seq_of_zeros: Any) -> Any:
     roots = np.atleast_1d(as_array(seq_of_zeros))
     if roots.ndim > 1 or roots.dtype.kind == "c":
-        raise TypeError(
-            located(
-                "np.poly can be traced only for a vector of real roots, since for others its dtype "
-                "depends on their values. Multiply the factors [1, -root] with np.convolve"
-            )
+        raise refusal(
+            "np.poly can be traced only for a vector of real roots, since for others its dtype "
+            "depends on their values. Multiply the factors [1, -root] with np.convolve"
         )
     roots = roots.astype(np.mintypecode(roots.dtype.char))
     degrees = constant(np.arange(len(roots) + 1))

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from distlin._trace.array import emit, promoted, rule, traced
 from distlin._trace.program import Convolve, MatMul
-from distlin._trace.refusals import located
+from distlin._trace.refusals import refusal
 from distlin._trace.rules.axes import as_array
 from distlin._trace.rules.reductions import reduce
 
@@ -21,8 +21,6 @@ def _arrays(*given: Any) -> list[Any]:
 @rule(np.matmul, np.linalg.matmul)
 def _matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Any:
     a, b = _arrays(traced(x1, dtype), traced(x2, dtype))
-    if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
-        raise ValueError(located(f"shapes {a.shape} and {b.shape} do not fit a matrix product"))
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     count, m, n, k = math.prod(batch), math.prod(rows), a.shape[-1], math.prod(columns)
@@ -45,10 +43,9 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = _arrays(a, b)
     axes = (range(-axes, 0), range(axes)) if isinstance(axes, int | np.integer) else axes
     first, second = (normalize_axis_tuple(own, x.ndim) for own, x in zip(axes, (a, b), strict=True))
-    if (summed := [a.shape[i] for i in first]) != [b.shape[i] for i in second]:
-        raise ValueError(located(f"shapes {a.shape} and {b.shape} do not fit this product"))
     a, b = np.moveaxis(a, first, range(-len(first), 0)), np.moveaxis(b, second, range(len(first)))
-    rows, columns, n = a.shape[: a.ndim - len(first)], b.shape[len(first) :], math.prod(summed)
+    rows, columns = a.shape[: a.ndim - len(first)], b.shape[len(first) :]
+    n = math.prod(b.shape[: len(first)])
     product = a.reshape(math.prod(rows), n) @ b.reshape(n, math.prod(columns))
     return product.reshape(rows + columns).copy()
 
@@ -106,7 +103,7 @@ def _cross(
         return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
     if not a.shape[-1] == b.shape[-1] == 3:
         problem = f"np.cross needs vectors of 3, not shapes {a.shape} and {b.shape}; use np.pad"
-        raise TypeError(located(problem))
+        raise refusal(problem)
     after, before = [1, 2, 0], [2, 0, 1]
     return np.moveaxis(a[..., after] * b[..., before] - a[..., before] * b[..., after], -1, axisc)
 
@@ -126,8 +123,6 @@ def _trace_of_last_axes(x: Any, *, offset: int = 0, dtype: Any = None) -> Any:
 @rule(np.convolve)
 def _convolve(a: Any, v: Any, mode: Any = "full") -> Any:
     a, v = sorted((np.atleast_1d(x) for x in _arrays(a, v)), key=len, reverse=True)
-    if a.ndim > 1 or v.ndim > 1 or not v.size:
-        raise ValueError(located(f"shapes {a.shape} and {v.shape} are not two vectors of entries"))
     name: Any = {1: "valid", 2: "same", 3: "full"}[len(np.convolve([1, 1], [1, 1], mode))]
     length = len(a) + {"valid": -1, "same": 0, "full": 1}[name] * (len(v) - 1)
     return emit(Convolve(name), [a[None], v[None]], (1, length), a.dtype)[0]

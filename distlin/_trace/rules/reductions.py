@@ -8,7 +8,7 @@ import numpy as np
 from distlin._core.dtypes import is_time
 from distlin._trace.array import constant, emit, holds_traced, rule, stretched, traced
 from distlin._trace.program import CumulativeSum, Reduce
-from distlin._trace.refusals import INTEGER, located
+from distlin._trace.refusals import INTEGER, refusal
 from distlin._trace.rules.axes import along, as_array, as_rows, check_values, looped, reduced
 
 # The ufuncs that one `Reduce` step does. The logical ones work on booleans.
@@ -66,18 +66,12 @@ def reduce(
         kind = None
     kind = None if is_time(a.dtype) else kind  # Only the ufunc knows what to do with NaT.
     identity = None if ufunc.identity is None else np.array(ufunc.identity).astype(a.dtype)
-    if where is not True and start is None and identity is None:
-        raise ValueError(located(f"{ufunc.__name__} needs `initial` to use a `where` mask"))
-    if kind is None:  # NumPy refuses several axes if the order matters.
-        ufunc.reduce(np.ones((1,) * a.ndim, a.dtype), axis)
     mask = None if where is True else as_rows(stretched(traced(where, bool), a.shape), axis)
 
     def of_rows(rows: Any) -> Any:
         first, (count, length) = start, rows.shape
         if first is None and identity is not None and not (kind and length):
             first = constant(identity)
-        if first is None and not length:
-            raise ValueError(located(f"{ufunc.__name__} of an empty axis needs `initial`"))
         if kind is None:
             return _one_by_one(ufunc, rows, first, mask)
         if mask is not None:
@@ -90,6 +84,7 @@ def reduce(
 
 
 def _fold(kind: Any, rows: Any) -> Any:
+    check_values(rows.shape[1] > 0, f"an empty axis has no {kind}")
     dtype = np.int64 if kind.startswith("arg") else rows.dtype
     return emit(Reduce(kind), [rows], rows.shape[:1], dtype)
 
@@ -114,57 +109,17 @@ def _one_by_one(ufunc: np.ufunc, rows: Any, first: Any, mask: Any) -> Any:
     return looped(step, first, (rows.T, mask.T))[0]
 
 
-def _total(
-    ufunc: np.ufunc,
-    nan: int | None,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
+def _without_dtype(
+    ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *more: Any, **rest: Any
 ) -> Any:
-    a = a if nan is None else _nan_as(nan, a)
-    return reduce(ufunc, a, axis, dtype, out, keepdims, initial, where)
-
-
-def _extreme(
-    ufunc: np.ufunc,
-    a: Any,
-    axis: Any = None,
-    out: Any = None,
-    keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Any:
-    return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
-
-
-def _truth(
-    ufunc: np.ufunc,
-    a: Any,
-    axis: Any = None,
-    out: Any = None,
-    keepdims: bool = False,
-    *,
-    where: Any = True,
-) -> Any:
-    return reduce(ufunc, a, axis, bool, out, keepdims, None, where)
+    dtype = bool if ufunc in (np.logical_and, np.logical_or) else None
+    return reduce(ufunc, a, axis, dtype, out, *more, **rest)
 
 
 def _place_of(
-    kind: str,
-    nan: float | None,
-    a: Any,
-    axis: Any = None,
-    out: Any = None,
-    *,
-    keepdims: bool = False,
+    kind: str, nan: Any, a: Any, axis: Any = None, out: Any = None, keepdims: bool = False
 ) -> Any:
     def of_rows(rows: Any) -> Any:
-        if not rows.shape[1]:
-            raise ValueError(located(f"an empty axis has no {kind}"))
         if nan is not None and rows.dtype.kind in "fc":
             check_values(~np.isnan(rows).all(axis=1), "a slice holds only NaN")
             rows = _nan_as(nan, rows)
@@ -180,7 +135,8 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 @rule(np.ptp)
 def _ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
-    return _extreme(np.maximum, a, axis, out, keepdims) - traced(a).min(axis, keepdims=keepdims)
+    largest = _without_dtype(np.maximum, a, axis, out, keepdims)
+    return largest - traced(a).min(axis, keepdims=keepdims)
 
 
 @rule(np.ufunc.reduceat)
@@ -188,7 +144,7 @@ def _reduceat(
     ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None
 ) -> Any:
     if holds_traced(indices):
-        raise TypeError(located(INTEGER))
+        raise refusal(INTEGER)
     a = _in_working_dtype(ufunc, array, dtype, out)
     starts = np.asarray(indices, np.intp)
     lengths = np.add.reduceat(np.ones(a.shape[axis], int), starts)
@@ -223,45 +179,42 @@ def _accumulate(
     return _in_dtype_of(out, along(_in_working_dtype(ufunc, array, dtype, out), axis, of_rows))
 
 
-def _running(
-    ufunc: np.ufunc, nan: int | None, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
-) -> Any:
-    return _accumulate(ufunc, a if nan is None else _nan_as(nan, a), axis, dtype, out)
-
-
 def _cumulative(
-    ufunc: np.ufunc,
-    x: Any,
-    /,
-    *,
-    axis: int | None = None,
-    dtype: Any = None,
-    out: Any = None,
-    include_initial: bool = False,
+    ufunc: np.ufunc, x: Any, axis: Any = None, dtype: Any = None, out: Any = None, **rest: Any
 ) -> Any:
-    if axis is None and np.ndim(x) > 1:
-        raise ValueError(located("an array of several dimensions needs `axis` here"))
     totals = _accumulate(ufunc, x, axis, dtype, out)
-    return np.insert(totals, 0, ufunc.identity, axis) if include_initial else totals
+    return np.insert(totals, 0, ufunc.identity, axis) if rest.get("include_initial") else totals
 
 
-rule(np.sum)(partial(_total, np.add, None))
-rule(np.prod)(partial(_total, np.multiply, None))
-rule(np.nansum)(partial(_total, np.add, 0))
-rule(np.nanprod)(partial(_total, np.multiply, 1))
-rule(np.min, np.amin)(partial(_extreme, np.minimum))
-rule(np.max, np.amax)(partial(_extreme, np.maximum))
-rule(np.nanmin)(partial(_extreme, np.fmin))
-rule(np.nanmax)(partial(_extreme, np.fmax))
-rule(np.all)(partial(_truth, np.logical_and))
-rule(np.any)(partial(_truth, np.logical_or))
+def _with_dtype(method: Any, ufunc: np.ufunc, skips_nan: bool = False) -> Any:
+    """The rule of a function such as `np.sum`, from that of the ufunc's method."""
+
+    def function(
+        a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *more: Any, **rest: Any
+    ) -> Any:
+        a = _nan_as(ufunc.identity, a) if skips_nan else a
+        return method(ufunc, a, axis, dtype, out, *more, **rest)
+
+    return function
+
+
+rule(np.sum)(_with_dtype(reduce, np.add))
+rule(np.prod)(_with_dtype(reduce, np.multiply))
+rule(np.nansum)(_with_dtype(reduce, np.add, skips_nan=True))
+rule(np.nanprod)(_with_dtype(reduce, np.multiply, skips_nan=True))
+rule(np.cumsum)(_with_dtype(_accumulate, np.add))
+rule(np.cumprod)(_with_dtype(_accumulate, np.multiply))
+rule(np.nancumsum)(_with_dtype(_accumulate, np.add, skips_nan=True))
+rule(np.nancumprod)(_with_dtype(_accumulate, np.multiply, skips_nan=True))
+rule(np.min, np.amin)(partial(_without_dtype, np.minimum))
+rule(np.max, np.amax)(partial(_without_dtype, np.maximum))
+rule(np.nanmin)(partial(_without_dtype, np.fmin))
+rule(np.nanmax)(partial(_without_dtype, np.fmax))
+rule(np.all)(partial(_without_dtype, np.logical_and))
+rule(np.any)(partial(_without_dtype, np.logical_or))
 rule(np.argmin)(partial(_place_of, "argmin", None))
 rule(np.argmax)(partial(_place_of, "argmax", None))
 rule(np.nanargmin)(partial(_place_of, "argmin", np.inf))
 rule(np.nanargmax)(partial(_place_of, "argmax", -np.inf))
-rule(np.cumsum)(partial(_running, np.add, None))
-rule(np.cumprod)(partial(_running, np.multiply, None))
-rule(np.nancumsum)(partial(_running, np.add, 0))
-rule(np.nancumprod)(partial(_running, np.multiply, 1))
 rule(np.cumulative_sum)(partial(_cumulative, np.add))
 rule(np.cumulative_prod)(partial(_cumulative, np.multiply))

@@ -9,7 +9,7 @@ import numpy as np
 
 from distlin._trace.array import Traced, as_operand, broadcast, emit, loop_type, rule, traced
 from distlin._trace.program import Elementwise
-from distlin._trace.refusals import located
+from distlin._trace.refusals import refusal
 from distlin._trace.rules.axes import as_array, check_values
 
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
@@ -35,7 +35,7 @@ def call_ufunc(
     targets = out if isinstance(out, tuple) else (out,) * ufunc.nout
     if where is not True and any(target is None for target in targets):
         problem = "`where=` without `out=` leaves entries unset. Pass `out`, or write np.where"
-        raise TypeError(located(problem))
+        raise refusal(problem)
     operands = [as_operand(given) for given in inputs]
     if ufunc in _COMPARISONS:
         operands = [_comparable(x, y) for x, y in zip(operands, operands[::-1], strict=True)]
@@ -66,7 +66,7 @@ def _check_known(ufunc: np.ufunc) -> None:
     homes = (np, sys.modules.get("scipy.special"))
     is_named = any(getattr(home, ufunc.__name__, None) is ufunc for home in homes)
     if not is_named or ufunc.signature or (ufunc.nout > 1 and ufunc not in _WITH_TWO_RESULTS):
-        raise TypeError(located(f"the ufunc {ufunc.__name__} cannot be traced; use NumPy's others"))
+        raise refusal(f"the ufunc {ufunc.__name__} cannot be traced; use NumPy's others")
 
 
 def _comparable(operand: Any, other: Any) -> Any:

@@ -25,7 +25,6 @@ from distlin._trace.rules.indices.positions import in_range
 
 
 def _positions(indices: Any, length: int, mode: str, may_be_negative: bool = True) -> Any:
-    np.take([0], 0, mode=mode)  # type: ignore[call-overload]  # NumPy checks the mode.
     indices = traced(indices)
     indices = indices.astype(np.int64) if indices.dtype.kind in "biu" else indices
     if mode != "raise":
@@ -48,8 +47,6 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
     if not holds_traced(indices):
         return arr.moved(lambda places: np.take_along_axis(places, indices, axis))
     arr, axis = (arr.ravel(), 0) if axis is None else (arr, axis)
-    if arr.ndim != indices.ndim:
-        raise ValueError("`indices` and `arr` must have the same number of dimensions")
     rows = np.moveaxis(arr, axis, -1)
     chosen = np.moveaxis(in_range(indices, rows.shape[-1]), axis, -1)
     if arr.ndim > 1:
@@ -88,9 +85,6 @@ def _fill_diagonal(a: Traced, val: Any, wrap: bool = False) -> None:
 
 @rule(np.copyto)
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
-    np.copyto(
-        dst.example(), src.example() if isinstance(src, Traced) else 0 * dst.example(), casting
-    )
     src = traced(src, dst.dtype)
     dst[...] = src if where is True else np.where(where, src, dst)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from distlin._trace.array import constant, holds_traced, rule, traced
-from distlin._trace.refusals import located
+from distlin._trace.refusals import located, refusal
 from distlin._trace.rules.axes import as_array, check_values, picked, plain_or_traced, put_rows
 from distlin._trace.rules.ordering import searchsorted
 
@@ -32,15 +32,12 @@ def _flat_weights(weights: Any, a: Any) -> Any:
 @rule(np.bincount)
 def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
     x = plain_or_traced(x)
-    np.bincount(np.zeros((1,) * x.ndim, x.dtype), minlength=minlength)  # NumPy checks these.
     if not holds_traced(x) or not x.size:
         minlength = len(np.bincount(x if x.size else np.zeros(0, int), minlength=minlength))
     elif not minlength:
-        raise TypeError(
-            located(
-                "the length of np.bincount would differ from matrix to matrix. Pass `minlength`, "
-                "the number of bins; a matrix with a value beyond them then fails"
-            )
+        raise refusal(
+            "the length of np.bincount would differ from matrix to matrix. Pass `minlength`, "
+            "the number of bins; a matrix with a value beyond them then fails"
         )
     x, weights = traced(x, np.int64), _flat_weights(weights, x)
     check_values((x >= 0) & (x < minlength), "a value is outside the bins")
@@ -57,15 +54,13 @@ def _distinct_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = No
 
 def _edges(a: Any, bins: Any, range: Any) -> Any:
     if isinstance(bins, str):
-        raise TypeError(
-            located(
-                f"with bins={bins!r}, the number of bins would differ from matrix to matrix. Pass "
-                "that number, or the edges"
-            )
+        raise refusal(
+            f"with bins={bins!r}, the number of bins would differ from matrix to matrix. Pass "
+            "that number, or the edges"
         )
     a = as_array(a)
     if a.dtype.kind == "c":
-        raise TypeError(located("complex numbers have no bins; pass their real parts or sizes"))
+        raise refusal("complex numbers have no bins; pass their real parts or sizes")
     a = a.astype(np.uint8) if a.dtype == bool else a
     if not holds_traced([bins, range]) and (_is_sequence(bins) or range is not None or not a.size):
         return traced(np.histogram_bin_edges(np.empty(0, a.dtype), bins, range))

@@ -69,8 +69,6 @@ def _spread(
     mean: Any = None,
     correction: Any = None,
 ) -> Any:
-    if correction is not None and ddof != 0:
-        raise ValueError(located("pass `ddof` or `correction`, but not both"))
     a, dtype, where = _prepared(skips_nan, a, dtype, where)
     skips_nan = skips_nan and a.dtype.kind in "fc"
     if mean is None:

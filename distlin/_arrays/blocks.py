@@ -88,7 +88,7 @@ def reblock(array: AnyArray, chunks: Chunks) -> da.Array:
 
 
 def lazy_windows(array: da.Array, windows: Windows) -> da.Array:
-    """They have the array's blocks. A store is cut anew, unless the user chose its blocks."""
+    """Windows on the array's blocks. A store gets squarer ones, unless the user chose them."""
     if (source := source_of(array)) and not source.are_blocks_chosen:
         most = max(1, settings.block_size() // array.itemsize)
         block = grow(source.shape, source.read_unit, most, list(windows.slides))
@@ -104,7 +104,7 @@ def lazy_windows(array: da.Array, windows: Windows) -> da.Array:
 
 
 def _windows_on(array: AnyArray, windows: Windows, chunks: Chunks) -> da.Array:
-    """Windows with these chunks, of the array on the chunks that lie under them."""
+    """Windows with these chunks. The array is cut to match them."""
     under = windows.parted(chunks)[0]
     for axis, slide in windows.slides.items():
         edges = np.minimum(np.cumsum([0, *under[axis][:-1]]) * slide.step, slide.length)
@@ -147,7 +147,7 @@ def _grid(call: Call, operands: Sequence[AnyArray], ranks: list[int], block_size
     batches = [array.shape[:rank] for array, rank in zip(operands, ranks, strict=True)]
     cores, haloed = list(call.input_cores), set()
     for i, layer in enumerate(map(window_layer, operands)):
-        if layer:  # Each window brings only as many new entries as it lies from the last.
+        if layer:  # Windows overlap, so each adds only `step` entries to a block's memory.
             windows, rank = layer.windows, ranks[i]
             steps = [slide.step for slide in windows.slides.values()]
             cores[i] = windows.arranged(windows.parted(extent(windows.whole))[0], steps)[rank:]
@@ -162,9 +162,9 @@ def _grid(call: Call, operands: Sequence[AnyArray], ranks: list[int], block_size
     tolerated = max(1, _TOLERANCE * block_size // nbytes)
 
     # On each axis, the input that would cost most to cut anew keeps its chunks.
-    # A mask is small, so it is the one to be cut anew.
+    # A mask is small, so it comes last.
     others = len(operands) - call.is_masked
-    order = sorted(range(others), key=lambda i: _claim(operands[i]), reverse=True)
+    order = sorted(range(others), key=lambda i: _cost_to_cut(operands[i]), reverse=True)
     order += range(others, len(operands))
     chunks: list[tuple[int, ...]] = []
     read_units: list[int | None] = []  # None where the chunks are fixed
@@ -203,8 +203,8 @@ def _even_piece(size: int, most: int) -> int:
     return next((size // n for n in range(fewest, 2 * fewest) if size % n == 0), most)
 
 
-def _claim(array: AnyArray) -> tuple[int, float]:
-    """NumPy arrays and stores can be cut anew for nothing; other arrays need a rechunk."""
+def _cost_to_cut(array: AnyArray) -> tuple[int, float]:
+    """A key to sort by. NumPy arrays and stores are cut anew for free, and others by a rechunk."""
     kind = 0 if isinstance(array, np.ndarray) else 1 if source_of(array) else 2
     return kind, np.nan_to_num(array.nbytes, nan=math.inf)
 

@@ -12,7 +12,7 @@ from distlin._arrays.layers import Chunks
 
 
 def basic_index(layer: Layer, name: str, rank: int, below: Chunks) -> list[Any] | None:
-    """For a layer of this name and rank, which reads an array with the chunks `below`.
+    """The index that the layer applies to an array with the chunks `below`. None if not basic.
 
     The first block's task shows where each slice starts, and its step. No slice has a stop.
     """

@@ -9,7 +9,7 @@ import xarray as xr
 
 from distlin._arrays.labels import Labelled, Names, check_coordinates, labelled_result
 from distlin._arrays.located import in_one_place, relocated
-from distlin._arrays.open import moved
+from distlin._arrays.open import with_axes_moved
 from distlin._arrays.packed import unpacked
 from distlin._arrays.unlabelled import apply_by_position
 from distlin._core.call import WHERE, Call, Policy, choose_form
@@ -73,7 +73,7 @@ def apply_labelled(
 def cores_named(
     op: OperationSpec, arguments: Sequence[InputSpec], inputs: Sequence[Any], dims: Any
 ) -> list[Names | None]:
-    """What `dims` says of each input: None where it leaves the default."""
+    """The core dimensions that `dims` names for each input, or None for the default."""
     if dims is None:
         return [None] * len(inputs)
     if _is_sequence(dims) and any(entry is None or _is_sequence(entry) for entry in dims):
@@ -139,7 +139,7 @@ def _labelled_mask(op: OperationSpec, where: xr.DataArray, inputs: Sequence[Labe
 
 
 def _batch_sizes(op: OperationSpec, labelled: Sequence[Labelled]) -> dict[Hashable, int]:
-    """The batch, in the order of the input with most of it, which then needs no transposing."""
+    """The batch's lengths. The input with most of its dimensions sets their order."""
     sizes: dict[Hashable, int] = {}
     given_by: dict[Hashable, str] = {}
     for one in sorted(labelled, key=lambda one: -len(one.batch)):
@@ -164,7 +164,9 @@ def _laid_out(op: OperationSpec, one: Labelled, batch: Names) -> Any:
     """The decoded values, with their axes in the order of the batch and then the core."""
     array, core = one.array, one.core
     order = [dim for dim in (*batch, *core) if dim in array.dims]
-    data = moved(array.data, array.get_axis_num(order), len(core)) if array.chunks else None
+    data = (
+        with_axes_moved(array.data, array.get_axis_num(order), len(core)) if array.chunks else None
+    )
     if data is None:
         data = array.variable.transpose(*order).data
     data = unpacked(f"{op.name}: {one.name}", array, data)

@@ -36,7 +36,7 @@ _FEW_BLOCKS = 100_000
 class BlockLayer(Layer):
     """One task for each block of a grid.
 
-    A task that gives a view runs within each call that needs it, as sending it would copy it.
+    If `is_view`, a task runs inside each task that needs it, since sending a view would copy it.
     """
 
     is_view = False
@@ -106,7 +106,7 @@ class SourceLayer(BlockLayer):
 class ValuesLayer(BlockLayer):
     """The blocks of a NumPy argument. A block that many tasks share is in the graph once.
 
-    `values` has length 1 on axes that the caller repeated with `np.broadcast_to`.
+    `values` has length 1 along any axis that the caller repeated with `np.broadcast_to`.
     """
 
     def __init__(self, name: str, chunks: Chunks, values: Array, digest: str) -> None:

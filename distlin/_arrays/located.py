@@ -22,7 +22,7 @@ def is_labelled(value: Any) -> bool:
 
 
 def in_one_place(op: str, inputs: Iterable[tuple[str, Any]], where: Any) -> list[Any]:
-    """The inputs and the mask. Only the largest keeps its projection or affine.
+    """Checks that the inputs and the mask lie in one place. Only the largest keeps those labels.
 
     Raises:
         ValueError: Two are in different places. Only DataArrays and opened stores can tell.

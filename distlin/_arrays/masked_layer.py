@@ -22,7 +22,7 @@ from distlin._core.operation import Array
 
 
 class MaskedCallLayer(CallLayer):
-    """With a NumPy mask, a task that selects nothing depends on no other.
+    """With a NumPy mask, the task of a block that selects nothing has no dependencies.
 
     A lazy mask is known too late for that, so a task reads opened stores itself, after the mask.
     """

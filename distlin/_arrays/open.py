@@ -84,7 +84,7 @@ def open(
     return with_labels(array, opened, decode)
 
 
-def moved(array: Any, order: Sequence[int], core_rank: int) -> da.Array | None:
+def with_axes_moved(array: Any, order: Sequence[int], core_rank: int) -> da.Array | None:
     """Opens the array again, with its axes in this order and its core whole. None if it cannot.
 
     Transposing the blocks of a cube stored time first would need all of it in memory. Windows are
@@ -97,7 +97,7 @@ def moved(array: Any, order: Sequence[int], core_rank: int) -> da.Array | None:
     layer = own_layer(array) if isinstance(array, da.Array) else None
     if isinstance(layer, SourceLayer):
         return _reopened(layer.source, order, core_rank) if layer.source.may_move else None
-    # What was computed from many files gets their blocks, which do not cut across their tiles.
+    # An array computed from many files is rechunked like them, so that no block cuts a tile.
     batch = order[: len(order) - core_rank]
     for layer in array.dask.layers.values() if isinstance(array, da.Array) else ():
         opened = layer.source if isinstance(layer, SourceLayer) else None
@@ -123,7 +123,7 @@ def _reopened(opened: OpenedArray, order: Sequence[int], core_rank: int) -> da.A
 
 
 def _in_blocks(opened: OpenedArray, core_rank: int, chunks: Any) -> da.Array:
-    """A block of series takes a tile of every file. With many files it takes some rows of each."""
+    """A block across files holds a tile of each. If that is too much, it holds part of each."""
     piece, rank = list(opened.read_unit), len(opened.shape) - core_rank
     size = math.prod([*piece[:rank], *opened.shape[rank:], opened.dtype.itemsize])
     parts = 2 ** math.ceil(math.log2(max(1, size / block_bytes(opened, core_rank))))

@@ -73,7 +73,7 @@ def window_layer(array: Any) -> WindowLayer | None:
 
 
 def joining_task(key: Key | None, array: Operand, region: Region) -> Task:
-    """Gives a region of the array, which goes on at its start where it ends."""
+    """A task that gives a region of the array. A region past either end wraps around."""
     axes = list(map(_pieces, region, array.edges))
     indices, parts = zip(*(zip(*one, strict=True) for one in itertools.product(*axes)), strict=True)
     blocks = List(*(TaskRef((array.name, *index)) for index in indices))
@@ -81,7 +81,7 @@ def joining_task(key: Key | None, array: Operand, region: Region) -> Task:
 
 
 def read_around(read: Callable[[Region], Array], shape: Shape, region: Region) -> Any:
-    """The same for a store."""
+    """Reads a region of a store. A region past either end wraps around."""
     if all(0 <= part.start <= part.stop <= n for part, n in zip(region, shape, strict=True)):
         return read(region)
     axes = [[p for _, p in _pieces(part, (0, n))] for part, n in zip(region, shape, strict=True)]

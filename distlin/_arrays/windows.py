@@ -25,9 +25,9 @@ from distlin._io.limits import check_fits
 Mode = Literal["reflect", "symmetric", "edge", "wrap", "constant"]
 Lengths = int | Sequence[int] | Mapping[Any, int]
 
-# With this record, `a` is taken as any operation takes an input.
-_RECORD = OperationSpec("windows", lambda: Form((InputSpec("a", ""),), (), None), lambda lengths: 0)
-# Tracing a function numbers the entries of its window, in tables of this many bytes for each.
+# This spec only serves to convert `a` as any operation converts an input.
+_SPEC = OperationSpec("windows", lambda: Form((InputSpec("a", ""),), (), None), lambda lengths: 0)
+# The tracer's tables take this many bytes for each entry of a window.
 _TRACED_BYTES = 16
 
 
@@ -54,7 +54,7 @@ def windows(
     """
     if mode not in get_args(Mode):
         raise ValueError(f"windows: mode is {mode!r}, but needs to be one of {get_args(Mode)}")
-    (array,) = as_arrays(_RECORD, [a], {})
+    (array,) = as_arrays(_SPEC, [a], {})
     if math.isnan(sum(array.shape)):
         raise ShapeError(
             f"windows: a has shape {array.shape}, but needs known lengths; call "
@@ -74,7 +74,7 @@ def windows(
         slides[axis] = Slide(length, size, every, size // 2, -(-length // every))
     first, rank = max(slides) + 1, array.ndim
     order = (*range(first), *range(rank, rank + len(slides)), *range(first, rank))
-    dtype = dtype_of(_RECORD, array)
+    dtype = dtype_of(_SPEC, array)
     dtype, fill = _with_fill(dtype, fill) if mode == "constant" else (dtype, None)
     made = Windows(array.shape, slides, order, dtype, mode, fill)
 

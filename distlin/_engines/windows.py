@@ -37,8 +37,7 @@ class Windows:
     Attributes:
         shape: That of the array.
         slides: By axis, in ascending order.
-        order: For each axis of the result, its place among the array's axes followed by those of
-            the window.
+        order: The transpose that gives the result, from the array's axes followed by the window's.
         dtype: That of the result, which may need room for NaN.
     """
 
@@ -50,7 +49,7 @@ class Windows:
     fill: Any = None
 
     def arranged(self, of_array: Sequence[Any], of_window: Sequence[Any]) -> tuple[Any, ...]:
-        """An item for each axis of the result."""
+        """Items for the array's axes and for the window's, in the order of the result's axes."""
         return tuple([*of_array, *of_window][place] for place in self.order)
 
     def parted(self, items: Sequence[Any]) -> tuple[list[Any], list[Any]]:

@@ -1,1 +1,1 @@
-"""One module for each family of operations, with their records and public functions."""
+"""One module for each family of operations, with their specs and public functions."""

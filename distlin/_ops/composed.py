@@ -1,6 +1,6 @@
 """Gives a built-in operation its kernels by tracing a NumPy function of one matrix.
 
-The record is like any other. Its kernels come once a call knows its core shapes and dtype.
+Its spec is like any other. The kernels are made once a call knows its core shapes and dtype.
 """
 
 import math
@@ -55,7 +55,7 @@ def binade(size: Any) -> Any:
 
 
 def rescaled(x: Any, above: Any, below: Any) -> Any:
-    """x times the ratio of two binades. That may not fit where the result does, so it is split."""
+    """x * above / below, for powers of two. Their ratio may overflow, so it goes in two halves."""
     half = binade(np.sqrt(above) / np.sqrt(below))
     return x * half * (above / half / below)
 

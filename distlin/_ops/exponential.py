@@ -19,8 +19,8 @@ from distlin._trace.loops import iterate, require
 def _exponential(a: Any) -> tuple[Any]:
     limits = np.finfo(a.dtype)
     degree, reach = TAYLOR_SERIES[limits.dtype.itemsize]
-    # The diagonal is the same in any units. Once it is near 1, a power can overflow only if the
-    # result is too large, or has no correct digit.
+    # Scale by the diagonal, which a change of units leaves alone. After that, a power can overflow
+    # only if the result is too large, or has no correct digit.
     first = np.floor(np.log2(_sizes(np.diagonal(a)).max(initial=1)))
     a = a * np.exp2(-first)
     square = a @ a

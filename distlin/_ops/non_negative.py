@@ -36,7 +36,7 @@ def _fit(a: Any, b: Any) -> tuple[Any, Any]:
 def _fractions(a: Any, b: Any, total: float) -> tuple[Any, Any]:
     """For fractions z that add up to 1, the residual is (total a - b) z, with no constant term.
 
-    So a fit that is only drawn toward that sum differs by a factor, whatever the weight of the sum.
+    So a plain fit with one more row for the sum gives a multiple of z, whatever that row's weight.
     """
     require(a.shape[1] > 0 or total == 0)
     if not a.shape[1]:

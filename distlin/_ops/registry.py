@@ -20,7 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def public(op: OperationSpec) -> Callable[[Function], Function]:
-    """Registers a record with its public function, and spells out its `Keywords` for `help`."""
+    """Registers a spec with its public function, and spells out its `Keywords` for `help`."""
 
     def register(function: Function) -> Function:
         OPERATIONS[op.name], FUNCTIONS[op.name] = op, function

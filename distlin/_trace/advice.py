@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-# By the start of the function's full name. The first that fits is given.
+# Each key is the start of a function's full name. The first key that matches is used.
 _INSTEAD = {
     "scipy.special._logsumexp.logsumexp": "m = x.max(), and then m + np.log(np.exp(x - m).sum())",
     "scipy.special._logsumexp.softmax": "e = np.exp(x - x.max()), and then e / e.sum()",

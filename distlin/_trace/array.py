@@ -18,10 +18,10 @@ from distlin._trace.refusals import needs_plain_value, refusal
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
-# By NumPy function. `np.ufunc` stands for the ufuncs that have no rule of their own, and
-# `emit` for any step on dates.
+# The rule for each NumPy function. The one under `np.ufunc` serves the ufuncs that have none of
+# their own, and the one under `emit` serves every step on dates.
 RULES: dict[Any, Callable[..., Any]] = {}
-# The floats that are written in the user's code, by their ids. They are compiled in.
+# The float literals of the user's code, by id. They are compiled in, and other floats are inputs.
 LITERALS: dict[int, float | complex] = {}
 
 _PYTHON_TYPES = {"i": int, "f": float, "c": complex}
@@ -42,8 +42,8 @@ class MissingAttribute(TypeError, AttributeError):
 class Traced:
     """An array, as a view of some memory.
 
-    Its places say where each entry is in the memory's value. They are a NumPy array with the
-    strides that the real array would have, so NumPy itself decides what is a view of it.
+    `places` gives each entry's position in that memory. It is a NumPy array with the strides that
+    the real array would have, so NumPy itself decides what is a view and what is a copy.
 
     Attributes:
         is_scalar: Whether it stands for a NumPy scalar, and not for an array without axes.
@@ -78,7 +78,7 @@ class Traced:
         return self._places is None or self._places.flags.c_contiguous
 
     def moved(self, move: Callable[[Array], Any]) -> Any:
-        """What `move` makes of its entries: a view wherever NumPy gives one."""
+        """Applies a function that only moves entries. It gives a view wherever NumPy does."""
         places = self.places
         moved = move(places[()] if self.is_scalar else places)
         if isinstance(moved, list | tuple):
@@ -93,7 +93,7 @@ class Traced:
     def linked(
         self, template: Array, read: Callable[[], "Traced"], write: Callable[["Traced"], None]
     ) -> "Traced":
-        """A view that takes steps to read and to write. It has the template's strides."""
+        """A view whose reads and writes add steps, as `z.real` does. It lies like the template."""
         memory = LinkedMemory(self.memory, lambda: read().value, lambda new: write(Traced(new)))
         return Traced.view_of(memory, numbered_like(template))
 
@@ -108,7 +108,7 @@ class Traced:
         self.memory.write(recorder().rearrange([whole, new.value], sources.reshape(whole.shape)))
 
     def example(self) -> Any:
-        """A real array or number that is like it in all but its values."""
+        """A real array or number with the same shape, dtype and strides, and made-up values."""
         # Zero is an index that always fits.
         one = np.array(int(self.dtype.kind not in "iu")).astype(self.dtype)[()]
         if self.is_scalar:
@@ -119,7 +119,7 @@ class Traced:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """To `isinstance` outside distlin, it is what it stands for."""
+        """Makes `isinstance` in the user's code see a NumPy array or scalar."""
         asker = sys._getframe(1)
         asker = asker.f_back or asker if asker.f_code.co_name == "__instancecheck__" else asker
         if asker.f_code.co_filename.startswith(refusals.OWN_FOLDER):
@@ -264,7 +264,7 @@ AS_FUNCTIONS = {
 }
 
 
-class Holder:
+class Wrapper:
     """A wrapper that the user's code sees in place of an array, which is plain or traced."""
 
     __slots__ = ()
@@ -280,15 +280,15 @@ class Holder:
         raise NotImplementedError
 
 
-def settled(given: Any) -> Any:
-    """Replaces each `Holder` by its array, within lists and tuples too."""
+def unwrapped(given: Any) -> Any:
+    """Replaces each `Wrapper` by its array, within lists and tuples too."""
     if type(given) in (list, tuple):
-        return type(given)(map(settled, given))
-    return given._held() if isinstance(given, Holder) else given
+        return type(given)(map(unwrapped, given))
+    return given._held() if isinstance(given, Wrapper) else given
 
 
 def writable(given: Any) -> Traced:
-    if isinstance(given, Holder):
+    if isinstance(given, Wrapper):
         return given._writable()
     if not isinstance(given, Traced):
         raise refusal(refusals.IN_PLACE)
@@ -296,14 +296,14 @@ def writable(given: Any) -> Traced:
 
 
 def laid_out(value: Value, template: Any) -> Traced:
-    """A new array that is a scalar if the template is one, and otherwise has its strides."""
+    """The value as a new array with the template's strides, or as a scalar if that is one."""
     if not isinstance(template, np.ndarray) or (template.ndim and template.flags.carray):
         return Traced(value)
     return Traced.view_of(Memory(value), numbered_like(template))
 
 
 def emit(primitive: Primitive, operands: Sequence[Traced], shape: Sequence[int], dtype: Any) -> Any:
-    """The one result of a new step."""
+    """Adds a step that has one result, and gives that result."""
     if 0 in shape:
         return constant(np.empty(shape, dtype))
     if is_time(dtype := np.dtype(dtype)) or any(is_time(operand.dtype) for operand in operands):
@@ -313,13 +313,13 @@ def emit(primitive: Primitive, operands: Sequence[Traced], shape: Sequence[int],
 
 
 def constant(values: Any, dtype: Any = None) -> Any:
-    """Values that are compiled in."""
+    """A traced array whose values are compiled in."""
     return Traced(recorder().constant(np.asarray(values, dtype)))
 
 
 def traced(given: Any, dtype: Any = None) -> Any:
-    """Anything that NumPy takes for an array. A single integer or a literal is compiled in."""
-    if isinstance(given := settled(given), Traced):
+    """Any array-like as a traced array. A single integer or a literal is compiled in."""
+    if isinstance(given := unwrapped(given), Traced):
         return given if dtype is None else given.astype(dtype, copy=False)
     if holds_traced(given):
         return traced(RULES[np.stack]([traced(item) for item in given]), dtype)
@@ -340,7 +340,7 @@ def holds_traced(given: Any) -> bool:
         return any(map(holds_traced, given))
     if isinstance(given, slice):
         return holds_traced((given.start, given.stop, given.step))
-    return isinstance(given, Traced) or (isinstance(given, Holder) and given._is_traced())
+    return isinstance(given, Traced) or (isinstance(given, Wrapper) and given._is_traced())
 
 
 def checked_dtype(dtype: DType, given: Any = None) -> DType:
@@ -355,12 +355,12 @@ def is_weak(given: Any) -> bool:
 
 
 def as_operand(given: Any) -> Any:
-    """A traced value, or a Python number, whose dtype is still open."""
+    """Like `traced`, but a Python number stays one, so that it takes the dtype of what it meets."""
     return given if is_weak(given) else traced(given)
 
 
-def loop_type(operand: Any) -> Any:
-    """A dtype, or the Python type by which NumPy knows a weak number."""
+def promotion_type(operand: Any) -> Any:
+    """What NumPy promotes the operand by: its dtype, or for a Python number its type."""
     if isinstance(operand, Traced):
         return _PYTHON_TYPES.get(operand.dtype.kind if operand.is_weak else "", operand.dtype)
     return type(operand)
@@ -369,7 +369,7 @@ def loop_type(operand: Any) -> Any:
 def promoted(*given: Any) -> list[Any]:
     """The operands, traced and in their common dtype."""
     operands = [as_operand(one) for one in given]
-    types = [loop_type(operand) for operand in operands]
+    types = [promotion_type(operand) for operand in operands]
     dtype = np.result_type(*(kind(0) if isinstance(kind, type) else kind for kind in types))
     return [traced(operand, dtype) for operand in operands]
 

@@ -24,16 +24,16 @@ from distlin._trace.array import (
     holds_traced,
     is_weak,
     laid_out,
-    settled,
     traced,
+    unwrapped,
     writable,
 )
 from distlin._trace.failing import fail_unless
 from distlin._trace.recorder import own_code, recorder
-from distlin._trace.refusals import cannot_trace, located, refusal, standing, withdraw_probes
+from distlin._trace.refusals import cannot_trace, refusal, uncatchable, with_line, withdraw_probes
 from distlin._trace.selection import Selection
 
-# These change the argument at this position.
+# The functions that write to an argument, and that argument's position.
 _WRITTEN = {
     np.copyto: 0,
     np.fill_diagonal: 0,
@@ -42,7 +42,7 @@ _WRITTEN = {
     np.put_along_axis: 0,
     np.ufunc.at: 1,
 }
-# The other functions' rules are written for numbers, and would miss a NaT.
+# The functions that take dates. The rules of the others would not notice a NaT.
 _FOR_DATES = (
     *(np.ufunc, np.ufunc.reduce, np.ufunc.accumulate, np.ufunc.outer, operator.getitem),
     *(np.min, np.max, np.nanmin, np.nanmax, np.ptp, np.argmin, np.argmax, np.sum, np.cumsum),
@@ -76,18 +76,20 @@ def call_rule(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         )
     try:
         with active.running(is_users_code=False):
-            return _as_in_numpy(function, args, kwargs)
+            return _checked_by_numpy(function, args, kwargs)
     except Exception as error:
-        # The user's code may catch what NumPy raises too, and nothing else.
+        # The user's code may catch an error only if plain NumPy would have raised one too.
         if isinstance(error, TypeError):
-            raise standing(_clearer(error, function, args, kwargs)) from None
+            raise uncatchable(_clearer(error, function, args, kwargs)) from None
         if not isinstance(_on_examples(function, args, kwargs)[0], Exception):
-            standing(error)
+            uncatchable(error)
         raise
 
 
 def _is_date(given: Any) -> bool:
-    return isinstance(dtype := getattr(settled(given), "dtype", None), np.dtype) and is_time(dtype)
+    return isinstance(dtype := getattr(unwrapped(given), "dtype", None), np.dtype) and is_time(
+        dtype
+    )
 
 
 def _written(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -104,8 +106,8 @@ def _written(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> t
 
 def _apply(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     outs, takes_out = _written(function, args, kwargs), _position_of_out(function) is not None
-    keywords = {name: settled(v) for name, v in kwargs.items() if name != "out" or takes_out}
-    result = RULES[function](*settled(list(args)), **keywords)
+    keywords = {name: unwrapped(v) for name, v in kwargs.items() if name != "out" or takes_out}
+    result = RULES[function](*unwrapped(list(args)), **keywords)
     if not outs:
         return result
     results = list(result) if isinstance(result, tuple) else [result]
@@ -125,12 +127,12 @@ def _position_of_out(function: Any) -> int | None:
     return sys.maxsize if is_keyword else list(parameters).index("out")
 
 
-def _as_in_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def _checked_by_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     is_usual = all(type(x) in _PLAIN_TYPES and _is_in_c_order(x) for x in args[1:]) and not kwargs
     if function is np.ufunc and is_usual and len(args[1:]) == args[0].nin and args[0].nout == 1:
         return Traced(_apply(function, args, kwargs).value)  # The commonest call needs no example.
     _written(function, args, kwargs)
-    given = _leaves(settled([*args, *kwargs.values()]))
+    given = _leaves(unwrapped([*args, *kwargs.values()]))
     if any(np.ma.isMaskedArray(one) and np.ma.is_masked(one) for one in given):
         raise refusal("a masked array cannot be traced. Pass its .filled(np.nan)")
     if not _has_cheap_example(function, given):
@@ -140,7 +142,7 @@ def _as_in_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) 
         with suppress(Exception):  # If the rule refuses it too, that refusal is the one reported.
             _apply(function, args, kwargs)
         shapes = " and ".join(str(np.shape(example)) for example in examples)
-        real.args = (located(f"NumPy rejects this for the shapes {shapes}: {real}".rstrip(". ")),)
+        real.args = (with_line(f"NumPy rejects this for the shapes {shapes}: {real}".rstrip(". ")),)
         raise TypeError(*real.args) if isinstance(real, TypeError) else real
 
     def conformed(ours: Any, theirs: Any) -> Any:
@@ -168,7 +170,7 @@ def _is_in_c_order(operand: Any) -> bool:
 
 
 def _has_cheap_example(function: Any, given: Sequence[Any]) -> bool:
-    """Linear algebra needs none, as its results are new. A user's function must run only once."""
+    """False for linear algebra, which makes no views, and for callbacks, which must run once."""
     if any(callable(one) and not isinstance(one, type | np.ufunc) for one in given):
         return False
     return not getattr(RULES[function], "__module__", "").startswith("distlin._ops")
@@ -177,7 +179,7 @@ def _has_cheap_example(function: Any, given: Sequence[Any]) -> bool:
 def _on_examples(
     function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Any, list[Any]]:
-    """What NumPy gives or raises for arrays like these, and those of them that are traced."""
+    """What NumPy gives or raises with an example for each traced array, and those examples."""
     examples = []
 
     def real(given: Any) -> Any:
@@ -193,8 +195,8 @@ def _on_examples(
     call = np.ufunc.__call__ if function is np.ufunc else function
     try:
         with np.errstate(all="ignore"):
-            keywords = {name: real(settled(value)) for name, value in kwargs.items()}
-            return call(*real(settled(list(args))), **keywords), examples
+            keywords = {name: real(unwrapped(value)) for name, value in kwargs.items()}
+            return call(*real(unwrapped(list(args))), **keywords), examples
     except Exception as error:
         return error, examples
 
@@ -213,7 +215,7 @@ def _clearer(
         )
     except TypeError as unbound:
         name = _spelled(function, args)
-        return TypeError(located(f"{name} cannot be traced with these arguments: {unbound}"))
+        return TypeError(with_line(f"{name} cannot be traced with these arguments: {unbound}"))
     return error
 
 
@@ -252,7 +254,7 @@ def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[..., Any]
 
 
 def _as_in_python(ufunc: np.ufunc, numbers: Sequence[Any]) -> Any:
-    """Arithmetic on Python's numbers, such as a loop's counter, gives one again."""
+    """Arithmetic on Python numbers, such as a loop's counter, gives a Python number."""
     if ufunc not in (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert):
         numbers = [traced(x, int) if np.result_type(x).kind == "b" else x for x in numbers]
     result = ufunc(*numbers)
@@ -277,12 +279,12 @@ def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
 def _getitem(self: Traced, key: Any) -> Any:
     if holds_traced(key):
         return call_rule(operator.getitem, self, key)
-    return self.moved(lambda places: places[settled(key)])
+    return self.moved(lambda places: places[unwrapped(key)])
 
 
 def _setitem(self: Traced, key: Any, value: Any) -> None:
     with own_code():
-        RULES[operator.setitem](self, settled(key), value)
+        RULES[operator.setitem](self, unwrapped(key), value)
 
 
 _GROWING = (np.add, np.subtract, np.multiply, np.power, np.left_shift)

@@ -34,7 +34,7 @@ def fail_unless(condition: Any, status: Status) -> None:
 
 
 def catching(function: Callable[[], Sequence[Any]], blanks: bool = True) -> list[Any]:
-    """The function's results, blank if it failed, and its status. The matrix does not fail."""
+    """Runs a function without failing the matrix. Gives its results, and then its status."""
     active = recorder()
     outer, active.caught = active.caught, constant(Status.OK, np.uint8)
     try:
@@ -47,7 +47,7 @@ def catching(function: Callable[[], Sequence[Any]], blanks: bool = True) -> list
 
 
 def masked(op: str, results: Sequence[Any], where: Any, policy: Policy) -> list[Any]:
-    """What a call with `where` gives, from what it gave without it, `WITH_STATUS`."""
+    """Applies `where` to the results of a call that was made `WITH_STATUS` and without a mask."""
     *outputs, status = results
     mask = without_extra_axes(traced(where), status.ndim)
     check_mask(op, status.shape, mask.shape, mask.dtype)
@@ -96,7 +96,7 @@ def operate(
 def _in_numpy(call: Call, arrays: Sequence[Any]) -> Any:
     if call.op.in_numpy:
         return call.op.in_numpy(*arrays)
-    # The kernel only moves entries, so it can show where they go. It leaves 0 where it adds zeros.
+    # The kernel only moves entries, so running it on 1, 2, 3... shows where each goes. 0 is a zero.
     (array,), kernel = arrays, call.kernel
     numbers = np.arange(1, array.size + 1).reshape(array.shape)
     places = np.zeros(call.outputs[0].core, numbers.dtype)

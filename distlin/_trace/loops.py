@@ -12,7 +12,7 @@ from distlin._trace.failing import fail_unless
 from distlin._trace.recorder import is_tracing
 from distlin._trace.traced_loops import stacked_dtype, traced_iterate, traced_scan
 from distlin._trace.trees import leaves_of, matched, rebuilt
-from distlin._trace.user_code import call_step, is_own
+from distlin._trace.user_code import call_step, is_distlins
 
 
 def scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tuple[Any, Any]:
@@ -83,7 +83,7 @@ def iterate(step: Callable[[Any], tuple[Any, Any]], state: Any, *, max_steps: in
                 "one boolean, such as np.all(abs(new - old) < tolerance)"
             )
         new = _checked_carry("iterate", state, carried, new)
-        if not is_own(step):
+        if not is_distlins(step):
             _require_progress(carried, new, done)
         return new, [done.reshape(())]
 
@@ -116,7 +116,7 @@ def require(condition: Any, status: Status = Status.NO_SOLUTION) -> None:
 
 
 def _require_progress(old: Sequence[Any], new: Sequence[Any], is_done: Any) -> None:
-    """A state that has stopped changing would stay as it is for all of `max_steps`."""
+    """Fails at once if the state has stopped changing, since it could never be done."""
     goes_on = is_done.reshape(())
     for before, after in zip(map(_as_array, old), map(_as_array, new), strict=True):
         is_complex = "c" in (before.dtype.kind, after.dtype.kind)
@@ -158,5 +158,5 @@ def _checked_carry(name: str, like: Any, old: Sequence[Any], new: Any) -> list[A
 
 
 def _copies(values: Sequence[Any]) -> list[Any]:
-    """What a step gets on plain values, as when it is traced: scalars, and arrays of its own."""
+    """A step on plain values gets copies of its arrays, as a traced step does."""
     return [np.array(x, order="C")[()] if isinstance(x, np.ndarray | list) else x for x in values]

@@ -15,7 +15,7 @@ class Memory:
 
     @property
     def version(self) -> object:
-        """Another object after each write."""
+        """An object that is replaced at each write."""
         return self._value
 
     def read(self) -> Value:
@@ -30,7 +30,7 @@ class Memory:
 
 
 class LinkedMemory(Memory):
-    """The memory of a view that takes steps to read, such as `z.real`, or `a[k]` for a traced k.
+    """The memory of a view that is computed, such as `z.real`, or `a[k]` for a traced k.
 
     It hands each write on to its parent, and reads again once that has changed. If the parent is
     a plain array, which may change unseen, it reads again every time.

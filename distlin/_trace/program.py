@@ -80,7 +80,7 @@ class Rearrange:
     places: Array
 
     def moves(self, sizes: Iterable[int]) -> Iterator[tuple[Array, Array]]:
-        """For each operand: where its entries go in the flat result, and which of them do."""
+        """For each operand: the positions that it fills in the flat result, and its own there."""
         wanted = self.places.reshape(-1)
         for size in sizes:
             targets = np.flatnonzero((wanted >= 0) & (wanted < size))
@@ -160,7 +160,7 @@ class MatMul:
 
 @dataclass(frozen=True)
 class DerivedAs:
-    """The first operand, with the derivatives of the second, or with none. No engine sees it."""
+    """The first operand, with the derivatives of the second, if any. A pass removes it."""
 
 
 @dataclass(frozen=True)
@@ -305,7 +305,7 @@ def own_inputs(loop: Scan | Iterate) -> int:
 
 
 def with_body(loop_step: Step, steps: Sequence[Step], outputs: Sequence[Value]) -> Step:
-    """The loop around other steps. It takes whatever they need from outside as operands."""
+    """The loop with these steps as its body. What they need from outside becomes its operands."""
     loop = loop_step.primitive
     assert isinstance(loop, Scan | Iterate)
     own = loop.body.inputs[: own_inputs(loop)]
@@ -339,7 +339,7 @@ def weighted_steps(steps: Sequence[Step], times: int = 1) -> Iterator[tuple[Step
         yield step, times
         loop = step.primitive
         if isinstance(loop, Scan | Iterate):
-            guess = 20 if times == 1 else 3  # One within another loop usually starts near its end.
+            guess = 20 if times == 1 else 3  # A nested `iterate` usually needs few steps.
             passes = loop.length if isinstance(loop, Scan) else min(loop.max_steps, guess)
             yield from weighted_steps(loop.body.steps, times * passes)
 

@@ -1,7 +1,7 @@
 """Collects steps while a function is traced, and makes them a program.
 
-The steps stay as the rules wrote them, because they are what a job is known by. `passes` then
-improves them.
+The steps stay as the rules wrote them, because a job's identity is taken from them. `passes`
+improves them afterwards.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -24,7 +24,7 @@ from distlin._trace.program import (
     View,
     needed_steps,
 )
-from distlin._trace.refusals import located, standing
+from distlin._trace.refusals import uncatchable, with_line
 from distlin._trace.text import identity
 
 # Tracing this many takes a few seconds.
@@ -45,14 +45,14 @@ class Scope:
 
 
 class Recorder:
-    """One tracing of one function.
+    """The steps of the function that is being traced.
 
     Attributes:
         scopes: Those that are open, from the outermost.
         captured: The plain arrays that the steps use. They become inputs that the batch shares.
-        caught: Within a call that must fail nothing, the traced status that it has so far.
+        caught: Inside `catching`, the traced status so far. Otherwise None.
         is_in_users_code: Whether the code that runs now is the user's, and not a rule's.
-        user: What `user_code` keeps for this tracing, once the user's function has been called.
+        user: The stand-ins for the user's names, once the user's function has been called.
     """
 
     def __init__(self, captures: bool) -> None:
@@ -103,7 +103,7 @@ class Recorder:
                 f"the function has more than {MOST_STEPS:,} steps. A Python loop is traced once "
                 "for each pass, so write a long one with dl.scan or dl.iterate"
             )
-            raise standing(ValueError(located(problem)))
+            raise uncatchable(ValueError(with_line(problem)))
         step = Step(primitive, tuple(operands), tuple(self.new_value(*kind) for kind in types))
         self.add(step)
         return step.results
@@ -184,12 +184,12 @@ class Recorder:
 
 @contextmanager
 def own_code() -> Iterator[None]:
-    """For a call from the user's code into distlin's. What this refuses stands."""
+    """Wraps a call from the user's code into distlin's. A TypeError in it cannot be caught."""
     try:
         with recorder().running(is_users_code=False):
             yield
     except TypeError as error:
-        raise standing(error) from None
+        raise uncatchable(error) from None
 
 
 def is_tracing() -> bool:

@@ -1,7 +1,7 @@
 """The errors for what cannot be traced. Each names the user's line, and says what to write.
 
-A refusal stands even if the user's code catches it. NumPy would not have raised there, so what
-the code does next is not what it does under NumPy.
+A refusal is raised again if the user's code catches it. NumPy would not have raised there, so
+the code's `except` branch would give a wrong result.
 """
 
 import linecache
@@ -73,13 +73,13 @@ RANDOM = (
     "numbers outside, and pass them as an input"
 )
 
-# The refusals of the current tracing, each with the bytecode instruction that caused it, if known.
+# The refusals raised so far, each with the bytecode instruction that caused it, if known.
 _RAISED: ContextVar[list[tuple[Exception, Any]]] = ContextVar("refusals")
 
 
 @contextmanager
-def refusals_stand() -> Iterator[None]:
-    """Raises the first refusal from within, whoever caught it or raised something else for it."""
+def reraising_refusals() -> Iterator[None]:
+    """Raises the first refusal in the block, even if it was caught or replaced by another error."""
     raised: list[tuple[Exception, Any]] = []
     token = _RAISED.set(raised)
     try:
@@ -93,17 +93,17 @@ def refusals_stand() -> Iterator[None]:
         raise raised[0][0] from None
 
 
-def standing(error: Error, instruction: Any = None) -> Error:
+def uncatchable(error: Error, instruction: Any = None) -> Error:
     _RAISED.get([]).append((error, instruction))
     return error
 
 
 def refusal(problem: str) -> TypeError:
-    return standing(TypeError(located(problem)))
+    return uncatchable(TypeError(with_line(problem)))
 
 
 def needs_plain_value(problem: str, kind: type[TypeError] = TypeError) -> TypeError:
-    """For a request of a traced value's numbers. If a library asked, the cure is not to call it."""
+    """The refusal to give a traced value's numbers. If a library asked for them, it is named."""
     asker, (user, called) = sys._getframe(2), _users_frame()
     if _draws_numbers(user):
         problem = RANDOM
@@ -111,7 +111,7 @@ def needs_plain_value(problem: str, kind: type[TypeError] = TypeError) -> TypeEr
         package, advice = package_of(called.f_globals), instead_of(_called_functions(called))
         if advice or package != "numpy":
             problem = cannot_trace(f"{package} needs plain arrays, and", advice)
-    return standing(kind(located(problem)), (asker, asker.f_lasti))
+    return uncatchable(kind(with_line(problem)), (asker, asker.f_lasti))
 
 
 def _draws_numbers(frame: FrameType) -> bool:
@@ -130,7 +130,7 @@ def cannot_trace(subject: str, advice: str | None) -> str:
 
 
 def withdraw_probes(caller: FrameType) -> None:
-    """Drops the refusals of an operator of NumPy's that asked for a number before its ufunc."""
+    """Some of NumPy's operators try for a number before calling a ufunc. That is no refusal."""
     raised = _RAISED.get([])
     while raised and raised[-1][1] == (caller, caller.f_lasti):
         raised.pop()
@@ -141,11 +141,11 @@ def is_library(filename: str) -> bool:
 
 
 def package_of(names: dict[str, Any]) -> str:
-    """That of the module that has these global names."""
+    """The package of the module whose global names these are."""
     return str(names.get("__name__", "")).partition(".")[0]
 
 
-def located(problem: str) -> str:
+def with_line(problem: str) -> str:
     """The problem as a message that shows the line being traced."""
     frame, _ = _users_frame()
     return at_line(frame.f_code.co_filename, frame.f_lineno, problem)

@@ -6,20 +6,20 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from distlin._trace.array import Holder, Traced, as_operand
+from distlin._trace.array import Traced, Wrapper, as_operand
 from distlin._trace.program import Value
 from distlin._trace.recorder import recorder
-from distlin._trace.refusals import standing
+from distlin._trace.refusals import uncatchable
 
 
 @dataclass(eq=False)
-class Selection(Holder, NDArrayOperatorsMixin):
-    """Entry by entry it is worked on whole, with the entries that the mask leaves out.
+class Selection(Wrapper, NDArrayOperatorsMixin):
+    """Arithmetic on it is done on the whole array. The mask is applied when it is put back.
 
     Attributes:
         whole: The array with all of the mask's axes.
-        layout: How many axes come before those and after them, and whether NumPy would move the
-            selected one to the front.
+        layout: How many axes come before the mask's and after them, and whether NumPy would move
+            the selected axis to the front.
         refusal: The message for any other use. It names the line that made the selection.
     """
 
@@ -50,7 +50,7 @@ class Selection(Holder, NDArrayOperatorsMixin):
         return replace(first, whole=ufunc(*operands)) if ufunc.nout == 1 else first._held()
 
     def _held(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise standing(TypeError(self.refusal))
+        raise uncatchable(TypeError(self.refusal))
 
     def _is_traced(self) -> bool:
         return True

@@ -1,4 +1,4 @@
-"""Splits a program that begins by summing over its input into a stage for each slice, and the rest.
+"""Splits a program that begins by summing over its input: sums for each slice, and then the rest.
 
 Overlapping windows have slices in common, so an engine can then sum each slice only once. The
 split fixes the order of the additions. It depends on the program alone, so no result depends on
@@ -61,7 +61,7 @@ def moving_totals(terms: Array, length: int) -> Array:
 
 
 def split(program: Program, given: int, axis: int) -> Split | None:
-    """None unless sums along this axis are most of what the program does with some inputs.
+    """The stages, or None unless the program uses some inputs mainly by summing along this axis.
 
     The inputs after the first `given` are captured.
     """
@@ -108,7 +108,7 @@ def split(program: Program, given: int, axis: int) -> Split | None:
 
 
 class _Slicing:
-    """Follows the values of which each entry comes from one slice, in the same way for all slices.
+    """Finds the values that are computed slice by slice, in the same way for every slice.
 
     Attributes:
         slices: For each such value, the entries that come from one slice, in order.
@@ -149,7 +149,7 @@ class _Slicing:
         return any(value in self.sums for value in step.results)
 
     def _by_slice(self, owners: Array, table: Array) -> Array | None:
-        """The entries of a table that lie in one slice, if those in every slice are the same."""
+        """The table's entries for the first slice, or None unless every slice has the same."""
         counts = np.bincount(owners.reshape(-1), minlength=self._length)
         if not counts[0] or (counts != counts[0]).any():
             return None
@@ -178,7 +178,7 @@ class _Slicing:
         self.slices[result] = self._emit(step.primitive, operands, operands[0].shape, result.dtype)
 
     def _table(self, value: Value) -> Array:
-        """Entries of a fixed value are known to be equal where they are in this."""
+        """An array whose entries are equal only where the fixed value's are known to be."""
         step = self._fixed[value]
         if step and isinstance(step.primitive, p.Constant):
             return step.primitive.array

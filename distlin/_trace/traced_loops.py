@@ -1,7 +1,7 @@
-"""Makes one step of the program of a `scan` or an `iterate`.
+"""Traces a `scan` or an `iterate`, which becomes a single step of the program.
 
-A loop in the program carries fixed dtypes, where Python's may start with others. A first value is
-converted only if that changes no result. Otherwise the first steps are written out before the loop.
+That loop carries fixed dtypes, but a Python loop may start with others, such as 0 before floats.
+The start is converted if that changes no result. Otherwise the first passes go before the loop.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,7 +25,7 @@ Body = Callable[[Sequence[Any], Sequence[Any]], tuple[list[Any], list[Any]]]
 Kind = tuple[np.dtype[Any], bool]  # a dtype, and whether the value is a Python number
 
 # A dtype can take a few steps to reach every carried value.
-_MOST_TRACINGS = 12
+_MOST_ATTEMPTS = 12
 _UNSETTLED = "the carried values change their dtypes at every step. Convert them with astype"
 
 
@@ -34,16 +34,18 @@ def traced_scan(
 ) -> tuple[list[Any], list[Any]]:
     with own_code():
         first_rows: list[list[Any]] = []
-        for done in range(_MOST_TRACINGS):
+        for done in range(_MOST_ATTEMPTS):
             rest = [x[done:] if done else x for x in scanned]
             if first_rows and not len(rest[0]):
                 return start, list(map(_stacked, zip(*first_rows, strict=True)))
             length = len(rest[0])
-            if length != 1 and (loop := _settled(body, step, start, rest, is_forced=not length)):
+            if length != 1 and (
+                loop := _steady_loop(body, step, start, rest, is_forced=not length)
+            ):
                 carried, ys = loop.emit(Scan(loop.body, len(loop.start), len(rest), length), rest)
                 columns = zip(*first_rows, ys, strict=True)
                 return carried, [_stacked(first, last) for *first, last in columns]
-            start, row = _written_out(body, start, [x[0] for x in rest])
+            start, row = _one_pass(body, start, [x[0] for x in rest])
             first_rows.append(row)
         raise refusal(_UNSETTLED)
 
@@ -67,11 +69,11 @@ def traced_iterate(
     with own_code():
         is_caught = recorder().caught is not None
         counted = (_counting(body, max_steps), step, [*start, constant(0)])
-        if loop := _settled(*(counted if is_caught else (body, step, start)), []):
+        if loop := _steady_loop(*(counted if is_caught else (body, step, start)), []):
             return loop.emit(Iterate(loop.body, len(loop.start), max_steps), [])[0][: len(start)]
-        if depth == _MOST_TRACINGS:
+        if depth == _MOST_ATTEMPTS:
             raise refusal(_UNSETTLED)
-        first, (is_done,) = _written_out(body, start, [])
+        first, (is_done,) = _one_pass(body, start, [])
         if max_steps == 1:
             fail_unless(is_done, Status.NO_CONVERGENCE)
             return first
@@ -102,13 +104,13 @@ def _counting(body: Body, max_steps: int) -> Body:
     return counting
 
 
-def _written_out(body: Body, start: list[Any], rows: list[Any]) -> tuple[list[Any], list[Any]]:
-    """One step outside the loop. Like any other, it gets arrays of its own."""
-    new, results = body(*([_own(given) for given in part] for part in (start, rows)))
-    return [_own(given) for given in new], [_own(given) for given in results]
+def _one_pass(body: Body, start: list[Any], rows: list[Any]) -> tuple[list[Any], list[Any]]:
+    """Traces one pass before the loop. Like any pass, it works on copies."""
+    new, results = body(*([_copied(given) for given in part] for part in (start, rows)))
+    return [_copied(given) for given in new], [_copied(given) for given in results]
 
 
-def _own(given: Any) -> Any:
+def _copied(given: Any) -> Any:
     return Traced(traced(given).value, is_weak(given))
 
 
@@ -137,17 +139,19 @@ class _Loop:
         return last, [Traced(value) for value in values[carried:]]
 
 
-def _settled(
+def _steady_loop(
     body: Body, step: Any, start: list[Any], scanned: list[Any], is_forced: bool = False
 ) -> _Loop | None:
-    """The loop, unless its first values would have to be converted with loss."""
+    """The loop once its dtypes stop changing, or None if converting its start would do harm."""
     active = recorder()
     start = start if active.caught is None else [*start, active.caught]
     kinds, shapes = list(map(_kind, start)), [traced(given).shape for given in start]
     integer_steps = set()
-    for _ in range(_MOST_TRACINGS):
-        program, given = _checked(partial(_traced_body, body, shapes, kinds, scanned), step)
-        # Integers may wrap or truncate. So floats may stand for them only if no such step is lost.
+    for _ in range(_MOST_ATTEMPTS):
+        program, given = _without_python_state(
+            partial(_traced_body, body, shapes, kinds, scanned), step
+        )
+        # Integers wrap and truncate. So a start may become a float only if no integer step goes.
         results = (value for one, _ in weighted_steps(program.steps) for value in one.results)
         integer_steps.add(sum(value.dtype.kind in "iu" for value in results))
         if not (is_forced or (len(integer_steps) == 1 and all(map(_fits, start, kinds, given)))):
@@ -194,12 +198,12 @@ def _traced_body(
     return Program((*own, *rows, *outer), tuple(steps), tuple(outputs)), given
 
 
-def _checked(
+def _without_python_state(
     trace_body: Callable[[], tuple[Program, list[Kind]]], step: Any
 ) -> tuple[Program, list[Kind]]:
     """Refuses a step that keeps state in Python. Filling a cache is let through.
 
-    So a step that has changed something runs again. It must change nothing more, and give the same.
+    To tell them apart, a step that changed something is run again. A cache changes nothing more.
     """
     find_change = watching(step)
     first = trace_body()

@@ -7,7 +7,7 @@ from distlin._trace import dispatch, rules  # noqa: F401  These give traced valu
 from distlin._trace.array import Traced
 from distlin._trace.program import Program
 from distlin._trace.recorder import Recorder, ValueType
-from distlin._trace.refusals import refusals_stand
+from distlin._trace.refusals import reraising_refusals
 
 
 def trace(
@@ -20,7 +20,7 @@ def trace(
         captures: If false, every plain value is compiled in.
     """
     active = Recorder(captures)
-    with active.active(), refusals_stand():
+    with active.active(), reraising_refusals():
         inputs = [active.new_value(*kind) for kind in types]
         outputs = [output.value for output in function(*map(Traced, inputs))]
     return active.finish(inputs, outputs)

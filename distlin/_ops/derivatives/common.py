@@ -11,7 +11,7 @@ from distlin._ops.registry import FUNCTIONS
 
 
 class _Quiet:
-    """distlin's functions with `on_error="nan"`. They are found late, as they name these rules."""
+    """distlin's functions with `on_error="nan"`. They are looked up late, to avoid a cycle."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         return partial(FUNCTIONS[name], on_error="nan")
@@ -54,7 +54,7 @@ def for_all_directions(solver: Callable[[Any], Any], sides: Any) -> Any:
 
 
 def leading_entries(vectors: Any, of: Any) -> Any:
-    """The entry of each column at the place by which the operations fix the phases of `of`."""
+    """For each column, the entry in the row that fixes the phase of that column of `of`."""
     sizes = abs(of)
     first = (sizes >= (1 - eps_of(of) ** 0.5) * sizes.max(axis=0)).argmax(axis=0)
     return np.where(np.arange(len(of))[:, None] == first, vectors, 0).sum(axis=-2, keepdims=True)

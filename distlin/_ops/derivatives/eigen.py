@@ -23,8 +23,8 @@ _LONGEST_DILATED = 32
 def _turned(a: Any, da: Any, values: Any, vectors: Any, inverse: Any, noise: Any) -> Any:
     """The slopes of eigenvectors of length 1. `inverse` is that of the matrix of them all.
 
-    The other vectors may be tied, and have no derivative. So they are frozen, and each pass mends
-    one order.
+    The other vectors may be tied, and have no derivative. So they are taken as constants, and each
+    pass of the loop makes one more order of derivatives right.
     """
     gaps, is_other = frozen(values - values[:, None]), ~np.eye(len(values), dtype=bool)
     is_tied = is_other & (abs(gaps) <= noise)

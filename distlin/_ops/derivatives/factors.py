@@ -87,7 +87,7 @@ def _unitary_factor(a: Any, u: Any, da: Any) -> Any:
     if a.dtype.kind != "c":  # A real turn has no diagonal.
         gains = np.where(np.eye(len(p), dtype=bool), 0, gains)
     skew, turn = inside - adjoint(inside), None
-    # The eigenvectors have no derivative at ties. With them frozen, each pass mends one order.
+    # Eigenvectors have no derivative at ties, so they are frozen. Each pass corrects one order.
     for _ in range(nesting().order):
         left = skew if turn is None else skew - turn @ p - p @ turn
         change = vectors @ (gains * (adjoint(vectors) @ left @ vectors)) @ adjoint(vectors)

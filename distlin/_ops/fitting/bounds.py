@@ -25,7 +25,7 @@ class Bounds(NamedTuple):
         return self.lower == self.upper
 
     def holds(self, x: Any, gradient: Any) -> Any:
-        """Whether each parameter lies on a bound, and would go down by passing it."""
+        """Whether each parameter lies on a bound that keeps it from improving the fit."""
         return ((x == self.lower) & (gradient >= 0)) | ((x == self.upper) & (gradient <= 0))
 
 

@@ -21,7 +21,7 @@ class Residuals(NamedTuple):
     Attributes:
         values: (M,).
         slopes: (P, M): a column of the Jacobian in each row.
-        misfit: The root of what is minimised, unless that is the residuals' sum of squares.
+        misfit: The square root of the loss, or None if the loss is the residuals' sum of squares.
     """
 
     values: Any
@@ -81,7 +81,7 @@ class LinearModel(NamedTuple):
         """
         inverse = inverse_with(self.correlations, np.full_like(self.norms, RIDGE))
         variances = np.diagonal(inverse)
-        # The inverse of the eigenvalue that a parameter owes most of its variance to.
+        # About 1 / λ, for the eigenvalue λ that causes most of each parameter's variance.
         weakness = np.square(inverse).sum(axis=1) / variances
         is_determined = weakness * RIDGE * (1 + math.sqrt(rows)) < 0.1
         spreads = np.sqrt(variances)

@@ -21,8 +21,8 @@ class Squared:
     Attributes:
         curve: The model's values for a vector of parameters.
         y: With zeros in the rows that are left out.
-        is_used: None if all rows are.
-        roots: Of the weights, or None.
+        is_used: Which rows are used, or None if all are.
+        roots: The square roots of the weights, or None.
     """
 
     curve: Callable[[Any], Any]
@@ -36,14 +36,14 @@ class Squared:
         return minimise(self.problem, start, self.bounds, self.max_steps, self._size(self.y))
 
     def problem(self, params: Any) -> Residuals:
-        """Its gradient is zero at the fit."""
+        """The residuals whose sum of squares has a gradient of zero at the fit."""
         values, slopes = self._with_slopes(params)
         return Residuals(self._weighted(values - self.y), self._weighted(slopes))
 
     def spread(self, params: Any, known: LinearModel | None, free: Any) -> tuple[Any, ...]:
         """The linear model that gives the errors, their deviation, and `rss`.
 
-        `known` is the linear model of `problem`, if the solver's will do.
+        `known` is the solver's last linear model, or None if that has to be computed again.
         """
         model = known or LinearModel.of(self.problem(params))
         return model, model.length / np.sqrt(self.count - free), np.square(model.length)

@@ -40,7 +40,7 @@ def _form(extras: Sequence[str], **options: Any) -> Form:
     return Form((_X, _Y, _WEIGHTS), tuple(map(OutputSpec, cores, cores.values())), None)
 
 
-# What all models have in common. The record that runs comes from tracing one.
+# The options and results that all models share. The spec that runs is made for each model.
 CURVE_FIT = OperationSpec(
     "curve_fit",
     _form,

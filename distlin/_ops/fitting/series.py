@@ -79,7 +79,7 @@ class SeriesFit:
         return {name: results[name] for name in ("params", "stderr", "rss", "nobs", *self.extras)}
 
     def _rows(self, x: Any, y: Any, weights: Any) -> tuple[Any, Any]:
-        """Which are used, and the roots of their weights. Either is None if it changes nothing."""
+        """Which rows are used, and the roots of their weights. Each is None if not needed."""
         predictors = np.atleast_2d(x)
         is_used: Any = None if self.missing == "error" else ~np.isnan(y)
         if self.missing == "omit-any":
@@ -96,7 +96,7 @@ class SeriesFit:
 
 
 def parameter_names(model: Callable[..., Any], count: int) -> list[str]:
-    """Those of the model's arguments after x. Raises if it cannot take this many."""
+    """The names of the model's arguments after x. Raises if it cannot take this many."""
     try:
         signature = inspect.signature(model)
     except ValueError:  # A ufunc has none.

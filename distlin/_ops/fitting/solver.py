@@ -16,9 +16,9 @@ MAX_STEPS = Option("max_steps", "count", 200, "a fit that has not settled after 
 _TOLERANCE = 1e-7
 # It has then settled only if no column of the Jacobian has a larger cosine with the residuals.
 _LARGEST_COSINE = 1e-5
-# A column that shrinks by this much in one step has gone off to where the model is flat.
+# If a column shrinks by this factor in one step, the step went to where the model is flat.
 _VANISHING = 1e-8
-# On a bound, other parameters often lose their effect for good. So a few steps only go near it.
+# With one parameter on a bound, others often lose their effect. So the first steps stop short.
 _STEPS_SHORT_OF_A_BOUND, _SHARE_OF_THE_WAY = 2, 0.9
 
 
@@ -60,7 +60,7 @@ def minimise(
     """Searches from `start`.
 
     Args:
-        data_size: The norm of what the residuals subtract, if that is known.
+        data_size: The norm of the data, if that is known. It adds to the rounding noise.
         guess: Gives a parameter its scale when it goes to zero. The default is the start.
     """
     start = np.clip(start, *bounds.sides) if bounds else start
@@ -89,7 +89,7 @@ def minimise(
             limits = [np.where(is_early, x + _SHARE_OF_THE_WAY * (b - x), b) for b in bounds.sides]
         proposal, noise = propose(model, x, scales, radius, is_held, limits), noise_in(model, x)
 
-        # A full step can gain less than the sum of squares shows. After a poor one, that is noise.
+        # After a poor step, even a gain too small to show in the sum of squares is negligible.
         negligible = np.maximum(_TOLERANCE**2, np.where(is_poor, 8 * noise, noise * noise))
         is_over = (proposal.gain <= negligible) & (proposal.gain > -noise)
         steepest = np.square(np.where(is_held, 0, model.cosines)).max()

@@ -35,7 +35,7 @@ class NotMatrices(ShapeError, np.linalg.LinAlgError):
 
 
 @dataclass
-class Use:
+class FallibleCall:
     """One call of a function that can fail. It keeps the status until the results are ready."""
 
     name: str
@@ -59,7 +59,7 @@ class Use:
         self.status = np.zeros_like(result, np.uint8, shape=batch)
         if where is None:
             return result
-        mask = without_extra_axes(as_array(self.name, where, is_mask=True), len(batch))
+        mask = without_extra_axes(as_input(self.name, where, is_mask=True), len(batch))
         check_mask(self.name, shape_of(self.status), shape_of(mask), mask.dtype)
         mask = selection(mask)
         self.status = np.where(mask, self.status, np.uint8(Status.SKIPPED))
@@ -70,30 +70,31 @@ class Use:
 
     def numbers(self, given: Any) -> Any:
         """An array of a dtype that NumPy's LAPACK routines take."""
-        a = as_array(self.name, given)
+        a = as_input(self.name, given)
         if a.dtype.kind in "fc" and a.dtype.char not in "fdFD":
             raise TypeError(f"{self.name}: array type {a.dtype.name} is unsupported in linalg")
         return a
 
 
 def can_fail(function: Function) -> Function:
-    """Makes NumPy's function of one that takes a `Use` first."""
+    """Makes the public function, with `on_error` and the like, of one that takes a call first."""
     name = function.__name__
     _, *own = inspect.signature(function).parameters.values()
     names = [parameter.name for parameter in own]
 
     @functools.wraps(function)
     def public(*args: Any, **kwargs: Any) -> Any:
-        use = Use(name, {key: kwargs.pop(key, usual) for key, usual in _KEYWORDS.items()})
-        policy = Policy.from_keywords(name, use.keywords["on_error"], use.keywords["return_status"])
+        call = FallibleCall(name, {key: kwargs.pop(key, usual) for key, usual in _KEYWORDS.items()})
+        on_error, return_status, where = call.keywords.values()
+        Policy.from_keywords(name, on_error, return_status)  # It checks them.
         if any(map(is_labelled, (*args, *kwargs.values()))):  # The operations see no labels.
             inputs = [*zip(names, args, strict=False), *kwargs.items()]
-            in_one_place(name, inputs, use.keywords["where"])
-        results = function(use, *args, **kwargs)
-        if not policy.returns_status:
+            in_one_place(name, inputs, where)
+        results = function(call, *args, **kwargs)
+        if not return_status:
             return results
         named = results._asdict() if hasattr(results, "_fields") else {"result": results}
-        return named_results(name, (*named, "status"), [*named.values(), use.status])
+        return named_results(name, (*named, "status"), [*named.values(), call.status])
 
     kind = inspect.Parameter.KEYWORD_ONLY
     added = [inspect.Parameter(key, kind, default=usual) for key, usual in _KEYWORDS.items()]
@@ -103,7 +104,7 @@ def can_fail(function: Function) -> Function:
 
 
 def as_in_numpy(op: OperationSpec, *inputs: Any) -> OperationSpec:
-    """The record for these inputs. NumPy computes in double precision, and rounds the results."""
+    """The spec for these inputs. NumPy computes in double precision, and rounds the results."""
     return _in_double(op) if all(a.dtype.char in "fF" for a in inputs) else op
 
 
@@ -115,7 +116,7 @@ def _in_double(op: OperationSpec) -> OperationSpec:
     return replace(op, form=form, cost=cost, options=options, in_double=True)
 
 
-# Records that are not registered are pickled field by field, so they hold no closures.
+# Specs that are not registered are pickled field by field, so they hold no closures.
 def _form_of(op: OperationSpec, double: bool, **options: Any) -> Form:
     return op.form(**options)
 
@@ -124,7 +125,7 @@ def _cost_of(op: OperationSpec, lengths: Lengths) -> float:
     return op.cost(lengths)
 
 
-def of_squares(
+def square_operation(
     function: Function, outputs: Sequence[OutputSpec], *options: Option
 ) -> OperationSpec:
     """An operation that only this namespace has, composed from a function of one square matrix."""
@@ -146,7 +147,7 @@ def result_type(name: str) -> Any:
     return type(getattr(np.linalg, name)(np.eye(1)))
 
 
-def as_array(name: str, given: Any, is_mask: bool = False) -> Any:
+def as_input(name: str, given: Any, is_mask: bool = False) -> Any:
     """A NumPy, Dask or traced array. As in NumPy, axes count by position and not by label."""
     if type(given) is np.ndarray:
         return given
@@ -166,7 +167,7 @@ def check_stack(name: str, a: Any, is_square: bool) -> Any:
     return a
 
 
-def like(given: Any, result: Any) -> Any:
+def in_class_of(given: Any, result: Any) -> Any:
     """As NumPy does, gives the result the class of an input such as `np.matrix`."""
     if is_labelled(given) and given.shape == result.shape:
         labelled = relocated(given.copy(data=result))

@@ -10,13 +10,13 @@ from distlin._core.options import REQUIRED, Option
 from distlin._core.status import Status
 from distlin._ops import lu, singular
 from distlin._ops.numpy_linalg.common import (
-    Use,
-    as_array,
+    FallibleCall,
+    as_input,
     can_fail,
     default_tolerance,
     inexact,
-    of_squares,
     scalar,
+    square_operation,
 )
 from distlin._ops.numpy_linalg.factors import singular_values
 from distlin._trace.array import RULES
@@ -27,16 +27,18 @@ _BY_SINGULAR_VALUES = ("nuc", 2, -2)
 
 
 @can_fail
-def norm(use: Use, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def norm(
+    call: FallibleCall, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False
+) -> Any:
     """A norm of vectors or of matrices. Only those that need singular values can fail."""
-    x = as_array(use.name, x)
+    x = as_input(call.name, x)
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
     if len(axes) == 2 and ord is not None:
-        result = _matrix_norm(use, np.moveaxis(x, axes, (-2, -1)), ord)
+        result = _matrix_norm(call, np.moveaxis(x, axes, (-2, -1)), ord)
     elif type(x) is np.ndarray:
-        result = use.cannot_fail(np.linalg.norm(x, ord, axis))
+        result = call.cannot_fail(np.linalg.norm(x, ord, axis))
     elif len(axes) in (1, 2) or (ord is None and axis is None):
-        result = use.cannot_fail(vector_norm(x, axis=axes, ord=2 if ord is None else ord))
+        result = call.cannot_fail(vector_norm(x, axis=axes, ord=2 if ord is None else ord))
     else:
         raise ValueError("Improper number of dimensions to norm.")
     return np.expand_dims(result, axes) if keepdims else result
@@ -44,7 +46,7 @@ def norm(use: Use, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = F
 
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
     """A norm of the vectors along some axes, or of all the entries."""
-    x = as_array("vector_norm", x)
+    x = as_input("vector_norm", x)
     if type(x) is np.ndarray:
         return np.linalg.vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
     if isinstance(ord, str):
@@ -66,25 +68,27 @@ RULES[np.linalg.vector_norm] = vector_norm
 
 
 @can_fail
-def matrix_norm(use: Use, x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+def matrix_norm(call: FallibleCall, x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
     """A norm of each matrix. Only those that need singular values can fail."""
-    x = as_array(use.name, x)
+    x = as_input(call.name, x)
     normalize_axis_tuple((-2, -1), x.ndim)
-    result = _matrix_norm(use, x, ord)
+    result = _matrix_norm(call, x, ord)
     return result[..., None, None] if keepdims else result
 
 
-def _matrix_norm(use: Use, x: Any, order: Any) -> Any:
+def _matrix_norm(call: FallibleCall, x: Any, order: Any) -> Any:
     if order in _BY_SINGULAR_VALUES:
-        values = singular_values(use, x)
+        values = singular_values(call, x)
         return values.sum(axis=-1) if order == "nuc" else _extreme(values, order)
     if type(x) is np.ndarray:
-        return use.cannot_fail(np.linalg.norm(x, order, (-2, -1)))
+        return call.cannot_fail(np.linalg.norm(x, order, (-2, -1)))
     if order in (None, "fro", "f"):
-        return use.cannot_fail(vector_norm(x, axis=(-2, -1)))
+        return call.cannot_fail(vector_norm(x, axis=(-2, -1)))
     if order not in (1, -1, np.inf, -np.inf):
         raise ValueError("Invalid norm order for matrices.")
-    return use.cannot_fail(_extreme(abs(inexact(x)).sum(axis=-2 if abs(order) == 1 else -1), order))
+    return call.cannot_fail(
+        _extreme(abs(inexact(x)).sum(axis=-2 if abs(order) == 1 else -1), order)
+    )
 
 
 def _extreme(sizes: Any, order: float, axis: Any = -1, keepdims: bool = False) -> Any:
@@ -94,16 +98,16 @@ def _extreme(sizes: Any, order: float, axis: Any = -1, keepdims: bool = False) -
 
 
 @can_fail
-def cond(use: Use, x: Any, p: Any = None) -> Any:
+def cond(call: FallibleCall, x: Any, p: Any = None) -> Any:
     """The condition number of each matrix, in the norm `p`. It is inf for a singular one."""
-    a = use.matrices(x, p not in (None, 2, -2))
+    a = call.matrices(x, p not in (None, 2, -2))
     if 0 in a.shape[-2:]:
         raise np.linalg.LinAlgError("cond is not defined on empty arrays")
     if p in (None, 2):
-        return use.run(singular.COND, a)
+        return call.run(singular.COND, a)
     if p != -2:
-        return use.run(_COND, a, p=p if isinstance(p, str) else f"{p:g}")
-    values = singular_values(use, a)
+        return call.run(_COND, a, p=p if isinstance(p, str) else f"{p:g}")
+    values = singular_values(call, a)
     is_zero = values[..., 0] == 0
     return scalar(np.where(is_zero, np.inf, values[..., -1] / np.where(is_zero, 1, values[..., 0])))
 
@@ -118,26 +122,26 @@ def _cond(a: Any, p: str) -> Any:
 
 
 _ORDERS = "f", "fro", "nuc", "1", "-1", "inf", "-inf"
-_COND = of_squares(
+_COND = square_operation(
     _cond, [OutputSpec("result", "", "real")], Option("p", "choice", REQUIRED, "the norm", _ORDERS)
 )
 
 
 @can_fail
 def matrix_rank(
-    use: Use, A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None
+    call: FallibleCall, A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None
 ) -> Any:
     """How many singular values of each matrix exceed `tol`, or `rtol` times the largest."""
     if tol is not None and rtol is not None:
         raise ValueError("`tol` and `rtol` can't be both set.")
-    a = as_array(use.name, A)
+    a = as_input(call.name, A)
     if a.ndim < 2:
-        return use.cannot_fail((a != 0).any().astype(np.intp))
-    values = singular_values(use, a, hermitian)
+        return call.cannot_fail((a != 0).any().astype(np.intp))
+    values = singular_values(call, a, hermitian)
     if tol is None:
-        share = default_tolerance(a) if rtol is None else as_array(use.name, rtol)[..., None]
+        share = default_tolerance(a) if rtol is None else as_input(call.name, rtol)[..., None]
         cutoff = values[..., :1] * share
     else:
-        cutoff = as_array(use.name, tol)[..., None]
+        cutoff = as_input(call.name, tol)[..., None]
     # The values of a matrix that failed are NaN, and its rank is -1.
     return (values > cutoff).sum(axis=-1) - np.isnan(values[..., :1]).sum(axis=-1)

@@ -9,13 +9,13 @@ import numpy as np
 
 from distlin._ops import entries, lu
 from distlin._ops.numpy_linalg.common import (
+    FallibleCall,
     Function,
-    Use,
-    as_array,
+    as_input,
     can_fail,
     check_stack,
+    in_class_of,
     is_lazy,
-    like,
 )
 from distlin._trace.array import RULES
 
@@ -26,7 +26,7 @@ def _lazy_form(function: Function) -> Function:
 
     @functools.wraps(function)
     def public(*given: Any, **keywords: Any) -> Any:
-        arrays = [as_array(name, array) for array in given]
+        arrays = [as_input(name, array) for array in given]
         return (function if is_lazy(*arrays) else getattr(np.linalg, name))(*arrays, **keywords)
 
     return public
@@ -86,33 +86,33 @@ def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
 
 def matmul(x1: Any, x2: Any, /) -> Any:
     """The product of each pair of matrices. A 1-D input is one vector."""
-    a, b = as_array("matmul", x1), as_array("matmul", x2)
+    a, b = as_input("matmul", x1), as_input("matmul", x2)
     # One large pair is better left to BLAS, or to Dask, which works on it in blocks.
     has_stack = min(a.ndim, b.ndim) >= 2 and max(a.ndim, b.ndim) > 2
     return entries.matmul(a, b) if has_stack and object not in (a.dtype, b.dtype) else a @ b
 
 
 @can_fail
-def matrix_power(use: Use, a: Any, n: int) -> Any:
+def matrix_power(call: FallibleCall, a: Any, n: int) -> Any:
     """A whole power of each matrix. Only a negative one can fail."""
-    base = check_stack(use.name, as_array(use.name, a), True)
+    base = check_stack(call.name, as_input(call.name, a), True)
     if not hasattr(n, "__index__"):
         raise TypeError(f"matrix_power: the exponent must be an integer, not {n!r}")
     if n == 0:
         is_diagonal = np.eye(base.shape[-1], dtype=bool)
-        return like(
-            a, use.cannot_fail(np.where(is_diagonal, np.ones_like(base), np.zeros_like(base)), 2)
+        return in_class_of(
+            a, call.cannot_fail(np.where(is_diagonal, np.ones_like(base), np.zeros_like(base)), 2)
         )
-    power = base = use.run(lu.INV, use.matrices(base)) if n < 0 else base
+    power = base = call.run(lu.INV, call.matrices(base)) if n < 0 else base
     for digit in f"{abs(operator.index(n)):b}"[1:]:
         power = matmul(power, power)
         power = matmul(power, base) if digit == "1" else power
-    return like(a, power if n < 0 else use.cannot_fail(power, 2))
+    return in_class_of(a, power if n < 0 else call.cannot_fail(power, 2))
 
 
 def multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Any:
     """The product of several matrices or stacks, in the cheapest order. The ends may be 1-D."""
-    factors = [as_array("multi_dot", array) for array in arrays]
+    factors = [as_input("multi_dot", array) for array in arrays]
     if all(type(a) is np.ndarray and a.ndim <= 2 for a in factors):
         return np.linalg.multi_dot(factors, out=out)
     if len(factors) < 2:

@@ -1,4 +1,4 @@
-"""Regression: its record and its public function."""
+"""Regression: its spec and its public function."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -57,5 +57,5 @@ _PLAIN = OperationSpec(
 
 
 def plain_fit(*inputs: Any, return_status: bool = False, **options: Any) -> Any:
-    """The step from which the other kinds of regression are composed."""
+    """The operation that the other kinds of regression are built on."""
     return apply(_PLAIN, inputs, return_status=return_status, **options)

@@ -12,7 +12,7 @@ Loss = Callable[[Any], tuple[Any, Any]]
 
 # The median of |x| for a standard normal x.
 _NORMAL_MEDIAN = 0.6744897501960817
-# The first is plain least squares.
+# Fits in all, counting the plain one that gives the start.
 _MOST_FITS = 50
 # A fit has settled once no fitted value moves by more than this many scales.
 _TOLERANCE = 1e-8
@@ -29,8 +29,8 @@ def _bisquare(z: Any) -> tuple[Any, Any]:
     return np.square(1 - near), (1 - near) * (1 - 5 * near)
 
 
-# From residuals in scales: their weights ψ(z)/z, and the slopes ψ'(z). The constants make each
-# fit 95% as efficient as least squares if the errors are normal.
+# For residuals z in units of their scale: the weights ψ(z)/z, and the slopes ψ'(z). The constants
+# make each fit 95% as efficient as least squares if the errors are normal.
 LOSSES: dict[str, Loss] = {"huber": _huber, "bisquare": _bisquare}
 
 
@@ -40,7 +40,7 @@ def robust_spread(residuals: Any, is_used: Any) -> Any:
 
 
 def refit(design: Any, y: Any, is_used: Any, start: Any, loss: Loss) -> tuple[Any, Any, Any]:
-    """From the least squares fit: coef, the deviation for its errors, and whether it settled.
+    """Improves a least squares fit. Gives coef, the deviation for errors, and whether it settled.
 
     Rows that are not used hold zeros.
     """

@@ -1,4 +1,4 @@
-"""Walks through recorded steps in order, and records the steps of their tangents after each."""
+"""Goes through a function's steps in order, and adds the steps of their tangents after each."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -33,12 +33,12 @@ def with_jacobians(
 
 
 def _slopes(start: int, seed: Value, outputs: Sequence[Value]) -> list[Any]:
-    steps = _taken_from(start)
+    steps = _popped_from(start)
     tangents = _Walk(seed.size, {seed: Tangent.identity(seed)}).run(steps, outputs)
     return [tangent.at(...) for tangent in tangents]
 
 
-def _taken_from(start: int) -> list[Step]:
+def _popped_from(start: int) -> list[Step]:
     steps = recorder().scopes[-1].steps
     taken, steps[start:] = steps[start:], []
     return taken
@@ -114,7 +114,7 @@ class _Walk:
             other = other * _nan_where(has_failed, other) if not primitive.is_checked else other
             active.add(Step(p.DerivedAs(), (new, other.value), (old,)))
         if isinstance(found, SameAs):
-            self._replay(_taken_from(start), [v for v in step.results if v in wanted])
+            self._replay(_popped_from(start), [v for v in step.results if v in wanted])
             return
         for value, slopes in zip(step.results, found, strict=False):
             if isinstance(slopes, Eigenvalues):
@@ -156,6 +156,6 @@ class _Walk:
 
 
 def _nan_where(has_failed: Any, like: Any) -> Any:
-    """Factors along the first axis of `like`."""
+    """NaN for each matrix that failed and 1 for the others, shaped to multiply `like`."""
     factors = np.where(has_failed, np.nan, np.ones_like(like.real, shape=()))
     return factors.reshape(-1, *[1] * (like.ndim - 1))

@@ -1,4 +1,4 @@
-"""The derivative of a loop is a longer one, which carries, scans and stacks the tangents too."""
+"""The derivative of a loop is a loop that carries, scans and stacks the tangents too."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -28,7 +28,7 @@ def through_loop(
     tangent_of: Callable[[Value], Tangent],
     walk: Walk,
 ) -> dict[Value, Tangent]:
-    """Records the longer loop, and gives the tangents of its results."""
+    """Adds the loop with its tangents, and gives the tangents of its results."""
     active, body, carried, own = recorder(), loop.body, loop.carried, p.own_inputs(loop)
     given = [tangent_of(value) for value in step.operands[:own]]
     patterns: list[Any] = [

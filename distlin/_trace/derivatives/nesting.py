@@ -19,7 +19,7 @@ class Nesting:
     Attributes:
         order: How many. The steps that are traced now will be differentiated that often.
         is_strict: Whether a kink gives NaN. If not, it gives one side's slope, as a solver needs.
-        settled: The eigenproblems whose ties an inner derivative has dealt with.
+        settled: The eigenproblems whose ties an inner derivative has already corrected.
     """
 
     order: int = 0
@@ -64,5 +64,5 @@ def frozen(value: Any) -> Any:
 
 
 def undefined_at(condition: Any, slopes: Any, point: Any) -> Any:
-    """The slopes, but NaN where there are none. That NaN depends on the point, so it nests."""
+    """The slopes, or NaN under `condition`. It is `point * NaN`, so higher orders are NaN too."""
     return np.where(condition, point * np.nan, slopes) if nesting().is_strict else slopes

@@ -26,7 +26,7 @@ _MOST_WRITTEN_OUT = 4
 
 @dataclass(frozen=True)
 class SameAs:
-    """Other steps that compute the outputs, but for rounding. Their derivatives are taken."""
+    """The outputs, computed in another way. That computation is differentiated in their place."""
 
     results: Sequence[Any]
 
@@ -46,7 +46,7 @@ class Eigenvalues:
 
 @dataclass(frozen=True)
 class Point:
-    """Where a rule is applied. Each of `tangents` has the directions along its first axis."""
+    """The arrays at which a rule is applied. A tangent's first axis is that of the directions."""
 
     inputs: Sequence[Any]
     outputs: Sequence[Any]

@@ -15,7 +15,7 @@ _LN2, _LN10 = math.log(2), math.log(10)
 
 
 def within_domain(y: Any, slope: Any) -> Any:
-    """For a formula that stays finite where the function is NaN."""
+    """The slope, but NaN where the function is. 1 / x, for one, is finite where log(x) is not."""
     return np.where(np.isnan(y), y, slope)
 
 

@@ -16,7 +16,7 @@ from distlin._trace.program import Step
 
 
 def _linear(function: Callable[[Any], Any], tangent: Tangent, present: Any) -> Tangent:
-    """`function` takes the directions that have any entry, as one array."""
+    """Applies a linear function to the directions that are not all zero, as one array."""
     rows = directions_in(tangent.present)
     return Tangent.of(function(tangent.at(rows)), rows, present, tangent)
 
@@ -55,7 +55,7 @@ def _take(step: Step, rows: Tangent, _: Tangent) -> Tangent:
 
 
 def _put(step: Step, rows: Tangent, _: Tangent, new: Tangent) -> Tangent:
-    """The directions become more columns."""
+    """The same step on the tangents, with the directions side by side as columns."""
     present = rows.present | new.present.any(axis=1, keepdims=True)
     key, (n, width) = directions_in(present), step.results[0].shape
     old, put = (d.at(key).swapaxes(0, 1).reshape(d.places.shape[1], -1) for d in (rows, new))

@@ -20,16 +20,16 @@ from distlin._trace.recorder import recorder
 
 
 class Hazard(enum.Flag):
-    """What the entries may hold. Only then do the steps that follow need a guard."""
+    """Awkward values that a tangent may hold. Later steps guard against them only if flagged."""
 
     NONE = 0
-    KINK = enum.auto()  # NaN for a slope that is bounded, so that zero times it is zero
+    KINK = enum.auto()  # NaN that stands for a bounded slope, so that zero times it is zero
     OVERFLOW = enum.auto()  # anything, where the value itself is infinite
 
 
 @dataclass(frozen=True)
 class Tangent:
-    """Moving its entries only changes `places`, and so takes no step.
+    """A table of where the derivatives are. Moving entries only changes the table, at no cost.
 
     Attributes:
         places: Of shape (directions, *shape): where each entry is among the sources, which are
@@ -126,7 +126,7 @@ def entrywise(
 
 
 def joined(tangents: Sequence[Tangent], join: Callable[..., Any]) -> Tangent:
-    """`join` takes the places of each, which now count through the sources of all."""
+    """One tangent from several. `join` combines their `places`, renumbered to be distinct."""
     sources: list[Value] = []
     tables, start = [], 0
     for one in tangents:

@@ -1,8 +1,8 @@
 """Derivatives through repeated eigenvalues.
 
-One of two equal eigenvalues has no derivative, but a symmetric function of both has. Which of these
-a result is shows only in what was done with them. So it is corrected afterwards, from its slopes
-and curvatures with respect to the eigenvalues themselves.
+One of two equal eigenvalues has no derivative, but a symmetric function of both has. Only the steps
+that follow show whether a result is symmetric. So its derivative is corrected at the end, from its
+slopes and curvatures with respect to the eigenvalues themselves.
 """
 
 from typing import Any

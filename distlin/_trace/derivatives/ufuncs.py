@@ -33,7 +33,10 @@ def through_ufunc(ufunc: np.ufunc, step: Step, tangent_of: TangentOf) -> Tangent
     tangents = [tangent_of(value) for value in step.operands]
     if ufunc in OWN_RULES:
         return OWN_RULES[ufunc](y, *operands, *tangents)
-    if ufunc is np.square and (smooth := _without_root(step.operands[0], tangent_of)) is not None:
+    if (
+        ufunc is np.square
+        and (smooth := _of_smooth_square(step.operands[0], tangent_of)) is not None
+    ):
         return smooth
     total = Tangent.zero(len(tangents[0].places), step.results[0])
     for position, (x, tangent) in enumerate(zip(operands, tangents, strict=True)):
@@ -42,7 +45,7 @@ def through_ufunc(ufunc: np.ufunc, step: Step, tangent_of: TangentOf) -> Tangent
         term = _times(tangent, _partial(ufunc, position)(y, *operands))
         if ufunc in STEEP:
             varies = _varies(x.value, tangent_of) if nesting().is_strict else False
-            term = entrywise(_unless_still, term, tangent, varies, y).flagged(Hazard.KINK)
+            term = entrywise(_zero_if_constant, term, tangent, varies, y).flagged(Hazard.KINK)
         if ufunc in SATURATING and Hazard.OVERFLOW in tangent.hazards:
             term = entrywise(np.where, np.isinf(x) & np.isfinite(y), constant(0, y.dtype), term)
         total += term
@@ -70,13 +73,13 @@ def _times(tangent: Tangent, factor: Any) -> Tangent:
     return entrywise(lambda d: d * constant(factor, d.dtype), tangent)
 
 
-def _unless_still(term: Any, tangent: Any, varies: Any, y: Any) -> Any:
+def _zero_if_constant(term: Any, tangent: Any, varies: Any, y: Any) -> Any:
     """An infinite slope moves nothing if its operand stands still, as in sqrt(rate * 0)."""
     return np.where((tangent == 0) & ~varies & ~np.isfinite(term) & ~np.isnan(y), 0, term)
 
 
 def _varies(value: Value, tangent_of: TangentOf) -> Any:
-    """False for the entries that are surely constant near this point. x * x at 0 is not one."""
+    """False for entries that are surely constant nearby. A zero slope, as of x * x, is no proof."""
 
     @cache
     def varies(value: Value, distance: int) -> Any:
@@ -108,8 +111,8 @@ def _varies(value: Value, tangent_of: TangentOf) -> Any:
     return varies(value, 0)
 
 
-def _without_root(operand: Value, tangent_of: TangentOf) -> Tangent | None:
-    """The square of a root or of a size has no kink at zero, though they have."""
+def _of_smooth_square(operand: Value, tangent_of: TangentOf) -> Tangent | None:
+    """The tangent of sqrt(x) ** 2 or abs(x) ** 2, which are smooth at 0. None for other squares."""
     if not (step := recorder().made_by(operand)):
         return None
     match step.primitive:

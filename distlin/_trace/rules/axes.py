@@ -12,7 +12,7 @@ from distlin._trace.array import emit, holds_traced, traced
 from distlin._trace.failing import fail_unless
 from distlin._trace.loops import scan
 from distlin._trace.program import Put, Take
-from distlin._trace.refusals import located
+from distlin._trace.refusals import with_line
 
 # A loop of up to this many passes is written out, so that its values can stay in registers.
 _MOST_WRITTEN_OUT = 8
@@ -34,7 +34,7 @@ def check_values(condition: Any, problem: str) -> None:
     if holds_traced(condition):
         fail_unless(condition, Status.NO_SOLUTION)
     elif not np.all(condition):
-        raise ValueError(located(problem))
+        raise ValueError(with_line(problem))
 
 
 def axes_of(a: Any, axis: Any) -> tuple[int, ...]:
@@ -86,7 +86,7 @@ def picked(vector: Any, places: Any) -> Any:
 
 
 def picked_in_rows(rows: Any, places: Any) -> Any:
-    """The same for each row of a matrix, and its row of `places`."""
+    """`rows[i, places[i]]` for each i, for places that are known to be in range."""
     count, length = rows.shape
     return picked(rows.ravel(), places + length * np.arange(count)[:, None])
 

@@ -65,7 +65,7 @@ for _function in (np.eye, np.identity, np.tri):
 def _converted(
     function: Callable[..., Any], a: Any, dtype: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
-    """NumPy converts the array's places instead, which shows whether it would copy."""
+    """`np.array` and its kin. Calling one on the array's places shows whether it would copy."""
     array = traced(a)
     array = array.astype(array.dtype if dtype is None else dtype, copy=False)
     return array.moved(lambda places: function(places, None, *args, **kwargs))

@@ -11,8 +11,8 @@ from distlin._trace.array import (
     constant,
     emit,
     is_weak,
-    loop_type,
     promoted,
+    promotion_type,
     rule,
     traced,
 )
@@ -72,7 +72,7 @@ def _is_after(z: Any, w: Any) -> Any:
 
 def _within(dtype: Any, bound: Any, is_low: bool) -> Any:
     """NumPy ignores a Python integer that is beyond the dtype on its own side."""
-    if not is_weak(bound) or loop_type(bound) is not int:
+    if not is_weak(bound) or promotion_type(bound) is not int:
         return bound
     limit = np.iinfo(dtype).min if is_low else np.iinfo(dtype).max
     is_beyond = bound <= limit if is_low else bound >= limit

@@ -56,16 +56,16 @@ def _sort_complex(a: Any) -> Any:
 
 @rule(np.partition)
 def _partition(a: Any, kth: Any, axis: int | None = -1, kind: Any = "introselect") -> Any:
-    """Sorting partitions at every `kth`."""
-    return along(as_array(a), axis, lambda rows: _sorted(_holding(rows, kth)))
+    """A sorted row is partitioned at every `kth`."""
+    return along(as_array(a), axis, lambda rows: _sorted(_with_kth_checked(rows, kth)))
 
 
 @rule(np.argpartition)
 def _argpartition(a: Any, kth: Any, axis: int | None = -1, kind: Any = "introselect") -> Any:
-    return along(as_array(a), axis, lambda rows: _order(_holding(rows, kth)))
+    return along(as_array(a), axis, lambda rows: _order(_with_kth_checked(rows, kth)))
 
 
-def _holding(rows: Any, kth: Any) -> Any:
+def _with_kth_checked(rows: Any, kth: Any) -> Any:
     kth, n = plain_or_traced(kth), rows.shape[1]
     check_values(not rows.size or (kth >= -n) & (kth < n), "kth is out of bounds")
     return rows

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from distlin._trace.array import Traced, as_operand, broadcast, emit, loop_type, rule, traced
+from distlin._trace.array import Traced, as_operand, broadcast, emit, promotion_type, rule, traced
 from distlin._trace.program import Elementwise
 from distlin._trace.refusals import refusal
 from distlin._trace.rules.axes import as_array, check_values
@@ -40,7 +40,7 @@ def call_ufunc(
     if ufunc in _COMPARISONS:
         operands = [_comparable(x, y) for x, y in zip(operands, operands[::-1], strict=True)]
     signature = signature if dtype is None else (None,) * ufunc.nin + (dtype,) * ufunc.nout
-    types = *map(loop_type, operands), *(getattr(target, "dtype", None) for target in targets)
+    types = *map(promotion_type, operands), *(getattr(target, "dtype", None) for target in targets)
     fixed = {} if signature is None else {"signature": signature}
     dtypes = ufunc.resolve_dtypes(types, casting=casting, **fixed)
     arrays = [_converted(x, kind) for x, kind in zip(operands, dtypes, strict=False)]
@@ -62,7 +62,7 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any, /, *, out: Any = None, **keywords: A
 
 
 def _check_known(ufunc: np.ufunc) -> None:
-    """A program holds a ufunc by name, in its digest and on its way to a worker."""
+    """Only NumPy's and SciPy's ufuncs will do, as digests and workers know a ufunc by its name."""
     homes = (np, sys.modules.get("scipy.special"))
     is_named = any(getattr(home, ufunc.__name__, None) is ufunc for home in homes)
     if not is_named or ufunc.signature or (ufunc.nout > 1 and ufunc not in _WITH_TWO_RESULTS):
@@ -71,18 +71,18 @@ def _check_known(ufunc: np.ufunc) -> None:
 
 def _comparable(operand: Any, other: Any) -> Any:
     """A Python integer is compared exactly, even with a dtype that cannot hold it."""
-    if loop_type(operand) is not int or np.dtype(loop_type(other)).kind not in "iu":
+    if promotion_type(operand) is not int or np.dtype(promotion_type(other)).kind not in "iu":
         return operand
     if isinstance(operand, Traced):
         return as_array(operand)
-    limits = np.iinfo(np.dtype(loop_type(other)))
+    limits = np.iinfo(np.dtype(promotion_type(other)))
     return math.inf if operand > limits.max else -math.inf if operand < limits.min else operand
 
 
 def _converted(operand: Any, dtype: Any) -> Any:
     """In arithmetic, NumPy raises for a Python integer that does not fit, such as a counter."""
     array = traced(operand, dtype)
-    is_counter = isinstance(operand, Traced) and loop_type(operand) is int
+    is_counter = isinstance(operand, Traced) and promotion_type(operand) is int
     if is_counter and dtype.kind in "iu" and dtype != operand.dtype:
         check_values(array == operand, "a Python integer is out of bounds")
     return array

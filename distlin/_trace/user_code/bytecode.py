@@ -79,7 +79,7 @@ def _holds(outer: Any, inner: Any) -> bool:
 
 
 def with_literals(code: CodeType) -> CodeType:
-    """The code with floats of its own, which `LITERALS` tells from equal ones passed to it."""
+    """The code with its floats entered in `LITERALS`, to tell them from equal arguments."""
     return _with_literals(code, code.co_filename)  # Code from two files can be equal.
 
 

@@ -12,7 +12,7 @@ from distlin._trace.user_code.state import State
 
 def call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Runs a vectorized function, once. It is refused if it draws random numbers."""
-    if is_own(function):
+    if is_distlins(function):
         return function(*args, **kwargs)
     active = recorder()
     active.user = active.user or Rebinding(function)
@@ -31,7 +31,7 @@ def call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
 def call_step(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Runs a function that was handed to the tracer. distlin's own need no stand-ins."""
     active = recorder()
-    if not active.user or is_own(function):
+    if not active.user or is_distlins(function):
         return function(*args, **kwargs)
     seen = active.user.stand_in(function)
     with active.running(is_users_code=True):
@@ -39,12 +39,12 @@ def call_step(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any
 
 
 def watching(step: Any) -> Callable[[], Callable[[], TypeError] | None]:
-    """Notes what a step can reach. Calling the result later gives a refusal if that changed."""
+    """Notes the objects that a step can reach. Call the result to learn whether any changed."""
     user = recorder().user
-    if not user or is_own(step):
+    if not user or is_distlins(step):
         return lambda: None
     return State(user, step, {}).first_change
 
 
-def is_own(function: Any) -> bool:
+def is_distlins(function: Any) -> bool:
     return type(function) is FunctionType and package_of(function.__globals__) == "distlin"

@@ -17,7 +17,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from distlin._core.operation import Array
 from distlin._trace import refusals
-from distlin._trace.array import Holder, Traced, holds_traced, settled, traced
+from distlin._trace.array import Traced, Wrapper, holds_traced, traced, unwrapped
 from distlin._trace.dispatch import call_rule, call_ufunc
 from distlin._trace.layouts import numbered_like, root_of
 from distlin._trace.memory import LinkedMemory, Memory
@@ -31,8 +31,8 @@ class _Origin:
 
     Attributes:
         scope: Where the function made the array, or None if it is from outside.
-        memory: What has taken the root's place, once a traced value was written.
-        lent: The real views that other code was given. No traced write could reach those.
+        memory: The traced memory that replaces `root` once a traced value is written.
+        lent: The real views that a library was given. While one lives, traced writes are refused.
     """
 
     root: Array
@@ -41,7 +41,7 @@ class _Origin:
     lent: list[weakref.ref[Array]] = field(default_factory=list)
 
 
-class Plain(Holder):
+class Plain(Wrapper):
     __slots__ = ("_array", "_origin")
     __hash__ = None  # type: ignore[assignment]
     _array: Array
@@ -96,7 +96,7 @@ class Plain(Holder):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """A library is told the truth, so that it asks for the real array."""
+        """The user's code sees an ndarray. A library does not, so that it calls `np.asarray`."""
         return Plain if is_library(sys._getframe(1).f_code.co_filename) else np.ndarray
 
     def __getattr__(self, name: str) -> Any:
@@ -107,7 +107,7 @@ class Plain(Holder):
         return call_plain(operator.attrgetter(name), [self], {})
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._writable() if holds_traced(value) else self._held(), name, settled(value))
+        setattr(self._writable() if holds_traced(value) else self._held(), name, unwrapped(value))
 
     def __getitem__(self, key: Any) -> Any:
         result = _method("__getitem__", self, key)
@@ -151,7 +151,7 @@ def call_plain(
     """Calls the function on what the stand-ins hold.
 
     Args:
-        lends: Whether it may keep the arrays. If not, arrays in its result get stand-ins.
+        lends: Whether the function may keep the real arrays. If not, its results get stand-ins.
     """
     given: list[Any] = []
 

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from distlin._trace import refusals
-from distlin._trace.array import RULES, Traced, holds_traced, settled
+from distlin._trace.array import RULES, Traced, holds_traced, unwrapped
 from distlin._trace.dispatch import call_rule
 from distlin._trace.recorder import is_tracing, recorder
 from distlin._trace.refusals import call_users_code, is_library, package_of, refusal
@@ -26,21 +26,21 @@ from distlin._trace.user_code.bytecode import names_in, with_literals
 from distlin._trace.user_code.plain import Plain, call_plain
 
 # Without a seed, each of these gives other numbers for each matrix.
-SEEDED: set[Any] = {
+NEED_A_SEED: set[Any] = {
     *(np.random.default_rng, np.random.RandomState, np.random.SeedSequence, random.Random),
     *(np.random.PCG64, np.random.MT19937, np.random.Philox, np.random.SFC64),
 }
-# What lay in memory before must not become part of a job's identity.
+# Uninitialised memory would give a job another identity on each run.
 _IN_PLACE_OF: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like}
 
 
 class Rebinding:
-    """The stand-ins of one tracing.
+    """The stand-ins for one function that is being traced.
 
     Attributes:
-        package: The traced function's, whose code counts as the user's even if it is installed.
-        cells: Each nonlocal variable that a running copy sees through a cell of its own, with
-            that cell and what the variable held.
+        package: That function's package. Its code counts as the user's, even if it is installed.
+        cells: For each nonlocal variable that has a stand-in: its real cell, the cell with the
+            stand-in, and its real value.
     """
 
     def __init__(self, function: Any) -> None:
@@ -85,7 +85,7 @@ class Rebinding:
             return value
         if isinstance(value, type | FunctionType) or kind.__name__ == "cython_function_or_method":
             with suppress(TypeError):
-                if value in SEEDED:
+                if value in NEED_A_SEED:
                     return _Callable(value, partial(_call_seeded, value))
         package = str(getattr(value, "__module__", None) or "builtins").partition(".")[0]
         if isinstance(value, type) or package in sys.stdlib_module_names:
@@ -142,7 +142,7 @@ def _contents(cell: CellType) -> Any:
 
 
 def _are_functions(values: Any) -> bool:
-    """Other containers are not copied, because the function may add to them."""
+    """Only containers of functions get stand-ins. The function may add to any other."""
     parts: Collection[Any] = values.values() if type(values) is dict else values
     return bool(parts) and all(type(value) in (FunctionType, partial) for value in parts)
 
@@ -220,13 +220,13 @@ class _Joiner(_StandIn):
 
     def __getitem__(self, key: Any) -> Any:
         if holds_traced(key):
-            return RULES[type(np.r_).__base__](self._original, settled(key))
+            return RULES[type(np.r_).__base__](self._original, unwrapped(key))
         return call_plain(self._original.__getitem__, [key], {})
 
 
 def _example(value: Any) -> Any:
-    """Something real of the kind that the value stands for."""
-    value = settled(value) if type(value) is Plain else original(value)
+    """A real object of the type that the value stands for."""
+    value = unwrapped(value) if type(value) is Plain else original(value)
     return value.example() if type(value) is Traced else value
 
 
@@ -243,7 +243,7 @@ class _Globals(dict[str, Any]):
         self.real, self._names = real, names_in(code)
         super().__init__({k: real[k] for k in ("__name__", "__package__", "__spec__") if k in real})
         self["__builtins__"] = vars(builtins) | _BUILTINS | {"__import__": self._import}
-        self.update({name: _Trigger(self, name) for name in self._names.assigned})
+        self.update({name: _AssignmentHook(self, name) for name in self._names.assigned})
 
     def __getitem__(self, name: str) -> Any:
         return self.seen(name, self.real[name])
@@ -261,7 +261,7 @@ class _Globals(dict[str, Any]):
         return self.seen(name, __import__(name, *args, **kwargs))
 
 
-class _Trigger:
+class _AssignmentHook:
     """Passes an assignment to a global name on to the real module, at once.
 
     Python assigns such a name without calling any method of the dict. But it drops the old value,
@@ -277,4 +277,4 @@ class _Trigger:
                 space.real[self._name] = original(space.get(self._name))
             else:
                 space.real.pop(self._name, None)
-            space[self._name] = _Trigger(space, self._name)
+            space[self._name] = _AssignmentHook(space, self._name)

@@ -35,7 +35,7 @@ class _Unknown(Exception):
 
 
 def snapshot(*values: Any) -> list[Any] | None:
-    """Of a function and its keywords. It is None if they may depend on more than can be seen."""
+    """What a function and its keywords depend on, or None if some of that cannot be seen."""
     try:
         return _Walk(values).seen
     except (_Unknown, RecursionError):

@@ -28,27 +28,27 @@ import numpy as np
 
 from distlin._trace import refusals
 from distlin._trace.array import Traced
-from distlin._trace.refusals import at_line, standing
+from distlin._trace.refusals import at_line, uncatchable
 from distlin._trace.user_code.bytecode import names_in
 from distlin._trace.user_code.plain import Plain, real_array
-from distlin._trace.user_code.rebinding import SEEDED, Rebinding, original, real_globals
+from distlin._trace.user_code.rebinding import NEED_A_SEED, Rebinding, original, real_globals
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 ATOMS = {int, float, complex, bool, str, bytes, type(None), *np.sctypeDict.values()}
-_UNSEEDED = {make.__name__ for make in SEEDED}
+_UNSEEDED = {make.__name__ for make in NEED_A_SEED}
 _MOST_CHECKED_ENTRIES = 1 << 21
 
 
 @dataclass(frozen=True)
 class Mention:
-    """Where the user's code names the way to an object."""
+    """The name in the user's code through which an object was reached."""
 
     code: CodeType
     name: str
 
     def refusal(self, problem: str) -> TypeError:
         line = names_in(self.code).lines.get(self.name, self.code.co_firstlineno)
-        return standing(TypeError(at_line(self.code.co_filename, line, problem)))
+        return uncatchable(TypeError(at_line(self.code.co_filename, line, problem)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ _HOLDERS = (_Variable, CellType, dict, list)
 
 
 class State:
-    """All that some functions and values lead to, as it is now."""
+    """The objects that a function and its keywords can reach, with their present contents."""
 
     def __init__(
         self,
@@ -106,7 +106,7 @@ class State:
         return None
 
     def check_methods(self) -> None:
-        """A method runs without the stand-ins that refuse a generator that has no seed."""
+        """Looks for unseeded generators in methods, which run without the stand-ins that would."""
         named = {"__call__", *self._named} - {"__init__"}
         for method in self._functions:
             owner = method.__qualname__.rpartition(".")[0]
@@ -198,7 +198,7 @@ class State:
 
 
 def _is(value: Any, kinds: tuple[type, ...]) -> bool:
-    """Unlike `isinstance`, it is not taken in by a stand-in."""
+    """Like `isinstance`, but by the true type, where a stand-in would claim another."""
     return issubclass(type(value), kinds)
 
 
@@ -208,7 +208,7 @@ def _slots(value: Any) -> list[Any]:
 
 
 def _contents(value: Any) -> list[Any]:
-    """What changes when the object does."""
+    """A list that differs if the object has changed."""
     if isinstance(value, _Variable):
         return [value.space.get(value.name)]
     if type(value) is CellType:

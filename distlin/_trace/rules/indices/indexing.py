@@ -20,7 +20,7 @@ from distlin._trace.array import (
 )
 from distlin._trace.failing import fail_unless
 from distlin._trace.layouts import numbered
-from distlin._trace.refusals import located, refusal
+from distlin._trace.refusals import refusal, with_line
 from distlin._trace.rules.axes import put_rows, take_rows
 from distlin._trace.rules.indices.positions import in_range, slice_positions
 from distlin._trace.selection import Selection
@@ -128,8 +128,8 @@ def _part(a: Traced, axis: int, chosen: Any, step: int) -> Traced:
 class _Rows:
     """The parts of an array that the integers and integer arrays of a key choose.
 
-    They are taken to one axis, which stands in place of the first that is indexed. The other
-    indexed axes get a length of 1. NumPy then does the rest, with the constant `key`.
+    `taken` gathers them along the first indexed axis, and gives the other indexed axes a length of
+    1. Indexing that with `key`, which is constant, lets NumPy put the axes in its usual order.
     """
 
     def __init__(self, a: Traced, given: list[Any], is_checked: bool = False) -> None:
@@ -181,7 +181,7 @@ def _as_indices(item: Any) -> list[Any]:
 
 
 def _selected(a: Traced, items: list[Any]) -> tuple[Selection, tuple[Any, ...], Any]:
-    """`a[..., mask, ...]`, its key with slices for the mask, and the mask spread over those."""
+    """Gives `a[..., mask, ...]`, the key with `:` for the mask, and the mask in that shape."""
     position = next(i for i, item in enumerate(items) if _is_traced_mask(item))
     mask, before, after = items[position], items[:position], items[position + 1 :]
     if not all(_is_basic(item) and item is not None for item in (*before, *after)):
@@ -196,6 +196,6 @@ def _selected(a: Traced, items: list[Any]) -> tuple[Selection, tuple[Any, ...], 
     # An integer that stands apart from the mask makes NumPy move the mask's axis to the front.
     advanced = [i for i, item in enumerate(items) if _is_integer(item) or i == position]
     is_moved = leading > 0 and advanced[-1] - advanced[0] >= len(advanced)
-    message = located(refusals.VARYING_LENGTH)
+    message = with_line(refusals.VARYING_LENGTH)
     selection = Selection(whole, mask.value, (leading, trailing, is_moved), message)
     return selection, key, stretched(mask.reshape(mask.shape + (1,) * trailing), whole.shape)

@@ -12,7 +12,7 @@ from distlin._trace.array import Traced, constant, holds_traced, traced
 from distlin._trace.failing import fail_unless
 from distlin._trace.program import Cast, Constant, Elementwise, Rearrange, Reduce, Sort, Value
 from distlin._trace.recorder import recorder
-from distlin._trace.refusals import located, refusal
+from distlin._trace.refusals import refusal, with_line
 
 Terms = list[tuple[Value | None, int]]  # a sum of multiples of values, where None stands for 1
 
@@ -23,7 +23,7 @@ def in_range(index: Any, length: int, may_be_negative: bool = True) -> Any:
         raise refusal(refusals.VARYING_LENGTH)
     if index.dtype.kind not in "iu":
         raise IndexError(
-            located(f"an index must be an integer, not {index.dtype}; use astype(int)")
+            with_line(f"an index must be an integer, not {index.dtype}; use astype(int)")
         )
     if not length and index.size:
         raise IndexError("cannot index an axis of length 0")
@@ -37,7 +37,7 @@ def in_range(index: Any, length: int, may_be_negative: bool = True) -> Any:
 
 
 def _bound(index: Value) -> float:
-    """What the results of argsort, argmin and argmax stay below."""
+    """A number above the index. One is known for the results of argsort, argmin and argmax."""
     step = recorder().made_by(index)
     while step and isinstance(step.primitive, Rearrange) and len(step.operands) == 1:
         step = recorder().made_by(step.operands[0])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from distlin._trace.array import constant, holds_traced, rule, traced
-from distlin._trace.refusals import located, refusal
+from distlin._trace.refusals import refusal, with_line
 from distlin._trace.rules.axes import as_array, check_values, picked, plain_or_traced, put_rows
 from distlin._trace.rules.ordering import searchsorted
 
@@ -25,7 +25,9 @@ def _tally(bins: Any, length: int, weights: Any) -> Any:
 
 def _flat_weights(weights: Any, a: Any) -> Any:
     if weights is not None and (shape := traced(weights).shape) != a.shape:
-        raise ValueError(located(f"weights of shape {shape} do not fit values of shape {a.shape}"))
+        raise ValueError(
+            with_line(f"weights of shape {shape} do not fit values of shape {a.shape}")
+        )
     return None if weights is None else as_array(weights).ravel()
 
 
@@ -46,7 +48,7 @@ def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
 
 @rule(np.histogram_bin_edges)
 def _distinct_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
-    """`weights` is for the estimators that `bins` can name, and NumPy has none that uses it."""
+    """NumPy ignores `weights` too."""
     edges = _edges(a, bins, range)
     check_values(_is_sequence(bins) or ~(edges[:-1] >= edges[1:]), "the bins are too narrow")
     return edges
@@ -80,7 +82,7 @@ def _edges(a: Any, bins: Any, range: Any) -> Any:
 
 
 def _bin_of(a: Any, edges: Any) -> Any:
-    """From -1, below the edges, to the number of bins, above them. The last holds both its ends."""
+    """-1 below the edges, and the number of bins above them. The last bin includes both ends."""
     return searchsorted(edges, a, "right") - 1 - (a == edges[-1])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from distlin._trace.array import as_operand, rule, stretched, traced
 from distlin._trace.derivatives.nesting import with_slopes_of
-from distlin._trace.refusals import located
+from distlin._trace.refusals import with_line
 from distlin._trace.rules.axes import as_array, axes_of, check_values, plain_or_traced
 from distlin._trace.rules.complex_parts import complex_from
 from distlin._trace.rules.reductions import inexact, reduce, squared_size
@@ -23,7 +23,7 @@ def _count(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
 
 
 def _divided(total: Any, count: Any) -> Any:
-    """In the dtype of `total`, though the count may not fit that."""
+    """The quotient in the dtype of `total`. It is computed wider, as the count may not fit."""
     dtype = np.promote_types(inexact(total).dtype, np.float32)
     return traced(traced(total, dtype) / traced(count, dtype), total.dtype)
 
@@ -100,7 +100,7 @@ def aligned_weights(weights: Any, a: Any, axis: Any) -> Any:
         return weights
     if weights.shape != tuple(a.shape[i] for i in axes):
         problem = f"weights of shape {weights.shape} do not fit {a.shape} on axis {axis}"
-        raise ValueError(located(problem))
+        raise ValueError(with_line(problem))
     return np.moveaxis(weights[(..., *[None] * (a.ndim - len(axes)))], range(len(axes)), axes)
 
 
@@ -135,7 +135,7 @@ def _cov(
 ) -> Any:
     parts = [as_array(part) for part in (m, y) if part is not None]
     if any(part.ndim > 2 for part in parts):
-        raise ValueError(located("a covariance needs arrays of at most 2 dimensions"))
+        raise ValueError(with_line("a covariance needs arrays of at most 2 dimensions"))
     if not rowvar:  # NumPy takes a `y` of one row for one variable, whatever `rowvar` says.
         parts = [x if i and x.shape[:1] == (1,) else x.T for i, x in enumerate(parts)]
     dtype = np.result_type(*(x.dtype for x in parts), np.float64) if dtype is None else dtype

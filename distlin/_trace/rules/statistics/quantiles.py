@@ -132,7 +132,7 @@ def _place_and_share(method: str, count: Any, q: Any) -> tuple[Any, Any]:
 
 
 def _weighted_place(skips_nan: bool, rows: Any, weights: Any, q: Any) -> Any:
-    """The first place, of those with any weight up to them, at which that weight reaches `q`."""
+    """The first place at which the running share of the weight is positive and reaches `q`."""
     check_values(~(weights < 0), "weights cannot be negative")
     is_gap = np.isnan(rows) & skips_nan
     sums = picked_in_rows(np.where(is_gap, 0, weights), np.argsort(rows)).cumsum(1, np.float64)

@@ -1,4 +1,4 @@
-"""The records of the operators in `raw_ops`, each derived from a function's record."""
+"""The specs of the operators in `raw_ops`, each derived from a function's spec."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -164,9 +164,8 @@ def _laid_out(op: OperationSpec, one: Labelled, batch: Names) -> Any:
     """The decoded values, with their axes in the order of the batch and then the core."""
     array, core = one.array, one.core
     order = [dim for dim in (*batch, *core) if dim in array.dims]
-    data = (
-        with_axes_moved(array.data, array.get_axis_num(order), len(core)) if array.chunks else None
-    )
+    axes = array.get_axis_num(order)
+    data = with_axes_moved(array.data, axes, len(core)) if array.chunks else None
     if data is None:
         data = array.variable.transpose(*order).data
     data = unpacked(f"{op.name}: {one.name}", array, data)

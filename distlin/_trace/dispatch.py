@@ -87,9 +87,8 @@ def call_rule(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _is_date(given: Any) -> bool:
-    return isinstance(dtype := getattr(unwrapped(given), "dtype", None), np.dtype) and is_time(
-        dtype
-    )
+    dtype = getattr(unwrapped(given), "dtype", None)
+    return isinstance(dtype, np.dtype) and is_time(dtype)
 
 
 def _written(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:

@@ -148,9 +148,8 @@ def _steady_loop(
     kinds, shapes = list(map(_kind, start)), [traced(given).shape for given in start]
     integer_steps = set()
     for _ in range(_MOST_ATTEMPTS):
-        program, given = _without_python_state(
-            partial(_traced_body, body, shapes, kinds, scanned), step
-        )
+        trace_body = partial(_traced_body, body, shapes, kinds, scanned)
+        program, given = _without_python_state(trace_body, step)
         # Integers wrap and truncate. So a start may become a float only if no integer step goes.
         results = (value for one, _ in weighted_steps(program.steps) for value in one.results)
         integer_steps.add(sum(value.dtype.kind in "iu" for value in results))

@@ -246,3 +246,18 @@ def test_a_table_is_shifted_from_a_start_on_its_knots():
 
     with on("lapack"):
         assert_allclose(dl.curve_fit(shifted, T, shifted(T, 2, 0.3), [1, 0]).params, [2, 0.3], 1e-9)
+
+
+def test_a_start_with_equal_rates_gives_no_runaway_that_is_ok():
+    def mixture(t, size, share, fast, slow):
+        return size * (share * np.exp(-fast * t) + (1 - share) * np.exp(-slow * t))
+
+    t, truth = np.linspace(0, 8, 30), [1, 0.3, 3, 0.3]
+    y = mixture(t, *truth) + np.random.default_rng(0).normal(0, 0.01, (4, 1, 30))
+    best = np.square(y - mixture(t, *truth)).sum(axis=-1)
+    with on("lapack"):
+        fit = dl.curve_fit(
+            mixture, t, y, [[1, 0.5, 1, 1], [1, 0.5, 1, 1 + 1e-13]], return_status=True
+        )
+    assert (fit.status[:, 0] == Status.OK).all()
+    assert ((fit.status == Status.NO_CONVERGENCE) | (fit.rss < best)).all()

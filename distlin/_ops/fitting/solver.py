@@ -18,6 +18,8 @@ _TOLERANCE = 1e-7
 _LARGEST_COSINE = 1e-5
 # If a column shrinks by this factor in one step, the step went to where the model is flat.
 _VANISHING = 1e-8
+# A fit has run off if a parameter grew by this factor, and terms this many times the data cancel.
+_RUNAWAY = 1e10
 # With one parameter on a bound, others often lose their effect. So the first steps stop short.
 _STEPS_SHORT_OF_A_BOUND, _SHARE_OF_THE_WAY = 2, 0.9
 
@@ -64,6 +66,7 @@ def minimise(
         guess: Gives a parameter its scale when it goes to zero. The default is the start.
     """
     start = np.clip(start, *bounds.sides) if bounds else start
+    inverse_sizes = np.where(start == 0, 0, 1 / abs(start))
 
     def noise_in(model: LinearModel, x: Any) -> Any:
         """The residuals' rounding errors, as a share of them."""
@@ -79,7 +82,9 @@ def minimise(
         x, *kept = (np.where(is_better, new, last) for new, last in pairs)
         model = LinearModel(*kept)
 
-        scales = np.maximum(old.scales, model.norms)
+        # A column of zeros gives no scale. The rounding noise that follows would allow any step.
+        scales = np.where(is_first & (model.norms == 0), model.length * inverse_sizes, old.scales)
+        scales = np.maximum(scales, model.norms)
         radius = np.where(is_first, _first_radius(model, x), _radius(old.radius, tried, success))
         is_held, limits, stops = np.zeros_like(x, bool), None, old.stops
         if bounds:
@@ -107,7 +112,9 @@ def minimise(
     proposal = Proposal(start, zero, zero, zeros != 0)
     first = _Search(start, model, zeros, zero, proposal, zeros, zero - 1, zero != 0)
     last = iterate(step, first, max_steps=2**62)
-    return Minimum(last.x, last.model, last.steps, last.has_settled)
+    is_noise = (data_size > 0) & (last.model.norms @ abs(last.x) > _RUNAWAY * data_size)
+    has_run_off = is_noise & (abs(last.x) * inverse_sizes > _RUNAWAY).any()
+    return Minimum(last.x, last.model, last.steps, last.has_settled & ~has_run_off)
 
 
 def _success(old: LinearModel, new: LinearModel, tried: Proposal, noise: Any) -> Any:

@@ -86,9 +86,8 @@ def _matrix_norm(call: FallibleCall, x: Any, order: Any) -> Any:
         return call.cannot_fail(vector_norm(x, axis=(-2, -1)))
     if order not in (1, -1, np.inf, -np.inf):
         raise ValueError("Invalid norm order for matrices.")
-    return call.cannot_fail(
-        _extreme(abs(inexact(x)).sum(axis=-2 if abs(order) == 1 else -1), order)
-    )
+    sums = abs(inexact(x)).sum(axis=-2 if abs(order) == 1 else -1)
+    return call.cannot_fail(_extreme(sums, order))
 
 
 def _extreme(sizes: Any, order: float, axis: Any = -1, keepdims: bool = False) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from distlin._trace.array import constant, holds_traced, rule, traced
-from distlin._trace.refusals import refusal, with_line
+from distlin._trace.refusals import refusal
 from distlin._trace.rules.axes import as_array, check_values, picked, plain_or_traced, put_rows
 from distlin._trace.rules.ordering import searchsorted
 
@@ -24,10 +24,8 @@ def _tally(bins: Any, length: int, weights: Any) -> Any:
 
 
 def _flat_weights(weights: Any, a: Any) -> Any:
-    if weights is not None and (shape := traced(weights).shape) != a.shape:
-        raise ValueError(
-            with_line(f"weights of shape {shape} do not fit values of shape {a.shape}")
-        )
+    shape = a.shape if weights is None else traced(weights).shape
+    check_values(shape == a.shape, f"weights of shape {shape} do not fit values of {a.shape}")
     return None if weights is None else as_array(weights).ravel()
 
 

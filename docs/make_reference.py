@@ -46,7 +46,7 @@ TEMPLATE = """\
 search: {{boost: 2}}
 ---
 
-<!-- Made by `python docs/make_reference.py`. Edit that script, the records or the docstrings. -->
+<!-- Made by `python docs/make_reference.py`. Edit that script, the specs or the docstrings. -->
 
 # Reference
 

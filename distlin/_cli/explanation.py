@@ -18,7 +18,7 @@ from distlin._engines.choice import engine_and_reason
 from distlin._engines.computing import generated_code
 from distlin._engines.interpreter.placing import place
 from distlin._ops.fitting.operation import CURVE_FIT
-from distlin._ops.vectorize.record import TracedForm
+from distlin._ops.vectorize.spec import TracedForm
 from distlin._trace import text
 
 _DESCRIPTION = """\

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from distlin._cli.errors import UsageError
-from distlin._cli.functions import plain_function, record_of
+from distlin._cli.functions import plain_function, spec_of
 from distlin._core.operation import OperationSpec
 from distlin._io.coordinates import Coordinate
 from distlin._ops.fitting.operation import fit_function
@@ -62,7 +62,7 @@ def fit_of(
         labels = {dim: Coordinate((dim,), names, {}) for dim in dims}
         return replace(results, coordinates={**results.coordinates, **labels})
 
-    return record_of(function), [x, *more, y, *weights, *[arguments.p0] * (guess is None)], named
+    return spec_of(function), [x, *more, y, *weights, *[arguments.p0] * (guess is None)], named
 
 
 def _guess(given: str) -> Callable[..., Any] | None:

@@ -18,7 +18,7 @@ from distlin._ops.vectorize.function import Invocation, Vectorized
 
 
 def find(given: str) -> tuple[OperationSpec, str]:
-    """The record, and the function's docstring."""
+    """The spec, and the function's docstring."""
     path, _, name = (given, "", "") if given.endswith(".py") else given.rpartition(":")
     if given == CURVE_FIT.name:
         return CURVE_FIT, inspect.getdoc(curve_fit) or given
@@ -33,11 +33,11 @@ def find(given: str) -> tuple[OperationSpec, str]:
         if callable(function):
             hint = "put @dl.vectorize(signature=...) above it"
         raise UsageError(f"{given} names no vectorized function of {path}; {hint}")
-    return record_of(function), inspect.getdoc(function.pyfunc) or name
+    return spec_of(function), inspect.getdoc(function.pyfunc) or name
 
 
-def record_of(function: Vectorized) -> OperationSpec:
-    return Invocation(function, {}, Policy(raises=False, returns_status=True)).record()
+def spec_of(function: Vectorized) -> OperationSpec:
+    return Invocation(function, {}, Policy(raises=False, returns_status=True)).spec()
 
 
 def plain_function(flag: str, given: str) -> Callable[..., Any]:

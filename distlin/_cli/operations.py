@@ -1,4 +1,4 @@
-"""An operation's record as help text and flags, and the `ops` command."""
+"""An operation's spec as help text and flags, and the `ops` command."""
 
 import argparse
 import re

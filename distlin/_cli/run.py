@@ -64,7 +64,7 @@ def add_commands(commands: Any) -> None:
 
 
 def parse_operation_arguments(arguments: argparse.Namespace) -> None:
-    """Reads what follows OP, with a parser made from that operation's record."""
+    """Reads what follows OP, with a parser made from that operation's spec."""
     op, docstring = find(arguments.operation)
     arguments.op = op
     inputs = default_form(op).inputs

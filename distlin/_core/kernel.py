@@ -1,4 +1,4 @@
-"""What an operation's record says of its kernels, and what a kernel takes and gives.
+"""What an operation's spec says of its kernels, and what a kernel takes and gives.
 
 A kernel, called as `kernel(inputs, outputs, status, **options)`, fills `outputs` and `status`.
 

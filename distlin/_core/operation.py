@@ -1,4 +1,4 @@
-"""The record that declares an operation."""
+"""The spec that declares an operation."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -44,7 +44,7 @@ class Form:
     """An operation once its options are known: its core shapes, and the kernel that runs it.
 
     Attributes:
-        kernel: None in a record that has yet to be specialised.
+        kernel: None in a spec that has yet to be specialised.
         kernel_options: The kernel's keywords. A value that depends on the inputs is a function of
             their dtype and of the first one's core shape.
         arrange: Turns the operation's arrays into the kernel's, by views of their core axes.
@@ -72,7 +72,7 @@ class Form:
 
 @dataclass(frozen=True, eq=False)
 class OperationSpec:
-    """All that distlin knows of an operation. Every other part reads this record.
+    """All that distlin knows of an operation. Every other part reads this spec.
 
     Attributes:
         form: The shape rule. It takes the options as keywords, and never sees a batch axis.
@@ -89,7 +89,7 @@ class OperationSpec:
         scalar_inputs: How many options the function takes as further inputs, of shape ().
         in_numpy: What a vectorized function traces in place of an operation that cannot fail,
             unless the kernel only moves entries.
-        specialise: Gives the record that serves inputs of these shapes and dtypes. A vectorized
+        specialise: Gives the spec that serves inputs of these shapes and dtypes. A vectorized
             function has its outputs and kernels only then, once it is traced.
     """
 
@@ -120,7 +120,7 @@ class OperationSpec:
         return VECTOR in self.options
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """A registered record travels as its name, which is short and needs no cloudpickle."""
+        """A registered spec travels as its name, which is short and needs no cloudpickle."""
         if OPERATIONS.get(self.name) is self:
             return _registered, (self.name,)
         return super().__reduce_ex__(protocol)

@@ -36,7 +36,7 @@ REFERENCE = np.vectorize(fit, signature="(n,n),(n)->(n),()")
 def call_of(function, *arrays, **constants):
     """Bound, and with its engine settled, but not run."""
     shapes, dtypes = [a.shape for a in arrays], [a.dtype for a in arrays]
-    call = bind(Invocation(function, constants, Policy()).record(), shapes, dtypes, {}, Policy())
+    call = bind(Invocation(function, constants, Policy()).spec(), shapes, dtypes, {}, Policy())
     return choose_engine(call, settings.engine())
 
 

@@ -23,7 +23,7 @@ from distlin._core.shapes import Shape, infer_shapes
 from distlin._core.status import Status
 from distlin._engines.prepared import prepare
 from distlin._ops.common import Dims, OnError, Where, no_arithmetic
-from distlin._ops.vectorize.record import Runnable, TracedForm, after_passes, traced_record
+from distlin._ops.vectorize.spec import Runnable, TracedForm, after_passes, traced_spec
 from distlin._trace import text
 from distlin._trace.array import Traced, stretched, traced
 from distlin._trace.failing import WITH_STATUS, catching, masked
@@ -146,7 +146,7 @@ class Invocation:
         if key in ready and known == snapshot(*self._reached):
             run, self._kind, self._names = ready[key]
             return as_scalars(run(given))
-        call, results = apply_any(self.record(), inputs, {}, self._policy, where, dims)
+        call, results = apply_any(self.spec(), inputs, {}, self._policy, where, dims)
         # A mask may have had a last axis of 1 dropped, and `cuda` has to warn at each call.
         is_plain = len(layouts) == len(given) and (where is None or where.shape[-1:] != (1,))
         if self._ready is not None and is_plain and call.engine != "cuda":
@@ -155,7 +155,7 @@ class Invocation:
             self._ready[key] = prepare(call, given, settings.threads), self._kind, self._names
         return results
 
-    def record(self) -> OperationSpec:
+    def spec(self) -> OperationSpec:
         """The operation as its signature declares it. Binding it traces the function."""
         form = Form(self._function.inputs, (), None)
         return OperationSpec(
@@ -179,8 +179,8 @@ class Invocation:
             kept = kept | {key: (self._traced(*key[:3]), self._kind, self._names)}
             if before is not None and before == snapshot(*self._reached):
                 self._function._kept[:] = before, kept, {}
-        record, self._kind, self._names = kept[key]
-        return record  # type: ignore[no-any-return]
+        spec, self._kind, self._names = kept[key]
+        return spec  # type: ignore[no-any-return]
 
     def _traced(
         self, types: Sequence[ValueType], shared: tuple[int, ...], engine: str
@@ -195,7 +195,7 @@ class Invocation:
         declared = zip(self._names, self._function.output_cores, program.outputs, strict=True)
         outputs = tuple(OutputSpec(str(name), core, v.dtype.name) for name, core, v in declared)
         form = TracedForm(inputs, outputs, self._lengths, captured, runnable)
-        return replace(traced_record(self._name, form), hints=self._function.hints)
+        return replace(traced_spec(self._name, form), hints=self._function.hints)
 
     def _call(self, *arrays: Any) -> list[Any]:
         """The function's outputs for one matrix."""
@@ -253,7 +253,7 @@ class Invocation:
 
     def inline(self, inputs: Sequence[Any], policy: Policy) -> list[Any]:
         """The results as steps of the vectorized function that is calling this one."""
-        arrays, op = [traced(given) for given in inputs], self.record()
+        arrays, op = [traced(given) for given in inputs], self.spec()
         shapes = [array.shape for array in arrays]
         _, form = choose_form(op, shapes, {})
         batch: Any = infer_shapes(op, form, shapes).batch

@@ -1,4 +1,4 @@
-"""The record of a function that has been traced. It holds the program, and not the function."""
+"""The spec of a function that has been traced. It holds the program, and not the function."""
 
 import hashlib
 from dataclasses import dataclass, field, replace
@@ -50,7 +50,7 @@ def after_passes(traced: Runnable) -> Runnable:
 
 @dataclass(frozen=True, eq=False)
 class TracedForm:
-    """The `form` of the record. Unlike a closure, it pickles."""
+    """The `form` of the spec. Unlike a closure, it pickles."""
 
     inputs: tuple[InputSpec, ...]
     outputs: tuple[OutputSpec, ...]
@@ -63,7 +63,7 @@ class TracedForm:
         return Form(self.inputs, self.outputs, kernel, lengths=self.lengths, captured=self.captured)
 
 
-def traced_record(name: str, form: TracedForm) -> OperationSpec:
+def traced_spec(name: str, form: TracedForm) -> OperationSpec:
     """Its one option is a digest, by which Dask and a resumed job know the function."""
     contents = form.runnable.digest, [*map(text.fingerprint, form.captured)]
     cores = [(array.name, array.core) for array in form.outputs], [a.core for a in form.inputs]

@@ -71,10 +71,10 @@ def test_large_complex_and_half_precision_matrices_are_interpreted():
     check(lambda b: (b * 3.3 + 1, b.mean(), b.sum()), B.astype("f2"), engines=["auto"], ulps=0)
 
 
-def test_a_long_program_is_interpreted():
+def test_a_long_program_that_does_not_repeat_is_interpreted():
     def long(b):
-        for _ in range(400):
-            b = np.sin(b) + b[::-1] / 3
+        for i in range(400):
+            b = (np.sin, np.tanh)[i.bit_count() % 2](b) + b[::-1] / 3
         return b
 
     assert call_of(dl.vectorize(long, signature="(n)->(n)"), B).engine == "lapack"

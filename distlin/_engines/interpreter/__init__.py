@@ -109,7 +109,6 @@ class _Actions:
     ) -> None:
         self._actions = []
         spare = spare_operands(steps, kept, own)
-        self._spare = {step: value for step, value in spare.items() if takes_out(step, True)}
         used_later, targets = {v.number for v in kept}, {v: i for i, v in enumerate(kept)}
         for step in reversed(steps):
             operands, results = ([v.number for v in vs] for vs in (step.operands, step.results))
@@ -118,21 +117,19 @@ class _Actions:
             if is_reshape(step) and step.results[0] in targets:
                 targets[step.operands[0]] = targets[step.results[0]]
             target = targets.get(step.results[0]) if takes_out(step, False) else None
+            over = spare[step].number if step in spare and takes_out(step, True) else None
             action = _action(step, engine, shared)
-            self._actions.append((step, action, operands, results, dropped, target))
+            self._actions.append((step, action, operands, results, dropped, target, over))
         self._actions.reverse()
 
     def run(self, values: Values, status: Array, targets: Arrays = ()) -> None:
-        for step, action, operands, results, dropped, target in self._actions:
+        for step, action, operands, results, dropped, target, over in self._actions:
             arrays, out = [values[number] for number in operands], None
             if targets and target is not None:
-                out = targets[target]
-            elif step in self._spare:
-                out = values[self._spare[step].number]
-            if out is not None and (out := _as_result(out, step.results[0], arrays)) is not None:
-                given = action(status, *arrays, out=out)
-            else:
-                given = action(status, *arrays)
+                out = _as_result(targets[target], step.results[0], arrays)
+            elif over and len(values[over]) == len(status) and values[over].flags.c_contiguous:
+                out = values[over]
+            given = action(status, *arrays) if out is None else action(status, *arrays, out=out)
             values.update(zip(results, given, strict=True))
             for number in dropped:
                 del values[number]
@@ -147,7 +144,7 @@ def _as_result(array: Array, result: Value, operands: Arrays) -> Array | None:
         or not array.flags.c_contiguous
     ):
         return None
-    return array if array.shape == shape else array.reshape(shape)
+    return array.reshape(shape)
 
 
 def _action(step: Step, engine: str, shared: Collection[Value]) -> Callable[..., Sequence[Array]]:
@@ -162,8 +159,7 @@ def _action(step: Step, engine: str, shared: Collection[Value]) -> Callable[...,
         if isinstance(primitive, Scan):
             return lambda status, *operands: loop.scan(primitive, status, operands)
         return lambda status, *operands: loop.iterate(primitive.max_steps, status, operands)
-    function = prepare(step, engine, shared)
-    return lambda status, *operands, **out: function(*operands, **out)
+    return prepare(step, engine, shared)
 
 
 def _check(status: Array, codes: Array) -> Sequence[Array]:

@@ -31,13 +31,13 @@ _WRITING = program.Elementwise | program.Put | program.MatMul | program.Fourier 
 
 
 def prepare(step: Step, engine: str, shared: Collection[Value]) -> Callable[..., Sequence[Array]]:
-    """A function from the step's operands to its results."""
+    """A function from the piece's statuses and the step's operands to its results."""
     if isinstance(step.primitive, program.Operate):
         return _operate(step.primitive, engine)
     function = _RULES[type(step.primitive)](step.primitive, *step.results, *step.operands)
     if is_shared_product(step, shared):
         function = _with_shared_left if step.operands[0] in shared else _with_shared_right
-    return lambda *operands, **out: (function(*operands, **out),)
+    return lambda status, *operands, **out: (function(*operands, **out),)
 
 
 def takes_out(step: Step, is_operand: bool) -> bool:
@@ -56,7 +56,7 @@ def is_shared_product(step: Step, shared: Collection[Value]) -> bool:
 
 def _operate(primitive: program.Operate, engine: str) -> Callable[..., Sequence[Array]]:
     call = choose_engine(primitive.call, engine)
-    return lambda *operands: run(call, operands, None, with_dropped=True)
+    return lambda status, *operands: run(call, operands, None, with_dropped=True)
 
 
 def _constant(primitive: program.Constant, result: Value) -> Function:

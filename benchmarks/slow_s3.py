@@ -21,6 +21,7 @@ from publishing import publish, table
 from werkzeug.serving import make_server
 
 import distlin as dl
+from cluster import local_cluster
 
 DELAY = 0.05
 MATRICES, SIZE = 128, 16  # of one block
@@ -51,6 +52,10 @@ def seconds_of(function, *arguments, **keywords):
     return time.perf_counter() - started
 
 
+def row(name, *times):
+    return [name, *(f"{s:.1f}" for s in times), f"{times[-1] / max(times[:-1]):.2f}"]
+
+
 def measure(blocks, at):
     values = np.random.default_rng(0).normal(size=(blocks * MATRICES, SIZE, SIZE))
     in_blocks = da.from_array(values, (MATRICES, -1, -1))
@@ -62,8 +67,11 @@ def measure(blocks, at):
     for name, steps in [("little", 1), ("as long as writing", round(writing / one_step))]:
         computing = seconds_of(lambda: [chain(a, steps) for a in np.split(values, blocks)])  # noqa: B023
         job = seconds_of(dl.store, chain(opened, steps), f"s3://bucket/{steps}.zarr", **at)
-        times = (reading, computing, writing, job)
-        rows.append([name, *(f"{s:.1f}" for s in times), f"{job / max(times[:3]):.2f}"])
+        rows.append(row(name, reading, computing, writing, job))
+    with local_cluster(1):
+        dl.store(chain(opened[:MATRICES], 1), "s3://bucket/warm-up.zarr", **at)
+        job = seconds_of(dl.store, chain(opened, steps), "s3://bucket/on-a-worker.zarr", **at)
+    rows.append(row("the same, on a worker", reading, computing, writing, job))
     header = ["Computing", *(f"{part}, s" for part in (*PARTS, "The job")), "Over the longest"]
     publish("slow-s3", table(header, rows))
 

@@ -80,7 +80,7 @@ class _Run:
 
     def __init__(self, client: Client, tasks: Tasks, progress: Progress) -> None:
         self._client, self._tasks, self._progress = client, tasks, progress
-        self._cutters = [(blocks, RangeCutter(len(blocks.orders))) for blocks in tasks.ranged]
+        self._cutters = [(b, RangeCutter(len(b.orders), b.is_over_a_network)) for b in tasks.ranged]
         self._pending: dict[Any, Future[Any]] = {}
         self._ranges: dict[Any, _Range] = {}
         self._shared: list[Future[Any]] = []  # Dask keeps their values, or computes them again.

@@ -12,7 +12,7 @@ _SECONDS_PER_THREAD = 0.01
 # of the time for which the job has run, within these limits.
 _SHARE_OF_RUN, _SHORTEST_SECONDS, _LONGEST_SECONDS = 0.1, 0.5, 10.0
 # A task has nothing to compute while it reads its first block and writes its last.
-_SHORTEST_SECONDS_OVER_A_NETWORK = 10.0
+_SHORTEST_OVER_A_NETWORK = 10.0
 _SHARE_OF_LAST_TASKS = 0.2  # of the usual time
 _ASSUMED_PACE = 0.05  # seconds for a block, until a task has reported
 _WEIGHT_OF_EARLIER_TASKS = 0.9
@@ -21,12 +21,12 @@ _WEIGHT_OF_EARLIER_TASKS = 0.9
 class RangeCutter:
     """Ranges are of positions among the `count` blocks that are to be run."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, is_over_a_network: bool = False) -> None:
         self.left = self._count = count
         self.is_measured = False
         self._ranges = deque([range(count)])
         self._seconds = self._blocks = 0.0
-        self._shortest = _SHORTEST_SECONDS
+        self._is_over_a_network = is_over_a_network
 
     @property
     def pace(self) -> float:
@@ -40,7 +40,8 @@ class RangeCutter:
         """
         so_far = (self._count - self.left) * self.pace / threads
         usual = min(_LONGEST_SECONDS, _SHARE_OF_RUN * so_far)
-        usual = max(usual, self._shortest, _SECONDS_PER_THREAD * threads)
+        shortest = _SHORTEST_OVER_A_NETWORK if self._is_over_a_network else _SHORTEST_SECONDS
+        usual = max(usual, shortest, _SECONDS_PER_THREAD * threads)
         # Ranges shrink towards the end, so that all threads finish together.
         fewest = _SHARE_OF_LAST_TASKS * usual / self.pace if self.is_measured else 0
         size = max(fewest, self.left / (2 * threads))
@@ -49,17 +50,13 @@ class RangeCutter:
         if rest := whole[size:]:
             self._ranges.appendleft(rest)
         self.left -= len(taken := whole[:size])
-        return taken, min(2 * usual, max(self._shortest, 2 * size * self.pace))
+        return taken, min(2 * usual, max(shortest, 2 * size * self.pace))
 
     def finish(self, taken: range, report: Report) -> None:
         self._seconds = _WEIGHT_OF_EARLIER_TASKS * self._seconds + report.seconds
         self._blocks = _WEIGHT_OF_EARLIER_TASKS * self._blocks + report.blocks
         self.is_measured = True
-        if report.is_over_a_network:
-            self._shortest = _SHORTEST_SECONDS_OVER_A_NETWORK
-        self.give_back(taken[report.blocks :])
-
-    def give_back(self, blocks: range) -> None:
-        if blocks:
-            self._ranges.appendleft(blocks)
-            self.left += len(blocks)
+        self._is_over_a_network |= report.is_over_a_network
+        if given_back := taken[report.blocks :]:
+            self._ranges.appendleft(given_back)
+            self.left += len(given_back)

@@ -57,6 +57,11 @@ def test_tasks_are_few_and_short_and_all_threads_end_together(threads, each):
     assert len(lengths) / max(ends) < 250  # A scheduler takes about 500 a second.
 
 
+def test_even_the_first_task_over_a_network_is_long():
+    """Nothing overlaps with a task's first read and its last write."""
+    assert RangeCutter(1000, is_over_a_network=True).cut(1) == (range(200), 20)
+
+
 def test_ranges_that_were_sized_on_masked_blocks_are_cut_short():
     costs = np.concatenate([np.full(100_000, 1e-4), np.full(4000, 0.5), np.full(100_000, 1e-4)])
     ends, lengths = simulate(costs, 16)

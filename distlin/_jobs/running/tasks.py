@@ -52,6 +52,7 @@ class RangedBlocks:
     orders: Array
     inputs: list[Any]
     annotations: dict[str, Any]
+    is_over_a_network: bool
 
     def task(self, key: Any, taken: range, goes_on: Any = None) -> Task:
         runner, *given = (key and TaskRef(key) for key in self.inputs)
@@ -107,7 +108,8 @@ def build_tasks(plan: JobPlan, orders: Array, title: str, action: BlockAction) -
         if len(own) > 1 and part.has_same_inputs_throughout:
             is_needed = evaluates.any()
             given = [(h.array.name, *[0] * h.array.ndim) if is_needed else None for h in part.given]
-            tasks.ranged.append(RangedBlocks(own, [key, *given], _annotations(part, ())))
+            annotations = _annotations(part, ())
+            tasks.ranged.append(RangedBlocks(own, [key, *given], annotations, runner.at_once > 1))
             needed.update(filter(None, given))
         else:
             needed |= _add_single_blocks(tasks, part, key, own, evaluates)

@@ -60,7 +60,7 @@ class JobHistory:
 
 
 def _rates(samples: list[Totals]) -> list[Totals]:
-    """The first holds from the start, so that even one block makes a line."""
+    """The first rate is also drawn at the start, so that even one block makes a line."""
     later = enumerate(samples[1:], start=1)
     rates = [now.rates_since(samples[max(0, i - _SMOOTHING)]) for i, now in later]
     return [rates[0]._replace(seconds=samples[0].seconds), *rates]

@@ -163,7 +163,7 @@ class Objects(ABC):
         return _without_desktop_files(self.listing())
 
     def listing_in_parts(self, cuts: Sequence[str]) -> list[Listing]:
-        """Together they are the listing, whatever `cuts` are. Those keys only even them out."""
+        """The whole listing, in parts. `cuts` are sorted keys that would split it evenly."""
         return [self.listing]
 
     def survey(

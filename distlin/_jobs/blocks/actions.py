@@ -52,7 +52,7 @@ class VisibilityCheck:
 
     lease: WriteLease | None
     sources: Sequence[tuple[OpenedArray, Fingerprint]]
-    has_passed: bool = True  # The client has just looked.
+    has_passed: bool = True  # The client's own process has looked while planning.
 
     def __call__(self) -> None:
         if self.lease:
@@ -152,7 +152,7 @@ class BlockWriter:
 
     @property
     def _flush(self) -> Flush:
-        """One machine cannot flush what another has written."""
+        """A worker on another host flushes at once, as the client could not do that for it."""
         if self.flusher is None or not self.lease.objects.needs_flush:
             return "never"
         return "begin" if self.flusher == socket.gethostname() else "now"

@@ -92,7 +92,7 @@ class BlockRunner:
             raise errors.pop()  # In the list it would form a cycle that keeps input files open.
 
     def flush(self, done: Report) -> None:
-        """Flushes the blocks of a range together, which spares the client that."""
+        """Flushes the blocks of a range together, so that the client need not."""
         assert isinstance(self.action, BlockWriter)
         started, regions = time.perf_counter(), map(self._region, done.unflushed)
         keys = [

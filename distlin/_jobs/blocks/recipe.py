@@ -107,7 +107,7 @@ class Compute(Instruction):
 
 @dataclass
 class Evaluation:
-    """`checksum` is a row's `read`."""
+    """What running a block gives. `checksum` is of the values read, and goes in the ledger."""
 
     failed: Failed
     outputs: list[Array] = field(default_factory=list)

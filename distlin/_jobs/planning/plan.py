@@ -233,7 +233,7 @@ def _carried_on(
     target: WritableObjects,
     attempt: str,
 ) -> tuple[Request, JobManifest, Resumption] | None:
-    """None for an update after which no block would stay."""
+    """Fits the job to the recorded one. None for an update that would keep no block."""
     if request.update and (opaque := request.graph.opaque_steps):
         raise RefusedError(
             f"cannot {attempt}: the Dask step {opaque[0].title} runs code that distlin cannot "

@@ -1,6 +1,6 @@
 """Lists and tidies the stores at the end of a job. On a cluster, the workers share that work.
 
-Whatever they cannot do or cannot confirm, the client does again by itself. So its view decides.
+Whatever they cannot do or cannot confirm, the client does again by itself.
 """
 
 import uuid
@@ -23,7 +23,7 @@ from distlin._jobs.watching.progress import Progress
 
 
 class Finisher:
-    """Making it may write a temporary file, which the ledger then lists as one."""
+    """For workers it writes a temporary file, which is deleted with the other temporary files."""
 
     def __init__(self, lease: WriteLease, progress: Progress, blocks: int) -> None:
         self._lease, self._target = lease, lease.objects
@@ -42,7 +42,7 @@ class Finisher:
         return read_ledger(self._target, manifest)
 
     def fingerprint(self, source: Any, before: Fingerprint) -> Fingerprint:
-        """That of an input now."""
+        """The input's fingerprint now. A listing with the same proofs spares taking a new one."""
         if isinstance(source, OpenedArray) and isinstance(source.stored, ZarrArray):
             with suppress(StoreError, ClusterError):
                 if source.stored.has_same_proofs(before, self._on_workers):

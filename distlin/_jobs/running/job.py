@@ -160,7 +160,7 @@ class Job:
         return self._report(written, self._finish(written.unflushed))
 
     def _take_over(self, earlier: Earlier, new_root: Json) -> None:
-        """Leaves only the blocks that are right, and then writes the new record.
+        """Deletes the blocks that are out of date, and then writes the new record.
 
         The record stays the old one meanwhile, so after a kill the same blocks are found wrong.
         """
@@ -254,7 +254,7 @@ class Job:
     def _write_table(
         self, found: Ledger, rows: Array, notes: Collection[str], unflushed_notes: Collection[str]
     ) -> None:
-        """First flushes the finished blocks, so that the table can say so."""
+        """Flushes the finished blocks, and then writes the table that records them as flushed."""
         rows, needs_flush = rows.copy(), self.plan.target.needs_flush
         if self._flushes and needs_flush:
             unflushed = np.flatnonzero(found.done & ~rows["is_flushed"]).tolist()

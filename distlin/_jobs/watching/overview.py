@@ -29,12 +29,12 @@ from distlin._jobs.watching.batch_map import draw_map
 from distlin._jobs.watching.events import Snapshot
 
 _INDICES_SHOWN = 5
-_PAUSE_PER_SECOND = 20  # Looking takes at most a twentieth of the time.
+_PAUSE_PER_SECOND = 20  # Counting failures takes at most a twentieth of the time.
 _SHORTEST_PAUSE = 1.0
 
 
 class Overview:
-    """What goes wrong in reading the store must not stop the job, so it is passed over.
+    """It ignores errors in reading the store, because watching must not stop the job.
 
     Attributes:
         is_changing: Whether tasks may have written since the ledger was last set.

@@ -55,7 +55,7 @@ class Pace:
             marks.popleft()
 
     def rates(self, seconds: float) -> Totals | None:
-        """None until they would be fair."""
+        """None until enough tasks have ended to measure them."""
         if not self._marks or not self.threads:
             return None
         waves, extra = divmod(len(self._marks) - 1, self.threads)

@@ -45,7 +45,7 @@ class Progress:
         self._pace, self._phase, self._tasks, self._blocks = Pace(), Report(), 0, 0
         self._bar: Any = None
         self._listener: Callable[[], None] | None = None
-        # Showing may list the store, and reports are not to wait for that.
+        # Two locks, because an update may list the store, and must not hold up the reports.
         self._adding, self._showing = threading.Lock(), threading.RLock()
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._keep_updating, name="progress", daemon=True)
@@ -69,7 +69,7 @@ class Progress:
             self._listener()
 
     def begin(self, phase: Phase, blocks: int) -> Report:
-        """Gives the report in which those of this phase are added up."""
+        """Starts a phase, and returns the running total of its tasks' reports."""
         with self._showing, self._adding:
             if self._bar:
                 self._bar.close()

@@ -33,44 +33,48 @@ class Value:
         return math.prod(self.shape)
 
 
+class Primitive:
+    """What a step does."""
+
+
 @dataclass(frozen=True, eq=False)
-class Constant:
+class Constant(Primitive):
     """Values that are compiled in, such as an integer or the zeros of `np.triu`."""
 
     array: Array
 
 
 @dataclass(frozen=True)
-class Elementwise:
+class Elementwise(Primitive):
     """A ufunc with one result. The operands have the result's shape and the dtypes of its loop."""
 
     ufunc: np.ufunc
 
 
 @dataclass(frozen=True)
-class Cast:
+class Cast(Primitive):
     """`astype` to the result's dtype."""
 
 
 @dataclass(frozen=True)
-class ComplexPart:
+class ComplexPart(Primitive):
     """The real or the imaginary part of a complex operand."""
 
     is_imaginary: bool
 
 
 @dataclass(frozen=True)
-class Complex:
+class Complex(Primitive):
     """The complex numbers that have these real and imaginary parts."""
 
 
 @dataclass(frozen=True)
-class Select:
+class Select(Primitive):
     """`np.where(condition, yes, no)`, all of one shape."""
 
 
 @dataclass(frozen=True, eq=False)
-class Rearrange:
+class Rearrange(Primitive):
     """Any moving of entries: reshaping, slicing, broadcasting, joining and item assignment.
 
     The operands, all of the result's dtype, are flattened and joined. `places` has the result's
@@ -89,7 +93,7 @@ class Rearrange:
 
 
 @dataclass(frozen=True)
-class View:
+class View(Primitive):
     """A `Rearrange` of one operand that needs no table, such as a slice or a transpose.
 
     Entry (i, j, ...) of the result is entry `start + i * strides[0] + j * strides[1] + ...` of the
@@ -113,19 +117,19 @@ class View:
 
 
 @dataclass(frozen=True)
-class Take:
+class Take(Primitive):
     """Rows picked by traced integers: (n, r) and int64 (k,), all within [0, n), give (k, r)."""
 
 
 @dataclass(frozen=True)
-class Put:
+class Put(Primitive):
     """The reverse of `Take`: (n, r) with its rows at (k,) set to (k, r), or increased, in order."""
 
     adds: bool
 
 
 @dataclass(frozen=True)
-class Reduce:
+class Reduce(Primitive):
     """(a, n) gives (a,), with n > 0. The `arg` kinds give int64, and the others keep the dtype."""
 
     kind: Literal["sum", "prod", "min", "max", "argmin", "argmax"]
@@ -138,12 +142,12 @@ class Reduce:
 
 
 @dataclass(frozen=True)
-class CumulativeSum:
+class CumulativeSum(Primitive):
     """Along the last axis of (a, n)."""
 
 
 @dataclass(frozen=True)
-class Sort:
+class Sort(Primitive):
     """Along the last axis of (a, n), with NaN last. `indices` gives the stable argsort instead.
 
     A pass may find that only a few `ranks` are read. The other entries can then be anything.
@@ -154,24 +158,24 @@ class Sort:
 
 
 @dataclass(frozen=True)
-class MatMul:
+class MatMul(Primitive):
     """(a, m, n) and (a, n, k) of one dtype give (a, m, k)."""
 
 
 @dataclass(frozen=True)
-class DerivedAs:
+class DerivedAs(Primitive):
     """The first operand, with the derivatives of the second, if any. A pass removes it."""
 
 
 @dataclass(frozen=True)
-class Convolve:
+class Convolve(Primitive):
     """`np.convolve` of each row of (a, n) with that of (a, m), where n >= m > 0."""
 
     mode: Literal["full", "same", "valid"]
 
 
 @dataclass(frozen=True)
-class Fourier:
+class Fourier(Primitive):
     """`np.fft`'s "fft", "ifft", "rfft" or "irfft" of each row of a matrix, with no scaling."""
 
     name: str
@@ -179,7 +183,7 @@ class Fourier:
 
 
 @dataclass(frozen=True, eq=False)
-class Operate:
+class Operate(Primitive):
     """One of distlin's operations that can fail. By itself it fails nothing: see `Check`.
 
     Each operand is (a, *core), in `call.dtype`. The results are `call.outputs`, each (a, *core),
@@ -192,12 +196,12 @@ class Operate:
 
 
 @dataclass(frozen=True)
-class Check:
+class Check(Primitive):
     """Fails the matrix with the first status other than `OK` in the uint8 operand. No results."""
 
 
 @dataclass(frozen=True, eq=False)
-class Scan:
+class Scan(Primitive):
     """Runs `body` once for each row of the scanned operands.
 
     The operands are `carried` values, then `scanned` arrays of `length` rows, then values that
@@ -212,7 +216,7 @@ class Scan:
 
 
 @dataclass(frozen=True, eq=False)
-class Iterate:
+class Iterate(Primitive):
     """Runs `body` until it says that this matrix is done, or the matrix fails.
 
     The operands are `carried` values and then values that every step sees. The body takes the same,
@@ -226,7 +230,7 @@ class Iterate:
 
 
 @dataclass(frozen=True, eq=False)
-class Compiled:
+class Compiled(Primitive):
     """One kernel on the lanes, among steps that are interpreted. Only placing makes these.
 
     With a `stretch`, the body is one long `Scan`, and the kernel takes that many rows at a time.
@@ -234,32 +238,6 @@ class Compiled:
 
     body: "Program"
     stretch: int | None = None
-
-
-Primitive = (
-    Constant
-    | Elementwise
-    | Cast
-    | ComplexPart
-    | Complex
-    | Select
-    | Rearrange
-    | View
-    | Take
-    | Put
-    | Reduce
-    | CumulativeSum
-    | Sort
-    | MatMul
-    | DerivedAs
-    | Convolve
-    | Fourier
-    | Operate
-    | Check
-    | Scan
-    | Iterate
-    | Compiled
-)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,5 @@
 """Derivatives through NumPy's functions, SciPy's special ones, and loops."""
 
-import typing
-
 import numpy as np
 import pytest
 from scipy import special
@@ -31,7 +29,7 @@ def test_every_primitive_and_ufunc_has_a_rule():
     walked = {program.Elementwise, program.Operate, program.Scan, program.Iterate}
     # The passes make the first two, after derivatives. The others take no float, or give none.
     needless = {program.View, program.Compiled, program.Constant, program.Check}
-    assert set(typing.get_args(program.Primitive)) == {*primitives.RULES, *walked, *needless}
+    assert set(program.Primitive.__subclasses__()) == {*primitives.RULES, *walked, *needless}
     assert {*partials.PARTIALS, *ufuncs.OWN_RULES} == NUMPYS
 
 

@@ -10,7 +10,7 @@ import pytest
 import distlin as dl
 from distlin._engines.computing import generated_code
 from distlin._engines.interpreter import Interpreter
-from distlin._ops.vectorize import record
+from distlin._ops.vectorize import spec
 from distlin._trace import passes
 from distlin._trace import program as p
 from distlin._trace.tracing import trace
@@ -128,9 +128,9 @@ def test_no_pass_changes_what_job_it_is(monkeypatch):
     function = dl.vectorize(lambda a, b: np.exp(a) @ b + np.exp(a)[0], signature="(n,n),(n)->(n)")
     call = call_of(function, A, B)
     monkeypatch.setattr(passes, "PASSES", ())
-    record.after_passes.cache_clear()
+    spec.after_passes.cache_clear()
     unimproved = call_of(dl.vectorize(function.pyfunc, signature=function.signature), A, B)
-    record.after_passes.cache_clear()
+    spec.after_passes.cache_clear()
     assert unimproved.options == call.options
     steps = [len(one.op.form.runnable.program.all_steps) for one in (call, unimproved)]
     assert steps[0] < steps[1]

@@ -7,7 +7,7 @@ import scipy.special
 
 import distlin as dl
 from distlin._engines.interpreter import placing
-from distlin._ops.vectorize import record
+from distlin._ops.vectorize import spec
 from distlin._trace import program as p
 from tests.simd.test_elementary import SPECIAL
 from tests.vectorize.comparing import check, looped, signature_of
@@ -158,9 +158,9 @@ def test_a_random_program_that_is_cut_anywhere_gives_numpys_bits(seed, monkeypat
         return "by chance" if step.results and step.results[0].number % 23 == seed else None
 
     monkeypatch.setattr(placing, "_objection", objection)
-    record._kernel.cache_clear()
+    spec._kernel.cache_clear()
     stacks = random_inputs(seed, count=5)
     program = as_program(random_source(seed, stacks, length=12))
     assert "Compiled" in str(places(program, *stacks))
     check(program, *stacks, engines=["auto"], ulps=0)
-    record._kernel.cache_clear()
+    spec._kernel.cache_clear()

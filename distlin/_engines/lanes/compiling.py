@@ -10,7 +10,7 @@ from llvmlite import binding
 from distlin._engines import cache
 
 # These compile in a fifth of the time of LLVM's whole pipeline, and give code up to a tenth slower.
-_QUICK_PASSES = "sroa instruction_combine sroa simplify_cfg loop_rotate instruction_combine"
+_QUICK_PASSES = "sroa aggressive_dce instruction_combine sroa simplify_cfg loop_rotate"
 
 
 class Target(Protocol):

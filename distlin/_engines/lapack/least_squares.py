@@ -70,7 +70,7 @@ def _fit_all(
             copy(given, own)
             normalise_columns(own, column(sizes, 0, left))
         solve(b, x)
-        for (_, solution, rss, found_rank), left in panel.each():
+        for (_, solution, rss, found_rank), left in panel.each(vectors_apart=False):
             found_rank[0] = rank
             for j in loop(0, solution.columns):
                 k: Position = left + j
@@ -85,7 +85,8 @@ def lstsq(problems: Problems, a: Tile, *, l2: Parameter, rcond: Lanes, wide: boo
     """A wide matrix is Rᴴ Qᴴ, from the factors of its adjoint."""
     factors, size = normalised(a.H if wide else a)
     p, reflections = factors.columns, Reflections(factors)
-    r, inverted = upper_triangle(factors), upper_triangle(factors)
+    r, inverted = upper_triangle(factors), by_columns(p, p, a.dtype)
+    copy(r, inverted)
     has_zero = call("trtri", "U", "N", p, inverted)
     # These norms bound the condition number from above, so most matrices need no SVD.
     bound = 4 * sum_of_squares(r) * sum_of_squares(inverted)

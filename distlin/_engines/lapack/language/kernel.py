@@ -176,10 +176,15 @@ class Problems:
             yield tiles
             status[0] = where(status[0] == 0, current().outcome.status(), status[0])
 
-    def each(self) -> Iterator[tuple[list[Tile], Position]]:
-        """Each problem's tiles, and its first column in the panel. Vectors get their own code."""
-        for is_vector in (True, False)[: self._stacks[0].rank]:
-            with when(self._columns == 1 if is_vector else ~(self._columns == 1)):
+    def each(self, vectors_apart: bool = True) -> Iterator[tuple[list[Tile], Position]]:
+        """Each problem's tiles, and its first column in the panel.
+
+        With `vectors_apart`, the body is compiled once more for one column, which it runs faster.
+        """
+        kinds = (True, False)[: self._stacks[0].rank] if vectors_apart else (False,)
+        for is_vector in kinds:
+            is_one = self._columns == 1
+            with when(is_one if is_vector else ~is_one if vectors_apart else True):
                 for place in Loop(self.first, self.stop):
                     left = self._columns * (place - self.first)
                     yield from ((tiles, left) for tiles in self.one(place, is_vector))

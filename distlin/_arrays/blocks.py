@@ -15,7 +15,7 @@ from distlin._core.call import Call
 from distlin._core.dtypes import working_dtype
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Array
-from distlin._engines.windows import Windows, behind
+from distlin._engines.windows import Windows, underlying_array
 from distlin._io.grid import Shape, extent, grow, whole
 from distlin._io.limits import check_fits
 from distlin._io.opened import OpenedArray
@@ -66,7 +66,7 @@ def _shares(batches: Sequence[Sequence[float]]) -> list[float]:
 def reblock(array: AnyArray, chunks: Chunks) -> da.Array:
     """The array with these chunks. A store is read again rather than shuffled."""
     if isinstance(array, np.ndarray):
-        found = behind(array)
+        found = underlying_array(array)
         return _windows_on(*found, chunks) if found else value_blocks(array, chunks)
     if array.chunks == chunks:
         return array

@@ -22,7 +22,7 @@ where the number counts the earlier uses of that name in the core.
 import re
 from collections.abc import Sequence
 
-Core = Sequence[str]
+CoreAxes = Sequence[str]
 
 _SAME_LENGTH = {"m": "M", "n": "N", "E": "M", "F": "N"}
 _SPELLED = {**_SAME_LENGTH, "T": "M(M+1)/2", "S": "M-1 or M", "B": "l+u+1"}
@@ -33,7 +33,7 @@ _CORE = rf"\((?:{_NAME}(?:,{_NAME})*)?\)"
 _SIGNATURE = re.compile(rf"({_CORE}(?:,{_CORE})*)->({_CORE}(?:,{_CORE})*)")
 
 
-def parse_signature(signature: str) -> tuple[list[Core], list[Core]]:
+def parse_signature(signature: str) -> tuple[list[CoreAxes], list[CoreAxes]]:
     """The cores of the inputs and of the outputs."""
     match = isinstance(signature, str) and _SIGNATURE.fullmatch("".join(signature.split()))
     if not match:
@@ -42,7 +42,7 @@ def parse_signature(signature: str) -> tuple[list[Core], list[Core]]:
             "output, such as '(n,n),(n)->(n),()'"
         )
 
-    def cores(side: str) -> list[Core]:
+    def cores(side: str) -> list[CoreAxes]:
         groups = [re.findall(_NAME, core) for core in re.findall(_CORE, side)]
         return [tuple(f"{n}:{g[:i].count(n)}" for i, n in enumerate(g)) for g in groups]
 

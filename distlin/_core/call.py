@@ -17,7 +17,7 @@ from distlin._core.shapes import Shape, infer_shapes, spell
 
 STATUS = OutputSpec("status", "", "uint8")
 WHERE = InputSpec("where", "")
-# The spec that each traced one came from. It is no field, as it must not travel to workers.
+# For each traced spec, the one that it came from. As a field it would be sent to workers.
 SPECIALISED_FROM: WeakKeyDictionary[OperationSpec, OperationSpec] = WeakKeyDictionary()
 
 

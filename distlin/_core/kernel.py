@@ -24,7 +24,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 Kernel = Callable[..., None]
-Part = Literal["all", "lower", "upper", "none"]
+PartRead = Literal["all", "lower", "upper", "none"]
 
 # simd holds one group of matrices in scratch memory, at up to 128 bytes an entry.
 SIMD_MOST_ENTRIES = 1 << 16
@@ -77,8 +77,8 @@ class LanesSpec:
         is_hermitian: Whether the imaginary parts of the inputs' diagonals are not read either.
         unchecked: Outputs that need no check for overflow, as they cannot have one or the
             algorithm makes its own.
-        two_vectors: Whether the algorithm mostly waits for roots and divisions, so that a second
-            vector of matrices can fill the waits.
+        two_vectors: Whether the algorithm mostly waits for roots and divisions, so that it can work
+            on a second vector of matrices meanwhile.
         is_uniform: Whether the whole batch shares the factored inputs. Their tiles then hold each
             number once, and not once for each lane.
         slower_above: `auto` leaves it to `lapack` if the first input's shorter side is longer.
@@ -90,7 +90,7 @@ class LanesSpec:
     """
 
     algorithm: Callable[..., Any]
-    reads: tuple[Part, ...] = ()
+    reads: tuple[PartRead, ...] = ()
     read_once: tuple[int, ...] = ()
     is_hermitian: bool = False
     unchecked: tuple[int, ...] = ()
@@ -103,7 +103,7 @@ class LanesSpec:
     skips: bool = False
     puts_off: bool = False
 
-    def part_read(self, position: int) -> Part:
+    def part_read(self, position: int) -> PartRead:
         return self.reads[position] if position < len(self.reads) else "all"
 
 

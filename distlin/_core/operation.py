@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
-from distlin._core.axes import Core
+from distlin._core.axes import CoreAxes
 from distlin._core.kernel import KernelMaker, KernelSpec, PlainKernel
 from distlin._core.options import VECTOR, Option
 from distlin._core.status import Status
@@ -19,7 +19,7 @@ Lengths = Mapping[str, int]
 @dataclass(frozen=True)
 class InputSpec:
     name: str
-    core: Core
+    core: CoreAxes
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class OutputSpec:
     """
 
     name: str
-    core: Core
+    core: CoreAxes
     dtype: str = "same"
     dropped: bool = False  # the kernel writes it, but the caller does not get it
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from distlin._core.axes import Core, fixed_length, length_name, spell_axis
+from distlin._core.axes import CoreAxes, fixed_length, length_name, spell_axis
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Form, InputSpec, OperationSpec
 
@@ -18,14 +18,14 @@ class Shapes:
     batch: Shape | None
     lengths: dict[str, int]
 
-    def core(self, letters: Core) -> Shape:
+    def core(self, letters: CoreAxes) -> Shape:
         return tuple(self.lengths.get(length_name(letter)) for letter in letters)
 
-    def whole(self, letters: Core) -> Shape | None:
+    def whole(self, letters: CoreAxes) -> Shape | None:
         return None if self.batch is None else self.batch + self.core(letters)
 
 
-def spell(core: Core) -> str:
+def spell(core: CoreAxes) -> str:
     """A core shape as people read it, such as `(..., M, M)`."""
     return f"({', '.join(['...', *map(spell_axis, core)])})"
 

@@ -21,9 +21,10 @@ def as_planes(
     """Views of all arrays with two batch axes, which together cover the batch once.
 
     Every array has the whole batch shape. The arrays at the positions `factored` do not vary
-    along the inner axis. There is one plane, unless the inputs broadcast in three or more ways.
+    along the inner axis. One such set of views is a plane. There is just one, unless the batch
+    keeps more than two axes once neighbouring ones are merged.
     """
-    if len(batch) == 1:  # This is what follows, only faster.
+    if len(batch) == 1:  # The general code below gives the same, but slowly.
         is_shared = bool(factored) and not any(arrays[i].strides[0] for i in factored)
         yield [array[None] if is_shared else array[:, None] for array in arrays]
         return
@@ -105,7 +106,7 @@ def put_matrices(rows: Array, places: Array, values: Array) -> None:
 
 
 def address_of(array: Array) -> int:
-    """`array.ctypes.data` in a tenth of the time. NumPy's ABI has it after the object's header."""
+    """`array.ctypes.data` in a tenth of the time. In NumPy's ABI it follows the object's header."""
     return _POINTER_AT(id(array) + object.__basicsize__).value
 
 

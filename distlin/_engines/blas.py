@@ -14,8 +14,8 @@ from distlin._core.threads import InterruptiblePool
 class _BlasThreads:
     """Keeps BLAS on one thread while any task runs.
 
-    Where the limit is the whole process's, the first task in sets it and the last one out lifts
-    it. Where each thread has its own, each task sets that.
+    Some builds of BLAS have one limit for the process: the first task sets it, and the last one
+    to end lifts it. Others have a limit for each thread, which each task sets.
     """
 
     def __init__(self) -> None:
@@ -27,7 +27,7 @@ class _BlasThreads:
     def one_thread(self) -> Iterator[None]:
         with self._lock:
             if not self._tasks and _has_threads():
-                self._limit = _on_a_passing_thread(lambda: _blas_libraries().limit(limits=1))
+                self._limit = _on_a_new_thread(lambda: _blas_libraries().limit(limits=1))
             self._tasks += 1
         try:
             with _blas_libraries().limit(limits=1) if _has_threads() else nullcontext():
@@ -36,7 +36,7 @@ class _BlasThreads:
             with self._lock:
                 self._tasks -= 1
                 if not self._tasks and self._limit:
-                    _on_a_passing_thread(self._limit.restore_original_limits)
+                    _on_a_new_thread(self._limit.restore_original_limits)
                     self._limit = None
 
 
@@ -44,7 +44,7 @@ def _has_threads() -> bool:
     return any(blas.get_num_threads() > 1 for blas in _blas_libraries().lib_controllers)
 
 
-def _on_a_passing_thread(function: Callable[[], Any]) -> Any:
+def _on_a_new_thread(function: Callable[[], Any]) -> Any:
     """threadpoolctl ignores all other threads for as long as the one that set a limit lives."""
     with InterruptiblePool(1) as pool:
         return pool.submit(function).result()

@@ -28,13 +28,13 @@ from distlin._engines.pieces import (
     COPIED_BYTES,
     MOVED_BYTES,
     CountThreads,
-    Job,
+    Work,
     Workload,
     factored_inputs,
     share_out,
 )
-from distlin._engines.sharing import jobs_in_stages
-from distlin._engines.windows import behind
+from distlin._engines.sharing import work_in_stages
+from distlin._engines.windows import underlying_array
 
 
 def compute(
@@ -47,7 +47,7 @@ def compute(
 ) -> None:
     """Fills `outputs` and `status`. Every array has the whole batch, which is not empty.
 
-    With `skips`, which only `simd` takes, it blanks the matrices whose status comes as `SKIPPED`.
+    With `skips`, which only `simd` takes, matrices that are already marked `SKIPPED` are blanked.
     """
     if is_on_gpu(status):  # It takes the whole batch in one launch.
         _compute_piece(call, find_kernel(call), *arranged(call, inputs, outputs, status), status)
@@ -71,14 +71,14 @@ def compute(
     is_copied = needs_copies(call, inputs, outputs, rank)
     length = workload.piece_length(is_copied)
 
-    def jobs() -> Iterator[Job]:
+    def work() -> Iterator[Work]:
         for plane in as_planes([*inputs, *outputs, status], status.shape, factored_inputs(call)):
             for *piece, codes in cut(plane, length):
                 own, targets = piece[: len(inputs)], piece[len(inputs) :]
                 yield partial(_compute_piece, call, kernel, own, targets, codes)
 
-    in_stages = None if is_copied else jobs_in_stages(call, inputs, outputs, status, skips)
-    workload.run(in_stages or jobs())
+    in_stages = None if is_copied else work_in_stages(call, inputs, outputs, status, skips)
+    workload.run(in_stages or work())
 
 
 def move_entries(call: Call, array: Array, count_threads: CountThreads = None) -> Array:
@@ -93,7 +93,7 @@ def move_entries(call: Call, array: Array, count_threads: CountThreads = None) -
         with np.errstate(all="ignore"):
             kernel.function(piece, target, **call.kernel_options)
 
-    # A diagonal takes a cache line for each entry, and leaves the rest of a large matrix alone.
+    # The bytes moved. Of a large matrix, a diagonal reads only a cache line for each entry.
     moved = result.nbytes + min(array.nbytes, 64 * math.prod(batch) * max(array.shape[-1:]))
     moved = max(moved, array.nbytes * kernel.copies_views)
     threads = count_threads() if count_threads and moved > 2 * MOVED_BYTES else 1
@@ -195,12 +195,12 @@ def _is_writable(call: Call, array: Array, rank: int) -> bool:
 
 
 def _conformed(call: Call, array: Array, rank: int, dtype: DType, xp: Any = np) -> Array:
-    """`xp` is NumPy or CuPy, whichever holds the kernel's arrays."""
+    """The array, or a copy that the kernel can read. `xp` is NumPy or CuPy, as the kernel needs."""
     is_there = isinstance(array, xp.ndarray)
     if is_there and _is_readable(call, array, rank, dtype):
         return array
     distinct = without_repeats(array, array.ndim - rank)
-    if xp is not np and (found := behind(distinct)):  # A GPU gets the whole batch, in one piece.
+    if xp is not np and (found := underlying_array(distinct)):  # A GPU gets the whole batch.
         under, windows = found
         copy: Array = replace(windows, dtype=dtype)(
             [xp.array(under, dtype, order="C")], windows.whole

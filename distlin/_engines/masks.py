@@ -72,8 +72,8 @@ def compute_selected(
         return
     workload = Workload(call, find_kernel(call), inputs, len(chosen), rank, count_threads)
     length = workload.piece_length(is_copied=True)
-    jobs = (partial(fill, start, start + length) for start in range(0, len(chosen), length))
-    workload.run(jobs)
+    work = (partial(fill, start, start + length) for start in range(0, len(chosen), length))
+    workload.run(work)
 
 
 def _gathered(array: Array, rank: int, places: Array) -> Array:

@@ -14,7 +14,7 @@ from distlin._core.threads import InterruptiblePool
 from distlin._engines.batches import count_distinct
 from distlin._engines.blas import one_blas_thread
 
-Job = Callable[[], None]
+Work = Callable[[], None]  # computes one piece
 CountThreads = Callable[[], int] | None
 
 # A piece that is copied stays in the second-level cache until the kernel has read it.
@@ -23,8 +23,8 @@ COPIED_BYTES = 1 << 20
 MOVED_BYTES = 1 << 22
 # Effort is flops and bytes added up. This much takes a millisecond or two, which pays for a thread.
 _THREAD_EFFORT = 1 << 23
-# Starting a piece can take a tenth of that. So up to this many are joined, as long as each thread
-# still gets a few.
+# Starting a piece can take a tenth of that time. So a piece may be up to `_MOST_JOINED` times as
+# large, as long as each thread still gets a few.
 _MOST_JOINED, _PIECES_FOR_EACH_THREAD = 32, 4
 # A product is this many times as fast as a factorisation of the same effort.
 _PRODUCT_SPEED = 8
@@ -34,7 +34,7 @@ _WORK_PER_FACTORING = 64
 _WIDEST_GROUP = 32
 # With fewer large matrices than this, BLAS's own threads work on one at a time.
 _FEWEST_FOR_LAPACK = 16
-# Holding BLAS to one thread and letting it go takes half as long as a piece.
+# Limiting BLAS to one thread and back takes half as long as a piece, so it needs this many.
 _FEWEST_PIECES_FOR_LAPACK = 8
 
 
@@ -48,8 +48,9 @@ class Workload:
     """A kernel's work on `count` matrices of these inputs, which have `rank` batch axes.
 
     Attributes:
-        bytes_each: What a matrix takes in the outputs, and in the inputs that not all share.
-        sharers: How many matrices of the batch there are for each that is factored.
+        bytes_each: The bytes of one matrix's outputs, and of its inputs unless all share them.
+        sharers: How many matrices of the batch share each one that is factored.
+        is_large: Whether there is enough work for several threads.
     """
 
     def __init__(
@@ -94,26 +95,26 @@ class Workload:
             length = min(length, max(self._least, COPIED_BYTES // self.bytes_each))
         return max(1, length + -length % self._unit)
 
-    def run(self, jobs: Iterable[Job]) -> None:
+    def run(self, work: Iterable[Work]) -> None:
         if self._threads and self._calls_blas:
             with one_blas_thread():
-                share_out(jobs, self._threads, _with_one_blas_thread)
+                share_out(work, self._threads, _with_one_blas_thread)
         else:
-            share_out(jobs, self._threads or 1)
+            share_out(work, self._threads or 1)
 
 
-def _with_one_blas_thread(job: Job) -> None:
+def _with_one_blas_thread(compute_one: Work) -> None:
     with one_blas_thread():
-        job()
+        compute_one()
 
 
 def share_out(
-    jobs: Iterable[Job], threads: int, on_a_thread: Callable[[Job], None] = operator.call
+    work: Iterable[Work], threads: int, on_a_thread: Callable[[Work], None] = operator.call
 ) -> None:
     """No thread outlives the call, so a process that is forked later lacks none."""
     if threads == 1:
-        for job in jobs:
-            job()
+        for compute_one in work:
+            compute_one()
         return
     with InterruptiblePool(threads, "distlin") as pool:
-        list(pool.map(on_a_thread, jobs))
+        list(pool.map(on_a_thread, work))

@@ -67,9 +67,9 @@ def prepare(call: Call, like: Arrays, count_threads: Callable[[], int]) -> Prepa
 def _one_launch(
     call: Call, like: Arrays, batch: tuple[int, ...], workload: Workload
 ) -> Start | None:
-    """What runs the kernel on the inputs, the outputs and the status, if it can take them whole."""
+    """A function that runs the kernel on the inputs, outputs and status, if one launch can."""
     kernel, rank, factored = find_kernel(call), len(batch), factored_inputs(call)
-    # Arrays that overlap would hide whose view is whose.
+    # A view's array is found by address, so an array that overlaps another gets a stand-in.
     given = [
         np.empty_like(array) if any(np.may_share_memory(array, a) for a in like[:i]) else array
         for i, array in enumerate(like)

@@ -116,7 +116,7 @@ def step_between(array: Array, axis: int, window_axis: int) -> int:
     return step if 0 < step < array.shape[window_axis] else 0
 
 
-def behind(view: Array) -> tuple[Array, Windows] | None:
+def underlying_array(view: Array) -> tuple[Array, Windows] | None:
     """The array of which a view holds overlapping windows, and how they are made of it."""
     pairs: dict[int, int] = {}
     for axis, other in itertools.combinations(range(view.ndim), 2):

@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 
 from distlin._core.dtypes import DType
-from distlin._core.kernel import LanesSpec, Part, is_compiled_in
+from distlin._core.kernel import LanesSpec, PartRead, is_compiled_in
 from distlin._core.operation import Arrays
 from distlin._engines.lanes.language.numbers import Lanes, Parameter
 from distlin._engines.lanes.language.outcome import (
@@ -97,7 +97,7 @@ class Batch(Protocol):
     def steps(self, axis: int) -> Iterator[None]:
         """Moves the lanes along the outer axis, 0, or the inner one, 1."""
 
-    def read(self, array: int, tile: Tile, part: Part, watch: Watcher | None) -> None:
+    def read(self, array: int, tile: Tile, part: PartRead, watch: Watcher | None) -> None:
         """Fills at least this part of a new tile. `watch` sees all that is read."""
 
     def write(self, array: int, tile: Tile, dtype: DType, watch: Watcher | None) -> None:

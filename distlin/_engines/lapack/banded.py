@@ -23,8 +23,8 @@ from distlin._engines.lanes.language.powers import inverse
 from distlin._engines.lanes.language.tile import Tile
 from distlin._engines.lapack.language.kernel import Problems, kernel
 from distlin._engines.lapack.language.memory import block, by_columns, column, index_at, integers
-from distlin._engines.lapack.language.passes import clear, copy, normalise, peak, run
-from distlin._engines.lapack.language.routines import call, is_sound
+from distlin._engines.lapack.language.passes import clear, copy, normalise, peak, vector_loop
+from distlin._engines.lapack.language.routines import call, is_ok
 from distlin._engines.lapack.triangular import solve_all
 
 _NARROW = 12  # diagonals beside the main one
@@ -34,7 +34,7 @@ def _solve_in_lanes(problems: Problems, n: Index, solution: Callable[[Tile], Til
     """With the factors of one matrix, and a right-hand side in each lane."""
 
     def solve(x: Tile) -> None:
-        for j in run(0, x.columns):
+        for j in vector_loop(0, x.columns):
             solution(column(x, j))
 
     solve_all(problems, n, solve)
@@ -83,7 +83,7 @@ def _solve_wide(
         row = column(lu.T, i, *ends)
         scales[i] = inverse(normalise(row, copy(column(a.T, i, *ends), row)))
     call("gbtrf", n, n, lower, upper, band, pivots)
-    with when(is_sound()):
+    with when(is_ok()):
         for k in Loop(0, n):
             require_fits(lu[k, k])
             subtracted = _subtracted_from_pivot(lu, pivots, k, lower, upper)

@@ -12,7 +12,7 @@ from distlin._engines.lanes.language.writer import limits
 from distlin._engines.lapack.language.kernel import kernel
 from distlin._engines.lapack.language.memory import column
 from distlin._engines.lapack.language.passes import (
-    Part,
+    MatrixPart,
     assign,
     clear,
     copy,
@@ -21,7 +21,7 @@ from distlin._engines.lapack.language.passes import (
     scale,
     span,
 )
-from distlin._engines.lapack.language.routines import call, fail_if, is_sound, multiply
+from distlin._engines.lapack.language.routines import call, fail_if, is_ok, multiply
 from distlin._engines.lapack.triangular import substitute_panel
 
 
@@ -35,14 +35,14 @@ def factor_definite(a: Tile, status: Status) -> None:
     """Overwrites a lower triangle, stored by columns, with L. A pivot of noise fails too."""
     diagonal = diagonal_of(a)
     _factor(a, "L", status)
-    with when(is_sound()):
+    with when(is_ok()):
         require_definite(a, diagonal, status)
 
 
 @kernel()
 def cholesky(a: Tile, result: Tile, *, upper: bool) -> None:
     n, work = a.rows, Tile(a.rows, a.rows, a.dtype)
-    part: Part = "upper" if upper else "lower"
+    part: MatrixPart = "upper" if upper else "lower"
     most = copy_hermitian(a, work, part)
     # No intermediate value exceeds the largest diagonal entry, so only tiny matrices need scaling.
     root = where(most < float(limits().eps), binade(sqrt(binade(most))), 1)

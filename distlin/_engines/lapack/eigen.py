@@ -25,14 +25,14 @@ from distlin._engines.lapack.language.passes import (
     peak,
     store,
 )
-from distlin._engines.lapack.language.routines import call, fail_if, is_sound, multiply, workspace
+from distlin._engines.lapack.language.routines import call, fail_if, is_ok, multiply, workspace
 
 # Above this side, finding values one by one beats finding all, for up to one value in 8.
 _SMALL = 16
 _SPARSE_SUBSET = 8
 
 
-def _loaded(a: Tile) -> tuple[Tile, Lanes]:
+def _lower_triangle(a: Tile) -> tuple[Tile, Lanes]:
     """The lower triangle by columns, and its peak."""
     matrix = by_columns(a.rows, a.rows, a.dtype)
     return matrix, copy_hermitian(a, matrix)
@@ -78,10 +78,10 @@ def eigh(inputs: Arrays, outputs: Arrays, status: Array, subset: tuple[int, ...]
 
 @kernel()
 def _eigh(a: Tile, *others: Tile, has_b: bool, first: Parameter | None = None) -> None:
-    (matrix, most), (wanted, *vectors) = _loaded(a), others[has_b:]
+    (matrix, most), (wanted, *vectors) = _lower_triangle(a), others[has_b:]
     n, count, values = a.rows, wanted.rows, Tile(a.rows)
     if has_b:
-        factor_definite(l := _loaded(others[0])[0], Status.NOT_POSITIVE_DEFINITE)
+        factor_definite(l := _lower_triangle(others[0])[0], Status.NOT_POSITIVE_DEFINITE)
         call("hegst", 1, "L", n, matrix, l)
         require_fits(most := peak(matrix, "lower"))
     size = normalise(matrix, where(most < float("inf"), most, 1), "lower")
@@ -90,16 +90,16 @@ def _eigh(a: Tile, *others: Tile, has_b: bool, first: Parameter | None = None) -
     with when(~(count == found)):
         _decompose(matrix, values, bool(vectors))
         start.set(0 if first is None else first.index())
-    with when(is_sound()):
+    with when(is_ok()):
         store(column(values, 0, start, start + count), wanted, lambda w: w * size)
     if not vectors:
         return
-    with when(is_sound()):
+    with when(is_ok()):
         x, sizes = block(matrix, 0, start, n, count), Tile(count)
         if has_b:
             call("trsm", "L", "L", "C", "N", n, count, 1.0, l, x)
             require_fits(peak(x))
-            with when(is_sound()):
+            with when(is_ok()):
                 normalise_columns(x, sizes)
         for k in loop(0, count):
             orient(x.T, k)
@@ -108,10 +108,10 @@ def _eigh(a: Tile, *others: Tile, has_b: bool, first: Parameter | None = None) -
 
 def apply_function(a: Tile, result: Tile, function: Callable[..., Lanes]) -> None:
     """V f(W) Vᴴ, for a function as in the lanes' `eigen.py`. Its values may be complex."""
-    n, (vectors, most), values = a.rows, _loaded(a), Tile(a.rows)
+    n, (vectors, most), values = a.rows, _lower_triangle(a), Tile(a.rows)
     size = normalise(vectors, most, "lower")
     _decompose(vectors, values, True)
-    with when(is_sound()):
+    with when(is_ok()):
         radius, weights = peak(values), Tile(n, 1, a.dtype)
         for k in loop(0, n):
             weights[k] = function(values[k], radius, size)

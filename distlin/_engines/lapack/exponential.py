@@ -10,8 +10,8 @@ from distlin._engines.lanes.language.powers import binade, exponent_of, inverse
 from distlin._engines.lanes.language.tile import Tile, filled
 from distlin._engines.lanes.language.writer import current, limits
 from distlin._engines.lapack.language.kernel import kernel
-from distlin._engines.lapack.language.passes import added, assign, copy, largest, run
-from distlin._engines.lapack.language.routines import is_sound, multiply
+from distlin._engines.lapack.language.passes import added, assign, copy, largest, vector_loop
+from distlin._engines.lapack.language.routines import is_ok, multiply
 
 
 @kernel()
@@ -24,7 +24,7 @@ def expm(a: Tile, result: Tile) -> None:
         multiply(powers[k], powers[0], powers[k - 1])
     third, fourth, second = _norm(powers[2]), _norm(powers[3]), Variable(1)
     require_fits(maximum(third, fourth) + (third - third))
-    with when(is_sound()):
+    with when(is_ok()):
         for _ in (doublings := Loop(0, limits().maxexp)):
             bound = reach * second
             cube = bound * bound * bound
@@ -43,7 +43,9 @@ def expm(a: Tile, result: Tile) -> None:
 
 
 def _norm(a: Tile) -> Lanes:
-    return largest(added(a[i, j].taxicab() for j in run(0, a.rows)) for i in loop(0, a.rows))
+    return largest(
+        added(a[i, j].taxicab() for j in vector_loop(0, a.rows)) for i in loop(0, a.rows)
+    )
 
 
 def _series(powers: list[Tile], degree: int) -> Tile:

@@ -19,14 +19,14 @@ from distlin._engines.lapack.language.passes import (
     largest,
     normalise,
     peak,
-    run,
     scale,
     sum_of_squares,
+    vector_loop,
 )
 from distlin._engines.lapack.language.routines import (
     call,
     fail_if,
-    is_sound,
+    is_ok,
     letter,
     multiply,
     workspace,
@@ -53,7 +53,7 @@ def eig(a: Tile, values: Tile, result: Tile | None = None) -> None:
         rest = [*[Tile(1)] * 3, *workspace(a, 4 * n, 3 * n), spare]
         failed = call("geevx", jobs, n, matrix, found, packed, packed, unused, rest)
         fail_if(failed, Status.NO_CONVERGENCE)
-        attempts.continue_while(is_sound())
+        attempts.continue_while(is_ok())
         assign(
             values, lambda k, _: found[0][k] if a.is_complex else Complex(*(w[k] for w in found))
         )
@@ -65,7 +65,7 @@ def eig(a: Tile, values: Tile, result: Tile | None = None) -> None:
                 (largest(balance[i] - 1 for i in loop(low - 1, high)) > 0).any()
             )
             attempts.continue_while(_has_large_residual(a, values, size, vectors))
-    with when(is_sound()):
+    with when(is_ok()):
         for k in loop(0, vectors.columns):
             orient(vectors.T, k)
         require_fits(peak(in_order(values, size, [vectors.T] if result else [])))
@@ -95,8 +95,8 @@ def _has_large_residual(a: Tile, values: Tile, size: Lanes, vectors: Tile) -> Co
 
     def residual(k: Position) -> Lanes:
         value = snapshot(values[k] * ratio)
-        return added((images[i, k] - value * vectors[i, k]).taxicab() for i in run(0, n))
+        return added((images[i, k] - value * vectors[i, k]).taxicab() for i in vector_loop(0, n))
 
-    norm = largest(added(sqrt(square(matrix[i, j])) for i in run(0, n)) for j in loop(0, n))
+    norm = largest(added(sqrt(square(matrix[i, j])) for i in vector_loop(0, n)) for j in loop(0, n))
     most = _MOST_RESIDUAL * float(limits().eps) * as_lanes(n) * norm
     return (~(largest(residual(k) for k in loop(0, n)) <= most)).any()

@@ -48,7 +48,7 @@ def upper_triangle(factors: Tile) -> Tile:
 
 
 def _scales(size: Lanes, l2: Parameter) -> tuple[Lanes, Lanes, Lanes]:
-    """The matrix and √l2 in units of the larger, and the exponent that x then lacks."""
+    """`size` and √l2, both divided by the larger, and the power of two that then restores x."""
     joint = maximum(binade(damping := damping_of(l2)), size)
     return (
         size * inverse(joint),
@@ -60,7 +60,7 @@ def _scales(size: Lanes, l2: Parameter) -> tuple[Lanes, Lanes, Lanes]:
 def _fit_all(
     problems: Problems, a: Tile, solve: Callable[[Tile, Tile], None], exponent: Lanes, rank: Lanes
 ) -> None:
-    """`solve(b, x)` fills in x, and leaves in b columns that are as long as the residuals."""
+    """`solve(b, x)` fills in x, and overwrites each column of b with one of the residual's norm."""
     m, n = a.rows, a.columns
     for panel in problems.panels(larger(m, n)):
         b, x = (by_columns(rows, panel.width, a.dtype) for rows in (m, n))

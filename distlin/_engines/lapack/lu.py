@@ -24,11 +24,11 @@ from distlin._engines.lapack.language.passes import (
     assign,
     copy,
     peak,
-    run,
     scale,
     set_identity,
+    vector_loop,
 )
-from distlin._engines.lapack.language.routines import call, is_sound
+from distlin._engines.lapack.language.routines import call, is_ok
 from distlin._engines.lapack.triangular import solve_all, substitute, substitute_panel
 
 # Up to this side, plain loops beat the overheads of getrf.
@@ -42,7 +42,7 @@ def _factor(a: Tile, load: Callable[[Tile], object]) -> tuple[Tile, Tile]:
     for k in loop(0, n):
         swaps[k] = as_lanes(k)
     for attempt in (attempts := Loop(either(n > _SMALL_SIDE, 0, 1), 2)):
-        attempts.continue_while(is_sound())
+        attempts.continue_while(is_ok())
         load(lu)
         with when(attempt == 1):
             copy(by_loops.factor(lu), swaps)
@@ -85,10 +85,10 @@ def factor_regular(a: Tile) -> tuple[Tile, Tile, Tile]:
     """For a matrix that is to be solved with: the factors, their rows' order, and the scales."""
     lu, swaps, scales = _factor_scaled(a)
     check = PivotCheck(a.rows)
-    with when(is_sound()):
+    with when(is_ok()):
         for k in loop(0, a.rows):
             # No entry of L exceeds √2. That bounds (|L||U|)_kk without a slow walk along its row.
-            bound = 4 * added(lu[j, k].taxicab() for j in run(0, k + 1))
+            bound = 4 * added(lu[j, k].taxicab() for j in vector_loop(0, k + 1))
             with when((~(lu[k, k].taxicab() > check.doubt * bound)).any()):
                 require_fits(peak(column(lu, k, 0, k + 1)))
                 check.see(lu, k)
@@ -110,7 +110,7 @@ def solve(problems: Problems, a: Tile, *, adjoint: bool) -> None:
 @kernel()
 def inv(a: Tile, result: Tile, *, adjoint: bool) -> None:
     n, (lu, order, scales) = a.rows, factor_regular(a.H if adjoint else a)
-    with when(is_sound()):
+    with when(is_ok()):
         set_identity(x := Tile(n, n, a.dtype), n)
         substitute_panel(lu, x, lower=True, unit=True, is_triangle=True)
         substitute_panel(lu, x, lower=False)

@@ -36,10 +36,10 @@ from distlin._engines.lapack.language.passes import (
     copy,
     dot,
     normalise_columns,
-    run,
     subtract,
+    vector_loop,
 )
-from distlin._engines.lapack.language.routines import fail_if, is_sound
+from distlin._engines.lapack.language.routines import fail_if, is_ok
 from distlin._engines.lapack.least_squares import squared_length
 
 
@@ -54,7 +54,7 @@ def _fit(
 ) -> None:
     system, noise = _System(a, b), Variable(first_noise)
     best, is_blocked = Counter(0), Counter(0)
-    for _ in (steps := Loop(0, either(is_sound(), most_steps.index(), 0))):
+    for _ in (steps := Loop(0, either(is_ok(), most_steps.index(), 0))):
         with when(is_blocked == 0):
             best.set(system.most_helpful(noise))
             steps.continue_while(best > -1)
@@ -107,7 +107,7 @@ class _System:
         for place in loop(self.free, self._n):
             left, b = self.below(place, self.free), self.below(self._n, self.free)
             # Both sums take one pass, as the parts of a complex one.
-            both = added((Complex(b[i], left[i]) * left[i] for i in run(0, b.rows)), True)
+            both = added((Complex(b[i], left[i]) * left[i] for i in vector_loop(0, b.rows)), True)
             slope, distance = both.real, sqrt(both.imag)
             is_new = distance > noise * self._lengths[self.at(place)]
             with when((is_new & (slope > most * distance)).any()):

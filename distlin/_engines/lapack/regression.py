@@ -20,17 +20,17 @@ from distlin._engines.lapack.language.passes import (
     largest,
     normalise,
     peak,
-    run,
     scale,
     sum_of_squares,
+    vector_loop,
 )
-from distlin._engines.lapack.language.routines import call, fail_if, is_sound
+from distlin._engines.lapack.language.routines import call, fail_if, is_ok
 from distlin._engines.lapack.least_squares import squared_length, upper_triangle
 
 
 def _have_the_same_gaps(y: Tile, other: Tile) -> Condition:
     def differences() -> Iterator[Lanes]:
-        for i in run(0, y.rows):
+        for i in vector_loop(0, y.rows):
             yield where(y[i].is_nan(), 1, 0) - where(other[i].is_nan(), 1, 0)
 
     return (largest(differences()) == 0).any()
@@ -46,10 +46,10 @@ def regress(
     min_obs: Parameter,
     rcond: Lanes,
 ) -> None:
-    for lot in problems.alike(_have_the_same_gaps) if omit else [problems]:
-        model = _Model(design, weights, lot.given(lot.first) if omit else None, min_obs, rcond)
+    for alike in problems.alike(_have_the_same_gaps) if omit else [problems]:
+        model = _Model(design, weights, alike.given(alike.first) if omit else None, min_obs, rcond)
         # In a panel, a series' last bits would depend on where its neighbours have gaps.
-        for panel in lot.panels(larger(design.rows, design.columns), singly=omit):
+        for panel in alike.panels(larger(design.rows, design.columns), singly=omit):
             model.fit(panel)
 
 
@@ -77,13 +77,13 @@ class _Model:
             self._exponents[j] = self._weigh(column(factors, j), column(factors, j))
         fail_if(self._count < min_obs.index(), Status.TOO_FEW_OBSERVATIONS)
         fail_if(self._count < n, Status.SINGULAR)
-        self._reflections, self._factors, self._spreads = Reflections(factors), factors, Tile(n)
-        with when(is_sound()):
+        self._reflections, self._factors, self._unit_errors = Reflections(factors), factors, Tile(n)
+        with when(is_ok()):
             fail_if(
                 call("trtri", "U", "N", n, inverted := upper_triangle(factors)), Status.SINGULAR
             )
             variances = unit_variances(factors.corner(n, n), inverted.T, rcond)
-            copy(variances, self._spreads, change=sqrt)
+            copy(variances, self._unit_errors, change=sqrt)
 
     def _weigh(self, source: Tile, target: Tile) -> Lanes:
         """Takes the rows in use, weighted and then divided by 2**e to be near 1. Returns e."""
@@ -99,7 +99,7 @@ class _Model:
         series, exponents = by_columns(factors.rows, width, factors.dtype), Tile(width)
         for (y, *_), j in panel.each():
             exponents[j] = self._weigh(y, column(series, j))
-        with when(is_sound()):
+        with when(is_ok()):
             self._reflections.apply(series, adjoint=True)
             n, noises = factors.columns, Tile(width)
             for k in loop(0, width):
@@ -130,7 +130,7 @@ class _Model:
         for i in loop(0, coef.rows):
             unit = exponent - self._exponents[i]
             coef[i] = times_two_to(unit)(x[i])
-            error = times_two_to(own + unit)(deviation * self._spreads[i])
+            error = times_two_to(own + unit)(deviation * self._unit_errors[i])
             stderr[i] = where(freedom > 0, error, float("nan"))
             require_fits(coef[i])
             require_fits(error)

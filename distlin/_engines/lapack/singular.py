@@ -21,7 +21,7 @@ from distlin._engines.lapack.language.passes import (
 from distlin._engines.lapack.language.routines import (
     call,
     fail_if,
-    is_sound,
+    is_ok,
     letter,
     multiply,
     workspace,
@@ -68,7 +68,7 @@ class Decomposition:
 def svd(a: Tile, u: Tile, s: Tile, vh: Tile, *, wide: bool) -> None:
     found = Decomposition(a.T if wide else a, vh.rows if wide else u.columns).compute()
     left, right = (found.vh.T, found.u.T) if wide else (found.u, found.vh)
-    with when(is_sound()):
+    with when(is_ok()):
         store(found.values, s, lambda value: value * found.size)
         copy(right, vh)
         for k in loop(0, u.columns):

@@ -50,12 +50,12 @@ from distlin._engines.lapack.language.passes import (
     peak,
     sum_of_squares,
 )
-from distlin._engines.lapack.language.routines import call, fail_if, is_sound, multiply, workspace
+from distlin._engines.lapack.language.routines import call, fail_if, is_ok, multiply, workspace
 from distlin._engines.lapack.lu import factor_regular
 from distlin._engines.lapack.singular import Decomposition
 
-# The marks. The last three may be singular: one that has a root, one that has none, and one that
-# has none and an eigenvalue near zero that may be to blame.
+# The marks. The last three are for matrices that may be singular. A root was found for a doubtful
+# one, and not for a rootless one. One that looks singular has no root and an eigenvalue near zero.
 _DONE, _HERMITIAN, _DOUBTFUL, _ROOTLESS, _LOOKS_SINGULAR = range(5)
 
 
@@ -153,7 +153,7 @@ def _general_root(a: Tile, result: Tile, mark: Tile, *, rcond: Lanes) -> None:
     n, schur, mark[0] = a.rows, _Schur(a), _HERMITIAN
     with when((largest(a[i, j] - a.H[i, j] for i, j in entries(a, "lower")) > 0).any()):
         fail_if(schur.triangularise(), Status.NO_CONVERGENCE)
-        with when(is_sound()):
+        with when(is_ok()):
             # How far rounding may have moved a zero eigenvalue. A triangular matrix's are exact.
             count = added(where(schur.basis[key] == 0, 0, 1) for key in entries(schur.basis))
             drift, size = where(count == as_lanes(n), 0, sqrt(rcond)), schur.size
@@ -164,7 +164,7 @@ def _general_root(a: Tile, result: Tile, mark: Tile, *, rcond: Lanes) -> None:
                 mark[0] = where(is_doubtful, _DOUBTFUL, _DONE)
                 schur.change_basis(schur.basis, schur.basis.H)
                 require_fits(where(is_doubtful, 0, schur.unload(result)))
-    with when(~is_sound()):
+    with when(~is_ok()):
         mark[0] = _DONE
 
 
@@ -180,7 +180,7 @@ def _singular_root(a: Tile, mark: Tile, result: Tile, *, rcond: Lanes) -> None:
         # Unlike singular values, pivots tell a singular matrix from one that is only badly scaled.
         with using(outcome=Outcome()):
             is_noise = is_inherited_noise(factor_regular(a)[0], as_lanes(a.rows - 1))
-            is_singular = ~is_sound() | (is_noise | (mark[0] == _LOOKS_SINGULAR)).any()
+            is_singular = ~is_ok() | (is_noise | (mark[0] == _LOOKS_SINGULAR)).any()
         with when(~is_singular):
             fail(mark[0] == _ROOTLESS, Status.NO_SOLUTION)
             require_fits(peak(result))
@@ -197,7 +197,7 @@ def _deflated_root(a: Tile, result: Tile, rcond: Lanes) -> None:
     # A product of matrices can carry errors well above rcond, so a second try allows rcond^(3/4).
     slack = sqrt(rcond) * sqrt(sqrt(rcond))
     for attempt in (attempts := Loop(0, 2)):
-        attempts.continue_while(is_sound() & (has_root == 0))
+        attempts.continue_while(is_ok() & (has_root == 0))
         nullity = as_lanes(n) - svd.rank(where(as_lanes(attempt) == 0, rcond, slack))
         # In this basis the first columns are noise. Once they are exactly zero, they stay first in
         # the Schur form, and give zero columns of the root.

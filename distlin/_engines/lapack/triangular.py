@@ -28,7 +28,7 @@ from distlin._engines.lapack.language.kernel import Problems, kernel
 from distlin._engines.lapack.language.memory import block, column, index_at, is_by_columns
 from distlin._engines.lapack.language.passes import (
     WIDTH,
-    Part,
+    MatrixPart,
     Total,
     added,
     assign,
@@ -36,11 +36,11 @@ from distlin._engines.lapack.language.passes import (
     fetch,
     largest,
     peak,
-    run,
     span,
     store,
+    vector_loop,
 )
-from distlin._engines.lapack.language.routines import is_sound, multiply
+from distlin._engines.lapack.language.routines import is_ok, multiply
 
 # Rows solved by plain loops, between calls of gemm.
 _LEAF = 8
@@ -67,10 +67,10 @@ def _substitute_vector(
         return step if lower else n - 1 - step
 
     def places(start: Position, stop: Position) -> Iterator[Position]:
-        return run(start, stop) if lower else run(n - stop, n - start)
+        return vector_loop(start, stop) if lower else vector_loop(n - stop, n - start)
 
     def entry(i: Position, j: Position, ahead: int = 0) -> Lanes:
-        if ahead:  # so many lines on, and past their diagonal
+        if ahead:  # Prefetch that many lines on, where the triangle is longer.
             fetch(column(lines.T, i), j + (lines.strides[0] + 2) * (ahead if lower else -ahead))
         return lines[i, j] * scales[i] if scales else lines[i, j]
 
@@ -109,7 +109,7 @@ def substitute_panel(
         for step in Loop(start, done):
             i = step if lower else n - 1 - step
             pivot = t[i, i]
-            for j in run(0, used):
+            for j in vector_loop(0, used):
                 rest = variable(x[i, j])
                 for k in Loop(start, i) if lower else Loop(n - 1 - start, i, -1):
                     rest -= t[i, k] * x[k, j]
@@ -137,7 +137,7 @@ def solve_all(
         for i in loop(0, n):
             source = index_at(order, i) if order else i
             factor = scales[source] if scales else 1
-            for j in run(0, b.columns):
+            for j in vector_loop(0, b.columns):
                 x[i, left + j] = (entry := b[source, j]) * factor
                 yield entry
 
@@ -145,7 +145,7 @@ def solve_all(
         x = Tile(n, panel.width, problems.given(0).dtype)
         for (b, _), left in panel.each():
             require_finite(largest(gather(b, x, left)))
-        with when(is_sound()):
+        with when(is_ok()):
             solve(x)
         for (_, result), left in panel.each():
             store(block(x, 0, left, n, result.columns), result)
@@ -156,7 +156,7 @@ class _Triangle:
 
     def __init__(self, a: Tile, lower: bool, width: Position) -> None:
         n = a.rows
-        part: Part = "lower" if lower else "upper"
+        part: MatrixPart = "lower" if lower else "upper"
         if is_by_columns(a):
             copy(a, a := Tile(n, n, a.dtype), part)
         self._a, self._lower, self.scales, self._scaled = a, lower, Tile(n), Tile(n, n, a.dtype)

@@ -13,7 +13,7 @@ import numpy as np
 from distlin._arrays import settings
 from distlin._arrays.apply import apply_any
 from distlin._arrays.shortcuts import as_scalars
-from distlin._core.axes import Core, fixed_length, length_name, parse_signature, spell_axis
+from distlin._core.axes import CoreAxes, fixed_length, length_name, parse_signature, spell_axis
 from distlin._core.call import STATUS, Policy, choose_form
 from distlin._core.dtypes import DType
 from distlin._core.errors import ShapeError
@@ -238,7 +238,7 @@ class Invocation:
         return given  # type: ignore[no-any-return]
 
     def _check_output(
-        self, name: Any, core: Core, shape: tuple[int, ...], lengths: dict[str, int]
+        self, name: Any, core: CoreAxes, shape: tuple[int, ...], lengths: dict[str, int]
     ) -> None:
         for axis, length in zip(core, shape, strict=False):
             fixed = fixed_length(axis)

@@ -50,7 +50,7 @@ class Cofactors:
         # Only a factorisation finds exact zeros, and tells which matrices are singular.
         is_safe = self._is_in_range(value, terms * float(64 * limits().eps))
         if self._a.rows == 4 or self._a.is_complex:
-            # Any method errs by eps of the terms along one row.
+            # Even LU errs by eps times the terms of an expansion along one row.
             row = (self._a[0, j].taxicab() * self._cofactor(0, j).taxicab() for j in self._all)
             is_safe &= terms <= _MOST_CANCELLING * added(row)
         return value, is_safe

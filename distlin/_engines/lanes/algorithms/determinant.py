@@ -35,7 +35,7 @@ def _determinant(a: Tile) -> tuple[Lanes, Lanes]:
 
 
 def product_of_pivots(a: Tile, pivots: Tile, exponent: Variable) -> tuple[Lanes, Lanes]:
-    """The same, from LU factors whose rows were divided by 2**exponent in all."""
+    """A fraction and a power of two, from the factors of a matrix scaled by 2**-exponent in all."""
     n, fraction = a.rows, variable(1 + a.zero)
     for k in loop(0, n):
         size = binade(a[k, k].peak())

@@ -34,7 +34,7 @@ def _squared_norm(lower: Tile) -> Lanes:
 
 
 def filtered(value: Lanes, shrink: Lanes, damping: Lanes, cutoff: Lanes) -> tuple[Lanes, Lanes]:
-    """Of b's part along one singular vector: the gain into x, and the share left over."""
+    """For b's part along one singular vector: its factor in x, and in the residual."""
     scale = inverse(binade(maximum(value * shrink, damping)))
     fit, penalty = square(value * shrink * scale), square(damping * scale)
     kept = fit + penalty > square(cutoff * shrink * scale)

@@ -45,7 +45,7 @@ class PivotCheck:
     def __init__(self, n: Position) -> None:
         eps = float(limits().eps)
         self.doubt = maximum(square(as_lanes(n)) * eps, math.sqrt(eps))
-        self._doubtful = Variable(-1)  # the last pivot that did not
+        self._doubtful = Variable(-1)  # the last pivot that did not pass at once
 
     def see(self, lu: Tile, k: Position) -> None:
         is_doubtful = lu[k, k].taxicab() <= self.doubt * _terms(lu, k)

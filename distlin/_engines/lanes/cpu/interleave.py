@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 
 from distlin._core.dtypes import DType, blank
-from distlin._core.kernel import Part
+from distlin._core.kernel import PartRead
 from distlin._engines.lanes.kernel import Watcher
 from distlin._engines.lanes.language.control import (
     Condition,
@@ -22,10 +22,10 @@ from distlin._engines.lanes.language.tile import FITS_REGISTERS, Tile
 from distlin._engines.lanes.language.writer import I32, current, element_type, part_dtype
 
 # Entries that are consecutive in both layouts: the offset, the slot in the tile, and the length.
-_Piece: TypeAlias = "tuple[Position, Position, int]"
+_Segment: TypeAlias = "tuple[Position, Position, int]"
 
-# The bytes moved for one matrix at a time. Wider pieces need more shuffles than they save loads.
-_PIECE_BYTES = 32
+# The bytes moved for one matrix at a time. Wider segments need more shuffles than they save loads.
+_SEGMENT_BYTES = 32
 # Memory is asked for a group ahead, and at least this far, which covers its latency.
 _PREFETCH_BYTES = 4096
 _LINE_BYTES = 64
@@ -33,19 +33,20 @@ _LINE_BYTES = 64
 _LONG_ROW_BYTES = 128
 
 
-def gather(matrices: Sequence[Any], tile: Tile, part: Part, watch: Watcher | None) -> None:
+def gather(matrices: Sequence[Any], tile: Tile, part: PartRead, watch: Watcher | None) -> None:
     """Fills a new tile, or at least this part of it, from one pointer for each lane.
 
     `watch` sees every float.
     """
     tile = _as_floats(tile)
     builder, dtype = current().builder, tile.dtype
-    skips = part in ("lower", "upper") and tile.columns * dtype.itemsize >= _LONG_ROW_BYTES
-    for offset, slot, width in _triangle_pieces(matrices, tile, part) if skips else _pieces(tile):
-        if not skips:
+    is_whole = part not in ("lower", "upper") or tile.columns * dtype.itemsize < _LONG_ROW_BYTES
+    wanted = _segments(tile) if is_whole else _triangle_segments(matrices, tile, part)
+    for offset, slot, width in wanted:
+        if is_whole:
             _prefetch_in_order(matrices[0], tile, offset, width)
-        pieces = [builder.load(_address(m, offset, dtype, width), align=1) for m in matrices]
-        rows = [joined(pieces[first::width]) for first in range(width)]
+        segments = [builder.load(_address(m, offset, dtype, width), align=1) for m in matrices]
+        rows = [joined(segments[first::width]) for first in range(width)]
         for i, entry in enumerate(_transposed(rows)):
             tile.buffer.store(slot + i, entry)
             if watch:
@@ -70,7 +71,7 @@ def scatter(
     if tile.strides[1] != 1 or tile.strides[0] < tile.columns or tile.is_conjugated:
         tile = tile.copy()
     tile, dtype = _as_floats(tile), part_dtype(dtype)
-    for offset, slot, width in _pieces(tile):
+    for offset, slot, width in _segments(tile):
         entries = [tile.buffer.load(slot + i) for i in range(width)]
         if dtype != tile.buffer.dtype:
             integers = ir.VectorType(element_type(dtype), writer.lanes)
@@ -89,14 +90,14 @@ def scatter(
         with nullcontext() if adjacent is None else when(~adjacent):
             for lane, matrix in enumerate(matrices):
                 row, first = rows[lane % width], lane - lane % width
-                piece = writer.shuffle(row, row, list(range(first, first + width)))
-                builder.store(piece, _address(matrix, offset, dtype, width), align=1)
+                segment = writer.shuffle(row, row, list(range(first, first + width)))
+                builder.store(segment, _address(matrix, offset, dtype, width), align=1)
 
 
 def fill_with_blanks(matrices: Sequence[Any], count: int, dtype: DType) -> None:
     part = part_dtype(dtype)
     count *= dtype.itemsize // part.itemsize
-    width = min(count, _PIECE_BYTES // part.itemsize)
+    width = min(count, _SEGMENT_BYTES // part.itemsize)
     for start in loop(0, count, width) if count else ():
         for matrix in matrices:
             address = _address(matrix, smaller(start, count - width), part, width)
@@ -128,7 +129,7 @@ def _ahead(tile: Tile) -> int:
 
 
 def _prefetch_in_order(first: Any, tile: Tile, offset: Position, width: int) -> None:
-    """Asks for as much of a later group as this piece takes of the present one.
+    """Asks for as much of a later group as this segment takes of the present one.
 
     The processor's own prefetcher does not follow a walk through many matrices at once.
     """
@@ -138,18 +139,18 @@ def _prefetch_in_order(first: Any, tile: Tile, offset: Position, width: int) -> 
 
 
 def prefetch_group(first: Any, matrix_bytes: int) -> None:
-    """What reading or writing small matrices would ask for. Later groups rely on it."""
+    """For a skipped group: the prefetching that it would have done for later groups."""
     size = matrix_bytes * current().lanes
     for line in loop(0, size, _LINE_BYTES) if size < _PREFETCH_BYTES else ():
         prefetch(first, line + _PREFETCH_BYTES)
 
 
 def _widest(tile: Tile) -> int:
-    return min(current().lanes, _PIECE_BYTES // tile.dtype.itemsize)
+    return min(current().lanes, _SEGMENT_BYTES // tile.dtype.itemsize)
 
 
-def _triangle_pieces(matrices: Sequence[Any], tile: Tile, part: Part) -> Iterator[_Piece]:
-    """Pieces that cover a triangle. The last of a row may overlap the one before it."""
+def _triangle_segments(matrices: Sequence[Any], tile: Tile, part: PartRead) -> Iterator[_Segment]:
+    """Segments that cover a triangle. The last of a row may overlap the one before it."""
     width, floats = _widest(tile), tile.columns // tile.rows
 
     def prefetch_entry(offset: Position) -> None:
@@ -160,7 +161,7 @@ def _triangle_pieces(matrices: Sequence[Any], tile: Tile, part: Part) -> Iterato
         span: tuple[Position, Position] = (
             (0, (i + 1) * floats) if part == "lower" else (i * floats, tile.columns)
         )
-        # A piece can lie across two cache lines, so ask for the row's start and each piece's end.
+        # A segment can span two cache lines, so ask for the row's start and each segment's end.
         prefetch_entry(i * tile.columns + span[0])
         for start in loop(*span, width):
             first = smaller(start, tile.columns - width)
@@ -168,7 +169,7 @@ def _triangle_pieces(matrices: Sequence[Any], tile: Tile, part: Part) -> Iterato
             yield i * tile.columns + first, i * tile.strides[0] + first, width
 
 
-def _pieces(tile: Tile) -> Iterator[_Piece]:
+def _segments(tile: Tile) -> Iterator[_Segment]:
     pitch = tile.strides[0]
     runs, length = (1, tile.rows * pitch) if pitch == tile.columns else (tile.rows, tile.columns)
     widest = _widest(tile)
@@ -190,12 +191,12 @@ def _address(matrix: Any, offset: Position, dtype: DType, width: int) -> Any:
     return builder.bitcast(entry, ir.VectorType(element, width).as_pointer())
 
 
-def joined(pieces: Sequence[Any]) -> Any:
-    while len(pieces) > 1:
-        picks = list(range(2 * pieces[0].type.count))
-        pairs = zip(pieces[::2], pieces[1::2], strict=True)
-        pieces = [current().shuffle(left, right, picks) for left, right in pairs]
-    return pieces[0]
+def joined(segments: Sequence[Any]) -> Any:
+    while len(segments) > 1:
+        picks = list(range(2 * segments[0].type.count))
+        pairs = zip(segments[::2], segments[1::2], strict=True)
+        segments = [current().shuffle(left, right, picks) for left, right in pairs]
+    return segments[0]
 
 
 def _transposed(rows: Sequence[Any]) -> list[Any]:

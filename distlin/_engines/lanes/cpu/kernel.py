@@ -7,7 +7,7 @@ from typing import Any
 from llvmlite import ir
 
 from distlin._core.dtypes import DType
-from distlin._core.kernel import Part
+from distlin._core.kernel import PartRead
 from distlin._core.status import Status
 from distlin._engines.lanes.cpu.group import Group
 from distlin._engines.lanes.cpu.interleave import fill_with_blanks, gather, prefetch_group, scatter
@@ -83,7 +83,7 @@ class _Batch(Group):
             builder.store(gathered, codes)
         return builder.load(codes)
 
-    def read(self, array: int, tile: Tile, part: Part, watch: Watcher | None) -> None:
+    def read(self, array: int, tile: Tile, part: PartRead, watch: Watcher | None) -> None:
         if self._layout(array) == "packed" and array in self._variant.spec.read_once:
             tile.buffer, tile.strides = InPlace(self.addresses(array), tile), (tile.columns, 1)
         elif self._layout(array) == "packed":

@@ -28,7 +28,7 @@ def in_rounds(
     lanes: int,
     done: int = 0,
 ) -> None:
-    """`is_packed` has an entry for each input. Later rounds keep to it, and so to the kernel."""
+    """`is_packed` gives each input's layout. Later rounds keep it, and so need no other kernel."""
     inputs, results, status = arrays[: len(is_packed)], arrays[len(is_packed) :], arrays[-1]
     run(arrays, done + 1 < _MOST_ROUNDS and status.size >= _FEWEST)
     if not len(places := np.flatnonzero(status == PUT_OFF)):

@@ -11,9 +11,9 @@ import numpy as np
 from llvmlite import ir
 
 from distlin._core.dtypes import DType
-from distlin._core.kernel import CUDA_MOST_LOCAL_BYTES, Part
+from distlin._core.kernel import CUDA_MOST_LOCAL_BYTES, PartRead
 from distlin._core.status import Status
-from distlin._engines.lanes.cuda.memory import Packed, Stage, Strided, Thread
+from distlin._engines.lanes.cuda.memory import Packed, SharedMemory, Strided, Thread
 from distlin._engines.lanes.kernel import CoreType, Variant, Watcher, begin_kernel, run_on_batch
 from distlin._engines.lanes.language.complexes import from_vectors
 from distlin._engines.lanes.language.control import Index, Position, when
@@ -54,9 +54,10 @@ def write_kernel(variant: Variant, batch_rank: int) -> str:
     writer = KernelWriter(builder, 1, scratch, variant.dtype, variant.longest)
     with writing(writer):
         thread = Thread(take(batch_rank))
-        stage = Stage(thread, [c for c, n in zip(cores, stride_counts, strict=True) if not n])
+        packed = [core for core, n in zip(cores, stride_counts, strict=True) if not n]
+        shared = SharedMemory(thread, packed)
         arrays: list[Any] = [
-            Strided(thread, core, address, take(n)) if n else Packed(stage, core, address)
+            Strided(thread, core, address, take(n)) if n else Packed(shared, core, address)
             for core, address, n in zip(cores, take(len(cores)), stride_counts, strict=True)
         ]
         parameters = [builder.bitcast(bits.value, ir.DoubleType()) for bits in arguments]
@@ -81,7 +82,7 @@ class _Batch:
     def steps(self, axis: int) -> Iterator[None]:
         yield
 
-    def read(self, array: int, tile: Tile, part: Part, watch: Watcher | None) -> None:
+    def read(self, array: int, tile: Tile, part: PartRead, watch: Watcher | None) -> None:
         def put(entry: Position, numbers: Any) -> None:
             writer = current()
             parts = [writer.shuffle(numbers, numbers, [i]) for i in range(numbers.type.count)]
@@ -107,7 +108,7 @@ class _Batch:
         self._arrays[array].write(get)
 
     def write_status(self, array: int, status: Lanes) -> None:
-        # A single entry does not go by the stage, so this branch holds no barrier.
+        # A single entry does not go through shared memory, so this branch holds no barrier.
         with when((status > Status.OK).any()):
             code = current().builder.fptoui(status.value, ir.VectorType(I8, 1))
             self._arrays[array].write(lambda entry: code)

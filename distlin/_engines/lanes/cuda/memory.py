@@ -20,9 +20,9 @@ Put = Callable[[Position, Any], None]
 Get = Callable[[Position], Any]
 
 BLOCK_THREADS = 128
-# The entries of each matrix that are staged at a time: all of a 4x4. Of the widest dtype they take
+# The entries of each matrix in shared memory at a time: all of a 4x4. Of the widest dtype they take
 # 34 KiB, and a block may declare 48.
-_PIECE = 16
+_SEGMENT = 16
 _GLOBAL, _SHARED = 1, 3  # NVPTX's address spaces
 
 
@@ -46,44 +46,44 @@ class Thread:
         self.index = _unravel(self.first + self.own, batch)
 
 
-class Stage:
-    """The block's shared memory, with a row for a piece of each thread's matrix."""
+class SharedMemory:
+    """The block's shared memory, with a row for a segment of each thread's matrix."""
 
     def __init__(self, thread: Thread, cores: Sequence[CoreType]) -> None:
         self.thread = thread
-        row = max(_pitch(min(math.prod(shape), _PIECE)) * dtype.itemsize for shape, dtype in cores)
+        row = max(_pitch(min(math.prod(core), _SEGMENT)) * dtype.itemsize for core, dtype in cores)
         kind = ir.ArrayType(I8, BLOCK_THREADS * row)
-        self.start = ir.GlobalVariable(current().builder.module, kind, "stage", _SHARED)
+        self.start = ir.GlobalVariable(current().builder.module, kind, "segments", _SHARED)
         self.start.linkage, self.start.align = "internal", 16
         self.start.initializer = kind(ir.Undefined)
 
 
 class Packed:
-    """A C-contiguous array. It goes by the stage, so that accesses to it are coalesced.
+    """A C-contiguous array. It goes through shared memory, so that accesses to it are coalesced.
 
     Neighbouring threads move neighbouring entries, whoever's matrix those belong to.
     """
 
-    def __init__(self, stage: Stage, core: CoreType, address: Index) -> None:
-        self._stage, self._thread = stage, stage.thread
+    def __init__(self, shared: SharedMemory, core: CoreType, address: Index) -> None:
+        self._shared, self._thread = shared, shared.thread
         self._size, self._dtype = math.prod(core[0]), core[1]
         self._block = address + self._thread.first * (self._size * self._dtype.itemsize)
 
     def read(self, put: Put) -> None:
         builder, thread = current().builder, self._thread
         if self._size == 1:
-            put(0, _load_input(self._in_memory(thread.own)))
+            put(0, _load_input(self._in_global(thread.own)))
             return
         last = thread.count * self._size - 1
-        for start, width in self._pieces():
+        for start, width in self._segments():
             moves = list(self._moves(start, width))
             # Loads come before stores, so that all of them are under way at once.
-            entries = [_load_input(self._in_memory(smaller(place, last))) for place, _ in moves]
+            entries = [_load_input(self._in_global(smaller(place, last))) for place, _ in moves]
             for entry, (_, slot) in zip(entries, moves, strict=True):
-                builder.store(entry, self._on_stage(slot))
+                builder.store(entry, self._in_shared(slot))
             _barrier()
             for i in range(width):
-                put(start + i, builder.load(self._on_stage(thread.own * _pitch(width) + i)))
+                put(start + i, builder.load(self._in_shared(thread.own * _pitch(width) + i)))
             _barrier()
 
     def write(self, get: Get) -> None:
@@ -91,26 +91,26 @@ class Packed:
         if self._size == 1:
             entry = get(0)
             with when(thread.number < thread.count):
-                builder.store(entry, self._in_memory(thread.number))
+                builder.store(entry, self._in_global(thread.number))
             return
-        for start, width in self._pieces():
+        for start, width in self._segments():
             for i in range(width):
-                builder.store(get(start + i), self._on_stage(thread.number * _pitch(width) + i))
+                builder.store(get(start + i), self._in_shared(thread.number * _pitch(width) + i))
             _barrier()
             for place, slot in self._moves(start, width):
-                entry = builder.load(self._on_stage(slot))
+                entry = builder.load(self._in_shared(slot))
                 with when(place < thread.count * self._size):
-                    builder.store(entry, self._in_memory(place))
+                    builder.store(entry, self._in_global(place))
             _barrier()
 
-    def _pieces(self) -> Iterator[tuple[Position, int]]:
-        whole, rest = divmod(self._size, _PIECE)
-        yield from ((piece * _PIECE, _PIECE) for piece in loop(0, whole))
+    def _segments(self) -> Iterator[tuple[Position, int]]:
+        whole, rest = divmod(self._size, _SEGMENT)
+        yield from ((segment * _SEGMENT, _SEGMENT) for segment in loop(0, whole))
         if rest:
-            yield whole * _PIECE, rest
+            yield whole * _SEGMENT, rest
 
     def _moves(self, start: Position, width: int) -> Iterator[tuple[Index, Index]]:
-        """This thread's share of a piece: each entry's place in the block, and on the stage."""
+        """For each entry that this thread moves: its place in the block, and in shared memory."""
         for turn in range(width):
             flat = self._thread.number + turn * BLOCK_THREADS
             matrix = divmod(flat, width)[0]
@@ -119,12 +119,12 @@ class Packed:
                 flat + matrix * (_pitch(width) - width),
             )
 
-    def _in_memory(self, place: Index) -> Any:
+    def _in_global(self, place: Index) -> Any:
         return _pointer(self._block + place * self._dtype.itemsize, self._dtype)
 
-    def _on_stage(self, slot: Index) -> Any:
+    def _in_shared(self, slot: Index) -> Any:
         builder = current().builder
-        start = builder.bitcast(self._stage.start, _entry_type(self._dtype).as_pointer(_SHARED))
+        start = builder.bitcast(self._shared.start, _entry_type(self._dtype).as_pointer(_SHARED))
         return builder.gep(start, [slot.value], inbounds=True)
 
 
@@ -143,7 +143,7 @@ class Strided:
 
     def read(self, put: Put) -> None:
         size = math.prod(self._shape)
-        for entry in range(size) if size <= 4 * _PIECE else loop(0, size):
+        for entry in range(size) if size <= 4 * _SEGMENT else loop(0, size):
             steps = zip(self._strides, _unravel(entry, self._shape), strict=True)
             address = sum((stride * i for stride, i in steps), self._matrix)
             put(entry, _load_input(_pointer(address, self._dtype)))

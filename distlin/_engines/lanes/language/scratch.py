@@ -53,7 +53,7 @@ class Scratch:
 
     @contextmanager
     def loop(self) -> Iterator[None]:
-        """What is older than a loop is used again on its next step, so it lasts to its end."""
+        """A buffer made before a loop and used in it must last until the loop ends."""
         self._loops.append((len(self._all), []))
         yield
         for reservation in self._loops.pop()[1]:

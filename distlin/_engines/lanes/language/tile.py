@@ -32,8 +32,8 @@ from distlin._engines.lanes.language.writer import current, element_type, part_d
 Key: TypeAlias = "Position | tuple[Position, Position]"
 Length: TypeAlias = Any  # an int, or an Index in a kernel that serves every size
 
-# Sums over an axis longer than this go in runs, which keeps their rounding error from growing.
-_RUN = 128
+# A long sum is added up in parts of this length, which keeps its rounding error from growing.
+_PARTIAL_SUM = 128
 # A buffer of up to this many vectors goes on the stack, from where LLVM moves it into registers.
 FITS_REGISTERS = 36
 # So does a larger one while there is room, since LLVM then knows that it overlaps no other.
@@ -255,7 +255,7 @@ def sums(
         for total, value in zip(totals, values, strict=True):
             total += value
 
-    def add_run(start: Position, stop: Position) -> None:
+    def add_range(start: Position, stop: Position) -> None:
         if len(totals) > 1 or current().longest < 32:
             for k in loop(start, stop):
                 add(terms(k))
@@ -263,14 +263,14 @@ def sums(
         for first, *rest in blocks(start, stop):
             add([sum((terms(k)[0] for k in rest), terms(first)[0])])
 
-    if current().longest <= 2 * _RUN:
-        add_run(start, stop)
+    if current().longest <= 2 * _PARTIAL_SUM:
+        add_range(start, stop)
         return [total.get() for total in totals]
-    for first in Loop(start, stop, _RUN):
+    for first in Loop(start, stop, _PARTIAL_SUM):
         before = [total.get() for total in totals]
         for total in totals:
             total.set(0)
-        add_run(first, smaller(first + _RUN, stop))
+        add_range(first, smaller(first + _PARTIAL_SUM, stop))
         add(before)
     return [total.get() for total in totals]
 

@@ -16,7 +16,7 @@ I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 
 # A loop of up to this many steps is written out, so that small matrices stay in registers.
 _MOST_UNROLLED = 4
-# Twice that triples the compile time. It pays only where most steps are loops of a few FMAs.
+# Writing out this many steps triples the compile time, which pays only for a factorisation.
 _MOST_ELIMINATED = 8
 
 

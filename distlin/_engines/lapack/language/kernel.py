@@ -137,10 +137,10 @@ def _write(
 class _Stack:
     rank: int
     dtype: DType
-    facts: list[Index]  # from the table
+    layout: list[Index]  # from the table
 
     def at(self, row: Position, place: Position, is_vector: bool = False) -> Tile:
-        start, row_step, place_step, rows, columns = self.facts
+        start, row_step, place_step, rows, columns = self.layout
         address = current().builder.inttoptr(
             (start + row_step * row + place_step * place).value, ADDRESS
         )
@@ -164,13 +164,13 @@ class Problems:
 
     @property
     def _columns(self) -> Index:
-        return self._stacks[0].facts[-1]
+        return self._stacks[0].layout[-1]
 
     def given(self, place: Position) -> Tile:
         return self._stacks[0].at(self._row, place)
 
     def one(self, place: Position, is_vector: bool = False) -> Iterator[list[Tile]]:
-        """Gives one problem's tiles. Its status is the first failure that any such body notes."""
+        """Yields one problem's tiles, once. A failure in the caller's loop becomes its status."""
         *tiles, status = (stack.at(self._row, place, is_vector) for stack in self._stacks)
         with using(outcome=current().outcome.continued()):
             yield tiles
@@ -202,9 +202,9 @@ class Problems:
     def alike(self, match: Callable[[Tile, Tile], Condition]) -> Iterator["Problems"]:
         """Runs of neighbours whose right-hand sides match. Each run has its own outcome."""
         stop = Counter(self.first)
-        for _ in (lots := Loop(self.first, self.stop)):
+        for _ in (runs := Loop(self.first, self.stop)):
             first = stop.get()
-            lots.continue_while(first < self.stop)
+            runs.continue_while(first < self.stop)
             stop.set(first + 1)
             for place in (search := Loop(first + 1, self.stop)):
                 search.continue_while(match(self.given(first), self.given(place)))

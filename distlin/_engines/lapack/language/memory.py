@@ -30,18 +30,18 @@ def external(name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(builder.module.globals[symbol], arguments)
 
 
-class Run(Index):
+class VectorIndex(Index):
     """A position for each lane: this one, and then others that are `step` apart."""
 
     def __init__(self, first: Index, step: Position = 1) -> None:
         super().__init__(first.value)
         self.first, self.step = first, step
 
-    def __add__(self, other: Position) -> "Run":
-        return Run(self.first + other, self.step)
+    def __add__(self, other: Position) -> "VectorIndex":
+        return VectorIndex(self.first + other, self.step)
 
-    def __mul__(self, other: Position) -> "Run":
-        return Run(self.first * other, self.step * other)
+    def __mul__(self, other: Position) -> "VectorIndex":
+        return VectorIndex(self.first * other, self.step * other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -56,11 +56,11 @@ class Memory:
         self.offset: Position = 0
 
     def address(self, offset: Position = 0) -> Any:
-        return self._piece(offset + self.offset, 1)
+        return self._segment(offset + self.offset, 1)
 
     def load(self, offset: Position) -> Any:
         writer = current()
-        whole = joined([writer.builder.load(piece, align=1) for piece in self._pieces(offset)])
+        whole = joined([writer.builder.load(one, align=1) for one in self._segments(offset)])
         if self.dtype.kind in "iu":
             whole = writer.builder.sitofp(whole, ir.VectorType(writer.scalar, whole.type.count))
         if self._parts == 1:
@@ -69,28 +69,28 @@ class Memory:
         return tuple(writer.shuffle(whole, whole, [i + part for i in picks]) for part in (0, 1))
 
     def store(self, offset: Position, vector: Any) -> None:
-        writer, pieces = current(), self._pieces(offset)
+        writer, segments = current(), self._segments(offset)
         if self._parts == 2:
             picks = [part * writer.lanes + i for i in range(writer.lanes) for part in (0, 1)]
             vector = writer.shuffle(vector[0], vector[1], picks)
         elif self.dtype.kind in "iu":
             vector = writer.builder.fptosi(vector, ir.VectorType(self._element, writer.lanes))
-        length = vector.type.count // len(pieces)
-        for i, piece in enumerate(pieces):
+        length = vector.type.count // len(segments)
+        for i, segment in enumerate(segments):
             picks = list(range(i * length, (i + 1) * length))
-            own = writer.shuffle(vector, vector, picks) if len(pieces) > 1 else vector
-            writer.builder.store(own, piece, align=1)
+            own = writer.shuffle(vector, vector, picks) if len(segments) > 1 else vector
+            writer.builder.store(own, segment, align=1)
 
-    def _pieces(self, offset: Position) -> list[Any]:
+    def _segments(self, offset: Position) -> list[Any]:
         """The addresses of the lanes' entries, with one for all that lie side by side."""
         offset, lanes = offset + self.offset, current().lanes
-        if not isinstance(offset, Run):
-            return [self._piece(offset * self._lanes, self._lanes)]
+        if not isinstance(offset, VectorIndex):
+            return [self._segment(offset * self._lanes, self._lanes)]
         if _is_one(offset.step):
-            return [self._piece(offset, lanes)]
-        return [self._piece(offset.first + offset.step * lane, 1) for lane in range(lanes)]
+            return [self._segment(offset, lanes)]
+        return [self._segment(offset.first + offset.step * lane, 1) for lane in range(lanes)]
 
-    def _piece(self, offset: Position, count: int) -> Any:
+    def _segment(self, offset: Position, count: int) -> Any:
         builder, kind = current().builder, ir.VectorType(self._element, count * self._parts)
         first = builder.gep(self._start, [integer(offset * self._parts)])
         return builder.bitcast(first, kind.as_pointer())

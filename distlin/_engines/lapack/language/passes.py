@@ -14,20 +14,26 @@ from distlin._engines.lanes.language.outcome import require_finite, require_fits
 from distlin._engines.lanes.language.powers import binade, inverse
 from distlin._engines.lanes.language.tile import Tile
 from distlin._engines.lanes.language.writer import current, using
-from distlin._engines.lapack.language.memory import ADDRESS, Run, by_columns, column, is_by_columns
+from distlin._engines.lapack.language.memory import (
+    ADDRESS,
+    VectorIndex,
+    by_columns,
+    column,
+    is_by_columns,
+)
 
 # "lower" and "upper" include the diagonal, which "below" and "above" leave out.
-Part = Literal["all", "lower", "upper", "below", "above"]
+MatrixPart = Literal["all", "lower", "upper", "below", "above"]
 Change = Callable[[Lanes], Number]
 
 # The width is the same on every processor, so that all add up a sum in the same order.
 WIDTH = 8
 _AHEAD_BYTES = 2048  # enough to cover the latency of memory
-MIRRORED: dict[Part, Part] = {"all": "all", "lower": "upper", "below": "above"}
+MIRRORED: dict[MatrixPart, MatrixPart] = {"all": "all", "lower": "upper", "below": "above"}
 MIRRORED |= {part: other for other, part in MIRRORED.items()}
 
 
-def run(start: Position, stop: Position) -> Iterator[Position]:
+def vector_loop(start: Position, stop: Position) -> Iterator[Position]:
     """A loop that takes `WIDTH` positions at a time, one for each lane, and then the rest."""
     if isinstance(stop, int):
         yield from loop(start, stop)
@@ -35,22 +41,22 @@ def run(start: Position, stop: Position) -> Iterator[Position]:
     end = stop - ((stop - start) & (WIDTH - 1))
     for first in Loop(start, end, WIDTH):
         with using(lanes=WIDTH):
-            yield Run(first)
+            yield VectorIndex(first)
     yield from Loop(end, stop)
 
 
 def fetch(line: Tile, position: Position) -> None:
-    """Asks the cache for the entries at this position of a `run`, which may be past the line.
+    """Asks the cache for the entries at this position, which may be past the end of the line.
 
     The processor's own prefetcher loses its way at each gap between the rows of a triangle.
     """
-    first = position.first if isinstance(position, Run) else position
+    first = position.first if isinstance(position, VectorIndex) else position
     start = current().builder.bitcast(line.buffer.address(first), ADDRESS)
     for offset in range(0, current().lanes * line.dtype.itemsize, 64):
         prefetch(start, offset)
 
 
-def span(part: Part, i: Position, length: Position) -> tuple[Position, Position]:
+def span(part: MatrixPart, i: Position, length: Position) -> tuple[Position, Position]:
     """Where this part of row i starts and stops."""
     if part in ("lower", "below"):
         return 0, i + int(part == "lower")
@@ -58,21 +64,23 @@ def span(part: Part, i: Position, length: Position) -> tuple[Position, Position]
 
 
 def entries(
-    tile: Tile, part: Part = "all", in_strips: bool = False
+    tile: Tile, part: MatrixPart = "all", in_strips: bool = False
 ) -> Iterator[tuple[Position, Position]]:
-    """Runs of entries in the order of memory. Strips suit a source that has the other layout."""
+    """The entries in the order of memory, or in strips, which suit a transposing copy."""
     if tile.is_vector:
-        yield from ((i, 0) for i in run(0, tile.rows))
+        yield from ((i, 0) for i in vector_loop(0, tile.rows))
     elif is_by_columns(tile):
         yield from ((i, j) for j, i in entries(tile.T, MIRRORED[part], in_strips))
     elif in_strips and part == "all":
-        yield from ((i, j) for j in run(0, tile.columns) for i in loop(0, tile.rows))
+        yield from ((i, j) for j in vector_loop(0, tile.columns) for i in loop(0, tile.rows))
     else:
-        yield from ((i, j) for i in loop(0, tile.rows) for j in run(*span(part, i, tile.columns)))
+        yield from (
+            (i, j) for i in loop(0, tile.rows) for j in vector_loop(*span(part, i, tile.columns))
+        )
 
 
 class Total:
-    """A running sum, or another reduction, of terms that come a `run` at a time."""
+    """A running sum, or another reduction, of terms that come a `vector_loop` at a time."""
 
     def __init__(self, is_complex: bool, combine: Callable[..., Lanes] = operator.add) -> None:
         self._combine, self._by_width = combine, {}
@@ -101,7 +109,7 @@ class Total:
 
 
 def _larger(peak: Lanes, number: Lanes) -> Lanes:
-    """Sizes are in the order of their bits, in which NaN comes last."""
+    """Compares the sizes as integers, so that NaN is larger than any number."""
     writer = current()
     builder = writer.builder
     for part in number.parts:
@@ -120,12 +128,12 @@ def added(terms: Iterable[Lanes], is_complex: bool = False) -> Lanes:
     return Total(is_complex).result(terms)
 
 
-def peak(tile: Tile, part: Part = "all") -> Lanes:
+def peak(tile: Tile, part: MatrixPart = "all") -> Lanes:
     return largest(tile[key] for key in entries(tile, part))
 
 
 def dot(x: Tile, y: Tile) -> Lanes:
-    return added((x[i] * y[i] for i in run(0, x.rows)), x.is_complex)
+    return added((x[i] * y[i] for i in vector_loop(0, x.rows)), x.is_complex)
 
 
 def sum_of_squares(tile: Tile, factor: Number = 1) -> Lanes:
@@ -140,7 +148,7 @@ def sum_of_squares(tile: Tile, factor: Number = 1) -> Lanes:
 def assign(
     target: Tile,
     entry: Callable[[Position, Position], Number],
-    part: Part = "all",
+    part: MatrixPart = "all",
     in_strips: bool = False,
 ) -> Lanes:
     """Fills a part of the target, and returns the `largest` of what it wrote."""
@@ -153,12 +161,12 @@ def assign(
     return largest(written())
 
 
-def copy(source: Tile, target: Tile, part: Part = "all", change: Change = lanes) -> Lanes:
+def copy(source: Tile, target: Tile, part: MatrixPart = "all", change: Change = lanes) -> Lanes:
     """Copies a part, and returns the `largest` of what it wrote."""
     by_rows = not is_by_columns(source)
 
     def entry(i: Position, j: Position) -> Number:
-        if by_rows and isinstance(j, Run):
+        if by_rows and isinstance(j, VectorIndex):
             fetch(column(source.T, i), j + _AHEAD_BYTES // source.dtype.itemsize)
         return change(source[i, j])
 
@@ -170,22 +178,22 @@ def store(source: Tile, output: Tile, change: Change = lanes) -> None:
     require_fits(copy(source, output, "all", change))
 
 
-def clear(tile: Tile, part: Part = "all") -> None:
+def clear(tile: Tile, part: MatrixPart = "all") -> None:
     for key in entries(tile, part):
         tile[key] = 0
 
 
-def scale(tile: Tile, factor: Lanes, part: Part = "all") -> None:
+def scale(tile: Tile, factor: Lanes, part: MatrixPart = "all") -> None:
     for key in entries(tile, part):
         tile[key] *= factor
 
 
 def subtract(y: Tile, factor: Lanes, x: Tile) -> None:
-    for i in run(0, y.rows):
+    for i in vector_loop(0, y.rows):
         y[i] -= factor * x[i]
 
 
-def normalise(tile: Tile, largest_part: Lanes, part: Part = "all") -> Lanes:
+def normalise(tile: Tile, largest_part: Lanes, part: MatrixPart = "all") -> Lanes:
     """Scales an input with this `peak` to near 1, and returns what it was divided by."""
     require_finite(largest_part)
     size = binade(largest_part)
@@ -204,7 +212,7 @@ def normalise_columns(tile: Tile, sizes: Tile) -> None:
         sizes[j] = normalise(column(tile, j), peak(column(tile, j)))
 
 
-def copy_hermitian(source: Tile, target: Tile, part: Part = "lower") -> Lanes:
+def copy_hermitian(source: Tile, target: Tile, part: MatrixPart = "lower") -> Lanes:
     """Copies a triangle of an input, without the imaginary part of its diagonal."""
 
     def diagonal() -> Iterator[Lanes]:

@@ -68,7 +68,7 @@ for _routine in f"{_WITHOUT_INFO} {_WITH_INFO}".split():
         binding.add_symbol(f"distlin_{_name}", _address_of(_name))
 
 
-def is_sound() -> Condition:
+def is_ok() -> Condition:
     """Whether this matrix has not failed so far."""
     return (current().outcome.status() == Status.OK).any()  # type: ignore[no-any-return]
 
@@ -87,7 +87,7 @@ def call(name: str, *arguments: Any) -> Condition:
     dtype = max(one.dtype for one in flat if isinstance(one, Tile) and one.dtype.kind in "fc")
     info = integers(1)
     info[0] = 0
-    with when(is_sound()):
+    with when(is_ok()):
         addresses = [
             a for one in flat + [info] * (name in _WITH_INFO.split()) for a in _addresses(one)
         ]
@@ -130,7 +130,7 @@ def workspace(like: Tile, least: Position, side: Position) -> list[Any]:
 
 
 def form_of(factor: Tile) -> str:
-    """What BLAS, which reads by columns, must do to the memory to get this view of it."""
+    """BLAS's `trans` for this view. BLAS reads memory by columns."""
     assert not (is_by_columns(factor) and factor.is_conjugated)
     return "N" if is_by_columns(factor) else "C" if factor.is_conjugated else "T"
 

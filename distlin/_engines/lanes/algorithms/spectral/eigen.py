@@ -15,8 +15,8 @@ from distlin._engines.lanes.algorithms.scaling import normalise_triangle
 from distlin._engines.lanes.algorithms.spectral import three_by_three
 from distlin._engines.lanes.algorithms.spectral.spectrum import (
     MOST_SWEEPS,
+    band_scale,
     couples,
-    lift,
     noise_floor,
     orient,
     rotate,
@@ -144,13 +144,13 @@ def _decompose(a: Tile, has_vectors: bool) -> tuple[Lanes, list[Tile]]:
 def values_of_band(a: Tile, vectors: Tile | None) -> Tile:
     """The unsorted eigenvalues of what `tridiagonalise` left. It rotates the rows of `vectors`."""
     n = a.rows
-    d, e = filled(n, 1, lambda i, _: a[i, i].real * lift()), Tile(n)
+    d, e = filled(n, 1, lambda i, _: a[i, i].real * band_scale()), Tile(n)
     e[n - 1] = 0
     for i in loop(0, n - 1):
-        e[i] = a[i + 1, i].real * lift()
+        e[i] = a[i + 1, i].real * band_scale()
     _diagonalise(d, e, vectors)
     for i in loop(0, n):
-        d[i] = d[i] * (1 / lift()) + 0.0
+        d[i] = d[i] * (1 / band_scale()) + 0.0
     return d
 
 

@@ -5,7 +5,7 @@ from distlin._engines.lanes.algorithms.cholesky import factor_definite
 from distlin._engines.lanes.algorithms.householder import reflect
 from distlin._engines.lanes.algorithms.scaling import normalise_columns, normalise_triangle
 from distlin._engines.lanes.algorithms.spectral import eigen
-from distlin._engines.lanes.algorithms.spectral.spectrum import flip, orient, sort
+from distlin._engines.lanes.algorithms.spectral.spectrum import orient, scale_vector, sort
 from distlin._engines.lanes.algorithms.triangular import substitute
 from distlin._engines.lanes.language.control import backwards, loop
 from distlin._engines.lanes.language.outcome import require_fits
@@ -42,7 +42,7 @@ def eigh(a: Tile, b: Tile | None = None, *, subset: tuple[int, ...] = ()) -> tup
     lengths = normalise_columns(x)
     for k in loop(0, count):
         orient(x.T, k)
-        flip(x.T, k, lengths[k])
+        scale_vector(x.T, k, lengths[k])
     for key in x.entries():
         require_fits(x[key])
     return filled(count, 1, lambda k, _: values[first + k] * size), x

@@ -14,13 +14,13 @@ from distlin._engines.lanes.algorithms.scaling import normalise
 from distlin._engines.lanes.algorithms.spectral import three_by_three
 from distlin._engines.lanes.algorithms.spectral.spectrum import (
     MOST_SWEEPS,
+    band_scale,
     couples,
-    flip,
-    lift,
     noise_floor,
     orient,
     rotate,
     rotation,
+    scale_vector,
     sort,
 )
 from distlin._engines.lanes.language.complexes import square
@@ -70,8 +70,8 @@ def _bidiagonalise(a: Tile, left: Tile | None, right: Tile | None) -> _Band:
     e = Tile(n + 1)
     e[0] = e[n] = 0
     for i in loop(1, n):
-        e[i] = a[i - 1, i].real * lift()
-    return _Band(filled(n, 1, lambda i, _: a[i, i].real * lift()), e, left, right)
+        e[i] = a[i - 1, i].real * band_scale()
+    return _Band(filled(n, 1, lambda i, _: a[i, i].real * band_scale()), e, left, right)
 
 
 def _block_start(band: _Band, last: Position, floor: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
@@ -147,8 +147,8 @@ def decompose(a: Tile, left: Tile | None = None, right: Tile | None = None) -> T
     values = band.d
     for k in loop(0, values.rows):
         if right is not None:
-            flip(right, k, where(values[k] < 0, -1, 1))
-        values[k] = abs(values[k]) * (1 / lift())
+            scale_vector(right, k, where(values[k] < 0, -1, 1))
+        values[k] = abs(values[k]) * (1 / band_scale())
     return values
 
 
@@ -185,7 +185,7 @@ def _factors(a: Tile, *counts: int) -> tuple[Tile, Tile, Tile]:
     size, (values, left, right) = _decompose(a, *counts)
     sort(values, [left, right], descending=True)
     for k in loop(0, values.rows):
-        flip(right, k, orient(left, k).conj())
+        scale_vector(right, k, orient(left, k).conj())
     for k in loop(values.rows, left.rows):
         orient(left, k)
     values.scale(size)
@@ -222,7 +222,7 @@ def pinv(a: Tile, *, rcond: Lanes) -> Tile:
     size, (values, left, right) = _decompose(a, p, p)
     cutoff = rcond * values.largest()
     for k in loop(0, p):
-        flip(right, k, where(values[k] > cutoff, 1 / values[k], 0))
+        scale_vector(right, k, where(values[k] > cutoff, 1 / values[k], 0))
     result = product(right.H, left.conj())
     result.scale(inverse(size))
     return result

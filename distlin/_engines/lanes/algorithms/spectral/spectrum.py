@@ -29,20 +29,21 @@ MOST_SWEEPS = 60
 _PATIENT_SWEEPS = 8
 
 
-def lift() -> float:
+def band_scale() -> float:
     """The size that a band is scaled up to, so that even tiny entries can be squared."""
     return 2.0 ** (limits().maxexp // 2 - 14)
 
 
 def noise_floor(sweep: Position) -> Lanes:
-    """The size up to which an entry of a band, scaled by `lift()`, counts as zero.
+    """The size up to which an entry of a band, scaled by `band_scale()`, counts as zero.
 
     In the first sweeps it is eps² of the matrix, so that small values come out accurately. After
     those it rises by eps / 2 a sweep. Otherwise two equal values could iterate for ever, because
     the shift's own rounding error keeps the entry between them from shrinking.
     """
     eps = float(limits().eps)
-    return maximum((as_lanes(sweep) - _PATIENT_SWEEPS) * (lift() * eps / 2), lift() * eps**2)
+    rounding = band_scale() * eps
+    return maximum((as_lanes(sweep) - _PATIENT_SWEEPS) * (rounding / 2), rounding * eps)
 
 
 def couples(off_diagonal: Lanes, above: Lanes, below: Lanes, floor: Lanes) -> Mask:
@@ -95,13 +96,13 @@ def orient(vectors: Tile, k: Position) -> Lanes:
         leader.set(where(leads, vectors[k, j], leader))
         place.set(where(leads, as_lanes(j), place))
     phase = leader.conj() / sqrt(square(leader)) if vectors.is_complex else copysign(1, leader)
-    flip(vectors, k, phase)
+    scale_vector(vectors, k, phase)
     for j in loop(0, n if vectors.is_complex else 0):
         vectors[k, j] = where(place == as_lanes(j), vectors[k, j].real, vectors[k, j])
     return phase
 
 
-def flip(vectors: Tile, k: Position, sign: Lanes) -> None:
+def scale_vector(vectors: Tile, k: Position, sign: Lanes) -> None:
     for j in loop(0, vectors.columns):
         # This turns -0.0 into 0.0, since a zero's sign could depend on the neighbours' sweeps.
         vectors[k, j] = vectors[k, j] * sign - vectors.zero

@@ -144,7 +144,9 @@ def small_calls():
             own, numpys = many_times(ours(name), inputs), many_times(problem.numpy, inputs)
             cells += [timing.best_time(own) * 1e4, timing.ratio(numpys, own, budget=0.2)]
         masked = many_times(partial(getattr(dl, name), where=np.arange(count) % 2 == 0), inputs)
-        cells += [timing.best_time(masked) * 1e4] if name in ("inv", "solve", "eigh") else []
+        if name in ("inv", "solve", "eigh"):
+            masked()  # This compiles the kernel.
+            cells.append(timing.best_time(masked) * 1e4)
         rows.append([f"`{name}`", *map(figure, cells), ""][:6])
     header = ["One, µs", "Speed over NumPy", "100, µs", "Speed over NumPy", "100 masked, µs"]
     return table(["3x3", *header], rows)

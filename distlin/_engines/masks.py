@@ -18,6 +18,8 @@ from distlin._engines.pieces import CountThreads, Workload
 _EFFORT_PER_MATRIX, _EFFORT_PER_BYTE = 3500, 2.5
 # The cost of blanking one byte of the results.
 _EFFORT_PER_BLANK = 2
+# The cost of the Python that gathering takes, however few matrices there are.
+_EFFORT_TO_START = 1 << 20
 
 
 def most_to_gather(call: Call, inputs: Arrays, batch: tuple[int, ...]) -> float:
@@ -25,7 +27,7 @@ def most_to_gather(call: Call, inputs: Arrays, batch: tuple[int, ...]) -> float:
     size = math.prod(batch)
     workload = Workload(call, find_kernel(call), inputs, size, len(batch))
     solving = call.cost - call.factoring_cost + workload.bytes_each
-    budget = size * (solving - _EFFORT_PER_BLANK * call.output_bytes)
+    budget = size * (solving - _EFFORT_PER_BLANK * call.output_bytes) - _EFFORT_TO_START
     each = solving + _EFFORT_PER_MATRIX + _EFFORT_PER_BYTE * workload.bytes_each
     # Gathering copies a matrix that only part of the batch shares, and each copy is factored.
     if workload.sharers < size:

@@ -46,7 +46,7 @@ def prepare(call: Call, like: Arrays, count_threads: Callable[[], int]) -> Prepa
         if (
             (workload.is_large and count_threads() > 1)
             or (call.engine == "lapack" and not all(array.flags.aligned for array in arrays))
-            or (call.is_masked and np.count_nonzero(arrays[-1]) <= most_gathered)
+            or (call.is_masked and np.count_nonzero(arrays[-1]) < most_gathered)
         ):
             return general(arrays)
         outputs = [np.empty(shape, dtype) for shape, dtype in types]

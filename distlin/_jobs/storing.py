@@ -30,8 +30,8 @@ from distlin._jobs.watching.progress import Progress
 
 # Measured by the benchmarks: Python with the libraries and a kernel loaded, what each worker adds,
 # what the client keeps for each block, and what Dask keeps for each task, on threads and a cluster.
-_PROCESS_BYTES = 240 * 2**20
-_WORKER_BYTES = 190 * 2**20
+_PROCESS_BYTES = 180 * 2**20
+_WORKER_BYTES = 140 * 2**20
 _LEDGER_BYTES = 600
 _TASK_BYTES = 4 * 2**10
 _CLUSTER_TASK_BYTES = 8 * 2**10

@@ -11,9 +11,11 @@ from distlin._io.exports.formats import (
     Writer,
     check_replaceable,
     has_mark,
+    is_half_uploaded,
     publish,
     remove_store,
     suffix_of,
+    version_of,
 )
 from distlin._io.fingerprint import digest
 from distlin._io.nodes import coordinate_names, find_node
@@ -26,6 +28,9 @@ from distlin._io.target.manifest import job_of
 from distlin._jobs.outputs.results import SINGLE
 from distlin._jobs.planning.plan import Request
 from distlin._jobs.planning.target import check_apart
+
+# An attribute of the store beside a file: the version of that file which its job may replace.
+_REPLACES = "distlin_replaces"
 
 
 def export(
@@ -74,6 +79,7 @@ class FileTarget:
 
     Attributes:
         store: Where the job runs, beside the file.
+        request: The job for that store.
     """
 
     def __init__(self, place: WritableObjects, request: Request, encoding: ByOutput) -> None:
@@ -86,10 +92,17 @@ class FileTarget:
             )
         check_apart(place, identity.footprints)
         self._mark = "job " + digest([identity.inputs, identity.steps["exact"]])
-        # A resume may replace the file if a killed run left its store, or this job marked it.
+        # A resume may replace the very file that a killed run was told to, or this job's own.
+        earlier = find_node(self.store) if request.resume else None
+        allowed = earlier.attributes.get(_REPLACES) if earlier else None
+        allowed = version_of(place) if request.overwrite else allowed
         self._may_replace = request.overwrite or bool(
-            request.resume and (find_node(self.store) or has_mark(place, self._mark))
+            (allowed and allowed == version_of(place))
+            or (earlier and is_half_uploaded(place))
+            or (request.resume and has_mark(place, self._mark))
         )
+        noted = {**results.group_attributes, _REPLACES: allowed}
+        self.request = replace(request, results=replace(results, group_attributes=noted))
         check_replaceable(place, self._may_replace)
         arrays = {}
         for name, output in request.outputs.items():
@@ -121,6 +134,7 @@ def _writer(
     whole = map(as_stored, opened)
     coordinates = {k: v for one in whole for k, v in one.coordinates().items() if k not in arrays}
     group = opened[0].membership.group_attributes if opened[0].membership else {}
+    group = {key: value for key, value in group.items() if key != _REPLACES}
     status = open_source(store, "status") if "status" in everything else None
     contents = Contents.of(target.name, arrays, coordinates, group, attributes, encoding, status)
     job = (root := job_root(store)) and job_of(root)

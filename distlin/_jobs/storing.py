@@ -197,4 +197,5 @@ def _request(
     outputs = lay_out(results, graph, compressors, chunks)
     identity = identify(graph, results.originals, lists)
     request = Request(results, graph, identity, outputs, resume, overwrite, bool(update))
-    return request, FileTarget(target, request, encoding) if is_file else None
+    file = FileTarget(target, request, encoding) if is_file else None
+    return file.request if file else request, file

@@ -109,6 +109,23 @@ def test_an_export_that_fails_keeps_the_work():
     assert os.listdir() == ["a.nc.partial.zarr"]
     assert dl.store(volume(), "a.nc", resume=True).blocks_computed == 0
     assert_array_equal(values_in("a.nc"), CUBE)
+    with xr.open_dataset("a.nc") as file:
+        assert "distlin_replaces" not in file.attrs
+
+
+@pytest.mark.parametrize("suffix", ["nc", "ome.zarr"])
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_resume_spares_a_file_that_was_written_meanwhile(suffix, overwrite):
+    target = f"a.{suffix}"
+    dl.store(volume() * 3, "other.zarr")
+    if overwrite:
+        dl.store(volume() * 2, target)
+    with pytest.raises(dl.StoreError, match="does not fit int8"):
+        dl.store(volume() * 100, target, overwrite=overwrite, encoding={"dtype": "int8"})
+    dl.export("other.zarr", target, overwrite=True)
+    with pytest.raises(dl.StoreError, match="already exists"):
+        dl.store(volume() * 100, target, resume=True)
+    assert_array_equal(values_in(target), CUBE * 3)
 
 
 KILLED = """

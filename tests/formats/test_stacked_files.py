@@ -12,6 +12,7 @@ import tifffile
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from rasterio import Affine
+from rasterio.control import GroundControlPoint
 
 import distlin as dl
 from distlin._io import grid
@@ -141,6 +142,16 @@ def test_maps_on_different_grids_are_refused(changes, text):
     write_geotiff("a.tif", VALUES[0], {"descriptions": ("red", "nir")})
     write_geotiff("b.tif", **{"values": VALUES[0], **changes})
     with pytest.raises(dl.StoreError, match=rf"a\.tif and .*b\.tif.*{text}"):
+        dl.open("*.tif")
+
+
+def test_swaths_with_other_control_points_are_refused():
+    for name, east in (("a1", 15), ("a2", 15), ("b", 16)):
+        corners = [(0, 0, east, 50), (0, 48, east + 1, 50), (32, 0, east, 49)]
+        points = [GroundControlPoint(*corner) for corner in corners]
+        write_geotiff(f"{name}.tif", VALUES[0], gcps=points, crs="EPSG:4326", transform=None)
+    assert_array_equal(dl.open("a?.tif"), VALUES[[0, 0]])
+    with pytest.raises(dl.StoreError, match="differ in their ground control points"):
         dl.open("*.tif")
 
 

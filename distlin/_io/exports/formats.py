@@ -18,13 +18,14 @@ from distlin._io.exports.geotiff import GeoTiffWriter
 from distlin._io.exports.netcdf import NetcdfWriter
 from distlin._io.exports.nifti import NiftiWriter
 from distlin._io.exports.ome import OmeWriter
-from distlin._io.fingerprint import digest
+from distlin._io.fingerprint import digest, sample
 from distlin._io.nodes import METADATA, find_node, require_node
 from distlin._io.places.folder import Folder
 from distlin._io.places.objects import Objects, WritableObjects
 from distlin._io.places.remote import Remote
 from distlin._io.places.web import Web
 from distlin._io.target.lease import WriteLease, root_bytes, zarr_keys
+from distlin._io.target.manifest import job_of
 
 
 class Writer(Protocol):
@@ -68,13 +69,29 @@ def check_replaceable(target: WritableObjects, overwrite: bool) -> bool:
 
 def has_mark(target: Objects, mark: str) -> bool:
     """Whether the file's header holds this text. No format compresses its header by itself."""
-    key = METADATA if suffix_of(target) == ".ome.zarr" else ""
+    key = _header_key(target)
     with reported(f"read {target.name}", RefusedError), suppress(zlib.error):
         head = target.size(key) and target.get(key, 0, _HEAD_BYTES)
         if head and suffix_of(target) == ".nii.gz":
             head = zlib.decompressobj(wbits=31).decompress(head, _HEAD_BYTES)
         return mark.encode() in (head or b"")
     return False
+
+
+def version_of(target: Objects) -> str | None:
+    """Text that changes if the file is written again. None if there is no file."""
+    with reported(f"read {target.name}", RefusedError):
+        stat = target.stat(key := _header_key(target))
+        return stat and f"{stat.revision} {sample(target, [key])}"
+
+
+def is_half_uploaded(target: Objects) -> bool:
+    job = (root := find_node(target)) and job_of(root)
+    return bool(job and job.state == "clearing")
+
+
+def _header_key(target: Objects) -> str:
+    return METADATA if suffix_of(target) == ".ome.zarr" else ""
 
 
 def publish(writer: Writer, target: WritableObjects, overwrite: bool) -> None:

@@ -231,6 +231,7 @@ def _check_alike(first: SeriesFile, part: SeriesFile) -> None:
             "dimensions": (dims := one.source.dims or ()),
             "coordinates": [dim for dim in dims if dim in one.labels],
             "units": str(one.source.attributes.get("units")),
+            "ground control points": list(one.source.control_points),
         }
 
     for (what, one), two in zip(facts(first).items(), facts(part).values(), strict=True):

@@ -92,6 +92,8 @@ class GeoTiff(FileSource):
         if dataset.crs or not dataset.transform.is_identity:
             self._transform = dataset.transform.to_gdal()
             self.attributes["grid_mapping"] = MAPPING
+        else:
+            self.control_points = sorted((p.row, p.col, p.x, p.y) for p in dataset.gcps[0])
 
     def read(self, region: Region) -> Array:
         *chosen, rows, columns = region

@@ -4,7 +4,9 @@ CUDA ?= 12
 BIN := .venv/bin
 SHELL := bash
 PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
-SLOW := cluster cuda examples fitting/test_published.py test_docs.py test_site.py linalg/test_numpys_own_on_simd.py vectorize/test_edges.py
+SLOW := cluster cuda examples test_docs.py test_site.py cli/test_processes.py fitting/test_published.py \
+	formats/test_files_at_urls.py lapack/test_sizes.py linalg/test_numpys_own_on_simd.py \
+	storage/test_crashes.py storage/test_interrupts.py storage/test_s3.py vectorize/test_edges.py
 ON_AVX2 := kernels beside_lapack beside_eigen
 BENCHMARKS := every_operation new_operations fits vectorized cliffs windows special_cases zarr_to_zarr \
 	geotiff_trend formats whole_job memory planning slow_s3 cluster thousand_threads

@@ -55,6 +55,7 @@ def from_the_function(op, inputs, options):
     return {name: array for name, array in named.items() if array is not None} | status
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("op", "options"), CASES)
 def test_every_operation_and_option_matches_its_function(distlin, op, options):
     inputs = good_inputs(op, options)

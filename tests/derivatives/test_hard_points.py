@@ -131,6 +131,7 @@ SMOOTH = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gap", [0, 1e-14, 1e-10, 1e-7, 1e-4])
 @pytest.mark.parametrize("name", SMOOTH)
 def test_at_and_near_repeated_eigenvalues(name, gap):
@@ -146,6 +147,7 @@ def test_the_nearest_rotation_to_a_flat_matrix():
     check(lambda t: dl.polar(np.diag([2, 1, 0]) + t[0] * TURN + t[1] * G, proper=True), [0, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 def test_the_tangent_of_an_ogden_material(engine):
     @dl.vectorize(signature="(3,3)->(3,3),(3,3,3,3)")

@@ -54,6 +54,7 @@ def test_a_ufunc(ufunc):
     return None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 @pytest.mark.parametrize("family", LINES)
 def test_every_traced_function(family, dtype):

@@ -42,6 +42,7 @@ def moved(function, inputs, seed=1):
     return of_two
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "options", "shape", "dtype"), CASES)
 def test_a_rule_agrees_with_differences(name, options, shape, dtype):
     inputs = ROWS[name].make(Draw((), *shape, dtype), **options)
@@ -105,6 +106,7 @@ MORE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MORE)
 def test_other_forms(name):
     function, *inputs = MORE[name]

@@ -84,6 +84,7 @@ def test_errors_do_not_depend_on_a_parameters_size(engine):
     assert_allclose(fit.stderr**2, [3, 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [3, 3000])
 @pytest.mark.parametrize("slope", [np.add, np.multiply, lambda a, b: a])
 def test_a_parameter_that_the_data_do_not_determine(rows, slope):
@@ -185,6 +186,7 @@ def test_huber_on_exact_data_with_an_outlier():
     assert_allclose(decay(TIMES, *fit.params[2]), 0, 0, 1e-9)
 
 
+@pytest.mark.slow
 def test_poisson_matches_statsmodels(engine):
     rng, x = np.random.default_rng(3), np.linspace(0, 4, 24)
     counts, weights = rng.poisson(20 * np.exp(-x), (6, 24)), rng.integers(0, 4, 24)

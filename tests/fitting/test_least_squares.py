@@ -42,6 +42,7 @@ def test_bounds_may_differ_between_matrices(engine):
     assert found.status[3] == dl.Status.NO_SOLUTION
 
 
+@pytest.mark.slow
 def test_derivatives_are_the_minimisers_even_from_a_perfect_start(engine):
     def cube_root(c):
         return dl.least_squares(lambda x: x**3 - c, 2.0).x
@@ -88,6 +89,7 @@ def test_a_minimiser_that_is_not_unique_has_no_derivative():
     assert_allclose(dl.jacobian(split)(3.0), [np.nan, np.nan, 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["squared", "huber", "poisson"])
 def test_derivatives_of_a_curve_fit_by_its_data(loss):
     y, way = decays(seed=4), np.random.default_rng(5).normal(size=16)

@@ -141,6 +141,7 @@ dl.store(volume() * 2, "a.tif", overwrite=True)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("moment", "factor"), [(("1", "c/1/0/0"), 1), (("1", "a.tif"), 1), (("0", "c/1/0/0"), 2)]
 )

@@ -61,6 +61,7 @@ def test_naming_the_core_in_the_operation_reads_it_whole_from_the_file():
         dl.open(OSTIA, core_axes="day")
 
 
+@pytest.mark.slow
 def test_files_on_a_cluster():
     arrays = {
         "netcdf": dl.open(OSTIA, core_axes="time"),

@@ -73,6 +73,7 @@ def test_a_result_that_only_double_precision_holds_is_an_overflow(dtype):
         assert_array_equal(result, np.array([1, np.nan], dtype), strict=True)
 
 
+@pytest.mark.slow
 def test_nnls_with_a_heavy_row_for_a_sum_of_one():
     rng = np.random.default_rng(0)
     spectra = rng.uniform(0, 1, (6, 4))

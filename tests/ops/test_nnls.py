@@ -98,6 +98,7 @@ def _best_fractions(a, b, total):
     return best
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("total", "unit"), [(1, 1), (100, 1e-9), (0.5, 1e30)])
 def test_entries_add_up_to_a_given_sum(engine, total, unit):
     rng = np.random.default_rng(5)

@@ -114,6 +114,7 @@ def ill_conditioned(n, condition):
     return np.concatenate([*(make(values) for values in spectra for make in makers), special])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "condition"), [("float64", 1e12), ("float32", 1e5)])
 def test_ill_conditioned_matrices_are_not_singular(engine, dtype, condition):
     for n in (3, 64, *[200] * (engine == "lapack")):

@@ -109,6 +109,7 @@ def test_all_nineteen_operators_are_tried():
     assert len(raw_ops.__all__) == 19
 
 
+@pytest.mark.slow
 @each_twin(TWINS)
 def test_gives_what_its_function_gives(engine, twin):
     assert twin.cases(engine)

@@ -33,6 +33,7 @@ def nine_rows(y):
     return np.pad(np.asarray(y, float), [(0, 0), (0, ROWS - 9)], constant_values=np.nan)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["squared", *NORMS])
 def test_against_statsmodels_with_gaps_and_weights(engine, loss):
     rng, y = np.random.default_rng(1), noisy(12)

@@ -40,6 +40,7 @@ def compiles(process):
     return int(printed)
 
 
+@pytest.mark.slow
 def test_a_call_compiles_one_kernel_and_a_second_process_none(tmp_path):
     assert compiles(start(tmp_path, 3)) == 1
     assert compiles(start(tmp_path, 3, 2)) == 1

@@ -68,6 +68,7 @@ def mixed(a, x):
     return sums + np.argmin(x) * (x != 0), small
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [3, 9])
 def test_a_program_of_every_kind_of_step(n):
     a, x, signature = normal(21, n, n), normal(21, n), "(n,n),(n)->(n),()"

@@ -83,6 +83,7 @@ def on_lanes(name, *arguments):
     return run_on_lanes(lambda *tiles: function(*(tile[0] for tile in tiles)), arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FUNCTIONS | SPECIAL)
 def test_within_a_few_ulp(name):
     reference, *arguments = (FUNCTIONS | SPECIAL)[name]

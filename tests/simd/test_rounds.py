@@ -43,6 +43,7 @@ def test_rounds_change_nothing(layout, monkeypatch):
     assert len(rounds) >= 2
 
 
+@pytest.mark.slow
 def test_rounds_keep_each_series_with_its_own_design():
     designs = RNG.normal(size=(6, 1, 30, 2))
     y = designs.sum(axis=-1) + RNG.standard_t(1, (6, 200, 30)) * (RNG.random((6, 200, 1)) < 0.1)

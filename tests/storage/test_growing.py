@@ -88,6 +88,7 @@ JOBS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", JOBS)
 def test_a_longer_batch_costs_the_new_blocks_and_a_partial_one(job, capsys):
     values = spd(70)
@@ -270,6 +271,7 @@ def test_another_computation_on_a_grown_input_is_refused():
     assert_refused(dl.inv(opened() * 2, adjoint=True), "option adjoint")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grows", ["batch", "core"])
 def test_a_kill_before_each_change_to_the_disk(grows):
     values = spd(25, n=3)

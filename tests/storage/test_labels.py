@@ -89,6 +89,7 @@ def test_labels_come_from_opened_stores(zarr_format):
     xr.testing.assert_identical(result.coords.to_dataset(), tensors().coords.to_dataset())
 
 
+@pytest.mark.slow
 def test_labels_do_not_need_xarray():
     save(tensors(), "a.zarr")
     script = (

@@ -44,6 +44,7 @@ def looped(steps, changed_step=None):
     return x
 
 
+@pytest.mark.slow
 def test_the_record_of_a_loop_grows_with_its_length():
     write("a.zarr", spd(4))
     sizes = []

@@ -92,6 +92,7 @@ def test_irregular_and_formerly_unknown_chunks(a):
     assert_stored(results)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "operation",
     [

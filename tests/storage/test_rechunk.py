@@ -17,6 +17,7 @@ from distlin._jobs.rechunking import stages
 from tests.storage.stores import files, write
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "chunks", "core_axes"),
     [

@@ -94,6 +94,7 @@ EDITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edit", EDITS)
 def test_an_edited_job_is_refused_and_the_same_one_resumes(edit, a):
     dl.store(EDITS[edit](opened(), 1), "out.zarr")
@@ -290,6 +291,7 @@ FORMATS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS)
 def test_an_input_of_another_library_is_fingerprinted_and_protected(name):
     save, read = FORMATS[name]
@@ -355,6 +357,7 @@ def built(source, steps):
     return x
 
 
+@pytest.mark.slow
 def test_random_pairs_of_jobs(a):
     write("b.zarr", a + one_entry(1, 123))
     rng, outcomes = random.Random(0), set()
@@ -405,6 +408,7 @@ with dask.config.set({"distlin.block-size": 1000}):
 """
 
 
+@pytest.mark.slow
 def test_an_unchanged_job_reads_the_same_in_a_new_process(a):
     def run(seed):
         environment = {**os.environ, "PYTHONHASHSEED": seed}

@@ -58,6 +58,7 @@ def moves_and_loops(t, y):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [arithmetic, order, calendar, moves_and_loops])
 def test_as_in_numpy(function):
     check(function, TIMES, VALUES, ulps=0)

@@ -25,6 +25,7 @@ def transforms(x):
     return np.fft.fft(x + 1j * x[::-1]), np.fft.rfft(x), np.fft.irfft(x, len(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("engine", "n", "dtype"),
     [("simd", n, "float64") for n in (1, 2, 17, 360, 2 * 263)]

@@ -35,6 +35,7 @@ def test_the_interpreter_agrees_with_numpy(family, dtype):
         check(as_function(line), *arrays, engines=["lapack"], names=[line])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "dtype"),
     [(family, "float64") for family in LINES]

@@ -201,6 +201,7 @@ def test_a_bad_signature_is_refused_at_once(signature):
         dl.vectorize(signature=signature)
 
 
+@pytest.mark.slow
 def test_an_endless_loop_is_refused_with_a_pointer_to_scan():
     def endless(a):
         while True:

@@ -122,6 +122,7 @@ def test_an_array_that_changes_while_it_is_traced_is_captured_each_time():
     check(function, B, engines=["lapack"])
 
 
+@pytest.mark.slow
 def test_the_digest_is_the_same_in_another_process():
     script = "from tests.vectorize.test_operation import *; print(call_of(FIT, A, B).options)"
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -59,6 +59,7 @@ def with_loops(a, b, v, g, k):
     return dl.scan(row, (0.0, v, v[0]), a)[0][0], dl.iterate(halve, (v[0], a), max_steps=4)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [with_loops, *(random_program(seed, 8) for seed in range(6))])
 def test_each_pass_keeps_the_program_sound_and_every_bit(function):
     arrays = inputs("float64", count=9)

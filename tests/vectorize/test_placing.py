@@ -125,6 +125,7 @@ def test_a_few_ranks_are_selected_as_a_sort_would_give_them(n, dtype):
     check(function, x, engines=["auto"], ulps=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "m", "dtype"), [(40, 40, "f8"), (29, 12, "c8"), (300, 270, "i4")])
 def test_convolutions_of_long_rows(n, m, dtype):
     def function(a, v):

@@ -43,6 +43,7 @@ def random_program(seed, length):
     return program
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(60))
 def test_views_writes_dtypes_and_loops_give_numpys_bits(seed):
     stacks = random_inputs(seed, count=5)
@@ -51,6 +52,7 @@ def test_views_writes_dtypes_and_loops_give_numpys_bits(seed):
     assert not check(as_program(source), *stacks, ulps=0).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_a_random_program_agrees_with_a_loop(seed):
     arrays = inputs("float64", count=19, seed=seed)
@@ -63,6 +65,7 @@ def test_a_random_program_agrees_with_a_loop(seed):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "engine"), [(0, "simd"), *((s, "lapack") for s in range(8))])
 def test_a_matrix_has_the_same_bits_whatever_its_neighbours(seed, engine):
     arrays = inputs("float64", count=1500, seed=seed)

@@ -60,6 +60,7 @@ COMPLEX = lines_of("""
 """)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lines", "dtype"), [(REAL, "float64"), (COMPLEX, "complex128")])
 def test_views_and_copies_are_numpys(lines, dtype):
     arrays = inputs(dtype, count=11)

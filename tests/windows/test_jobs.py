@@ -52,6 +52,7 @@ def random_step(rng, lazy, plain):
     return (result - lazy, expected - plain) if kind == "both" else (result, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("uncompiled")
 @pytest.mark.parametrize("seed", range(24))
 def test_any_chain_of_steps_is_stored_and_updated_right(seed):

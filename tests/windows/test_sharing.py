@@ -74,6 +74,7 @@ NOT_SHARED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*SHARED, *NOT_SHARED])
 def test_the_values_are_numpys_and_the_bits_those_of_a_copy(tiles, name):
     pyfunc = (SHARED | NOT_SHARED)[name]

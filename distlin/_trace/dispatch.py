@@ -69,6 +69,11 @@ def call_rule(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     active = recorder()
     if not active.is_in_users_code:
         return _apply(function, args, kwargs)
+    if any(how == "raise" for _, how in np.geterr().items() - active.outer_errstate.items()):
+        raise refusal(
+            'a kernel cannot raise a FloatingPointError, as np.errstate(...="raise") asks. Test '
+            "the result with np.isfinite, and pass that to np.where or dl.require"
+        )
     if function not in _FOR_DATES and any(map(_is_date, _leaves([*args, *kwargs.values()]))):
         raise refusal(
             f"{_spelled(function, args)} cannot be traced on dates or durations. Make them numbers "

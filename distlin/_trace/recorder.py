@@ -52,6 +52,7 @@ class Recorder:
         captured: The plain arrays that the steps use. They become inputs that the batch shares.
         caught: Inside `catching`, the traced status so far. Otherwise None.
         is_in_users_code: Whether the code that runs now is the user's, and not a rule's.
+        outer_errstate: How NumPy treated floating-point errors before the function began.
         user: The stand-ins for the user's names, once the user's function has been called.
     """
 
@@ -60,6 +61,7 @@ class Recorder:
         self.captured: dict[Value, Array] = {}
         self.caught: Any = None
         self.is_in_users_code = False
+        self.outer_errstate = np.geterr()
         self.user: Any = None
         self._captures = captures
         self._count, self._weight = 0, 0.0

@@ -317,3 +317,17 @@ def test_a_generator_that_comes_by_keyword_is_refused_too():
 def test_draws_that_are_the_same_under_numpy_too_are_let_through():
     agrees(lambda x: x @ np.random.default_rng(3).normal(size=3))
     agrees(lambda x, noise=0: x + RNG.normal() if noise else x)
+
+
+def test_floating_point_errors_cannot_be_caught_so_asking_for_them_is_refused():
+    def guarded(x):
+        try:
+            with np.errstate(divide="raise"):
+                return 1 / x
+        except FloatingPointError:
+            return 0.0
+
+    with pytest.raises(TypeError, match="1 / x`: a kernel cannot raise a FloatingPointError"):
+        dl.vectorize(guarded, signature="()->()")(np.zeros(3))
+    with np.errstate(all="raise"):  # The caller's own setting is no part of the function.
+        assert dl.vectorize(lambda x: 1 / x, signature="()->()")(np.array([4.0])) == 0.25

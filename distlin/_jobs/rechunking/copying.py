@@ -38,7 +38,7 @@ from distlin._jobs.planning.plan import JobPlan, Request, Resume, make_plan, pla
 from distlin._jobs.rechunking import splicing
 from distlin._jobs.rechunking.stages import (
     Stage,
-    Stages,
+    StageRunner,
     as_lazy,
     has_same_source,
     plan_stages,
@@ -111,7 +111,7 @@ def rechunk(
         if not (has_same_stamps or has_same_values):
             job.lease.delete([source_table_key(plan)])
         if (len(stages) > 1 or runs) and not job.plan.ledger.done.all():
-            runner = Stages(job, has_same_values, progress)
+            runner = StageRunner(job, has_same_values, progress)
             _read_from(
                 job, _staged(runner, plan, stages[:-1] or stages, runs, min(core, default=0))
             )
@@ -223,7 +223,7 @@ def _may_splice(plan: JobPlan, update: bool) -> bool:
 
 
 def _staged(
-    runner: Stages, plan: JobPlan, stages: list[Stage], runs: list[splicing.Run], axis: int
+    runner: StageRunner, plan: JobPlan, stages: list[Stage], runs: list[splicing.Run], axis: int
 ) -> da.Array:
     """Runs the stages. The result reads new dates from them, and the rest from the old copy."""
     array = _array_of(plan)

@@ -77,7 +77,7 @@ def has_same_source(plan: JobPlan, first: Request, progress: Progress) -> bool:
     return bool(check_blocks(stage, stamps, progress).done.all())
 
 
-class Stages:
+class StageRunner:
     """Runs stages inside the target of `job`. `is_same` says that the source has not changed."""
 
     def __init__(self, job: Job, is_same: bool, progress: bool | None) -> None:

@@ -13,7 +13,7 @@ from llvmlite import ir
 from distlin._core.dtypes import DType
 from distlin._core.kernel import CUDA_MOST_LOCAL_BYTES, PartRead
 from distlin._core.status import Status
-from distlin._engines.lanes.cuda.memory import Packed, SharedMemory, Strided, Thread
+from distlin._engines.lanes.cuda.memory import ContiguousArray, SharedMemory, StridedArray, Thread
 from distlin._engines.lanes.kernel import CoreType, Variant, Watcher, begin_kernel, run_on_batch
 from distlin._engines.lanes.language.complexes import from_vectors
 from distlin._engines.lanes.language.control import Index, Position, when
@@ -57,7 +57,9 @@ def write_kernel(variant: Variant, batch_rank: int) -> str:
         packed = [core for core, n in zip(cores, stride_counts, strict=True) if not n]
         shared = SharedMemory(thread, packed)
         arrays: list[Any] = [
-            Strided(thread, core, address, take(n)) if n else Packed(shared, core, address)
+            StridedArray(thread, core, address, take(n))
+            if n
+            else ContiguousArray(shared, core, address)
             for core, address, n in zip(cores, take(len(cores)), stride_counts, strict=True)
         ]
         parameters = [builder.bitcast(bits.value, ir.DoubleType()) for bits in arguments]
@@ -76,7 +78,7 @@ def write_kernel(variant: Variant, batch_rank: int) -> str:
 class _Batch:
     """A thread has one matrix, so it factors a shared input for itself."""
 
-    def __init__(self, arrays: Sequence[Packed]) -> None:
+    def __init__(self, arrays: Sequence[ContiguousArray]) -> None:
         self._arrays = arrays
 
     def steps(self, axis: int) -> Iterator[None]:

@@ -58,7 +58,7 @@ class SharedMemory:
         self.start.initializer = kind(ir.Undefined)
 
 
-class Packed:
+class ContiguousArray:
     """A C-contiguous array. It goes through shared memory, so that accesses to it are coalesced.
 
     Neighbouring threads move neighbouring entries, whoever's matrix those belong to.
@@ -128,7 +128,7 @@ class Packed:
         return builder.gep(start, [slot.value], inbounds=True)
 
 
-class Strided:
+class StridedArray:
     """Any other input, in which each thread reads its own matrix.
 
     That is coalesced too if the batch shares the matrix, or if its axes come last in memory.

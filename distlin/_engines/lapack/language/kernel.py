@@ -39,7 +39,7 @@ from distlin._engines.lanes.language.numbers import Parameter, where
 from distlin._engines.lanes.language.outcome import Outcome
 from distlin._engines.lanes.language.tile import Tile
 from distlin._engines.lanes.language.writer import I32, I64, KernelWriter, current, using, writing
-from distlin._engines.lapack.language.memory import ADDRESS, Heap, Memory
+from distlin._engines.lapack.language.memory import ADDRESS, BufferAt, Heap
 
 # ctypes releases the GIL while such a function runs.
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
@@ -145,7 +145,7 @@ class _Stack:
             (start + row_step * row + place_step * place).value, ADDRESS
         )
         shape = rows if self.rank else 1, columns if self.rank == 2 and not is_vector else 1
-        return Tile.over(Memory(address, self.dtype), *shape)
+        return Tile.over(BufferAt(address, self.dtype), *shape)
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class VectorIndex(Index):
     __radd__, __rmul__ = __add__, __mul__
 
 
-class Memory:
+class BufferAt:
     """A tile's buffer at an address. Integers are read and written as floats."""
 
     def __init__(self, address: Any, dtype: DType) -> None:
@@ -107,12 +107,12 @@ class Heap:
         self._slots: list[Any] = []
         self._exit, self._result = current().builder.append_basic_block("end"), Counter(1)
 
-    def allocate(self, count: Position, dtype: DType) -> Memory:
+    def allocate(self, count: Position, dtype: DType) -> BufferAt:
         writer = current()
         builder, size = writer.builder, count * (writer.lanes * dtype.itemsize)
         if isinstance(count, int) and count <= FITS_REGISTERS:
             floats = ir.ArrayType(element_type(dtype), count * writer.lanes * 2)
-            return Memory(writer.on_stack(floats), dtype)
+            return BufferAt(writer.on_stack(floats), dtype)
         start, capacity = writer.on_stack(I64), writer.on_stack(I64)
         with builder.goto_entry_block():
             builder.store(I64(0), start)
@@ -126,7 +126,7 @@ class Heap:
             with when(Index(builder.load(start)) == 0):
                 builder.branch(self._exit)
         aligned = (Index(builder.load(start)) + (_ALIGNMENT - 1)) & -_ALIGNMENT
-        return Memory(builder.inttoptr(aligned.value, ADDRESS), dtype)
+        return BufferAt(builder.inttoptr(aligned.value, ADDRESS), dtype)
 
     def end(self) -> None:
         """Returns from the kernel: 0, or 1 if it ran out of memory."""

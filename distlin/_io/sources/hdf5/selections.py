@@ -18,7 +18,7 @@ _POINTS, _BOX_ENTRIES = 2**18, 2**21
 _Axis = range | Array
 
 
-class Selection(NamedTuple):
+class Hyperslab(NamedTuple):
     """All combinations of the ascending indices in `axes`, in C order.
 
     If it is not such a product, `kept` has the positions of its entries in the product.
@@ -28,7 +28,7 @@ class Selection(NamedTuple):
     kept: Array | None = None
 
     @classmethod
-    def of(cls, space: Any, shape: Shape) -> "Selection":
+    def of(cls, space: Any, shape: Shape) -> "Hyperslab":
         """What an HDF5 dataspace selects. An unlimited selection ends where `shape` does."""
         import h5py
 
@@ -61,11 +61,11 @@ class Selection(NamedTuple):
         """The shape of the smallest array that holds it."""
         return tuple(int(axis[-1]) + 1 if len(axis) else 0 for axis in self.axes)
 
-    def with_axes(self, shape: Shape) -> "Selection":
+    def with_axes(self, shape: Shape) -> "Hyperslab":
         """With all the entries of these further axes."""
         size, kept = math.prod(shape), self.kept
         kept = None if kept is None else np.add.outer(kept * size, np.arange(size)).ravel()
-        return Selection((*self.axes, *map(range, shape)), kept)
+        return Hyperslab((*self.axes, *map(range, shape)), kept)
 
 
 def indices(start: int, stride: int, count: int, block: int, length: int) -> _Axis:
@@ -80,7 +80,7 @@ def indices(start: int, stride: int, count: int, block: int, length: int) -> _Ax
     return found[: np.searchsorted(found, stop)]
 
 
-def copy(source: Source, taken: Selection, placed: Selection, region: Region, out: Array) -> None:
+def copy(source: Source, taken: Hyperslab, placed: Hyperslab, region: Region, out: Array) -> None:
     """Copies the nth entry of `taken` to the nth of `placed`. `out` holds only `region`."""
     spans = _positions(placed.axes, region)
     if 0 in grid.extent(spans):
@@ -123,7 +123,7 @@ def _as_slice(axis: Any, origin: int) -> slice:
     return slice(axis[0] - origin, axis[-1] - origin + 1, None if _is_run(axis) else axis.step)
 
 
-def _points(selection: Selection, positions: Array) -> Array:
+def _points(selection: Hyperslab, positions: Array) -> Array:
     """The indices of these positions in the product, with a row for each axis."""
     pairs = zip(selection.axes, np.unravel_index(positions, selection.lengths), strict=True)
     return np.array([a.start + a.step * at if isinstance(a, range) else a[at] for a, at in pairs])

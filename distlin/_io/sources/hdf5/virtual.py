@@ -20,7 +20,7 @@ from distlin._io.sources.hdf5.opening import (
     is_dataset,
     named_file,
 )
-from distlin._io.sources.hdf5.selections import UNLIMITED, Selection, copy, indices
+from distlin._io.sources.hdf5.selections import UNLIMITED, Hyperslab, copy, indices
 from distlin._io.sources.hdf5.stored import StoredDataset, as_numbers
 from distlin._io.sources.libraries import Chunking
 
@@ -30,8 +30,8 @@ _LOOKED_AHEAD = 16
 
 class _Mapping(NamedTuple):
     source: "StoredDataset | VirtualDataset"
-    taken: Selection
-    placed: Selection
+    taken: Hyperslab
+    placed: Hyperslab
 
 
 class VirtualDataset(FileSource):
@@ -91,19 +91,19 @@ class VirtualDataset(FileSource):
         if space.get_select_type() == h5py.h5s.SEL_NONE:
             return
         names = settings.get_virtual_filename(number), settings.get_virtual_dsetname(number)
-        placed, axis = Selection.of(space, space.shape), _unlimited_axis(space)
+        placed, axis = Hyperslab.of(space, space.shape), _unlimited_axis(space)
         is_numbered = any("%b" in name.replace("%%", "") for name in names)
         sources = _numbered(source_at, names) if is_numbered else [source_at(*_filled_in(names, 0))]
         for position, source in enumerate(sources):
             rank = len(source.shape) - len(self._element_shape)
-            taken = Selection.of(settings.get_virtual_srcspace(number), source.shape[:rank])
+            taken = Hyperslab.of(settings.get_virtual_srcspace(number), source.shape[:rank])
             if axis is not None:  # It takes the next blocks, as many as the source fills.
                 start, stride, _, block = (one[axis] for one in space.get_regular_hyperslab())
                 before, after = placed.axes[:axis], placed.axes[axis + 1 :]
-                length = taken.size // Selection((*before, *after)).size
+                length = taken.size // Hyperslab((*before, *after)).size
                 stride, block = (1, 1) if block == UNLIMITED else (stride, block)
                 along = indices(start + position * stride, stride, -(-length // block), block, 0)
-                placed = Selection((*before, along[:length], *after))
+                placed = Hyperslab((*before, along[:length], *after))
             taken, whole = (one.with_axes(self._element_shape) for one in (taken, placed))
             is_inside = len(taken.axes) == len(source.shape) and all(
                 end <= length for end, length in zip(taken.ends, source.shape, strict=True)

@@ -11,6 +11,9 @@ ON_AVX2 := kernels beside_lapack beside_eigen
 BENCHMARKS := every_operation new_operations fits vectorized cliffs windows special_cases zarr_to_zarr \
 	geotiff_trend formats whole_job memory planning slow_s3 cluster thousand_threads
 
+# Many Docker images set this. Each process that a test starts would then compile distlin again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-all test-arm test-gpu lint docs view-docs benchmark benchmark-gpu
 
 demo: .venv/with-nothing

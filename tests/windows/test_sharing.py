@@ -24,11 +24,11 @@ BANDS, ACROSS, DOWN = RNG.normal(size=3), RNG.normal(size=(5, 1)), RNG.normal(si
 
 
 @pytest.fixture(autouse=True)
-def tiles(monkeypatch):
-    """An item for each sum that is shared. The tiles are small, so that these arrays have many."""
+def patches(monkeypatch):
+    """An item for each sum that is shared. The patches are small, so that these arrays have many."""
     items = []
     monkeypatch.setattr(sharing, "_FEWEST_ENTRIES", 0)
-    monkeypatch.setattr(sharing, "_TILE_BYTES", 0)
+    monkeypatch.setattr(sharing, "_PATCH_BYTES", 0)
     monkeypatch.setattr(sharing, "_FEWEST_WINDOWS", 1)
     monkeypatch.setattr(sharing, "moving_totals", lambda *a: items.append(1) or moving_totals(*a))
     with dask.config.set({"distlin.engine": "simd"}):
@@ -76,19 +76,19 @@ NOT_SHARED = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*SHARED, *NOT_SHARED])
-def test_the_values_are_numpys_and_the_bits_those_of_a_copy(tiles, name):
+def test_the_values_are_numpys_and_the_bits_those_of_a_copy(patches, name):
     pyfunc = (SHARED | NOT_SHARED)[name]
     function = dl.vectorize(pyfunc, signature="(h,w,n)->(n)")
     copies = by_numpy(A, {0: 7, 1: 5}).copy()
     alone = function(copies)
-    assert not tiles
+    assert not patches
     assert_same_bits(function(dl.windows(A, (7, 5))), alone)
-    assert bool(tiles) == (name in SHARED)
+    assert bool(patches) == (name in SHARED)
     expected = np.vectorize(pyfunc, signature="(h,w,n)->(n)")(copies)
     assert_allclose(alone, expected, rtol=1e-11, atol=1e-12)
 
 
-def test_chunks_steps_flips_and_masks_change_no_bit(tiles):
+def test_chunks_steps_flips_and_masks_change_no_bit(patches):
     function = dl.vectorize(around_the_centre, signature="(y_window,x_window,n)->(n)")
     a = (A + 1j * A[::-1]).astype(np.complex64)
     w, mask = dl.windows(a, (7, 5)), RNG.random(A.shape[:2]) > 0.1
@@ -99,34 +99,34 @@ def test_chunks_steps_flips_and_masks_change_no_bit(tiles):
         (lambda: function(w[:, ::-1].swapaxes(0, 1)), whole[:, ::-1].swapaxes(0, 1)),
         (lambda: function(w, where=mask)[mask], whole[mask]),
     ]:
-        tiles.clear()
+        patches.clear()
         assert_same_bits(result(), expected)
-        assert tiles
+        assert patches
     assert np.isnan(function(w, where=mask)[~mask]).all()
     assert_same_bits(function(w[5, 6]), whole[5, 6])
 
 
 @pytest.mark.parametrize("length", [5, 8, 13, 100])
-def test_a_named_window_along_one_axis(tiles, length):
+def test_a_named_window_along_one_axis(patches, length):
     function = dl.vectorize(
         lambda w, v, s: s * (w * v).sum(), signature="(t_window),(t_window),()->()"
     )
     x, y, scale = RNG.normal(size=(3, 150))
     copies = [by_numpy(series, {0: length}).copy() for series in (x, y)]
     result = function(dl.windows(x, length), dl.windows(y, length), scale)
-    assert tiles
+    assert patches
     assert_same_bits(result, function(*copies, scale))
     assert_allclose(result, scale * np.vecdot(*copies), atol=1e-13)
     assert_same_bits(function(copies[0][3], copies[1][3], scale)[3], result[3])
 
 
-def test_a_huge_or_missing_value_spoils_only_the_windows_that_hold_it(tiles):
+def test_a_huge_or_missing_value_spoils_only_the_windows_that_hold_it(patches):
     a = np.ones((60, 20))
     a[5, 5], a[30, 10] = 1e30, np.nan
     expected = by_numpy(a, {0: 7, 1: 7}).sum((2, 3))
     assert (expected == 49).sum() == a.size - 2 * 49
     assert_allclose(total(dl.windows(a, (7, 7))), expected, rtol=1e-15)
-    assert tiles
+    assert patches
 
 
 def test_a_failure_in_the_rest_is_that_of_its_own_window():
@@ -137,15 +137,15 @@ def test_a_failure_in_the_rest_is_that_of_its_own_window():
     assert np.argwhere(status).tolist() == [[11, 22]]
 
 
-def test_three_axes_and_a_core_that_starts_with_another(tiles):
+def test_three_axes_and_a_core_that_starts_with_another(patches):
     a = RNG.normal(size=(2, 6, 7, 18))
     pyfunc = lambda w: (w[0] * w[1]).sum() + w[1, 2, 1, 1]  # noqa: E731
     w = np.moveaxis(dl.windows(a, {1: 5, 2: 3, 3: 3}), 0, 3)
     for signature in ("(2,a,b,c)->()", "(2,z_window,y_window,x_window)->()"):
-        tiles.clear()
+        patches.clear()
         result = dl.vectorize(pyfunc, signature=signature)(w)
         assert_allclose(result, np.vectorize(pyfunc, signature="(n,a,b,c)->()")(w), atol=1e-13)
-        assert tiles
+        assert patches
 
 
 def test_a_split_of_any_expression_keeps_its_value():

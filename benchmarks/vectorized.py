@@ -179,7 +179,7 @@ def compile_times():
     first, later = (f"{min(t):.2g} to {max(t):.2g}" for t in zip(*usual, strict=True))
     return (
         f"The first call of these programs takes {first} s, and a later one {later} ms before its "
-        f"kernel starts. For a program of 200 steps that is {compiling:.1f} s and {tracing:.0f} ms."
+        f"kernel starts. For a program of 200 steps that is {compiling:.1f} s and {tracing:.1f} ms."
     )
 
 

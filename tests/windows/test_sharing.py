@@ -25,7 +25,7 @@ BANDS, ACROSS, DOWN = RNG.normal(size=3), RNG.normal(size=(5, 1)), RNG.normal(si
 
 @pytest.fixture(autouse=True)
 def patches(monkeypatch):
-    """An item for each sum that is shared. The patches are small, so that these arrays have many."""
+    """An item for each shared sum. The patches are small, so that these arrays have many."""
     items = []
     monkeypatch.setattr(sharing, "_FEWEST_ENTRIES", 0)
     monkeypatch.setattr(sharing, "_PATCH_BYTES", 0)

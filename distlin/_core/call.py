@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +16,9 @@ from distlin._core.shapes import Shape, infer_shapes, spell
 
 STATUS = OutputSpec("status", "", "uint8")
 WHERE = InputSpec("where", "")
-# For each traced spec, the one that it came from. As a field it would be sent to workers.
-SPECIALISED_FROM: WeakKeyDictionary[OperationSpec, OperationSpec] = WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(NamedTuple):
     """What happens to a matrix that fails."""
 
     raises: bool = True
@@ -68,6 +64,7 @@ class Call:
         engine_was_chosen: Whether `auto` picked that engine, rather than the user.
         is_masked: Whether the last input is `where`. It then counts in `inputs`, `input_dtypes`
             and `input_cores`, but not in the form.
+        general: The spec that `op` was specialised from. It holds the user's function.
     """
 
     op: OperationSpec
@@ -84,6 +81,7 @@ class Call:
     engine: str = "auto"
     engine_was_chosen: bool = False
     is_masked: bool = False
+    general: OperationSpec | None = field(default=None, compare=False, repr=False)
 
     @cached_property
     def form(self) -> Form:
@@ -103,8 +101,9 @@ class Call:
         return self.form.inputs[:given] + (WHERE,) * self.is_masked
 
     def __getstate__(self) -> dict[str, Any]:
-        """The form and the kernel do not pickle, and are quickly made again."""
-        return {name: value for name, value in vars(self).items() if name not in ("form", "kernel")}
+        """These may not pickle. Workers make the first two again, and do not need the last."""
+        left_out = "form", "kernel", "general"
+        return {name: value for name, value in vars(self).items() if name not in left_out}
 
     @cached_property
     def output_bytes(self) -> int:
@@ -149,8 +148,8 @@ def bind(
         cores.append(_known(core))
     own_dtypes = tuple(map(native, dtypes))
     if op.specialise:
-        SPECIALISED_FROM[traced := op.specialise(shapes, own_dtypes)] = op
-        return bind(traced, shapes, dtypes, given, policy)
+        traced = op.specialise(shapes, own_dtypes)
+        return replace(bind(traced, shapes, dtypes, given, policy), general=op)
 
     def sized(outputs: Sequence[OutputSpec]) -> tuple[Result, ...]:
         return tuple(

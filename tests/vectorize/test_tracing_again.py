@@ -1,12 +1,15 @@
 """A function is traced again whenever anything that it can reach may have changed."""
 
+import gc
 import math
 import pickle
 import time
 import types
+import weakref
 from collections import namedtuple
 
 import cloudpickle
+import dask.array as da
 import numpy as np
 import pytest
 import scipy.special
@@ -114,12 +117,27 @@ def test_a_function_that_may_do_more_than_arithmetic_runs_at_each_call(line, tra
 def test_a_call_like_an_earlier_one_skips_the_setup_until_a_value_changes(monkeypatch):
     weights = np.array([1.0, 2, 3])
     function = dl.vectorize(lambda x: {"y": x * weights}, signature="(n)->(n)")
-    function(X), function(X)
+    function(X)
     with monkeypatch.context() as patch:
-        patch.setattr(vectorizing, "apply_any", None)
+        patch.setattr("distlin._arrays.shortcuts.bind", None)
+        patch.setattr("distlin._arrays.unlabelled.bind", None)
         np.testing.assert_array_equal(function(X + 1)["y"], (X + 1) * weights)
     weights[0] = 7
     np.testing.assert_array_equal(function(X)["y"], X * weights)
+
+
+@pytest.mark.parametrize("as_input", [np.asarray, da.from_array])
+def test_a_function_that_is_dropped_frees_its_arrays(as_input):
+    def used_and_dropped():
+        weights = np.array([1.0, 2, 3])
+        function = dl.vectorize(lambda x: x * weights, signature="(n)->(n)")
+        for _ in range(2):
+            np.testing.assert_array_equal(function(as_input(X)), X * weights)
+        return weakref.ref(weights)
+
+    weights = used_and_dropped()
+    gc.collect()
+    assert weights() is None
 
 
 @pytest.mark.parametrize("engine", ["lapack", "simd"])

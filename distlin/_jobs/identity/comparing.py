@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from distlin._core.call import SPECIALISED_FROM, Call
+from distlin._core.call import Call
 from distlin._core.errors import StoreError
 from distlin._core.operation import OPERATIONS
 from distlin._engines import choose_engine
@@ -141,7 +141,7 @@ def _with_digest(entry: Json, digest: str | None) -> Json:
 def _digest_for(call: Call, cores: list[list[int]]) -> Any:
     """The function's digest when traced on the old core shapes. None if that tracing fails."""
     with suppress(Exception):  # It may use a design of its own, which has grown with the input.
-        general: Any = SPECIALISED_FROM[call.op]
+        general: Any = call.general
         count = len(cores) - call.is_masked
         traced = general.specialise(list(map(tuple, cores[:count])), call.input_dtypes[:count])
         return traced.options[0].default

@@ -155,7 +155,7 @@ def _adapted(call: Call, action: BlockAction) -> Call:
     if raises or call.policy.returns_status or not call.op.can_fail:
         return call
     status = Result(STATUS.name, (), np.dtype(STATUS.dtype))
-    policy = replace(call.policy, raises=False, returns_status=True)
+    policy = call.policy._replace(raises=False, returns_status=True)
     return replace(call, policy=policy, results=(*call.results, status))
 
 

@@ -8,21 +8,18 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any, overload
 
-import numpy as np
-
 from distlin._arrays import settings
 from distlin._arrays.apply import apply_any
-from distlin._arrays.shortcuts import as_scalars
 from distlin._core.axes import CoreAxes, fixed_length, length_name, parse_signature, spell_axis
 from distlin._core.call import STATUS, Policy, choose_form
 from distlin._core.dtypes import DType
 from distlin._core.errors import ShapeError
 from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
-from distlin._core.results import named_results
 from distlin._core.shapes import Shape, infer_shapes
 from distlin._core.status import Status
-from distlin._engines.prepared import prepare
 from distlin._ops.common import Dims, OnError, Where, no_arithmetic
+from distlin._ops.vectorize.kept import Keeper, Programs
+from distlin._ops.vectorize.results import Container, unpacked
 from distlin._ops.vectorize.spec import Runnable, TracedForm, after_passes, traced_spec
 from distlin._trace import text
 from distlin._trace.array import Traced, stretched, traced
@@ -32,9 +29,8 @@ from distlin._trace.recorder import ValueType, is_tracing, own_code
 from distlin._trace.tracing import trace
 from distlin._trace.user_code import call_traced, snapshot
 
-_MOST_KEPT = 16
 # distlin makes its own functions anew for each call, so they keep their programs in one place.
-_KEPT_BY_OWN: list[Any] = [None, {}, {}]
+_OWN_KEEPER = Keeper()
 
 
 @overload
@@ -75,11 +71,7 @@ class Vectorized:
         cores, self.output_cores = parse_signature(signature)
         self.inputs = tuple(map(InputSpec, _input_names(pyfunc, len(cores)), cores))
         self.hints: Mapping[Status, str] = {}
-        # A snapshot, its program for each kind of inputs, and its calls that are ready to run.
-        self._kept: list[Any] = [None, {}, {}]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kept": [None, {}, {}]}
+        self.keeper = Keeper()
 
     @classmethod
     def of_form(
@@ -87,7 +79,7 @@ class Vectorized:
     ) -> "Vectorized":
         """For distlin's own functions, whose axes have letters in place of a signature."""
         function = cls(pyfunc, "()->()")
-        function.inputs, function.hints, function._kept = form.inputs, hints, _KEPT_BY_OWN
+        function.inputs, function.hints, function.keeper = form.inputs, hints, _OWN_KEEPER
         function.output_cores = [output.core for output in form.outputs]
         return function
 
@@ -108,12 +100,10 @@ class Vectorized:
         named = [argument.name for argument in self.inputs[len(inputs) :]]
         inputs += tuple(map(constants.pop, takewhile(constants.__contains__, named)))
         invocation = Invocation(self, constants, policy)
-        if not is_tracing():
-            return invocation.packaged(invocation.applied(inputs, where, dims))
-        with own_code():
-            results = invocation.inline(inputs, policy if where is None else WITH_STATUS)
-            results = results if where is None else masked(self.__name__, results, where, policy)
-            return invocation.packaged([Traced(result.value) for result in results])
+        if is_tracing():
+            with own_code():
+                return invocation.inlined(inputs, where)
+        return invocation.applied(inputs, where, dims)
 
 
 def _input_names(pyfunc: Callable[..., Any], count: int) -> list[str]:
@@ -126,34 +116,27 @@ def _input_names(pyfunc: Callable[..., Any], count: int) -> list[str]:
 
 
 class Invocation:
-    """One call of a vectorized function. Tracing tells it what kind of result to give."""
+    """One call of a vectorized function."""
+
+    # Tracing sets these: what the function returns, and the lengths that only its outputs have.
+    _container: Container
+    _lengths: dict[str, int]
 
     def __init__(self, function: Vectorized, constants: Mapping[str, Any], policy: Policy) -> None:
         self._function, self._constants, self._policy = function, constants, policy
         self._name = function.__name__
-        self._kind: type | None = None  # None for a single array
-        self._names: list[Any] = []
-        self._lengths: dict[str, int] = {}
-        self._reached = function.pyfunc, function.__name__, constants
-        self._ready: dict[Any, Any] | None = None  # The function's own, if its program was kept.
 
-    def applied(self, inputs: Sequence[Any], where: Any, dims: Dims) -> Sequence[Any]:
-        """A call on NumPy arrays like those of an earlier call skips all of its setup."""
-        given = inputs if where is None else [*inputs, where]
-        layouts = [(a.shape, a.strides, a.dtype) for a in given if type(a) is np.ndarray]
-        key = settings.engine(), self._policy, len(inputs), len(given), dims is None, *layouts
-        known, _, ready = self._function._kept
-        if key in ready and known == snapshot(*self._reached):
-            run, self._kind, self._names = ready[key]
-            return as_scalars(run(given))
-        call, results = apply_any(self.spec(), inputs, {}, self._policy, where, dims)
-        # A mask may have had a last axis of 1 dropped, and `cuda` has to warn at each call.
-        is_plain = len(layouts) == len(given) and (where is None or where.shape[-1:] != (1,))
-        if self._ready is not None and is_plain and call.engine != "cuda":
-            if len(self._ready) >= _MOST_KEPT:
-                self._ready.clear()
-            self._ready[key] = prepare(call, given, settings.threads), self._kind, self._names
-        return results
+    def _snapshot(self) -> list[Any] | None:
+        return snapshot(self._function.pyfunc, self._name, self._constants)
+
+    @functools.cached_property
+    def _programs(self) -> Programs:
+        return self._function.keeper.programs_for(self._snapshot())
+
+    def applied(self, inputs: Sequence[Any], where: Any, dims: Dims) -> Any:
+        kept, policy = self._programs, self._policy
+        call, results = apply_any(self.spec(), inputs, {}, policy, where, dims, kept.shortcuts)
+        return kept.containers[call.op].filled(self._name, results, policy.returns_status)
 
     def spec(self) -> OperationSpec:
         """The operation as its signature declares it. Binding it traces the function."""
@@ -170,17 +153,13 @@ class Invocation:
         shared = [i for i, single in enumerate(is_single) if single and not all(is_single)]
         key = tuple(zip(cores, dtypes, strict=True)), tuple(shared), settings.engine(), self._policy
 
-        before, (known, kept, ready) = snapshot(*self._reached), self._function._kept
-        if before is None or before != known or len(kept) >= _MOST_KEPT:
-            kept = {}
-        if key in kept:
-            self._ready = ready
-        else:
-            kept = kept | {key: (self._traced(*key[:3]), self._kind, self._names)}
-            if before is not None and before == snapshot(*self._reached):
-                self._function._kept[:] = before, kept, {}
-        spec, self._kind, self._names = kept[key]
-        return spec  # type: ignore[no-any-return]
+        kept = self._programs
+        if (spec := kept.specs.get(key)) is None:
+            spec = self._traced(*key[:3])
+            if kept.snapshot != self._snapshot():  # Running the function has changed something.
+                kept.snapshot = None
+            kept.containers[spec], kept.specs[key] = self._container, spec
+        return spec
 
     def _traced(
         self, types: Sequence[ValueType], shared: tuple[int, ...], engine: str
@@ -192,7 +171,8 @@ class Invocation:
         runnable = after_passes(
             Runnable(program, text.digest(program), shared, inner_engine, cores)
         )
-        declared = zip(self._names, self._function.output_cores, program.outputs, strict=True)
+        names, output_cores = self._container.names, self._function.output_cores
+        declared = zip(names, output_cores, program.outputs, strict=True)
         outputs = tuple(OutputSpec(str(name), core, v.dtype.name) for name, core, v in declared)
         form = TracedForm(inputs, outputs, self._lengths, captured, runnable)
         return replace(traced_spec(self._name, form), hints=self._function.hints)
@@ -204,25 +184,17 @@ class Invocation:
             for argument, array in zip(self._function.inputs, arrays, strict=True)
             for axis, length in zip(argument.core, array.shape, strict=True)
         }
-        given = self._unpacked(call_traced(self._function.pyfunc, *arrays, **self._constants))
-        outputs = [traced(value) for value in given]
-        for name, core, array in zip(
-            self._names, self._function.output_cores, outputs, strict=True
-        ):
+        returned = call_traced(self._function.pyfunc, *arrays, **self._constants)
+        self._container, values = unpacked(returned)
+        self._check_returned(values)
+        outputs, names = [traced(value) for value in values], self._container.names
+        for name, core, array in zip(names, self._function.output_cores, outputs, strict=True):
             self._check_output(name, core, array.shape, lengths)
         given_by_inputs = {length_name(x) for a in self._function.inputs for x in a.core}
         self._lengths = {axis: n for axis, n in lengths.items() if axis not in given_by_inputs}
         return outputs
 
-    def _unpacked(self, given: Any) -> Sequence[Any]:
-        self._kind = type(given) if isinstance(given, tuple) else None
-        if isinstance(given, Mapping):
-            self._kind, self._names, given = dict, list(given), list(given.values())
-        elif isinstance(given, tuple):
-            numbered = [f"result_{i}" for i in range(len(given))]
-            self._names = list(getattr(given, "_fields", numbered))
-        else:
-            self._names, given = ["result"], [given]
+    def _check_returned(self, given: Sequence[Any]) -> None:
         if any(value is None for value in given):
             raise TypeError(f"{self._name}: the function returned None, but needs to return arrays")
         if len(given) != (count := len(self._function.output_cores)):
@@ -230,12 +202,11 @@ class Invocation:
                 f"{self._name}: the signature {self._function.signature!r} has "
                 f"{count} outputs, but the function returned {len(given)}"
             )
-        if self._policy.returns_status and STATUS.name in self._names:
+        if self._policy.returns_status and STATUS.name in self._container.names:
             raise ValueError(
                 f"{self._name}: an output is named 'status', which return_status=True needs for "
                 "its own; rename it"
             )
-        return given  # type: ignore[no-any-return]
 
     def _check_output(
         self, name: Any, core: CoreAxes, shape: tuple[int, ...], lengths: dict[str, int]
@@ -251,8 +222,15 @@ class Invocation:
                 f"says {spelled}{here}"
             )
 
-    def inline(self, inputs: Sequence[Any], policy: Policy) -> list[Any]:
+    def inlined(self, inputs: Sequence[Any], where: Any) -> Any:
         """The results as steps of the vectorized function that is calling this one."""
+        policy = self._policy
+        results = self._over_batch(inputs, policy if where is None else WITH_STATUS)
+        results = results if where is None else masked(self._name, results, where, policy)
+        copies = [Traced(result.value) for result in results]
+        return self._container.filled(self._name, copies, policy.returns_status)
+
+    def _over_batch(self, inputs: Sequence[Any], policy: Policy) -> list[Any]:
         arrays, op = [traced(given) for given in inputs], self.spec()
         shapes = [array.shape for array in arrays]
         _, form = choose_form(op, shapes, {})
@@ -277,13 +255,3 @@ class Invocation:
             return None, tuple(for_one(*(rows.get(i, array) for i, array in enumerate(arrays))))
 
         return [y.reshape(batch + y.shape[1:]) for y in scan(step, None, stacks)[1]]
-
-    def packaged(self, arrays: Sequence[Any]) -> Any:
-        names = [*self._names, *[STATUS.name] * self._policy.returns_status]
-        if self._kind is dict:
-            return dict(zip(names, arrays, strict=True))
-        if self._kind and not hasattr(self._kind, "_make"):
-            return tuple(arrays)
-        if self._policy.returns_status:
-            return named_results(self._name, tuple(names), arrays)
-        return self._kind._make(arrays) if self._kind else arrays[0]  # type: ignore[attr-defined]

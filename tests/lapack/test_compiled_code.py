@@ -102,3 +102,12 @@ def test_a_lapack_with_64_bit_integers_is_refused():
 
     with pytest.raises(RuntimeError, match="LAPACK has 64-bit integers"):
         routines.require_32_bit_integers(ctypes.cast(wide_ilaver, ctypes.c_void_p).value)
+
+
+def test_a_robust_regression_needs_only_the_plain_one_s_kernel(monkeypatch):
+    variants, load = set(), kernel._loaded
+    monkeypatch.setattr(kernel, "_loaded", lambda *variant: variants.add(variant) or load(*variant))
+    design, y = random("float64", 100, 70), random("float64", 100, 1)[:, 0]
+    dl.regress(design, y)
+    dl.regress(design, y, loss="huber", missing="omit")
+    assert len(variants) == 1

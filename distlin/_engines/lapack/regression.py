@@ -1,16 +1,26 @@
 """Weighted linear regression by QR. A row that is left out becomes a row of zeros."""
 
-from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
 
 from distlin._core.kernel import EXACT_FIT
+from distlin._core.operation import Array, Arrays
 from distlin._core.status import Status
 from distlin._engines.lanes.algorithms.regression import root_weights, unit_variances
 from distlin._engines.lanes.language.complexes import square
 from distlin._engines.lanes.language.control import Condition, Counter, either, larger, loop, when
-from distlin._engines.lanes.language.numbers import Lanes, Parameter, as_lanes, sqrt, where
+from distlin._engines.lanes.language.numbers import (
+    Lanes,
+    Parameter,
+    Variable,
+    as_lanes,
+    sqrt,
+    where,
+)
 from distlin._engines.lanes.language.outcome import require_fits
 from distlin._engines.lanes.language.powers import binade, exponent_of, inverse, times_two_to
-from distlin._engines.lanes.language.tile import Tile
+from distlin._engines.lanes.language.tile import Tile, filled
 from distlin._engines.lapack.householder import Reflections
 from distlin._engines.lapack.language.kernel import Problems, kernel
 from distlin._engines.lapack.language.memory import by_columns, column, set_index
@@ -28,28 +38,38 @@ from distlin._engines.lapack.language.routines import call, fail_if, is_ok
 from distlin._engines.lapack.least_squares import squared_length, upper_triangle
 
 
-def _have_the_same_gaps(y: Tile, other: Tile) -> Condition:
-    def differences() -> Iterator[Lanes]:
-        for i in vector_loop(0, y.rows):
-            yield where(y[i].is_nan(), 1, 0) - where(other[i].is_nan(), 1, 0)
-
-    return (largest(differences()) == 0).any()
+def regress(inputs: Arrays, outputs: Arrays, status: Array, omit: bool, **options: Any) -> None:
+    """One kernel serves every option, since a robust fit would otherwise compile several."""
+    design, y, *weights = inputs
+    ones = np.broadcast_to(np.ones(y.shape[2:], y.dtype), y.shape)
+    flags = {"omit": int(omit), "is_weighted": len(weights)}
+    _regress([design, y, *(weights or [ones])], outputs, status, **flags, **options)
 
 
 @kernel(factored=(0, 2))
-def regress(
+def _regress(
     problems: Problems,
     design: Tile,
-    weights: Tile | None = None,
+    weights: Tile,
     *,
-    omit: bool,
+    omit: Lanes,
+    is_weighted: Lanes,
     min_obs: Parameter,
     rcond: Lanes,
 ) -> None:
-    for alike in problems.alike(_have_the_same_gaps) if omit else [problems]:
-        model = _Model(design, weights, alike.given(alike.first) if omit else None, min_obs, rcond)
+    m, omits = design.rows, (omit > 0).any()
+
+    def have_the_same_gaps(y: Tile, other: Tile) -> Condition:
+        rows = vector_loop(0, either(omits, m, 0))
+        differences = (where(y[i].is_nan(), 1, 0) - where(other[i].is_nan(), 1, 0) for i in rows)
+        return (largest(differences) == 0).any()
+
+    for alike in problems.alike(have_the_same_gaps):
+        gaps = filled(m, 1, lambda i, _: where(omit > 0, alike.given(alike.first)[i], 0))
+        roots = root_weights(m, weights, gaps)
+        model = _Model(design, roots, (is_weighted > 0).any(), min_obs, rcond)
         # In a panel, a series' last bits would depend on where its neighbours have gaps.
-        for panel in alike.panels(larger(design.rows, design.columns), singly=omit):
+        for panel in alike.panels(larger(m, design.columns), singly=omits):
             model.fit(panel)
 
 
@@ -57,16 +77,11 @@ class _Model:
     """The factors of the weighted design, whose columns are scaled to near 1."""
 
     def __init__(
-        self,
-        design: Tile,
-        weights: Tile | None,
-        gaps: Tile | None,
-        min_obs: Parameter,
-        rcond: Lanes,
+        self, design: Tile, roots: Tile, is_weighted: Condition, min_obs: Parameter, rcond: Lanes
     ) -> None:
         m, n = design.rows, design.columns
-        self._rcond, self._has_weights = rcond, weights is not None
-        self._roots, self._count = root_weights(m, weights, gaps), Counter(0)
+        self._rcond, self._is_weighted = rcond, is_weighted
+        self._roots, self._count = roots, Counter(0)
         for i in loop(0, m):
             self._count.set(self._count + either((self._roots[i] > 0).any(), 1, 0))
         self._root_size = binade(peak(self._roots))
@@ -89,10 +104,11 @@ class _Model:
         """Takes the rows in use, weighted and then divided by 2**e to be near 1. Returns e."""
         roots = self._roots
         size = normalise(target, assign(target, lambda i, _: where(roots[i] > 0, source[i], 0)))
-        if not self._has_weights:
-            return exponent_of(size)
-        weighted = normalise(target, assign(target, lambda i, _: target[i] * roots[i]))
-        return exponent_of(size) + exponent_of(weighted)
+        exponent = Variable(exponent_of(size))
+        with when(self._is_weighted):
+            size = normalise(target, assign(target, lambda i, _: target[i] * roots[i]))
+            exponent += exponent_of(size)
+        return exponent.get()
 
     def fit(self, panel: Problems) -> None:
         factors, width = self._factors, panel.width

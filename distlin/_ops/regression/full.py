@@ -1,5 +1,6 @@
 """One regression with every option, written for one series on top of the plain fit."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,6 @@ def full_fit(
         y = np.where(np.isnan(design).any(axis=1), np.nan, y)
     coef, stderr, rss, nobs = plain_fit(design, y, *weights, missing=missing, min_obs=min_obs)
     rows = _Rows(design, y, weights, missing)
-    spreads, correlation = _uncertainty(rows.design)
     freedom, has_settled = nobs.astype(np.float64) - len(coef), np.ones_like(nobs, bool)
     # With no more rows than terms, every loss has the same exact fit.
     if loss in robust.LOSSES and len(y) > len(coef):
@@ -40,16 +40,17 @@ def full_fit(
         fitted = rows.design @ found
         noise = EXACT_FIT * rcond_or_default(None)(y.dtype, design.shape) * np.linalg.norm(fitted)
         deviation = np.where(freedom > 0, np.maximum(deviation, noise), np.nan)
+        spreads = _unit_errors(rows.design)
         coef, stderr = rescaled(
             np.stack([found, deviation * spreads]), rows.y_size, rows.column_sizes
         )
         rss = np.square(np.linalg.norm(rows.y - fitted) * rows.y_size * rows.root_size)
-        require(np.isfinite(coef) & ~np.isinf(stderr), Status.OVERFLOW)
+        require(np.isfinite(coef) & np.isfinite(spreads) & ~np.isinf(stderr), Status.OVERFLOW)
 
     t = np.where((coef == 0) & (stderr == 0), 0, coef.astype(np.float64) / stderr)
     tail_freedom = freedom if loss == "squared" else np.full_like(freedom, tails.NORMAL)
     further = {
-        "cov": correlation * np.outer(stderr, stderr),
+        "cov": _correlations(rows.design) * np.outer(stderr, stderr),
         "pvalue": tails.two_sided(t, tail_freedom).astype(y.dtype),
         "residuals": np.where(rows.is_used, y - design @ coef, np.nan),
         "converged": has_settled,
@@ -79,18 +80,24 @@ class _Rows:
         return series if roots is None else series * roots, sizes
 
 
-def _uncertainty(design: Any) -> tuple[Any, Any]:
-    """The coefficients' errors if y has errors of 1, and their correlations.
+def _unit_errors(design: Any) -> Any:
+    """The coefficients' errors if y has errors of 1. The plain fit's kernel finds them.
 
-    This fails nothing: where it could, the plain fit has failed already.
+    The design gets a row of zeros, and y is 1 there and 0 elsewhere. So `rss` is exactly 1.
     """
+    m, n = design.shape
+    padded = np.vstack([design, np.zeros((1, n), design.dtype)])
+    y = (np.arange(m + 1) == m).astype(design.dtype)
+    return plain_fit(padded, y, rcond=0.0, on_error="nan")[1] * math.sqrt(m + 1 - n)
+
+
+def _correlations(design: Any) -> Any:
+    """Of the coefficients. This fails nothing: where it could, the plain fit has failed already."""
     m, n = design.shape
     padded = np.vstack([design, np.zeros((max(n - m, 0), n), design.dtype)])
     r = qr(padded, on_error="nan").R
     inverse = solve_triangular(r, np.eye(n, dtype=r.dtype), lower=False, on_error="nan")
-    peaks = abs(inverse).max(axis=1, initial=0)
-    inverse = inverse / peaks[:, None]
-    lengths = np.linalg.norm(inverse, axis=1)
-    units = inverse / lengths[:, None]
+    inverse = inverse / abs(inverse).max(axis=1, initial=0)[:, None]
+    units = inverse / np.linalg.norm(inverse, axis=1)[:, None]
     below = np.tril(units @ units.T, -1)
-    return peaks * lengths, below + below.T + np.eye(n, dtype=r.dtype)
+    return below + below.T + np.eye(n, dtype=r.dtype)

@@ -9,7 +9,7 @@ from distlin._core.operation import Form, InputSpec, OperationSpec, OutputSpec
 from distlin._core.options import Option
 from distlin._engines import lapack
 from distlin._engines.lanes.algorithms import regression
-from distlin._ops.common import cubic, rcond_or_default
+from distlin._ops.common import RCOND, cubic, rcond_or_default
 from distlin._ops.derivatives import linear_fits
 
 MISSING = Option(
@@ -32,7 +32,7 @@ _KERNEL = KernelSpec(
 )
 
 
-def plain_form(missing: str, min_obs: int | None) -> Form:
+def plain_form(missing: str, min_obs: int | None, rcond: float | None = None) -> Form:
     def fewest_rows(dtype: DType, design: tuple[int, ...]) -> int:
         rows, terms = design
         return terms if min_obs is None else min(min_obs, rows + 1)
@@ -46,13 +46,13 @@ def plain_form(missing: str, min_obs: int | None) -> Form:
             OutputSpec("nobs", "", "int32"),
         ),
         _KERNEL,
-        {"omit": missing != "error", "min_obs": fewest_rows, "rcond": rcond_or_default(None)},
+        {"omit": missing != "error", "min_obs": fewest_rows, "rcond": rcond_or_default(rcond)},
         new_dims={"N": "term", "n": "term"},
     )
 
 
 _PLAIN = OperationSpec(
-    "regress", plain_form, cubic(2), (MISSING, MIN_OBS), dtypes="real", optional_inputs=1
+    "regress", plain_form, cubic(2), (MISSING, MIN_OBS, RCOND), dtypes="real", optional_inputs=1
 )
 
 

@@ -189,13 +189,13 @@ class Problems:
                     left = self._columns * (place - self.first)
                     yield from ((tiles, left) for tiles in self.one(place, is_vector))
 
-    def panels(self, rows: Position, singly: bool = False) -> Iterator["Problems"]:
+    def panels(self, rows: Position, singly: Condition | bool = False) -> Iterator["Problems"]:
         """As many at a time as suit a panel of this many rows."""
         size = larger(rows, 1) * self._stacks[0].dtype.itemsize
         most, cached = (divmod(Index(I64(n)), size)[0] for n in (_WIDE_PANEL_BYTES, _PANEL_BYTES))
         width = larger(cached, smaller(most, _WIDE_PANEL))
         width = either(width > 8, width & -8, width)  # whole vectors
-        count = 1 if singly else larger(divmod(width, larger(self._columns, 1))[0], 1)
+        count = either(singly, 1, larger(divmod(width, larger(self._columns, 1))[0], 1))
         for first in Loop(self.first, self.stop, count):
             yield replace(self, first=first, stop=smaller(first + count, self.stop))
 

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import distlin as dl
 from distlin._cli import main
+from distlin._io.sources.netcdf import groups
 from tests.formats.files import IRIS, OSTIA, assert_same, write_netcdf
 
 CLASSIC = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"]
@@ -218,3 +219,12 @@ def test_a_file_with_text_opens_while_xarray_has_it_open():
     with xr.open_dataarray("a.nc") as theirs:
         for _ in range(3):
             xr.testing.assert_equal(dl.open("a.nc", labelled=True), theirs)
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs Linux")
+def test_a_file_that_is_truncated_while_it_opens_is_refused(monkeypatch):
+    xr.DataArray(np.zeros(9999), {"x": np.arange(9999.0)}, name="v").to_netcdf("a.nc")
+    real = groups.labels_of
+    monkeypatch.setattr(groups, "labels_of", lambda v: os.truncate("a.nc", 0) or real(v))
+    with pytest.raises(dl.StoreError, match=r"a\.nc is (truncated|not as it was)"):
+        dl.open("a.nc", labelled=True)

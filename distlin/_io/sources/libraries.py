@@ -15,6 +15,7 @@ from distlin._io.errors import RefusedError
 from distlin._io.grid import Region, Shape
 
 LOCK = threading.RLock()
+_DESCRIPTORS = Path("/proc/self/fd")  # Only Linux has this list.
 
 # The libraries copy what one call reads, so a call takes at most this many entries.
 _PIECE_ENTRIES = 2**20
@@ -37,13 +38,23 @@ def netcdf_alone() -> Iterator[None]:
 
 def check_not_being_written(path: str) -> None:
     """A library that has the file open for writing may hold its newest values in memory."""
-    for link in Path("/proc/self/fd").glob("*"):  # Only Linux has this list.
+    if any(mode & stat.S_IWUSR for mode in _open_modes(path)):
+        raise RefusedError(
+            f"{path} is open for writing in this process, so it may lack what was just written; "
+            "close it first, or give dl.open the open variable"
+        )
+
+
+def may_be_open(path: str) -> bool:
+    """False only if this process is known not to have the file open."""
+    return not _DESCRIPTORS.is_dir() or any(_open_modes(path))
+
+
+def _open_modes(path: str) -> Iterator[int]:
+    for link in _DESCRIPTORS.glob("*"):
         with suppress(OSError):  # It was closed meanwhile.
-            if link.lstat().st_mode & stat.S_IWUSR and os.path.samefile(link, path):
-                raise RefusedError(
-                    f"{path} is open for writing in this process, so it may lack what was just "
-                    "written; close it first, or give dl.open the open variable"
-                )
+            if os.path.samefile(link, path):
+                yield link.lstat().st_mode
 
 
 @dataclass(frozen=True)

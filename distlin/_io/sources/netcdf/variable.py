@@ -35,7 +35,13 @@ from distlin._io.sources.hdf5.dataset import SUFFIXES as HDF5_SUFFIXES
 from distlin._io.sources.hdf5.opening import found_in, is_hdf5, stream_for_h5py
 from distlin._io.sources.hdf5.stored import StoredDataset, absent_filter, as_numbers
 from distlin._io.sources.hdf5.virtual import VirtualDataset, values_of
-from distlin._io.sources.libraries import LOCK, Chunking, check_not_being_written, netcdf_alone
+from distlin._io.sources.libraries import (
+    LOCK,
+    Chunking,
+    check_not_being_written,
+    may_be_open,
+    netcdf_alone,
+)
 from distlin._io.sources.netcdf import groups, remote
 from distlin._io.sources.netcdf.classic import MAGIC, classic_layouts
 from distlin._io.sources.sliced import Sliced
@@ -211,11 +217,13 @@ def _dataset(file: InputFile, header_bytes: int = 0) -> Iterator[Any]:
         if file.remote:  # The library reads ahead of what it parses.
             path = "header"
             memory = file.remote.get(0, header_bytes).ljust(2 * header_bytes + 2**16)
-        elif file.stat.size and not header_bytes:
-            # By its path, HDF5 would share the file with a handle that xarray has open. Closing
-            # ours would then crash the process if the file holds text (HDF5's issue 5359).
+        stack.enter_context(netcdf_alone())
+        if file.stat.size and not header_bytes and may_be_open(path):
+            # By its path, HDF5 would share the file with the handle that xarray has. Closing ours
+            # would then crash the process if the file holds text (HDF5's issue 5359). A map is
+            # used only here, as reading one crashes if another program truncates the file.
             memory = stack.enter_context(_mapped(file))
-        with netcdf_alone(), netcdf.Dataset(path, memory=memory) as dataset:
+        with netcdf.Dataset(path, memory=memory) as dataset:
             yield dataset
 
 

@@ -10,7 +10,7 @@ import dask.array as da
 from distlin._arrays.layers import source_of
 from distlin._arrays.window_layer import window_layer
 from distlin._io.coordinates import Coordinate
-from distlin._io.geometry import Geometry, Labels, is_geometry, moved_attributes
+from distlin._io.geometry import VOLUME_TIME, Geometry, Labels, is_geometry, moved_attributes
 from distlin._io.opened import OpenedArray
 
 Xarray = TypeVar("Xarray", bound=Any)
@@ -38,7 +38,11 @@ def in_one_place(op: str, inputs: Iterable[tuple[str, Any]], where: Any) -> list
             )
     labelled = [i for i in found if is_labelled(values[i])]
     others = sorted(labelled, key=lambda i: -len(found[i].dims))[1:]
-    return [v.drop_vars(found[i].names) if i in others else v for i, v in enumerate(values)]
+    dropped = {i: found[i].names for i in others}
+    for i in labelled:  # xarray would refuse to merge two volumes that each have their own time.
+        if VOLUME_TIME in values[i].coords and not values[i].coords[VOLUME_TIME].dims:
+            dropped[i] = [*dropped.get(i, ()), VOLUME_TIME]
+    return [v.drop_vars(dropped[i]) if i in dropped else v for i, v in enumerate(values)]
 
 
 def relocated(array: Xarray) -> Xarray:

@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from distlin._core.dtypes import blank
 from distlin._core.operation import Array
 from distlin._io.codecs import Json
 from distlin._io.fingerprint import digest
+from distlin._io.packing import Packing
 from distlin._io.target.manifest import ATTRIBUTE
 
 _NUMPY_UNITS = {"day": "D", "hour": "h", "minute": "m", "second": "s"}
@@ -42,6 +43,14 @@ class Coordinate:
         data = digest(self.values.tolist()).encode() if text else self.values.tobytes()
         units = self.attributes.get("units")
         return digest([self.dims, self.values.shape, units, hashlib.sha256(data).hexdigest()])
+
+    def unpacked(self, name: str = "a coordinate") -> "Coordinate":
+        """With its real values, even those outside a valid range. Errors call it `name`."""
+        packing = Packing.parse(self.attributes, self.values.dtype, name).without_range()
+        if packing.stored.kind in "iu" and not packing.is_scaled:
+            packing = Packing(packing.stored)  # A marker would turn exact times into floats.
+        kept = {k: v for k, v in self.attributes.items() if k not in packing.spent_attributes}
+        return Coordinate(self.dims, packing.unpack(self.values.copy()), kept)
 
     def encode(self) -> dict[str, bytes]:
         """The objects of a Zarr array with these values."""
@@ -80,9 +89,7 @@ def _plain(value: Any) -> Any:
 
 def spell_values(coordinate: Coordinate, values: Array) -> list[Any]:
     """As JSON values. Times in a calendar that NumPy lacks are numbers with their unit."""
-    attributes = coordinate.attributes
-    if values.dtype.kind in "iu" and {"scale_factor", "add_offset"} & attributes.keys():
-        values = values * attributes.get("scale_factor", 1) + attributes.get("add_offset", 0)
+    attributes, values = coordinate.attributes, replace(coordinate, values=values).unpacked().values
     if values.dtype == np.float32:  # Its shortest digits, without the noise of a conversion.
         values = values.astype(str).astype(float)
     units = str(attributes.get("units"))

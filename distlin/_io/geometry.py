@@ -1,12 +1,13 @@
-"""The labels that locate an array in the world: a map's projection and transform, or an affine.
+"""The labels that locate an array: a projection with a transform or control points, or an affine.
 
 Each is in the attributes of a scalar coordinate, which slicing leaves as it was. So other
-coordinates tell where the entries have gone: `x` and `y` on a map, and voxel numbers in an image
-or on a rotated map.
+coordinates tell where the entries have gone: `x` and `y` on an upright map, and otherwise voxel
+numbers. Without those, a transform may be stale, so no result or file gets it.
 """
 
 import itertools
-from collections.abc import Hashable, Mapping
+import json
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,7 +24,10 @@ Sizes = Mapping[Any, int]
 # In voxels or pixels. Headers hold the same grid with different rounding.
 TOLERANCE = 0.01
 _VOXELS = {"x": "voxel_x", "y": "voxel_y", "z": "voxel_z"}
-_GRID_ATTRIBUTES = ("GeoTransform", "matrix", "first_voxel", "voxel_step")
+# The coordinate with the time of each volume of a NIfTI image. Were it named `t`, xarray would
+# align on it, and so turn the difference of two shifted series into zeros.
+VOLUME_TIME = "volume_time"
+_GRID_ATTRIBUTES = ("GeoTransform", "gcps", "matrix", "first_voxel", "voxel_step")
 _PROJECTION_ATTRIBUTES = ("crs_wkt", "spatial_ref", "grid_mapping_name")
 # What the coordinates of a map are called, as a name, a `standard_name` or an `axis`.
 _MAP_AXES = (
@@ -41,12 +45,14 @@ class Grid:
         first: The position of the first entry. It is NaN on an axis that has lost its coordinate.
         moves: For each dimension, how far the entries along it are from the first.
         tolerance: How much of a position may be rounding error.
+        is_assumed: Whether no coordinate shows the positions, so that a crop would go unnoticed.
     """
 
     matrix: Array
     first: Array
     moves: Mapping[Hashable, Array]
     tolerance: float
+    is_assumed: bool = False
 
     def as_slices(self) -> tuple[Array, Array] | None:
         """The start and the step on each axis, if the entries are evenly spaced."""
@@ -63,7 +69,9 @@ class Grid:
                 steps[axis] = next(fits, np.nan)
         whole = np.round(self.first)
         starts = np.where(abs(self.first - whole) <= self.tolerance, whole, self.first)
-        return (starts, steps) if np.isfinite(starts + steps).all() else None
+        return (
+            (starts, steps) if np.isfinite(starts + steps).all() and not self.is_assumed else None
+        )
 
     def differs_from(self, other: "Grid") -> bool:
         """Whether entries that an operation would pair lie apart."""
@@ -86,6 +94,11 @@ class Grid:
     def axes_along(self, move: Array) -> Any:
         return ~(abs(move) <= self.tolerance).all(axis=0)
 
+    def runs_along(self, dims: Sequence[Hashable]) -> bool:
+        """Whether each of its axes lies along the dimension at that place in `dims`, or none."""
+        moving = ((dim, self.axes_along(move)) for dim, move in self.moves.items())
+        return all(dims[int(axis)] == dim for dim, axes in moving for axis in np.flatnonzero(axes))
+
     @property
     def origin(self) -> Any:
         return self.matrix @ np.append(np.nan_to_num(self.first), 1)
@@ -104,13 +117,14 @@ class Geometry:
     dims: set[Hashable]
     grids: list[Grid]
     projections: list[Json]
+    has_points: bool
 
     @classmethod
     def of(cls, labels: Labels, sizes: Sizes) -> "Geometry | None":
         scalars = {name: label for name, label in labels.items() if is_geometry(name, label)}
         if not scalars:
             return None
-        grids = [grid for name in scalars if (grid := _grid(name, labels, sizes))]
+        grids = list(_grids(labels, sizes).values())
         axes = [axis.dims for axis in map_axes(labels) if axis] + [tuple(g.moves) for g in grids]
         attributes = [label.attributes for label in scalars.values()]
         return cls(
@@ -118,6 +132,7 @@ class Geometry:
             set(itertools.chain(*axes) if axes else sizes),
             grids,
             [given for given in attributes if given.keys() & _PROJECTION_ATTRIBUTES],
+            any("gcps" in given for given in attributes),
         )
 
     def difference(self, other: "Geometry") -> str | None:
@@ -129,38 +144,41 @@ class Geometry:
             return "projection"
         for ours, theirs in itertools.product(self.grids, other.grids):
             if len(ours.first) == len(theirs.first) and ours.differs_from(theirs):
-                return "affine" if len(ours.first) == len(_VOXELS) else "GeoTransform"
+                on_a_map = "set of control points" if self.has_points else "GeoTransform"
+                return "affine" if len(ours.first) == len(_VOXELS) else on_a_map
         return None
 
 
 def is_geometry(name: Hashable, label: Any) -> bool:
     """Takes a coordinate or its source."""
-    keys = ("GeoTransform", *_PROJECTION_ATTRIBUTES, *["matrix"] * (name == "affine"))
+    keys = ("GeoTransform", "gcps", *_PROJECTION_ATTRIBUTES, *["matrix"] * (name == "affine"))
     return not label.dims and any(key in label.attributes for key in keys)
 
 
 def with_voxel_numbers(labels: Labels, sizes: Sizes) -> dict[Any, Coordinate]:
-    """The labels of a whole stored array, with what its affine needs to follow slices."""
-    affine = labels.get("affine")
-    if not (affine and is_geometry("affine", affine)) or "first_voxel" in affine.attributes:
-        return dict(labels)
-    numbers = {
-        name: Coordinate((dim,), np.arange(sizes[dim]), {})
-        if dim in sizes
-        else Coordinate((), np.array(0), {})
-        for dim, name in _VOXELS.items()
-    }
-    attributes = {**affine.attributes, "first_voxel": [0.0] * 3, "voxel_step": [1.0] * 3}
-    return {**labels, **numbers, "affine": replace(affine, attributes=attributes)}
+    """The labels of a whole stored array, with voxel numbers if nothing else would show a crop."""
+    found = dict(labels)
+    for name, grid in _grids(labels, sizes).items():
+        rank = len(grid.first)
+        if not grid.is_assumed or (rank == 2 and not sizes.keys() >= {"x", "y"}):
+            continue
+        for dim, voxel in list(_VOXELS.items())[:rank]:
+            found[voxel] = _numbers(dim, sizes) or Coordinate((), np.array(0), {})
+        numbered = {"first_voxel": [0.0] * rank, "voxel_step": [1.0] * rank}
+        found[name] = replace(labels[name], attributes=labels[name].attributes | numbered)
+    return found
+
+
+def with_moved_transforms(labels: Labels, sizes: Sizes) -> dict[Any, Coordinate]:
+    moved = moved_attributes(labels, sizes).items()
+    return {**labels, **{name: replace(labels[name], attributes=new) for name, new in moved}}
 
 
 def moved_attributes(labels: Labels, sizes: Sizes) -> dict[Any, Json]:
-    """New attributes for each transform that a slice has moved. An uneven slice drops it."""
+    """New attributes for each transform that a slice has moved, or has made unknown."""
     moved = {}
-    for name, label in labels.items():
-        if not (is_geometry(name, label) and (grid := _grid(name, labels, sizes))):
-            continue
-        old = label.attributes
+    for name, grid in _grids(labels, sizes).items():
+        old = labels[name].attributes
         if (slices := grid.as_slices()) is None:
             moved[name] = {key: old[key] for key in old if key not in _GRID_ATTRIBUTES}
             continue
@@ -168,7 +186,9 @@ def moved_attributes(labels: Labels, sizes: Sizes) -> dict[Any, Json]:
         linear, origin = grid.matrix[:, :-1] * steps, grid.matrix @ np.append(starts, 1)
         if not starts.any() and (steps == 1).all():
             continue
-        if "GeoTransform" in old:  # It starts at a pixel's corner.
+        if "gcps" in old:
+            moved[name] = {**old, "gcps": _moved_points(old["gcps"], starts, steps)}
+        elif "GeoTransform" in old:  # It starts at a pixel's corner.
             numbers = np.column_stack([origin - linear.sum(axis=1) / 2, linear]) + 0.0
             moved[name] = {**old, "GeoTransform": " ".join(map(str, numbers.ravel().tolist()))}
         else:
@@ -182,31 +202,81 @@ def moved_attributes(labels: Labels, sizes: Sizes) -> dict[Any, Json]:
     return moved
 
 
-def _grid(name: Hashable, labels: Labels, sizes: Sizes) -> Grid | None:
-    """None if the label has no transform, or one that cannot be read."""
-    given = labels[name].attributes
-    with suppress(ValueError, KeyError):
-        if "GeoTransform" in given:
-            text = given["GeoTransform"]
-            rows = np.array(text.split() if isinstance(text, str) else text, float).reshape(2, 3)
-            linear = rows[:, 1:]
-            matrix = np.column_stack([linear, rows[:, 0] + linear.sum(axis=1) / 2])
-            is_rotated = linear[0, 1] or linear[1, 0]
-            axes = [labels.get("xc"), labels.get("yc")] if is_rotated else map_axes(labels)
-            to_axes = matrix
-        else:
-            matrix = np.array(given["matrix"], float).reshape(4, 4)[:3]
-            axes = []
-        if "first_voxel" in given:
-            to_axes = np.column_stack([np.diag(given["voxel_step"]), given["first_voxel"]])
-            return _followed(matrix, to_axes, [*map(labels.get, _VOXELS.values())][: len(matrix)])
-        if any(axes):
-            return _followed(matrix, to_axes, axes)
-        # No coordinate could show a slice, so the transform is taken as it is.
-        dims = list(_VOXELS)[: len(matrix)]
-        counted = [Coordinate((d,), np.arange(sizes[d]), {}) if d in sizes else None for d in dims]
-        return _followed(matrix, np.eye(*matrix.shape), counted)
-    return None
+def control_points(text: str) -> Array:
+    """A row of (column, row, x, y, z) for each. The text is GeoJSON, as rioxarray writes it."""
+    return np.array(
+        [
+            [
+                one["properties"]["col"],
+                one["properties"]["row"],
+                *one["geometry"]["coordinates"],
+                0,
+            ][:5]
+            for one in json.loads(text)["features"]
+        ],
+        float,
+    ).reshape(-1, 5)
+
+
+def spell_control_points(points: Array) -> str:
+    features = [
+        {
+            "type": "Feature",
+            "properties": {"id": str(number), "info": "", "row": row, "col": column},
+            "geometry": {"type": "Point", "coordinates": place},
+        }
+        for number, (column, row, *place) in enumerate(points.tolist(), 1)
+    ]
+    return json.dumps({"type": "FeatureCollection", "features": features})
+
+
+def _moved_points(text: str, starts: Array, steps: Array) -> str:
+    points = control_points(text)  # They count from a pixel's corner.
+    points[:, :2] = (points[:, :2] - 0.5 - starts) / steps + 0.5
+    return spell_control_points(points)
+
+
+def _grids(labels: Labels, sizes: Sizes) -> dict[Any, Grid]:
+    """Of the labels that have a transform which can be read."""
+    found = {}
+    for name, label in labels.items():
+        with suppress(ValueError, KeyError, TypeError):
+            if is_geometry(name, label):
+                found[name] = _grid(label.attributes, labels, sizes)
+    return found
+
+
+def _grid(given: Json, labels: Labels, sizes: Sizes) -> Grid:
+    axes: list[Coordinate | None] = []
+    if "gcps" in given:  # The transform that fits them best is enough to tell two places apart.
+        points = control_points(given["gcps"])
+        positions = np.column_stack([points[:, :2] - 0.5, np.ones(len(points))])
+        matrix = np.linalg.lstsq(positions, points[:, 2:4], rcond=None)[0].T
+    elif "GeoTransform" in given:
+        rows = geotransform(given).reshape(2, 3)
+        linear = rows[:, 1:]
+        matrix = np.column_stack([linear, rows[:, 0] + linear.sum(axis=1) / 2])
+        is_rotated = linear[0, 1] or linear[1, 0]
+        axes = [labels.get("xc"), labels.get("yc")] if is_rotated else map_axes(labels)
+    else:
+        matrix = np.array(given["matrix"], float).reshape(4, 4)[:3]
+    if "first_voxel" in given:
+        to_axes = np.column_stack([np.diag(given["voxel_step"]), given["first_voxel"]])
+        return _followed(matrix, to_axes, [*map(labels.get, _VOXELS.values())][: len(matrix)])
+    if any(axes):
+        return _followed(matrix, matrix, axes)
+    counted = [_numbers(dim, sizes) for dim in list(_VOXELS)[: len(matrix)]]
+    return replace(_followed(matrix, np.eye(*matrix.shape), counted), is_assumed=True)
+
+
+def _numbers(dim: str, sizes: Sizes) -> Coordinate | None:
+    return Coordinate((dim,), np.arange(sizes[dim]), {}) if dim in sizes else None
+
+
+def geotransform(attributes: Json) -> Array:
+    """GDAL's six numbers."""
+    given = attributes["GeoTransform"]
+    return np.array(given.split() if isinstance(given, str) else given, float)
 
 
 def _followed(matrix: Array, to_axes: Array, axes: list[Coordinate | None]) -> Grid:
@@ -221,6 +291,7 @@ def _followed(matrix: Array, to_axes: Array, axes: list[Coordinate | None]) -> G
             continue
         for dim in axis.dims or [None]:
             line = np.ravel(axis.values[tuple(slice(None) if d == dim else 0 for d in axis.dims)])
+            line = replace(axis, values=line).unpacked().values
             first[k] = line[0]
             if line.dtype.kind == "f":
                 noise = max(noise, float(np.spacing(abs(line).max()) * abs(inverse).max()))

@@ -151,7 +151,7 @@ def test_swaths_with_other_control_points_are_refused():
         points = [GroundControlPoint(*corner) for corner in corners]
         write_geotiff(f"{name}.tif", VALUES[0], gcps=points, crs="EPSG:4326", transform=None)
     assert_array_equal(dl.open("a?.tif"), VALUES[[0, 0]])
-    with pytest.raises(dl.StoreError, match="differ in their ground control points"):
+    with pytest.raises(dl.StoreError, match="their set of control points differs"):
         dl.open("*.tif")
 
 

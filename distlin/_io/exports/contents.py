@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
@@ -15,7 +15,7 @@ from distlin._io import grid
 from distlin._io.codecs import Json
 from distlin._io.coordinates import Coordinate, plain_attributes
 from distlin._io.errors import RefusedError
-from distlin._io.geometry import moved_attributes
+from distlin._io.geometry import with_moved_transforms
 from distlin._io.grid import Region
 from distlin._io.nodes import is_status
 from distlin._io.packing import DECODING_ATTRIBUTES, Packing
@@ -171,8 +171,7 @@ class Contents:
             variables.append(Variable(name, array, own, encodings[name], own_status))
             sizes |= variables[-1].sizes
         # Another tool may have cut the store, and left its transform as it was.
-        moved = moved_attributes(coordinates, sizes).items()
-        labels = {**coordinates, **{n: replace(coordinates[n], attributes=new) for n, new in moved}}
+        labels = with_moved_transforms(coordinates, sizes)
         return cls(target, variables, labels, plain_attributes(group_attributes))
 
     def refusal(self, problem: str) -> RefusedError:

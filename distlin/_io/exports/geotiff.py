@@ -9,7 +9,7 @@ from typing import Any
 
 from distlin._io.exports.contents import Contents
 from distlin._io.exports.image import Image, map_dims
-from distlin._io.geometry import is_geometry
+from distlin._io.geometry import control_points, geotransform, is_geometry
 from distlin._io.nodes import grid_mappings
 from distlin._io.sources.files import library
 from distlin._io.sources.spacing import Spacing
@@ -33,11 +33,11 @@ class GeoTiffWriter:
         found = (one.attributes for n, one in labels if n != "affine" and is_geometry(n, one))
         mapping = next(found, {})
         self._crs = self._projection(mapping, dims)
-        self._transform = self._located(mapping, dims)
+        self._place = self._located(mapping, dims)
         with self._gdal(), self._rasterio.MemoryFile() as file:
             file.open(**self._profile(), width=1, height=1, count=1).close()
             with file.open() as trial:
-                if self._crs and not trial.crs:
+                if self._crs and not (trial.crs or trial.gcps[1]):
                     raise contents.refusal("a GeoTIFF cannot hold its projection; write .nc")
 
     def _projection(self, mapping: dict[str, Any], dims: tuple[str, str]) -> Any:
@@ -53,17 +53,29 @@ class GeoTiffWriter:
         except (RuntimeError, ValueError, KeyError) as error:
             raise self._contents.refusal(f"its projection is not understood: {error}") from error
 
-    def _located(self, mapping: dict[str, Any], dims: tuple[str, str]) -> Any:
-        affine = self._rasterio.Affine
+    def _located(self, mapping: dict[str, Any], dims: tuple[str, str]) -> dict[str, Any]:
+        """Its transform or its control points, as rasterio's keywords."""
+        affine, point = self._rasterio.Affine, self._rasterio.control.GroundControlPoint
         y, x = map(self._image.even_spacing, dims)
-        if given := mapping.get("GeoTransform"):
-            return affine.from_gdal(*map(float, given.split() if isinstance(given, str) else given))
+        self._image.check_axes(dims[::-1])
+        if "gcps" in mapping:
+            points = control_points(mapping["gcps"])[:, [1, 0, 2, 3, 4]].tolist()
+            return {
+                "gcps": [point(*one) for one in points],
+                "crs": self._crs or self._rasterio.CRS(),
+            }
+        if "GeoTransform" in mapping:
+            return {"transform": affine.from_gdal(*geotransform(mapping).tolist())}
         if x and y and x.step and y.step:
             x, y = map(self._in_units_of_projection, (x, y))
-            return affine(x.step, 0, x.start - x.step / 2, 0, y.step, y.start - y.step / 2)
+            corner = x.start - x.step / 2, y.start - y.step / 2
+            return {"transform": affine(x.step, 0, corner[0], 0, y.step, corner[1])}
         if self._crs or any({*dims} <= {*c.dims} for c in self._contents.coordinates.values()):
-            raise self._contents.refusal("its pixels lie on no regular grid; write .nc")
-        return None
+            raise self._contents.refusal(
+                "its coordinates show no regular grid for its pixels; keep those along y and x "
+                "that it was opened with, or write .nc"
+            )
+        return {}
 
     def _in_units_of_projection(self, axis: Spacing) -> Spacing:
         if not (self._crs and self._crs.is_projected and axis.unit):
@@ -113,7 +125,7 @@ class GeoTiffWriter:
 
     def _profile(self) -> dict[str, Any]:
         encoding = self._image.encoding
-        place = {"crs": self._crs, "transform": self._transform}
+        place = {"crs": self._crs, **self._place}
         return {"driver": "GTiff", "dtype": encoding.dtype, "nodata": encoding.fill, **place}
 
     @contextmanager

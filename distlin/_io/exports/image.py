@@ -11,10 +11,9 @@ from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.coordinates import spell_values
 from distlin._io.exports.contents import Contents, Encoding, Variable
-from distlin._io.geometry import TOLERANCE, map_axes
+from distlin._io.geometry import TOLERANCE, VOLUME_TIME, Geometry, map_axes
 from distlin._io.grid import Region
 from distlin._io.nodes import is_status
-from distlin._io.packing import Packing
 from distlin._io.sources.spacing import Spacing, unit_name
 
 
@@ -79,10 +78,12 @@ class Image:
 
     def spacing(self, dim: str) -> Spacing | None:
         """From its coordinate, if that holds numbers. The step is NaN if they are uneven."""
-        label = self.contents.coordinates.get(dim)
-        if not (label and label.dims == (dim,) and label.values.dtype.kind in "iuf"):
+        label, times = map(self.contents.coordinates.get, (dim, VOLUME_TIME))
+        if times and times.dims == (dim,) and not (label and "units" in label.attributes):
+            label = times
+        if not (label and label.dims in ((dim,), ()) and label.values.dtype.kind in "iuf"):
             return None
-        line = Packing.parse(label.attributes, label.values.dtype, dim).unpack(label.values.copy())
+        line = label.unpacked(dim).values.reshape(-1)
         noise, line = float(np.spacing(abs(line).max())), line.astype(float)
         step = (line[-1] - line[0]) / (len(line) - 1) if line[1:].size else 0
         errors = abs(line - line[0] - step * np.arange(len(line)))
@@ -102,10 +103,20 @@ class Image:
             return None
         if "matrix" not in label.attributes:
             raise self.contents.refusal(
-                "no affine describes its voxels any more, as after an uneven selection; drop the "
-                "coordinate affine to write it without one"
+                "no affine describes its voxels any more, as after an uneven selection or without "
+                "voxel_x, voxel_y or voxel_z; drop the coordinate affine to write it without one"
             )
+        self.check_axes(("x", "y", "z"))
         return np.reshape(label.attributes["matrix"], (4, 4)).astype(float)
+
+    def check_axes(self, dims: Sequence[str]) -> None:
+        """Refuses a transform whose axes lie along other dimensions, as after a renaming."""
+        place = Geometry.of(self.contents.coordinates, self.sizes)
+        if place and not all(g.runs_along(dims) for g in place.grids if len(g.first) == len(dims)):
+            raise self.contents.refusal(
+                f"the axes of its transform are not its dimensions {', '.join(dims)}; give those "
+                "their first names again"
+            )
 
     def _labels(self, dim: str, length: int) -> Sequence[object]:
         for label in map(self.contents.coordinates.get, (f"{dim}_name", dim)):

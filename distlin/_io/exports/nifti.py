@@ -11,12 +11,21 @@ import numpy as np
 from distlin._io import grid
 from distlin._io.exports.contents import Contents
 from distlin._io.exports.image import Image
+from distlin._io.geometry import VOLUME_TIME
 from distlin._io.nodes import is_status
 from distlin._io.sources.files import library
+from distlin._io.sources.nifti import CLOCK_UNITS
+from distlin._io.sources.spacing import unit_name
 from distlin._io.sources.strided import Strided
 
 _AXES = ("x", "y", "z")
 _UNITS = {"meter": "meter", "millimeter": "mm", "micrometer": "micron"}
+# NIfTI's name for each unit of the fourth axis, and the factor that leads to it.
+_CLOCK_UNITS = {
+    **{unit_name(unit): (unit, 1) for unit in CLOCK_UNITS.values()},
+    "minute": ("sec", 60),
+    "hour": ("sec", 3600),
+}
 _LONGEST_IN_VERSION_1, _MOST_AXES = 2**15 - 1, 7
 _PIECE_ENTRIES = 2**21
 
@@ -46,7 +55,9 @@ class NiftiWriter:
         header.set_data_shape(shape)
         header.set_data_dtype(encoding.dtype)
         header.set_slope_inter(scale, offset)
-        self._locate(header)
+        unit = self._locate(header)
+        fourth = [*image.others(data[0])][:1] if self._order == "F" else []
+        header.set_xyzt_units(unit, self._set_clock(header, *fourth) if fourth else None)
         own = data[0].attributes if len(data) == 1 else {}
         title = ", ".join(str(own[key]) for key in ("long_name", "units") if key in own)
         header["descrip"] = title.encode()[:79].decode(errors="ignore").encode()
@@ -56,17 +67,20 @@ class NiftiWriter:
             comment = nibabel.nifti1.Nifti1Extension("comment", json.dumps(notes).encode())
             header.extensions.append(comment)
 
-    def _locate(self, header: Any) -> None:
+    def _locate(self, header: Any) -> Any:
+        """Sets the affine, and returns its unit."""
         image = self._image
         if (affine := image.affine()) is None:
-            spacings = [image.even_spacing(dim) if dim in image.sizes else None for dim in _AXES]
+            spacings = [image.even_spacing(dim) for dim in _AXES]
             units = {spacing.unit for spacing in spacings if spacing and spacing.unit}
             if len(units) > 1:
                 raise image.contents.refusal("x, y and z have different units, but need one")
             affine = np.eye(4)
             for axis, spacing in enumerate(spacings):
                 affine[axis, [axis, 3]] = (spacing.step or 1, spacing.start) if spacing else (1, 0)
-            code, unit = "aligned" if any(spacings) else 0, _UNITS.get(str(next(iter(units), None)))
+            # The code 0 says that the place is unknown, and keeps the voxel sizes.
+            is_known = all(spacings[_AXES.index(dim)] for dim in image.sizes)
+            code, unit = "aligned" if is_known else 0, _UNITS.get(str(next(iter(units), None)))
         else:
             given = image.contents.coordinates["affine"].attributes
             code, unit = given.get("space_code", "aligned"), given.get("unit_code", 0)
@@ -76,7 +90,17 @@ class NiftiWriter:
         header.set_qform(affine, code)
         if not np.allclose(header.get_qform(), affine, atol=1e-4):  # A qform has no shear.
             header["qform_code"] = 0
-        header.set_xyzt_units(unit)
+        return unit
+
+    def _set_clock(self, header: Any, dim: str) -> str | None:
+        """Sets the repetition time, if the volumes have an even one, and returns its unit."""
+        clock, times = self._image.spacing(dim), self._image.contents.coordinates.get(VOLUME_TIME)
+        if not (clock and clock.step > 0):
+            return None
+        unit, factor = _CLOCK_UNITS.get(str(clock.unit), (None, 1))
+        if unit or (times and times.dims == (dim,)):
+            header["pixdim"][4], header["toffset"] = clock.step * factor, clock.start * factor
+        return unit
 
     def write(self, path: Path) -> None:
         """Chunks come in another order than the file's, so they first go to a scratch file."""

@@ -2,7 +2,6 @@
 
 import math
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
@@ -40,7 +39,7 @@ def have_same_values(first: Coordinate, second: Coordinate, name: str) -> bool:
     """Whatever their packing, precision or units of time. Only a model's calendar needs cftime."""
     if (first.dims, first.values.shape) != (second.dims, second.values.shape):
         return False
-    first, second = (_unpacked(one, name) for one in (first, second))
+    first, second = first.unpacked(name), second.unpacked(name)
     a, b = first.values, second.values
     if first.is_time and second.is_time and first.attributes["units"] != second.attributes["units"]:
         ours, theirs = (as_seconds(one.values, one.attributes) for one in (first, second))
@@ -52,10 +51,3 @@ def have_same_values(first: Coordinate, second: Coordinate, name: str) -> bool:
     if {a.dtype.name, b.dtype.name} == {"float32", "float64"}:
         return np.allclose(a, b, 0, 2**-22 * np.abs(a[a == a]).max(initial=0), equal_nan=True)
     return np.array_equal(a, b, equal_nan=a.dtype.kind == b.dtype.kind == "f")
-
-
-def _unpacked(label: Coordinate, name: str) -> Coordinate:
-    packing = Packing.parse(label.attributes, label.values.dtype, name).without_range()
-    return (
-        replace(label, values=packing.unpack(label.values.copy())) if packing.is_scaled else label
-    )

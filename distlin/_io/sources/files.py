@@ -88,13 +88,11 @@ class FileSource(Source):
     Attributes:
         identity: What tells it from other arrays in the same files, as JSON.
         is_mappable: Whether its library edits it through a memory map, which may leave no trace.
-        control_points: (row, column, x, y) of the points that locate it, if no grid does.
     """
 
     files: Sequence[InputFile]
     identity: Any
     is_mappable = False
-    control_points: Sequence[tuple[float, ...]] = ()
 
     def check_metadata(self) -> None:
         for file in self.files:

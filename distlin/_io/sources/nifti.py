@@ -2,6 +2,7 @@
 
 import os
 import zlib
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from distlin._core.dtypes import native
 from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.errors import RefusedError
+from distlin._io.geometry import VOLUME_TIME
 from distlin._io.grid import Region
 from distlin._io.sources.files import (
     FileSource,
@@ -24,9 +26,11 @@ from distlin._io.sources.source import (
     Source,
     checked_afterwards,
 )
+from distlin._io.sources.spacing import Spacing, spaced
 from distlin._io.sources.strided import Strided
 
 _DIMS = ("x", "y", "z", "t", "u", "v", "w")
+CLOCK_UNITS = {8: "sec", 16: "msec", 24: "usec", 32: "hz", 40: "ppm", 48: "rads"}  # by their codes
 # The first axes are adjacent in the file. A block that cut them finely would read all of the file.
 _SHORTEST_RUN = 4096
 
@@ -62,6 +66,7 @@ class NiftiImage(FileSource):
         if "sform_code" in header:  # Analyze, which is also a pair, has no such fields.
             code = int(header["sform_code"] or header["qform_code"])
             self._space = {"space_code": code, "unit_code": int(header["xyzt_units"]) % 8}
+        self.clock = _clock(header)
         start = data.offset
         # Some writers leave the offset at 0, and nibabel then takes the header for values.
         if not start and "header" not in image.file_map:
@@ -87,7 +92,16 @@ class NiftiImage(FileSource):
         if self._affine is None:
             return {}
         attributes = {"matrix": self._affine.ravel().tolist(), **self._space}
-        return {"affine": Sliced(np.zeros((), np.int32), f"{self.name}/affine", (), attributes)}
+        affine = Sliced(np.zeros((), np.int32), f"{self.name}/affine", (), attributes)
+        times = spaced(self.name, "t", self.shape[3], self.clock) if self.shape[3:] else None
+        return {"affine": affine, **({VOLUME_TIME: times} if times else {})}
+
+
+def _clock(header: Any) -> Spacing:
+    """The time between volumes. A step of 1 without a unit is only the header's default."""
+    unit = CLOCK_UNITS.get(int(header.get("xyzt_units", 0)) & 56)
+    step, start = float(header["pixdim"][4]), float(np.nan_to_num(header.get("toffset", 0)))
+    return Spacing(step, start, unit) if step > 0 and (unit or step != 1) else Spacing(0)
 
 
 OPENER = one_array_opener(NiftiImage, (".nii", ".nii.gz", ".hdr", ".hdr.gz", ".img", ".img.gz"))

@@ -17,6 +17,7 @@ _SPELLINGS = {
     "millimeter": ("mm",),
     "centimeter": ("cm",),
     "meter": ("m", "metre"),
+    "microsecond": ("µs", "us", "usec"),
     "millisecond": ("ms", "msec"),
     "second": ("s", "sec"),
     "minute": ("min",),
@@ -35,12 +36,17 @@ def unit_name(unit: str) -> str:
 
 
 def spaced_coordinates(image: Source, spacing: Mapping[str, Spacing]) -> dict[str, Source]:
+    sizes = zip(image.dims or (), image.shape, strict=False)
+    labels = {dim: spaced(image.name, dim, n, spacing.get(dim, Spacing(0))) for dim, n in sizes}
+    return {dim: label for dim, label in labels.items() if label}
+
+
+def spaced(name: str, dim: str, length: int, spacing: Spacing) -> Sliced | None:
     """The attribute `spacing` gives the size of a voxel on an axis that has only one."""
-    labels: dict[str, Source] = {}
-    for dim, length in zip(image.dims or (), image.shape, strict=False):
-        step, start, unit = spacing.get(dim, Spacing(0))
-        if step and math.isfinite(step):
-            attributes = {"spacing": float(step)} | ({"units": unit_name(unit)} if unit else {})
-            values = start + step * np.arange(length, dtype=float)
-            labels[dim] = Sliced(values, f"{image.name}/{dim}", (dim,), attributes)
-    return labels
+    step, start, unit = spacing
+    if not (step and math.isfinite(step)):
+        return None
+    attributes = {"spacing": float(step)} | ({"units": unit_name(unit)} if unit else {})
+    return Sliced(
+        start + step * np.arange(length, dtype=float), f"{name}/{dim}", (dim,), attributes
+    )

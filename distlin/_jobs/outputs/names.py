@@ -9,7 +9,7 @@ from distlin._core.axes import is_from_signature, spell_axis
 from distlin._core.dims import result_dims
 from distlin._io.coordinates import Coordinate
 from distlin._io.errors import RefusedError
-from distlin._io.geometry import Geometry
+from distlin._io.geometry import Geometry, with_moved_transforms
 from distlin._io.nodes import grid_mappings
 from distlin._io.opened import OpenedArray
 from distlin._io.sources.coordinates import have_same_values
@@ -81,6 +81,7 @@ def with_source_labels(given: Any) -> Results:
     }
     if not results.is_group:
         return replace(results, dims=dims)
+    coordinates = with_moved_transforms(coordinates, lengths)
     given = [source.stored.attributes for source in sources.values()]
     placed = [a for a in given if (names := grid_mappings(a)) and coordinates.keys() >= set(names)]
     mapping = {"grid_mapping": placed[0]["grid_mapping"]} if placed else {}

@@ -14,7 +14,6 @@ from distlin._io.coordinates import Coordinate
 from distlin._io.errors import RefusedError
 from distlin._io.geometry import Geometry, is_geometry
 from distlin._io.nodes import grid_mappings
-from distlin._io.packing import Packing
 from distlin._io.sources.files import FileSource
 from distlin._io.sources.sliced import Sliced
 from distlin._io.sources.source import Source
@@ -53,7 +52,7 @@ def parts_of(opened: Iterable[tuple[FileSource, Mapping[str, Source]]]) -> list[
     parts: list[SeriesFile] = []
     first_with: dict[str, SeriesFile] = {}
     for source, coordinates in opened:
-        part = SeriesFile(source, {name: _unpacked(label) for name, label in coordinates.items()})
+        part = SeriesFile(source, {name: _read_label(one) for name, one in coordinates.items()})
         if parts:
             _check_alike(parts[0], part)
             _bring_to_one_grid(parts[0], part)
@@ -215,14 +214,9 @@ def _in_order(parts: list[SeriesFile], key: str) -> list[SeriesFile]:
     return parts
 
 
-def _unpacked(label: Source) -> Coordinate:
-    packing = Packing.of(label).without_range()
-    if label.dtype.kind in "iu" and not packing.is_scaled:
-        packing = Packing(packing.stored)  # A marker would turn exact times into floats.
-    attributes = {k: v for k, v in label.attributes.items() if k not in packing.spent_attributes}
-    return Coordinate(
-        label.dims or (), packing.unpack(label.read(grid.whole(label.shape))), attributes
-    )
+def _read_label(label: Source) -> Coordinate:
+    stored = Coordinate(label.dims or (), label.read(grid.whole(label.shape)), label.attributes)
+    return stored.unpacked(label.name)
 
 
 def _check_alike(first: SeriesFile, part: SeriesFile) -> None:
@@ -231,7 +225,6 @@ def _check_alike(first: SeriesFile, part: SeriesFile) -> None:
             "dimensions": (dims := one.source.dims or ()),
             "coordinates": [dim for dim in dims if dim in one.labels],
             "units": str(one.source.attributes.get("units")),
-            "ground control points": list(one.source.control_points),
         }
 
     for (what, one), two in zip(facts(first).items(), facts(part).values(), strict=True):

@@ -1,16 +1,18 @@
 """Opens each file of a list or a pattern, and chooses how to put them together."""
 
 import itertools
+import math
 import os
 import re
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError
+from distlin._io.geometry import VOLUME_TIME
 from distlin._io.places.objects import Objects
 from distlin._io.sources import nifti, zarr
 from distlin._io.sources.files import InputFile, matching
@@ -18,9 +20,10 @@ from distlin._io.sources.hdf5 import dataset as hdf5
 from distlin._io.sources.netcdf import variable as netcdf
 from distlin._io.sources.series.dates import Time, by_date
 from distlin._io.sources.series.joined import Series
-from distlin._io.sources.series.joining import SeriesFile, join_parts, parts_of, stack_parts
+from distlin._io.sources.series.joining import Joint, SeriesFile, join_parts, parts_of, stack_parts
 from distlin._io.sources.sliced import Sliced
 from distlin._io.sources.source import Opener, Source, description, unsupported
+from distlin._io.sources.spacing import spaced
 
 OpenerOf = Callable[[Objects], Opener]
 
@@ -51,17 +54,32 @@ def open_series(given: Any, name: str | None, time: Time, opener_of: OpenerOf) -
         )
     parts.sort(key=lambda part: _natural(part.path))
     if opener is nifti.OPENER:
-        return Series(title, stack_parts(parts, "t", None, is_last=True))
+        return Series(title, _stack_volumes(parts))
     folder = _shared_folder([part.path for part in parts])
     names = np.array([part.path.removeprefix(folder) for part in parts])
     return Series(title, stack_parts(parts, "file", Sliced(names, "file", ("file",), {})))
+
+
+def _stack_volumes(parts: list[SeriesFile]) -> Joint:
+    """NIfTI images that share their repetition time keep it, and their clock runs on."""
+    joint, images = (
+        stack_parts(parts, "t", None, is_last=True),
+        [cast(Any, p.source) for p in parts],
+    )
+    if "t" in (joint.dims or ())[3:4] and len({(i.clock.step, i.clock.unit) for i in images}) == 1:
+        count = sum(math.prod(image.shape[3:4]) for image in images)
+        if times := spaced(parts[0].path, "t", count, images[0].clock):
+            joint.labels[VOLUME_TIME] = times
+    return joint
 
 
 def _parts(opener: Opener, files: Sequence[InputFile], name: str | None) -> list[SeriesFile]:
     def opened(file: InputFile, name: str | None) -> tuple[Any, Any]:
         if opener is netcdf.OPENER:
             return netcdf.open_variable(file, name, with_coordinates=True)
-        return (source := opener.open(file.place, name, False)), source.coordinates()
+        labels = (source := opener.open(file.place, name, False)).coordinates()
+        # Each NIfTI image starts its own clock, in its own unit.
+        return source, {key: label for key, label in labels.items() if key != VOLUME_TIME}
 
     first = opened(files[0], name)
     name = first[0].identity if opener in (netcdf.OPENER, hdf5.OPENER) else name

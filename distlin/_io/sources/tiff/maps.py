@@ -23,6 +23,7 @@ from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.codecs import Json
 from distlin._io.errors import DamagedError, UnsupportedError, only_array
+from distlin._io.geometry import spell_control_points
 from distlin._io.grid import Region
 from distlin._io.packing import Packing
 from distlin._io.sources.files import FileSource, InputFile, library, unusable
@@ -45,7 +46,7 @@ class GeoTiff(FileSource):
 
     def __init__(self, files: list[InputFile], page: Any, name: str | None) -> None:
         self.name, self.files, self.identity = files[0].path, files, ["geotiff", name]
-        self.membership, self._transform = Membership("image", {}), None
+        self.membership, self._transform, self._points = Membership("image", {}), None, None
         self._page_at, self._is_plain = page.offset, _is_plain(page)
         try:
             with self._dataset() as dataset:
@@ -87,13 +88,16 @@ class GeoTiff(FileSource):
         self.read_unit = (len(bands) if is_by_pixel else 1, *dataset.block_shapes[0])[first:]
 
     def _locate(self, dataset: Any) -> None:
-        # Many files share one projection, and then it is pickled once.
-        self._wkt = sys.intern(dataset.crs.to_wkt() if dataset.crs else "")
-        if dataset.crs or not dataset.transform.is_identity:
+        points, crs = dataset.gcps
+        if points and dataset.transform.is_identity:
+            self._points = np.array([(p.col, p.row, p.x, p.y, p.z or 0) for p in points])
+        elif (crs := dataset.crs) or not dataset.transform.is_identity:
             self._transform = dataset.transform.to_gdal()
-            self.attributes["grid_mapping"] = MAPPING
         else:
-            self.control_points = sorted((p.row, p.col, p.x, p.y) for p in dataset.gcps[0])
+            return
+        # Many files share one projection, and then it is pickled once.
+        self._wkt = sys.intern(crs.to_wkt() if crs else "")
+        self.attributes["grid_mapping"] = MAPPING
 
     def read(self, region: Region) -> Array:
         *chosen, rows, columns = region
@@ -143,16 +147,15 @@ class GeoTiff(FileSource):
                 labels["band_name"] = self._titles, ("band",), {}
         if self._transform:
             mapping, axes = _projection(self._wkt)
-            mapping = {**mapping, "GeoTransform": " ".join(map(str, self._transform))}
+            labels[MAPPING] = 0, (), mapping | {"GeoTransform": " ".join(map(str, self._transform))}
             x, dx, x_by_row, y, y_by_column, dy = self._transform
-            rows, columns = map(np.arange, self.shape[-2:])
-            if x_by_row or y_by_column:  # Coordinates would take as much room as two bands.
-                labels |= {"voxel_x": (columns, ("x",), {}), "voxel_y": (rows, ("y",), {})}
-                mapping |= {"first_voxel": [0.0, 0.0], "voxel_step": [1.0, 1.0]}
-            else:
+            if not (x_by_row or y_by_column):  # Else they would take as much room as two bands.
+                rows, columns = map(np.arange, self.shape[-2:])
                 labels["x"] = x + dx * (columns + 0.5), ("x",), axes.get("X", {})
                 labels["y"] = y + dy * (rows + 0.5), ("y",), axes.get("Y", {})
-            labels[MAPPING] = 0, (), mapping
+        elif self._points is not None:
+            points = {"gcps": spell_control_points(self._points)}
+            labels[MAPPING] = 0, (), _projection(self._wkt)[0] | points
         return {
             name: Sliced(np.asarray(values), f"{self.name}/{name}", dims, attributes)
             for name, (values, dims, attributes) in labels.items()

@@ -263,3 +263,26 @@ def test_a_start_with_equal_rates_gives_no_runaway_that_is_ok():
         )
     assert (fit.status[:, 0] == Status.OK).all()
     assert ((fit.status == Status.NO_CONVERGENCE) | (fit.rss < best)).all()
+
+
+def wave(t, size, w):
+    return size * np.cos(w * t)
+
+
+@pytest.mark.parametrize(
+    ("options", "sign"),
+    [({}, 1), ({"loss": "huber"}, 1), ({"bounds": ([0, -1], [9, 0])}, -1), ({"bounds": (0, 9)}, 1)],
+)
+def test_a_fit_leaves_a_hilltop(options, sign):
+    t = np.linspace(0, 6, 12)
+    with on("lapack"):
+        fit = dl.curve_fit(wave, t, wave(t, 2, 0.3), [1, 0], **options)
+    assert_allclose(fit.params, [2, sign * 0.3], 1e-7)
+
+
+def test_a_fit_stays_at_a_minimum_with_no_slope(engine):
+    t = np.linspace(0, 6, 12)
+    y = np.stack([1 + t * t, np.full_like(t, 0.3), wave(t, 2, 0.3)])
+    fit = dl.curve_fit(wave, t, y, [1, 0])
+    assert_allclose(fit.params, [[y[0].mean(), 0], [0.3, 0], [2, 0.3]], 1e-7)
+    assert np.isinf(fit.stderr[:, 1]).tolist() == [True, True, False]

@@ -22,6 +22,8 @@ _VANISHING = 1e-8
 _RUNAWAY = 1e10
 # With one parameter on a bound, others often lose their effect. So the first steps stop short.
 _STEPS_SHORT_OF_A_BOUND, _SHARE_OF_THE_WAY = 2, 0.9
+# A parameter with no slope may sit on a hilltop, so a fit looks this far beside it before it ends.
+_NUDGE = EPS**0.5
 
 
 class Minimum(NamedTuple):
@@ -39,6 +41,7 @@ class _Search(NamedTuple):
     Attributes:
         scales: The largest norm that each column has had.
         stops: For each parameter, how many steps in a row a bound has cut short.
+        has_settled: If the search goes on all the same, its proposal is a nudge.
     """
 
     x: Any
@@ -74,10 +77,15 @@ def minimise(
         return 4 * EPS * (1 + (terms + data_size) / np.maximum(model.length, TINY))
 
     def step(old: _Search) -> tuple[_Search, Any]:
-        tried, is_first = old.proposal, old.steps < 0
+        tried, noise = old.proposal, noise_in(old.model, old.x)
         found = LinearModel.of(problem(tried.x))
-        success = _success(old.model, found, tried, noise_in(old.model, old.x))
-        is_better, is_poor = is_first | (success > 1e-4), ~is_first & ~(success > 0.25)
+        # If the loss falls beyond a nudge, the search starts anew from there.
+        is_downhill = _falls_further(old.x, tried.x, found, noise)
+        is_first = (old.steps < 0) | (old.has_settled & is_downhill)
+        is_final = old.has_settled & ~is_downhill
+        success = _success(old.model, found, tried, noise)
+        is_better = is_first | ((success > 1e-4) & ~is_final)
+        is_poor = ~is_first & ~(success > 0.25)
         pairs = zip((tried.x, *found), (old.x, *old.model), strict=True)
         x, *kept = (np.where(is_better, new, last) for new, last in pairs)
         model = LinearModel(*kept)
@@ -97,14 +105,18 @@ def minimise(
         # After a poor step, even a gain too small to show in the sum of squares is negligible.
         negligible = np.maximum(_TOLERANCE**2, np.where(is_poor, 8 * noise, noise * noise))
         is_over = (proposal.gain <= negligible) & (proposal.gain > -noise)
-        steepest = np.square(np.where(is_held, 0, model.cosines)).max()
-        is_level = steepest <= np.maximum(_LARGEST_COSINE**2, 100 * noise)
+        is_level = _is_level(np.where(is_held, 0, model.cosines), noise)
         is_lost = ~(model.norms > 0).any() & ~(bounds.are_equal.all() if bounds else np.False_)
         is_usable = model.is_finite()
         has_settled = is_usable & ((model.length == 0) | (is_over & is_level & ~is_lost))
         is_stuck = ~is_usable | is_lost | (is_poor & ~(radius > noise * model.length))
-        new = _Search(x, model, scales, radius, proposal, stops, old.steps + 1, has_settled)
-        return new, has_settled | is_stuck | (new.steps >= max_steps)
+
+        nudged, has_settled = _nudged(x, model, bounds), has_settled | is_final
+        proposal = proposal._replace(x=np.where(has_settled, nudged, proposal.x))
+        is_done = np.where(has_settled, is_final | (nudged == x).all(), is_stuck)
+        steps = old.steps + ~is_final
+        new = _Search(x, model, scales, radius, proposal, stops, steps, has_settled)
+        return new, is_done | (steps >= max_steps + has_settled)
 
     # The loop's first pass only looks at the start, so that the problem is compiled once.
     zeros, zero = np.zeros_like(start), np.zeros_like(start, shape=())
@@ -123,6 +135,24 @@ def _success(old: LinearModel, new: LinearModel, tried: Proposal, noise: Any) ->
     has_strayed = (new.norms < _VANISHING * old.norms).any() & ~tried.is_stopped.any()
     counts = new.is_finite() & (tried.gain > -noise) & ~has_strayed
     return np.where(counts, ((before - after) * (before + after) + noise) / (tried.gain + noise), 0)
+
+
+def _nudged(x: Any, model: LinearModel, bounds: Bounds | None) -> Any:
+    """x, with each parameter that has no slope moved a little."""
+    change = np.where(model.norms == 0, _NUDGE * np.where(x == 0, 1, abs(x)), 0)
+    if not bounds:
+        return x + change
+    return np.clip(np.where(x == bounds.upper, x - change, x + change), *bounds.sides)
+
+
+def _falls_further(before: Any, after: Any, model: LinearModel, noise: Any) -> Any:
+    """Whether the loss falls if a parameter goes on in the way that it moved."""
+    falls = np.maximum(np.sign(before - after) * model.cosines, 0)
+    return model.is_finite() & ~_is_level(falls, noise)
+
+
+def _is_level(cosines: Any, noise: Any) -> Any:
+    return np.square(cosines).max() <= np.maximum(_LARGEST_COSINE**2, 100 * noise)
 
 
 def _first_radius(model: LinearModel, x: Any) -> Any:

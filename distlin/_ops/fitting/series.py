@@ -112,12 +112,10 @@ def parameter_names(model: Callable[..., Any], count: int) -> list[str]:
         raise ShapeError("curve_fit: p0 is empty, but needs a value for each parameter")
     names = []
     for name, place in taken.items():
-        many = (
-            [f"{name}_{i}" for i, _ in enumerate(filter(None, place))]
-            if isinstance(place, tuple)
-            else []
-        )
-        names += many or [name] * bool(place)
+        if isinstance(place, tuple):  # As in *params. Place 0 is that of x.
+            names += [f"{name}_{i}" for i in range(len(place) - (0 in place))]
+        elif place:
+            names.append(name)
     return names
 
 

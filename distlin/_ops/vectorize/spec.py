@@ -99,11 +99,8 @@ def _stages(runnable: Runnable) -> Stages | None:
     program, cores = runnable.program, runnable.cores
     named = {i for core in cores for i, x in enumerate(core) if spell_axis(x).endswith("_window")}
     largest = max(value.size for value in program.inputs[: len(cores)])
-    if (
-        not FITS_REGISTERS * (not named)
-        < largest
-        <= (SIMD_MOST_ENTRIES if named else _MOST_UNNAMED)
-    ):
+    least, most = (0, SIMD_MOST_ENTRIES) if named else (FITS_REGISTERS, _MOST_UNNAMED)
+    if not least < largest <= most:
         return None
     for axis in sorted(named) or range(max(map(len, cores))):
         if (split := slicing.split(program, len(cores), axis)) is None or split.length < _SHORTEST:

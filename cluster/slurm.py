@@ -8,6 +8,7 @@ network interface, go under `jobqueue.slurm` in Dask's configuration.
 """
 
 import argparse
+import os
 import runpy
 import socket
 import sys
@@ -38,6 +39,10 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
+    # The jobs inherit this. Under Dask's own value, each new array needs fresh pages.
+    os.environ.setdefault(
+        "DASK_DISTRIBUTED__NANNY__PRE_SPAWN_ENVIRON", "{'MALLOC_TRIM_THRESHOLD_': None}"
+    )
     with (
         tempfile.TemporaryDirectory(prefix=".distlin-keys-", dir=".") as keys,
         SLURMCluster(

@@ -28,4 +28,7 @@ $(indent "$certificate")
 $(indent "$key")
       worker: *identity
       client: *identity
+  nanny:
+    pre-spawn-environ:
+      MALLOC_TRIM_THRESHOLD_: null  # Under Dask's value, each new array needs fresh pages.
 YAML

@@ -36,6 +36,8 @@ _HTTP_ROUTES = {
     ],
     "distributed.worker.http.routes": [],
 }
+# Dask's value makes glibc give each freed array back, so that the next needs fresh pages.
+_KEEP_FREED_MEMORY = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
 
 
 class OwnGpu(WorkerPlugin):
@@ -102,7 +104,7 @@ def _private_settings() -> Iterator[None]:
     os.makedirs(parent, exist_ok=True)
     with (
         tempfile.TemporaryDirectory(prefix="distlin-", dir=parent) as scratch,
-        dask.config.set({"temporary-directory": scratch, **_HTTP_ROUTES}),
+        dask.config.set({"temporary-directory": scratch, **_HTTP_ROUTES, **_KEEP_FREED_MEMORY}),
     ):
         yield
 

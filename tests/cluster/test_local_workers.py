@@ -45,6 +45,7 @@ def listening():
 
 def test_every_port_needs_the_key_or_only_shows_pages(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)  # Any earlier nanny has set it.
     routes = {"distributed.scheduler.http.routes": ["distributed.http.scheduler.api"]}
     before, flags = listening(), Namespace(workers=1, scheduler=None)
     with dask.config.set(routes), chosen_scheduler(flags):
@@ -73,4 +74,6 @@ def test_every_port_needs_the_key_or_only_shows_pages(tmp_path, monkeypatch):
         assert private in Path(worker.local_directory).parents
         process = psutil.Process(*client.run(os.getpid).values())
         assert "PRIVATE KEY" not in str([process.cmdline(), process.environ()])
+        assert "MALLOC_TRIM_THRESHOLD_" not in process.environ()
+        assert "OMP_NUM_THREADS" in process.environ()
     assert not list(tmp_path.iterdir())

@@ -10,6 +10,7 @@ import numpy as np
 from distlin._core.dtypes import DType, is_time, native
 from distlin._core.operation import Array
 from distlin._trace import refusals
+from distlin._trace.description import Description
 from distlin._trace.layouts import filled_like, numbered, numbered_like
 from distlin._trace.memory import LinkedMemory, Memory
 from distlin._trace.program import Cast, Primitive, Value
@@ -86,6 +87,8 @@ class Traced:
         return self._at(moved, places)
 
     def _at(self, places: Array, own: Array) -> "Traced":
+        if places is own:
+            return self
         if np.may_share_memory(places, own):
             return Traced.view_of(self.memory, places)
         return laid_out(recorder().rearrange([self.memory.read()], np.asarray(places)), places)
@@ -231,7 +234,7 @@ class Traced:
     __deepcopy__ = __copy__
 
     def __repr__(self) -> str:
-        return f"Traced(shape={self.shape}, dtype={self.dtype})"
+        return Description(f"Traced(shape={self.shape}, dtype={self.dtype})")
 
     def __format__(self, spec: str) -> str:
         return repr(self)

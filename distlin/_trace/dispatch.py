@@ -68,7 +68,7 @@ def call_rule(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise refusal(cannot_trace(name, instead_of([name])))
     active = recorder()
     if not active.is_in_users_code:
-        return _apply(function, args, kwargs)
+        return _apply(function, args, kwargs, _written(function, args, kwargs))
     if any(how == "raise" for _, how in np.geterr().items() - active.outer_errstate.items()):
         raise refusal(
             'a kernel cannot raise a FloatingPointError, as np.errstate(...="raise") asks. Test '
@@ -108,8 +108,10 @@ def _written(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> t
     return outs
 
 
-def _apply(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    outs, takes_out = _written(function, args, kwargs), _position_of_out(function) is not None
+def _apply(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], outs: Sequence[Any] = ()
+) -> Any:
+    takes_out = _position_of_out(function) is not None
     keywords = {name: unwrapped(v) for name, v in kwargs.items() if name != "out" or takes_out}
     result = RULES[function](*unwrapped(list(args)), **keywords)
     if not outs:
@@ -135,16 +137,16 @@ def _checked_by_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, A
     is_usual = all(type(x) in _PLAIN_TYPES and _is_in_c_order(x) for x in args[1:]) and not kwargs
     if function is np.ufunc and is_usual and len(args[1:]) == args[0].nin and args[0].nout == 1:
         return Traced(_apply(function, args, kwargs).value)  # The commonest call needs no example.
-    _written(function, args, kwargs)
+    outs = _written(function, args, kwargs)
     given = _leaves(unwrapped([*args, *kwargs.values()]))
     if any(np.ma.isMaskedArray(one) and np.ma.is_masked(one) for one in given):
         raise refusal("a masked array cannot be traced. Pass its .filled(np.nan)")
     if not _has_cheap_example(function, given):
-        return _apply(function, args, kwargs)
+        return _apply(function, args, kwargs, outs)
     real, examples = _on_examples(function, args, kwargs)
     if isinstance(real, TypeError | ValueError | IndexError) and function not in _CHECKED_BY_RULE:
         with suppress(Exception):  # If the rule refuses it too, that refusal is the one reported.
-            _apply(function, args, kwargs)
+            _apply(function, args, kwargs, outs)
         shapes = " and ".join(str(np.shape(example)) for example in examples)
         real.args = (with_line(f"NumPy rejects this for the shapes {shapes}: {real}".rstrip(". ")),)
         raise TypeError(*real.args) if isinstance(real, TypeError) else real
@@ -160,11 +162,12 @@ def _checked_by_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, A
                 f"this would give a {kind.__name__}, which has arithmetic of its own. Make the "
                 "operand a plain array with np.asarray"
             )
-        if any(np.may_share_memory(theirs, example) for example in examples):
+        is_broadcast = 0 in getattr(theirs, "strides", ())  # A view too, even of a scalar.
+        if is_broadcast or any(np.may_share_memory(theirs, example) for example in examples):
             return ours
         return laid_out(ours.value, theirs) if np.shape(theirs) == ours.shape else ours
 
-    return conformed(_apply(function, args, kwargs), real)
+    return conformed(_apply(function, args, kwargs, outs), real)
 
 
 def _is_in_c_order(operand: Any) -> bool:
@@ -259,7 +262,9 @@ def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[..., Any]
 
 def _as_in_python(ufunc: np.ufunc, numbers: Sequence[Any]) -> Any:
     """Arithmetic on Python numbers, such as a loop's counter, gives a Python number."""
-    if ufunc not in (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert):
+    if ufunc is np.invert and numbers[0].dtype == bool:
+        raise refusal("this is a Python bool, for which ~ gives -1 or -2. Write np.logical_not")
+    if ufunc not in (np.bitwise_and, np.bitwise_or, np.bitwise_xor):
         numbers = [traced(x, int) if np.result_type(x).kind == "b" else x for x in numbers]
     result = ufunc(*numbers)
     results = result if isinstance(result, tuple) else (result,)
@@ -268,9 +273,20 @@ def _as_in_python(ufunc: np.ufunc, numbers: Sequence[Any]) -> Any:
         first, second = (traced(x, float) for x in numbers)
         exact = first * 2**second if ufunc is np.left_shift else ufunc(first, second)
         fail_unless(abs(exact) < 2.0**63, Status.OVERFLOW)  # Python's integers never wrap.
+    if ufunc is np.power and results[0].dtype.kind == "f":
+        _require_real_power(*numbers)
+    if ufunc in (np.floor_divide, np.remainder, np.divmod) and holds_traced(numbers[1]):
+        fail_unless(numbers[1] != 0, Status.NO_SOLUTION)  # Python raises, and NumPy gives 0.
     for one in results:
         one.is_weak = True
     return result
+
+
+def _require_real_power(base: Any, exponent: Any) -> None:
+    """Python's root of a negative number is complex, but a traced value keeps one dtype."""
+    is_whole = np.result_type(exponent).kind == "i" or np.floor(exponent) == exponent
+    if not any(not holds_traced(known) and known for known in (is_whole, base >= 0)):
+        fail_unless(is_whole | ~np.less(base, 0), Status.NO_SOLUTION)
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:

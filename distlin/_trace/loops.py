@@ -7,7 +7,7 @@ import numpy as np
 
 from distlin._core.errors import MatrixError, ShapeError
 from distlin._core.status import FAILURES, Status
-from distlin._trace.array import traced
+from distlin._trace.array import Traced, traced
 from distlin._trace.failing import fail_unless
 from distlin._trace.recorder import is_tracing
 from distlin._trace.traced_loops import stacked_dtype, traced_iterate, traced_scan
@@ -36,7 +36,7 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tu
             f"scan: xs holds {shapes}, but needs arrays whose first axes have one length; for a "
             "number of steps, pass np.arange(n)"
         )
-    length, last_y = len(scanned[0]), None
+    length, start, last_y = len(scanned[0]), _with_numpy_bools(leaves_of(carry)), None
 
     def body(carried: Sequence[Any], rows: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         nonlocal last_y
@@ -45,9 +45,9 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tu
         return _checked_carry("scan", carry, carried, new), leaves_of(last_y)
 
     if is_tracing():
-        carried, ys = traced_scan(body, step, leaves_of(carry), scanned)
+        carried, ys = traced_scan(body, step, start, scanned)
     else:
-        carried, rows = leaves_of(carry), []
+        carried, rows = start, []
         for i in range(length):
             carried, y = body(_copies(carried), [x[i].copy() for x in scanned])
             rows.append(_copies(y))
@@ -87,9 +87,9 @@ def iterate(step: Callable[[Any], tuple[Any, Any]], state: Any, *, max_steps: in
             _require_progress(carried, new, done)
         return new, [done.reshape(())]
 
+    carried = _with_numpy_bools(leaves_of(state))
     if is_tracing():
-        return rebuilt(state, traced_iterate(body, step, leaves_of(state), int(max_steps)))
-    carried = leaves_of(state)
+        return rebuilt(state, traced_iterate(body, step, carried, int(max_steps)))
     for _ in range(max_steps):
         carried, (done,) = body(_copies(carried))
         if done:
@@ -154,7 +154,18 @@ def _checked_carry(name: str, like: Any, old: Sequence[Any], new: Any) -> list[A
         raise ShapeError(
             f"{name}: step carries on values of shape {after}, but needs {before} as it was given"
         )
-    return leaves
+    return _with_numpy_bools(leaves)
+
+
+def _with_numpy_bools(carried: Sequence[Any]) -> list[Any]:
+    """So that `~done` means "not done" from the first step on. Python's `~False` is -1."""
+
+    def converted(x: Any) -> Any:
+        if type(x) is Traced and x.is_weak and x.dtype == bool:
+            return Traced(x.value)
+        return np.bool_(x) if type(x) is bool else x
+
+    return list(map(converted, carried))
 
 
 def _copies(values: Sequence[Any]) -> list[Any]:

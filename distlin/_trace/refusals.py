@@ -68,6 +68,14 @@ OUTER_STATE = (
     "a step of dl.scan or dl.iterate is traced once, so it cannot change anything from outside it. "
     "Put that in the carried state, or change a .copy()"
 )
+TEXT = (
+    "a traced value has no digits, so its text can only be shown. Test the value itself, as with "
+    "np.isnan(x), or round it with np.round"
+)
+IDENTITY = (
+    "`is` cannot tell whether NumPy would have the same object as this traced value. Compare "
+    "with ==, and choose with np.where"
+)
 RANDOM = (
     "a random draw would be made once, and be the same for every matrix and every step. Draw the "
     "numbers outside, and pass them as an input"
@@ -117,11 +125,16 @@ def needs_plain_value(problem: str, kind: type[TypeError] = TypeError) -> TypeEr
 def _draws_numbers(frame: FrameType) -> bool:
     """A generator's methods are compiled, and leave no frame. So this goes by the source line."""
     line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
-    names = {**getattr(frame.f_globals, "real", frame.f_globals), **frame.f_locals}
+    names = names_seen_by(frame)
     return any(
         name == "random" or type(names.get(name)).__module__.startswith("numpy.random")
         for name in re.findall(r"(\w+)\.\w+\(", line)
     )
+
+
+def names_seen_by(frame: FrameType) -> dict[str, Any]:
+    """Its global and local variables. A function's copy has its real globals under `real`."""
+    return {**getattr(frame.f_globals, "real", frame.f_globals), **frame.f_locals}
 
 
 def cannot_trace(subject: str, advice: str | None) -> str:

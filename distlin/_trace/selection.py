@@ -58,6 +58,9 @@ class Selection(Wrapper, NDArrayOperatorsMixin):
     def _writable(self) -> Traced:
         self._held()
 
+    def __repr__(self) -> str:
+        return repr(self.whole)
+
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):
             raise AttributeError(name)

@@ -208,6 +208,71 @@ def test_a_counter_is_a_python_integer():
     assert doubled(np.zeros(63), return_status=True).status == Status.OVERFLOW
 
 
+@pytest.mark.parametrize("first", [True, False, np.True_])
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda flag, x: (flag, x * (flag + flag)),
+        lambda flag, x: (x > 0, x * (flag + flag)),
+        lambda flag, x: (True, x * (flag + True)),
+        lambda flag, x: (flag | (x > 0), x * (flag * 0.5)),
+        lambda flag, x: (flag + flag, x * flag),
+        lambda flag, x: (~flag, x * ~flag),
+    ],
+)
+def test_a_carried_bool_computes_alike_on_plain_and_traced_values(first, step):
+    check(lambda z: dl.scan(step, first, z), SERIES.astype(np.float32), engines=["lapack"])
+
+
+def test_a_carried_bool_is_inverted_as_numpys_from_the_first_step():
+    def steps_until_negative(z):
+        def step(carry, x):
+            has_ended, count = carry
+            return (has_ended | (x < 0), count + ~has_ended), None
+
+        return dl.scan(step, (False, 0), z)[0][1]
+
+    series = np.array([1.0, 2, -1, 3])
+    assert steps_until_negative(series) == 3
+    assert dl.vectorize(steps_until_negative, signature="(t)->()")(series) == 3
+
+
+def test_inverting_a_python_bool_is_refused():
+    function = dl.vectorize(
+        lambda z: dl.scan(lambda n, _: (n + 1, ~(n > 0)), 0, z)[1], signature="(t)->(t)"
+    )
+    with pytest.raises(TypeError, match=r"~\(n > 0\).*np.logical_not"):
+        function(SERIES)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda c, x: (c - 1, x * c**0.5),
+        lambda c, x: (x + 9, (c - 2) ** 1.5),
+        lambda c, x: (c + 0.5, x * (-2) ** c),
+    ],
+)
+def test_the_root_of_a_negative_python_number_fails(step):
+    function = dl.vectorize(lambda z: dl.scan(step, 1.0, z)[1], signature="(t)->(t)")
+    assert function.pyfunc(SERIES[0]).dtype == complex
+    with on("lapack"):
+        assert function(SERIES[0], return_status=True).status == Status.NO_SOLUTION
+
+
+def test_other_powers_of_python_numbers_stand_and_a_floor_division_by_zero_fails():
+    def step(c, x):
+        return c - 1, x * (c**3.0 + (-2.0) ** c + 2**c + (c * c) ** 0.5 + (c * 1j) ** 0.5)
+
+    check(lambda z: dl.scan(step, 1.0, z), SERIES, engines=["lapack"])
+    remainders = dl.vectorize(
+        lambda z: dl.scan(lambda n, x: (n - 1, 7 % n), 3, z)[1], signature="(t)->(t)"
+    )
+    with on("lapack"):
+        assert remainders(np.zeros(3)).tolist() == [1, 1, 0]
+        assert remainders(np.zeros(4), return_status=True).status == Status.NO_SOLUTION
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_where_numpy_raises_or_a_slice_is_cut_short_the_matrix_fails(engine):
     def function(v, i, x):

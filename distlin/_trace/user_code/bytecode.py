@@ -41,25 +41,74 @@ def names_in(code: CodeType) -> Names:
     names = Names()
     for nested in _nested(code):
         names.looked_up += [name for name in nested.co_names if name not in names.looked_up]
-        ignored = ("PRECALL", "PUSH_NULL", "EXTENDED_ARG")
-        steps = [step for step in dis.get_instructions(nested) if step.opname not in ignored]
-        tests = [b for a, b in pairwise(steps) if b.opname == "IS_OP" and a.opname != "LOAD_CONST"]
-        for step, following in pairwise(steps):
-            is_named = step.opcode in (*dis.hasname, *dis.hasfree, *dis.haslocal)
-            if not (is_named and step.positions and (line := step.positions.lineno)):
-                continue
-            for name in step.argval if isinstance(step.argval, tuple) else (step.argval,):
-                names.lines.setdefault(name, line)
+        for test in is_tests(nested):
+            names.compared.update(path[-1] for path in test.paths if test.constant is None)
+        for step, following in pairwise(_instructions(nested)):
+            for name in _names_of(step):
+                names.lines.setdefault(name, step.positions.lineno)
                 if step.opname == "IMPORT_NAME":
                     names.imported.add(name)
                 if step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL", "STORE_DEREF", "DELETE_DEREF"):
                     names.assigned.add(name)
-                    names.lines[name] = line
+                    names.lines[name] = step.positions.lineno
                 if following.opname == "CALL" and not following.arg:
                     names.called_bare.add(name)
-                if following.opname not in _ATTRIBUTE_LOADS and any(_holds(t, step) for t in tests):
-                    names.compared.add(name)
     return names
+
+
+@dataclass
+class IsTest:
+    """An `is` that compares with anything but None.
+
+    Attributes:
+        offsets: Those of the instructions that compute its operands.
+        constant: The right operand, if it is a constant.
+        paths: The variables in it, each with the attributes that follow, as in ["np", "nan"].
+        ends_in_path: Whether the right operand is the last of those.
+    """
+
+    lines: range
+    offsets: range
+    constant: Any
+    paths: list[list[str]] = field(default_factory=list)
+    ends_in_path: bool = False
+
+
+@lru_cache(maxsize=1024)
+def is_tests(code: CodeType) -> list[IsTest]:
+    steps, tests = _instructions(code), []
+    for right, step in pairwise(steps):
+        if step.opname != "IS_OP" or (right.opname, right.argval) == ("LOAD_CONST", None):
+            continue
+        inner = [one for one in steps if one.offset < step.offset and _holds(step, one)]
+        test = IsTest(
+            range(step.positions.lineno, step.positions.end_lineno + 1),
+            range((inner or [step])[0].offset, step.offset),
+            right.argval if right.opname == "LOAD_CONST" else None,
+        )
+        for one in inner:
+            if one.opname not in _ATTRIBUTE_LOADS:
+                test.paths += [[name] for name in _names_of(one)]
+                test.ends_in_path = bool(_names_of(one))
+            elif test.ends_in_path:
+                test.paths[-1].append(one.argval)
+        tests.append(test)
+    return tests
+
+
+def has_is_tests(code: CodeType) -> bool:
+    return any(map(is_tests, _nested(code)))
+
+
+def _instructions(code: CodeType) -> list[Any]:
+    steps, ignored = dis.get_instructions(code), ("PRECALL", "PUSH_NULL", "EXTENDED_ARG")
+    return [s for s in steps if s.opname not in ignored and s.positions and s.positions.lineno]
+
+
+def _names_of(step: dis.Instruction) -> tuple[str, ...]:
+    if step.opcode not in (*dis.hasname, *dis.hasfree, *dis.haslocal):
+        return ()
+    return step.argval if isinstance(step.argval, tuple) else (step.argval,)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

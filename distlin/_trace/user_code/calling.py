@@ -6,6 +6,7 @@ from typing import Any
 
 from distlin._trace.recorder import recorder
 from distlin._trace.refusals import call_users_code, package_of
+from distlin._trace.user_code.identity import checking_is_tests
 from distlin._trace.user_code.rebinding import Rebinding
 from distlin._trace.user_code.state import State
 
@@ -19,7 +20,8 @@ def call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     state = State(active.user, function, kwargs, only_generators=True)
     state.check_methods()
     try:
-        result = call_step(function, *args, **kwargs)
+        with checking_is_tests(state.functions):
+            result = call_step(function, *args, **kwargs)
     finally:
         if len(active.scopes) == 1 and not active.is_in_users_code:
             state.restore_arrays()

@@ -84,8 +84,8 @@ class State:
             if type(value) not in ATOMS and key not in self._found:
                 self._found[key] = value, mention
                 self._follow(value, mention)
-        self._functions = [f for f, _ in self._found.values() if user.is_users_function(f)]
-        self._named = {name for f in self._functions for name in names_in(f.__code__).lines}
+        self.functions = [f for f, _ in self._found.values() if user.is_users_function(f)]
+        self._named = {name for f in self.functions for name in names_in(f.__code__).lines}
         self._watched = [
             (value, mention, _contents(value))
             for value, mention in self._found.values()
@@ -108,7 +108,7 @@ class State:
     def check_methods(self) -> None:
         """Looks for unseeded generators in methods, which run without the stand-ins that would."""
         named = {"__call__", *self._named} - {"__init__"}
-        for method in self._functions:
+        for method in self.functions:
             owner = method.__qualname__.rpartition(".")[0]
             if owner and not owner.endswith(">") and method.__name__ in named:
                 for name in names_in(method.__code__).called_bare & _UNSEEDED:

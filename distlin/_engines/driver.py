@@ -1,6 +1,7 @@
 """Runs a call on arrays: checks inputs, allocates outputs, and deals with failures."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,11 @@ from distlin._core.operation import Array, Arrays
 from distlin._core.status import Status, has_failed
 from distlin._engines.batches import put_matrices, spread
 from distlin._engines.computing import compute, move_entries
-from distlin._engines.masks import compute_selected, mark_skipped, most_to_gather
-from distlin._engines.pieces import CountThreads
+from distlin._engines.masks import compute_selected, most_to_gather
+from distlin._engines.pieces import CountThreads, Work
 
 _RAW_ADVICE = 'To carry on past such matrices, use the function in distlin with on_error="nan".'
+_SKIPPED = np.uint8(Status.SKIPPED)
 
 Offset = tuple[int, ...] | None
 
@@ -53,9 +55,7 @@ def run(
         outputs = [xp.empty(batch + out.core, in_ticks(out.dtype)) for out in call.outputs]
         status = xp.zeros(batch, np.uint8)
         if status.size:
-            blanks = _compute_where(call, inputs, outputs, status, mask, count_threads)
-            if blanks is not None:
-                handle_failures(call, outputs, status, blanks, offset)
+            _compute_where(call, inputs, outputs, status, mask, offset, count_threads)
         outputs = [_typed(a, o.dtype, status) for a, o in zip(outputs, call.outputs, strict=True)]
         results = returned(call, outputs, status, with_dropped)
     return tuple(map(load_cupy().asarray if came_from_gpu else to_host, results))
@@ -75,10 +75,57 @@ def returned(call: Call, outputs: Arrays, status: Array, with_dropped: bool) -> 
     return (*outputs, status) if call.policy.returns_status else tuple(outputs)
 
 
-def handle_failures(
-    call: Call, outputs: Arrays, status: Array, blanks: Array, offset: Offset
+def _compute_where(
+    call: Call,
+    inputs: Arrays,
+    outputs: Arrays,
+    status: Array,
+    mask: Array | None,
+    offset: Offset,
+    count_threads: CountThreads,
 ) -> None:
-    """Raises if the call asks for that, and blanks the outputs where `blanks` is nonzero."""
+    if mask is not None:
+        check_mask(call.op.name, status.shape, mask.shape, mask.dtype)
+        mask, may_gather = spread(mask, status.shape, 0), status.ndim and not is_on_gpu(status)
+        if may_gather and np.count_nonzero(mask) <= most_to_gather(call, inputs, status.shape):
+            compute_selected(call, inputs, outputs, status, mask, count_threads)
+            _handle_failures(call, outputs, status, offset, skipped_are_blank=True)
+            return
+    skips = mask is not None and call.engine == "simd"
+    start = partial(compute, call, inputs, outputs, status, count_threads, skips)
+    run_on_all(call, start, outputs, status, mask, offset)
+
+
+def run_on_all(
+    call: Call,
+    start: Work,
+    outputs: Arrays,
+    status: Array,
+    mask: Array | None,
+    offset: Offset,
+) -> None:
+    """Runs the kernel on the whole batch by calling `start`, and deals with masks and failures."""
+    if mask is not None and call.engine == "simd":  # Its kernel skips and blanks what is marked.
+        # `np.where` is slower, as a random mask makes its branches unpredictable.
+        np.logical_not(mask, out=status.view(bool))
+        status *= _SKIPPED
+        start()
+        _handle_failures(call, outputs, status, offset, skipped_are_blank=True)
+        return
+    start()
+    if mask is not None:
+        status *= mask
+        status += ~mask * _SKIPPED
+    if np.count_nonzero(status):  # `any` takes five times as long.
+        _handle_failures(call, outputs, status, offset, skipped_are_blank=False)
+
+
+def _handle_failures(
+    call: Call, outputs: Arrays, status: Array, offset: Offset, skipped_are_blank: bool
+) -> None:
+    """Raises if the call asks for that, and blanks the outputs of matrices that are not `OK`."""
+    if skipped_are_blank and int(np.bitwise_or.reduce(status, axis=None)) in (0, Status.SKIPPED):
+        return
     if call.policy.raises and len(failed := np.flatnonzero(has_failed(status))):
         first, index = int(failed[0]), None
         if offset is not None:
@@ -87,45 +134,13 @@ def handle_failures(
         advice = _RAW_ADVICE if call.op.always_raises else CARRY_ON
         code = Status(int(status.reshape(-1)[first]))
         raise MatrixError(call.op.name, code, index, advice, call.op.hints.get(code, ""))
-    places = np.flatnonzero(blanks != 0)
+    places = np.flatnonzero(has_failed(status) if skipped_are_blank else status != 0)
     for output in outputs:
         rows = output.reshape(status.size, -1)
         if is_on_gpu(rows):
             rows[places] = blank(rows.dtype)
         else:
             put_matrices(rows, places, np.full_like(rows[:1], blank(rows.dtype)))
-
-
-def _compute_where(
-    call: Call,
-    inputs: Arrays,
-    outputs: Arrays,
-    status: Array,
-    mask: Array | None,
-    count_threads: CountThreads,
-) -> Array | None:
-    """Returns an array that is nonzero where outputs still need blanking, or None if none do."""
-    if mask is None:
-        compute(call, inputs, outputs, status, count_threads)
-        return status if status.max() else None  # `any` takes five times as long.
-    check_mask(call.op.name, status.shape, mask.shape, mask.dtype)
-    selected, may_gather = spread(mask, status.shape, 0), status.ndim and not is_on_gpu(status)
-    if may_gather and np.count_nonzero(selected) <= most_to_gather(call, inputs, status.shape):
-        compute_selected(call, inputs, outputs, status, selected, count_threads)
-    elif call.engine == "simd":
-        compute(call, inputs, outputs, mark_skipped(status, selected), count_threads, skips=True)
-    else:
-        compute(call, inputs, outputs, status, count_threads)
-        status *= selected
-        status += ~selected * np.uint8(Status.SKIPPED)
-        return status
-    return failures(status)
-
-
-def failures(status: Array) -> Array | None:
-    """Which matrices failed, or None if none did. One OR of all the codes shows that."""
-    is_clean = np.bitwise_or.reduce(status, axis=None) in (Status.OK, Status.SKIPPED)
-    return None if is_clean else has_failed(status)
 
 
 def _without_gaps(mask: Any) -> Any:

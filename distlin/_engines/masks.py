@@ -36,13 +36,6 @@ def most_to_gather(call: Call, inputs: Arrays, batch: tuple[int, ...]) -> float:
     return max(0, budget / each)
 
 
-def mark_skipped(status: Array, selected: Array) -> Array:
-    """Fills `status`. `np.where` is slower, as a random mask makes its branches unpredictable."""
-    np.logical_not(selected, out=status.view(bool))
-    status *= np.uint8(Status.SKIPPED)
-    return status
-
-
 def compute_selected(
     call: Call,
     inputs: Arrays,

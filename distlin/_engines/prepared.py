@@ -12,9 +12,9 @@ from distlin._core.operation import Array, Arrays
 from distlin._engines.batches import address_of, as_planes, spread
 from distlin._engines.choice import find_kernel, lanes_spec
 from distlin._engines.computing import arranged, move_entries, needs_copies
-from distlin._engines.driver import failures, handle_failures, returned, run
+from distlin._engines.driver import returned, run, run_on_all
 from distlin._engines.lanes.kernel import Variant
-from distlin._engines.masks import mark_skipped, most_to_gather
+from distlin._engines.masks import most_to_gather
 from distlin._engines.pieces import Workload, factored_inputs
 
 Prepared = Callable[[Arrays], tuple[Array, ...]]
@@ -41,24 +41,19 @@ def prepare(call: Call, like: Arrays, count_threads: Callable[[], int]) -> Prepa
         return general
     types, origin = [(batch + out.core, out.dtype) for out in call.outputs], (0,) * len(batch)
     most_gathered = most_to_gather(call, inputs, batch) if call.is_masked else 0
+    is_masked, captured = call.is_masked, call.form.captured
 
     def run_directly(arrays: Arrays) -> tuple[Array, ...]:
+        mask = arrays[-1] if is_masked else None
         if (
             (workload.is_large and count_threads() > 1)
             or (call.engine == "lapack" and not all(array.flags.aligned for array in arrays))
-            or (call.is_masked and np.count_nonzero(arrays[-1]) < most_gathered)
+            or (mask is not None and np.count_nonzero(mask) < most_gathered)
         ):
             return general(arrays)
-        outputs = [np.empty(shape, dtype) for shape, dtype in types]
-        if call.is_masked:
-            status = mark_skipped(np.empty(batch, "u1"), arrays[-1])
-            start((*arrays, *outputs, status, *call.form.captured))
-            blanks = failures(status)
-        else:
-            start((*arrays, *outputs, status := np.zeros(batch, "u1"), *call.form.captured))
-            blanks = status if np.count_nonzero(status) else None
-        if blanks is not None:
-            handle_failures(call, outputs, status, blanks, origin)
+        outputs, status = [np.empty(shape, dtype) for shape, dtype in types], np.zeros(batch, "u1")
+        owners = *arrays, *outputs, status, *captured
+        run_on_all(call, partial(start, owners), outputs, status, mask, origin)
         return returned(call, outputs, status, False)
 
     return run_directly
@@ -78,9 +73,7 @@ def _one_launch(
     status = np.empty(batch, np.uint8)
     inputs, outputs = arranged(call, _spread(call, given, batch), made, status)
     plane, *others = as_planes([*inputs, *outputs, status], batch, factored)
-    if others or needs_copies(call, inputs, outputs, rank):
-        return None
-    if not all(view.size for view in plane):
+    if others or needs_copies(call, inputs, outputs, rank) or not all(view.size for view in plane):
         return None
     known = [*given, *made, status, *call.form.captured]
     places, count = [_place_of(view, known) for view in plane], len(inputs)

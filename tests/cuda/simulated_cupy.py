@@ -19,6 +19,7 @@ from tests.cuda import grid
 _ATTRIBUTES = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes", "strides"}
 _METHODS = {"any", "astype", "copy", "diagonal", "max", "reshape", "swapaxes", "transpose"}
 _FUNCTIONS = {np.broadcast_to, np.concatenate, np.empty_like, np.flatnonzero, np.shape, np.ndim}
+_FUNCTIONS |= {np.count_nonzero}
 
 cuda = SimpleNamespace(runtime=SimpleNamespace(getDeviceCount=lambda: 1, getDevice=lambda: 0))
 

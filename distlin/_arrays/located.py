@@ -38,11 +38,17 @@ def in_one_place(op: str, inputs: Iterable[tuple[str, Any]], where: Any) -> list
             )
     labelled = [i for i in found if is_labelled(values[i])]
     others = sorted(labelled, key=lambda i: -len(found[i].dims))[1:]
-    dropped = {i: found[i].names for i in others}
-    for i in labelled:  # xarray would refuse to merge two volumes that each have their own time.
-        if VOLUME_TIME in values[i].coords and not values[i].coords[VOLUME_TIME].dims:
-            dropped[i] = [*dropped.get(i, ()), VOLUME_TIME]
-    return [v.drop_vars(dropped[i]) if i in dropped else v for i, v in enumerate(values)]
+    kept = [v.drop_vars(found[i].names) if i in others else v for i, v in enumerate(values)]
+    return _without_differing_times(kept)
+
+
+def _without_differing_times(values: list[Any]) -> list[Any]:
+    """Volumes of different times may be combined, as for a lag. The result then has no time."""
+    timed = [i for i, v in enumerate(values) if is_labelled(v) and VOLUME_TIME in v.coords]
+    times = [values[i].coords.variables[VOLUME_TIME] for i in timed]
+    if all(time.equals(times[0]) for time in times):
+        return values
+    return [v.drop_vars(VOLUME_TIME) if i in timed else v for i, v in enumerate(values)]
 
 
 def relocated(array: Xarray) -> Xarray:

@@ -7,7 +7,7 @@ numbers. Without those, a transform may be stale, so no result or file gets it.
 
 import itertools
 import json
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -29,11 +29,13 @@ _VOXELS = {"x": "voxel_x", "y": "voxel_y", "z": "voxel_z"}
 VOLUME_TIME = "volume_time"
 _GRID_ATTRIBUTES = ("GeoTransform", "gcps", "matrix", "first_voxel", "voxel_step")
 _PROJECTION_ATTRIBUTES = ("crs_wkt", "spatial_ref", "grid_mapping_name")
-# What the coordinates of a map are called, as a name, a `standard_name` or an `axis`.
+# What the coordinates of a map are called. A `standard_name` or an `axis` outranks a name.
 _MAP_AXES = (
-    ("x", "projection_x_coordinate", "X", "longitude", "lon"),
-    ("y", "projection_y_coordinate", "Y", "latitude", "lat"),
+    ("projection_x_coordinate", "X", "x", "easting", "longitude", "lon"),
+    ("projection_y_coordinate", "Y", "y", "northing", "latitude", "lat"),
 )
+# What the columns and the rows of a map are called if they have no coordinates.
+_MAP_DIMS = (*zip(*_MAP_AXES, strict=True), ("col", "row"), ("column", "row"))
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Grid:
 
     def as_slices(self) -> tuple[Array, Array] | None:
         """The start and the step on each axis, if the entries are evenly spaced."""
+        if self.is_assumed:
+            return None
         steps = np.ones_like(self.first)
         for move in self.moves.values():
             for axis in (axes := np.flatnonzero(self.axes_along(move))):
@@ -69,9 +73,7 @@ class Grid:
                 steps[axis] = next(fits, np.nan)
         whole = np.round(self.first)
         starts = np.where(abs(self.first - whole) <= self.tolerance, whole, self.first)
-        return (
-            (starts, steps) if np.isfinite(starts + steps).all() and not self.is_assumed else None
-        )
+        return (starts, steps) if np.isfinite(starts + steps).all() else None
 
     def differs_from(self, other: "Grid") -> bool:
         """Whether entries that an operation would pair lie apart."""
@@ -94,10 +96,11 @@ class Grid:
     def axes_along(self, move: Array) -> Any:
         return ~(abs(move) <= self.tolerance).all(axis=0)
 
-    def runs_along(self, dims: Sequence[Hashable]) -> bool:
-        """Whether each of its axes lies along the dimension at that place in `dims`, or none."""
-        moving = ((dim, self.axes_along(move)) for dim, move in self.moves.items())
-        return all(dims[int(axis)] == dim for dim, axes in moving for axis in np.flatnonzero(axes))
+    @property
+    def dims(self) -> list[Any]:
+        """The dimension that runs along each axis. It is None if all entries lie level on it."""
+        along = {dim: self.axes_along(move) for dim, move in self.moves.items()}
+        return [next((d for d in along if along[d][axis]), None) for axis in range(len(self.first))]
 
     @property
     def origin(self) -> Any:
@@ -160,9 +163,10 @@ def with_voxel_numbers(labels: Labels, sizes: Sizes) -> dict[Any, Coordinate]:
     found = dict(labels)
     for name, grid in _grids(labels, sizes).items():
         rank = len(grid.first)
-        if not grid.is_assumed or (rank == 2 and not sizes.keys() >= {"x", "y"}):
+        map_dims = next((pair for pair in _MAP_DIMS if sizes.keys() >= {*pair}), None)
+        if not (grid.is_assumed and (dims := map_dims if rank == 2 else _VOXELS)):
             continue
-        for dim, voxel in list(_VOXELS.items())[:rank]:
+        for dim, voxel in zip(dims, _VOXELS.values(), strict=False):
             found[voxel] = _numbers(dim, sizes) or Coordinate((), np.array(0), {})
         numbered = {"first_voxel": [0.0] * rank, "voxel_step": [1.0] * rank}
         found[name] = replace(labels[name], attributes=labels[name].attributes | numbered)
@@ -204,18 +208,11 @@ def moved_attributes(labels: Labels, sizes: Sizes) -> dict[Any, Json]:
 
 def control_points(text: str) -> Array:
     """A row of (column, row, x, y, z) for each. The text is GeoJSON, as rioxarray writes it."""
-    return np.array(
-        [
-            [
-                one["properties"]["col"],
-                one["properties"]["row"],
-                *one["geometry"]["coordinates"],
-                0,
-            ][:5]
-            for one in json.loads(text)["features"]
-        ],
-        float,
-    ).reshape(-1, 5)
+    rows = []
+    for point in json.loads(text)["features"]:
+        x, y, z, *_ = *point["geometry"]["coordinates"], 0
+        rows.append((point["properties"]["col"], point["properties"]["row"], x, y, z))
+    return np.array(rows, float).reshape(-1, 5)
 
 
 def spell_control_points(points: Array) -> str:

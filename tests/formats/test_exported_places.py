@@ -146,3 +146,36 @@ def test_volumes_of_different_times_combine():
     dl.store({"first": scan[..., 0], "last": scan[..., -1], "all": scan}, "b.zarr")
     assert_allclose(xr.open_zarr("a.zarr").steps, np.diff(values))
     assert_array_equal(xr.open_zarr("b.zarr")["last"], values[..., -1])
+
+
+def test_shifted_series_combine_and_lose_their_time():
+    scan, values = dl.open(FUNCTIONAL, labelled=True), nibabel.load(FUNCTIONAL).get_fdata()
+    product = dl.vectorize(np.multiply, signature="(t),(t)->(t)")
+    dl.store(product(scan[..., 1:], scan[..., :-1]), "lag.nii")
+    assert_allclose(nibabel.load("lag.nii").get_fdata(), values[..., 1:] * values[..., :-1])
+    assert clock_of("lag.nii")[1] == "unknown"
+    dl.store({"later": scan[..., 1:], "earlier": scan[..., :-1]}, "both.zarr")
+    assert_array_equal(xr.open_zarr("both.zarr").later, values[..., 1:])
+    dl.store(product(scan, scan), "square.nii")
+    assert clock_of("square.nii") == clock_of(FUNCTIONAL)
+
+
+@pytest.mark.parametrize("target", ["out.tif", "out.nc"])
+@pytest.mark.parametrize("names", [{"x": "y", "y": "x"}, {"x": "i", "y": "j"}], ids=str)
+@pytest.mark.parametrize("transform", [NORTH_UP, NORTH_UP @ Affine.rotation(20)], ids=["up", "20"])
+def test_renaming_dimensions_does_not_move_a_map(transform, names, target):
+    given = dl.open(write_geotiff("in.tif", BANDS, transform=transform), labelled=True)
+    dl.store(given[:, 2:, 3:].rename(names).rename("v"), target)
+    with rasterio.open(target) as file:
+        assert file.transform.almost_equals(transform @ Affine.translation(3, 2))
+        assert file.shape == (4, 5)
+
+
+@pytest.mark.parametrize(("x", "y"), [("col", "row"), ("easting", "northing"), ("lon", "lat")])
+def test_a_file_with_only_a_transform_keeps_it_under_other_names(x, y):
+    given = rioxarray.open_rasterio(write_geotiff("in.tif", BANDS), parse_coordinates=False)
+    given.rename("v").rename(x=x, y=y).to_netcdf("in.nc")
+    dl.store(total(dl.open("in.nc", "v", labelled=True)[:, 2:, 3:]), "out.tif")
+    with rasterio.open("out.tif") as file:
+        assert file.transform == NORTH_UP @ Affine.translation(3, 2)
+        assert_array_equal(file.read(1), BANDS[:, 2:, 3:].sum(axis=0))

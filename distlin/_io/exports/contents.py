@@ -174,6 +174,10 @@ class Contents:
         labels = with_moved_transforms(coordinates, sizes)
         return cls(target, variables, labels, plain_attributes(group_attributes))
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {dim: n for variable in self.variables for dim, n in variable.sizes.items()}
+
     def refusal(self, problem: str) -> RefusedError:
         return RefusedError(f"cannot write {self.target}: {problem}")
 

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -111,12 +112,12 @@ class Image:
 
     def check_axes(self, dims: Sequence[str]) -> None:
         """Refuses a transform whose axes lie along other dimensions, as after a renaming."""
-        place = Geometry.of(self.contents.coordinates, self.sizes)
-        if place and not all(g.runs_along(dims) for g in place.grids if len(g.first) == len(dims)):
-            raise self.contents.refusal(
-                f"the axes of its transform are not its dimensions {', '.join(dims)}; give those "
-                "their first names again"
-            )
+        for own in _dims_of_transforms(self.contents, len(dims)):
+            if any(dim not in (None, wanted) for dim, wanted in zip(own, dims, strict=True)):
+                raise self.contents.refusal(
+                    f"the axes of its transform are not its dimensions {', '.join(dims)}; give "
+                    "those their first names again"
+                )
 
     def _labels(self, dim: str, length: int) -> Sequence[object]:
         for label in map(self.contents.coordinates.get, (f"{dim}_name", dim)):
@@ -127,5 +128,13 @@ class Image:
 
 def map_dims(contents: Contents) -> tuple[str, str]:
     """The names of the dimensions y and x."""
-    x, y = (axis and axis.dims for axis in map_axes(contents.coordinates))
-    return (y[0], x[0]) if x and y and x != y else ("y", "x")
+    labelled = [axis and axis.dims and axis.dims[0] for axis in map_axes(contents.coordinates)]
+    for x, y in (*_dims_of_transforms(contents, 2), labelled):
+        if x and y and x != y:
+            return y, x
+    return "y", "x"
+
+
+def _dims_of_transforms(contents: Contents, rank: int) -> list[list[Any]]:
+    place = Geometry.of(contents.coordinates, contents.sizes)
+    return [one.dims for one in place.grids if len(one.first) == rank] if place else []

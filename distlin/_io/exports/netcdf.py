@@ -63,8 +63,7 @@ class NetcdfWriter:
                 own = {k: v for k, v in contents.attributes.items() if k != "coordinates"}
                 mark = {"distlin": contents.mark} if contents.mark else {}
                 file.setncatts(_typed({**mark, **own, "Conventions": "CF-1.11"}))
-                sizes = {dim: n for v in contents.variables for dim, n in v.sizes.items()}
-                for dim, length in sizes.items():
+                for dim, length in contents.sizes.items():
                     file.createDimension(dim, length)
                 self._define_coordinates(file)
                 for variable in contents.variables:

@@ -10,7 +10,7 @@ from distlin._io.coordinates import spell_values
 from distlin._io.nodes import find_node
 from distlin._io.places.locate import locate
 from distlin._io.sources.coordinates import read_coordinate
-from distlin._io.sources.zarr import array_at
+from distlin._io.sources.zarr.array import array_at
 from distlin._jobs.inspecting.failed import check_causes, find_failures
 
 _DESCRIPTION = """\

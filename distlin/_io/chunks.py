@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple
 
@@ -153,19 +153,25 @@ class Shards:
         return piece._replace(offset=piece.offset + span[0], size=span[1] - span[0])
 
 
-def layout_of(codecs: Sequence[Any], shape: Shape) -> Chunks | Shards | None:
-    """For objects of this shape in format 3. None if the codecs are left to zarr-python."""
+def _known_chunks(codecs: Sequence[Any], shape: Shape) -> Chunks | None:
+    chain = Chain.from_v3(codecs, len(shape))
+    return Chunks(shape, chain) if chain else None
+
+
+def layout_of(
+    codecs: Sequence[Any],
+    shape: Shape,
+    chunks_of: Callable[[Sequence[Any], Shape], Chunks | None] = _known_chunks,
+) -> Chunks | Shards | None:
+    """For objects of this shape in format 3. None if a codec is unknown here."""
     if (settings := sharding_of(codecs)) is None:
-        chain = Chain.from_v3(codecs, len(shape))
-        return Chunks(shape, chain) if chain else None
-    chunk = tuple(settings["chunk_shape"])
-    counts = grid.counts(shape, chunk)
-    chain = Chain.from_v3(settings["codecs"], len(shape))
-    index = Chain.from_v3(settings.get("index_codecs", _INDEX_CODECS), len(shape) + 1)
-    if chain is None or index is None or index.compressor:
+        return chunks_of(codecs, shape)
+    chunks = chunks_of(settings["codecs"], chunk := tuple(settings["chunk_shape"]))
+    index_shape = (*grid.counts(shape, chunk), 2)
+    index = _known_chunks(settings.get("index_codecs", _INDEX_CODECS), index_shape)
+    if chunks is None or index is None or index.chain.compressor:
         return None
-    is_first = settings.get("index_location") == "start"
-    return Shards(Chunks(chunk, chain), Chunks((*counts, 2), index), is_first)
+    return Shards(chunks, index, index_is_first=settings.get("index_location") == "start")
 
 
 def sharding_of(codecs: Sequence[Any]) -> Json | None:

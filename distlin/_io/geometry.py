@@ -210,7 +210,7 @@ def control_points(text: str) -> Array:
     """A row of (column, row, x, y, z) for each. The text is GeoJSON, as rioxarray writes it."""
     rows = []
     for point in json.loads(text)["features"]:
-        x, y, z, *_ = *point["geometry"]["coordinates"], 0
+        x, y, z = [*point["geometry"]["coordinates"], 0][:3]  # The height may be left out.
         rows.append((point["properties"]["col"], point["properties"]["row"], x, y, z))
     return np.array(rows, float).reshape(-1, 5)
 

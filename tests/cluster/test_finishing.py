@@ -16,7 +16,7 @@ from tests.storage.stores import files, spd, write
 @pytest.fixture(autouse=True)
 def _many_parts(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for module in ("_io.target.ledger", "_io.sources.zarr", "_jobs.running.finishing"):
+    for module in ("_io.target.ledger", "_io.sources.zarr.array", "_jobs.running.finishing"):
         monkeypatch.setattr(f"distlin.{module}.OBJECTS_PER_TASK", 7)
     values = spd(300)
     values[17] = 0

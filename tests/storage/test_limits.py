@@ -13,7 +13,7 @@ import pytest
 import zarr
 
 import distlin as dl
-from distlin._io.sources.zarr import ZarrArray
+from distlin._io.sources.zarr.array import ZarrArray
 from distlin._jobs import RefusedError, dry_run
 from tests.storage.stores import edit_json, record, write
 

@@ -31,6 +31,15 @@ LAYOUTS = {
     "big-endian": {"serializer": codecs.BytesCodec(endian="big")},
     "transposed": {"filters": [codecs.TransposeCodec(order=(2, 0, 3, 1))], "compressors": None},
     "sharded": {"shards": (4, 6, 3, 3)},
+    "sharded-two-compressors": {
+        "shards": (4, 6, 3, 3),
+        "compressors": [codecs.GzipCodec(), codecs.ZstdCodec()],
+    },
+    "shards-in-shards": {
+        "shards": (4, 6, 3, 3),
+        "serializer": codecs.ShardingCodec(chunk_shape=(1, 3, 3, 3)),
+        "compressors": None,
+    },
     "dotted-keys": {"chunk_key_encoding": {"name": "default", "separator": "."}},
     "v2": {"zarr_format": 2},
     "v2-fortran": {"zarr_format": 2, "order": "F", "compressors": None},
@@ -54,6 +63,14 @@ def assert_reads(source, expected, **options):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts_of_zarr_python(layout):
     assert_reads(write("a.zarr", CUBE, (2, 3, 3, 3), **LAYOUTS[layout]), CUBE)
+
+
+@pytest.mark.parametrize("dtype", ["M8[s]", "m8[ms]"])
+def test_sharded_times_with_unwritten_chunks(dtype):
+    times = np.full(12, "NaT", dtype)
+    times[3:5] = np.arange(2).astype(dtype)
+    zarr.create_array("a.zarr", data=times, chunks=(2,), shards=(8,))
+    assert_array_equal(dl.open("a.zarr", chunks=3).compute(), times, strict=True)
 
 
 @pytest.mark.parametrize("compressors", [None, "auto"])

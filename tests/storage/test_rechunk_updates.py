@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import distlin as dl
 from distlin._cli import main
 from distlin._io.sources.netcdf.variable import NetcdfVariable
-from distlin._io.sources.zarr import ZarrArray
+from distlin._io.sources.zarr.array import ZarrArray
 from distlin._jobs import RefusedError
 from tests.storage import crashing
 from tests.storage.stores import files, spd, write

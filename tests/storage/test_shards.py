@@ -14,7 +14,7 @@ from zarr.codecs import BytesCodec, ShardingCodec, TransposeCodec
 
 import distlin as dl
 from distlin._cli import main
-from distlin._io.sources.zarr import ZarrArray
+from distlin._io.sources.zarr import layout
 from tests.storage.stores import files, flip_bit, spd, write
 
 CUBE = spd(11, 14)
@@ -87,6 +87,6 @@ def test_shards_of_other_writers_need_no_zarr_python(settings, monkeypatch):
     values[:4, :3] = 7  # Chunks that hold only the fill value are left out.
     serializer = ShardingCodec(chunk_shape=(2, 3, 3, 3), **settings)
     write("a.zarr", values, (6, 6, 3, 3), serializer=serializer, compressors=None, fill_value=7)
-    monkeypatch.delattr(ZarrArray, "_read_with_zarr")
+    monkeypatch.delattr(layout, "ChunksByZarr")
     for chunks in (-1, (1, 5, 3, 3), (3, 4, 2, 3)):
         assert_array_equal(dl.open("a.zarr", chunks=chunks), values)

@@ -12,7 +12,7 @@ from distlin._io.nodes import ZarrNode
 from distlin._io.packing import Packing
 from distlin._io.sources.source import Source
 from distlin._io.sources.times import as_seconds, in_units_of
-from distlin._io.sources.zarr import array_at
+from distlin._io.sources.zarr.array import array_at
 
 
 def read_coordinates(group: ZarrNode) -> dict[str, Coordinate]:

@@ -12,7 +12,7 @@ from distlin._io.nodes import ZarrNode, find_node
 from distlin._io.places.folder import Folder
 from distlin._io.places.locate import Options, locate
 from distlin._io.places.objects import Objects
-from distlin._io.sources import nifti, npy, sliced, zarr
+from distlin._io.sources import nifti, npy, sliced
 from distlin._io.sources.files import matching
 from distlin._io.sources.hdf5 import dataset as hdf5
 from distlin._io.sources.netcdf import variable as netcdf
@@ -20,6 +20,7 @@ from distlin._io.sources.series.dates import Time
 from distlin._io.sources.series.opening import describe_series, is_series, open_series
 from distlin._io.sources.source import Opener, Source
 from distlin._io.sources.tiff import opening as tiff
+from distlin._io.sources.zarr import opening as zarr
 
 _WEB = re.compile("https?://", re.IGNORECASE)
 

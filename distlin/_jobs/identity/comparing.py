@@ -18,7 +18,7 @@ from distlin._io.errors import RefusedError
 from distlin._io.nodes import require_node
 from distlin._io.places.objects import Objects
 from distlin._io.sources.coordinates import have_same_values, read_coordinate
-from distlin._io.sources.zarr import array_at
+from distlin._io.sources.zarr.array import array_at
 from distlin._io.target import old_formats
 from distlin._io.target.manifest import JobManifest
 from distlin._jobs.graph.nodes import CallNode

@@ -20,7 +20,7 @@ from distlin._io.nodes import ZarrNode, find_visible_node, is_status, require_no
 from distlin._io.places.locate import Location, Options, locate
 from distlin._io.places.objects import Objects
 from distlin._io.sources.openers import job_root
-from distlin._io.sources.zarr import ZarrArray, array_at
+from distlin._io.sources.zarr.array import ZarrArray, array_at
 from distlin._io.target.failures import (
     Note,
     causes_of,

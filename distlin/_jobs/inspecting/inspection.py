@@ -21,7 +21,8 @@ from distlin._io.nodes import METADATA, ZarrNode, copies_in, find_node
 from distlin._io.places.locate import Location, Options, locate
 from distlin._io.places.objects import Objects, WritableObjects, join
 from distlin._io.sources.openers import describe_arrays, job_root
-from distlin._io.sources.zarr import ZarrArray, root_of
+from distlin._io.sources.zarr.array import ZarrArray
+from distlin._io.sources.zarr.opening import root_of
 from distlin._io.target import old_formats
 from distlin._io.target.consolidated import refresh_groups_above
 from distlin._io.target.failures import count_notes

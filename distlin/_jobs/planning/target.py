@@ -16,7 +16,7 @@ from distlin._io.places.folder import Folder
 from distlin._io.places.objects import Objects, WritableObjects, is_partial
 from distlin._io.places.remote import Remote
 from distlin._io.sources.sliced import Sliced
-from distlin._io.sources.zarr import ZarrArray
+from distlin._io.sources.zarr.array import ZarrArray
 from distlin._io.target.lease import already_exists
 from distlin._jobs.graph.lifting import JobGraph
 from distlin._jobs.identity.identifying import Identity

@@ -14,7 +14,7 @@ from distlin._io.errors import reported
 from distlin._io.fingerprint import Fingerprint
 from distlin._io.opened import OpenedArray
 from distlin._io.places.objects import OBJECTS_PER_TASK, Objects, OnWorkers
-from distlin._io.sources.zarr import ZarrArray
+from distlin._io.sources.zarr.array import ZarrArray
 from distlin._io.target.lease import WriteLease
 from distlin._io.target.ledger import Ledger, read_ledger
 from distlin._io.target.manifest import JobManifest

@@ -14,7 +14,7 @@ from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError
 from distlin._io.geometry import VOLUME_TIME
 from distlin._io.places.objects import Objects
-from distlin._io.sources import nifti, zarr
+from distlin._io.sources import nifti
 from distlin._io.sources.files import InputFile, matching
 from distlin._io.sources.hdf5 import dataset as hdf5
 from distlin._io.sources.netcdf import variable as netcdf
@@ -24,6 +24,7 @@ from distlin._io.sources.series.joining import Joint, SeriesFile, join_parts, pa
 from distlin._io.sources.sliced import Sliced
 from distlin._io.sources.source import Opener, Source, description, unsupported
 from distlin._io.sources.spacing import spaced
+from distlin._io.sources.zarr import opening as zarr
 
 OpenerOf = Callable[[Objects], Opener]
 

@@ -1,4 +1,4 @@
-"""Zarr arrays of format 2 or 3, in a folder, a zip file, behind a URL or in a `zarr.Array`."""
+"""Zarr arrays of format 2 or 3 as sources."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -8,21 +8,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import zarr
-from zarr.abc.store import Store
-from zarr.storage import MemoryStore, StorePath
+from zarr.storage import MemoryStore
 
-from distlin._core.dtypes import DType, native
-from distlin._core.errors import StoreError
+from distlin._core.dtypes import native
 from distlin._core.operation import Array
 from distlin._io import grid
-from distlin._io.chunks import Chunks, Shards, layout_of
-from distlin._io.codecs import Chain, Json
+from distlin._io.chunks import Shards
+from distlin._io.codecs import Json
 from distlin._io.errors import (
     DamagedError,
-    RefusedError,
     UnlistableError,
-    UnsupportedError,
     reported,
     retried,
 )
@@ -44,28 +39,22 @@ from distlin._io.nodes import (
     find_node,
     find_visible_node,
     grid_mappings,
-    pick_array,
-    require_node,
 )
-from distlin._io.places.bridge import ObjectsStore
 from distlin._io.places.containers import InZarrStore
-from distlin._io.places.locate import footprint, objects_of, unzipped
+from distlin._io.places.locate import footprint
 from distlin._io.places.objects import OBJECTS_PER_TASK, Entry, Objects, OnWorkers, is_partial
-from distlin._io.sources.ome import find_level, image_levels
 from distlin._io.sources.source import (
     Membership,
-    Opener,
     Source,
     checked_afterwards,
-    description,
     gone,
     replaced,
-    unsupported,
 )
 from distlin._io.sources.spacing import Spacing, spaced_coordinates
-from distlin._io.sources.zarr_support import check_supported, extension_name
-from distlin._io.sources.zarr_watch import ArrayWatch, encoding_of
-from distlin._io.target.manifest import manifest_of, state_of
+from distlin._io.sources.zarr.layout import ChunksByZarr, find_layout, parsed
+from distlin._io.sources.zarr.support import check_supported
+from distlin._io.sources.zarr.watch import ArrayWatch, encoding_of
+from distlin._io.target.manifest import state_of
 
 _MOST_AXES = 32  # as in many of NumPy's functions
 _SHARD_INDEX_ENTRY_BYTES = 16
@@ -90,14 +79,14 @@ class ZarrArray(Source):
         check_supported(node)
         try:
             _check_chunk_shape(document)
-            self._general = zarr.Array.from_dict(
-                StorePath(ObjectsStore(self.objects)), {**document}
-            )
-            self.shape: Shape = tuple(self._general.shape)
-            self.read_unit: Shape = tuple(self._general.chunks)
-            self.stored_chunk: Shape = tuple(self._general.shards or self.read_unit)
-            stored = np.dtype(self._general.dtype)
-            self._layout = self._find_layout(stored)
+            array = parsed(document)
+            self._metadata, stored = array.metadata, np.dtype(array.dtype)
+            self.fill_value: Any = 0 if array.fill_value is None else array.fill_value
+            self.shape, self.read_unit = tuple(array.shape), tuple(array.chunks)
+            self.stored_chunk: Shape = tuple(array.shards or self.read_unit)
+            if 0 in self.read_unit + self.stored_chunk:  # Old writers gave an empty array these.
+                self.read_unit = self.stored_chunk = (1,) * len(self.shape)
+            self._layout = find_layout(document, self.stored_chunk, stored)
         except Warning:
             raise
         except Exception as error:  # zarr-python has no one exception for bad metadata.
@@ -107,12 +96,8 @@ class ZarrArray(Source):
         self._check_sizes()
         self._watch = ArrayWatch.begin(node, self.key((0,) * len(self.shape)), complete)
 
-    @property
-    def fill_value(self) -> Any:
-        return 0 if self._general.fill_value is None else self._general.fill_value
-
     def key(self, index: Shape) -> str:
-        return self._general.metadata.encode_chunk_key(index)
+        return str(self._metadata.encode_chunk_key(index))
 
     def read(self, region: Region) -> Array:
         out = np.empty(grid.extent(region), self.dtype)
@@ -125,12 +110,8 @@ class ZarrArray(Source):
 
     def read_chunk(self, index: Shape, part: Region, out: Array) -> bool:
         """Fills `out` with part of a stored chunk. False if the chunk was never written."""
-        key = self.key(index)
-        if self._layout:
-            fill = None if self.complete else self.fill_value
-            read = partial(self._layout.read, self.objects, key, part, out, fill)
-        else:
-            read = partial(self._read_with_zarr, index, key, part, out)
+        key, fill = self.key(index), None if self.complete else self.fill_value
+        read = partial(self._layout.read, self.objects, key, part, out, fill)
         try:
             found = retried(read, f"read chunk {key} of {self.name}")
         except ValueError as error:
@@ -141,10 +122,9 @@ class ZarrArray(Source):
 
     def scratch_bytes(self, entries: int) -> int:
         chunk = math.prod(self.read_unit)
-        if self._layout is None:
-            return 2 * max(chunk, min(entries, math.prod(self.stored_chunk))) * self.dtype.itemsize
-        chain = (self._layout.chunks if isinstance(self._layout, Shards) else self._layout).chain
-        copies = bool(chain.compressor) + (chunk > entries and not chain.is_seekable)
+        chunks = self._layout.chunks if isinstance(self._layout, Shards) else self._layout
+        copies = bool(chunks.chain.compressor) + (chunk > entries and not chunks.chain.is_seekable)
+        copies += isinstance(chunks, ChunksByZarr)
         return copies * chunk * self.dtype.itemsize
 
     def check_metadata(self) -> None:
@@ -210,36 +190,9 @@ class ZarrArray(Source):
                 attributes["_FillValue"] = self.fill_value.item()
         return attributes
 
-    def _find_layout(self, stored: DType) -> Chunks | Shards | None:
-        """None if the chunks are left to zarr-python."""
-        document = self.node.document
-        if stored.kind not in "biufc" or 0 in self.read_unit:
-            return None
-        if document["zarr_format"] == 3:
-            return layout_of(document["codecs"], self.stored_chunk)
-        chain = Chain.from_v2(document, stored)
-        return Chunks(self.stored_chunk, chain) if chain else None
-
-    def _read_with_zarr(self, index: Shape, key: str, part: Region, out: Array) -> bool:
-        if not self.objects.has(key):
-            return False
-        region = tuple(
-            slice(i * size + axis.start, i * size + axis.stop)
-            for i, size, axis in zip(index, self.stored_chunk, part, strict=True)
-        )
-        try:
-            out[...] = self._general[region]
-        except (OSError, MemoryError, StoreError):
-            raise
-        except Exception as error:  # Each codec has its own exceptions.
-            raise ValueError(str(error)) from error
-        return True
-
     def _check_sizes(self) -> None:
         if len(self.shape) > _MOST_AXES or math.prod(max(1, n) for n in self.shape) >= 2**60:
             raise broken(self.objects, f"its shape {self.shape} is too large")
-        if 0 in self.read_unit + self.stored_chunk:  # Old writers gave an empty array empty chunks.
-            self.read_unit = self.stored_chunk = (1,) * len(self.shape)
         index = _SHARD_INDEX_ENTRY_BYTES * math.prod(grid.counts(self.stored_chunk, self.read_unit))
         check_fits(
             max(index, math.prod(self.read_unit) * self.dtype.itemsize),
@@ -283,61 +236,5 @@ def _is_chunk(entry: Entry) -> bool:
     return entry.key[:1] in "c0123456789" and not is_partial(entry.key)
 
 
-def root_of(place: Objects) -> ZarrNode:
-    return require_node(unzipped(place))
-
-
 def array_at(node: ZarrNode) -> ZarrArray:
     return ZarrArray(node, complete=state_of(node) == "finished")
-
-
-def _accepts(given: Any) -> bool:
-    return isinstance(given, Objects | zarr.Array | zarr.Group | Store)
-
-
-def _open(given: Any, name: str | None, allow_incomplete: bool) -> ZarrArray:
-    root = root_of(given if isinstance(given, Objects) else objects_of(given))
-    # The root comes first, because a job that has only just begun has no arrays yet.
-    if manifest := manifest_of(root):
-        _check_finished(root, manifest.state, allow_incomplete)
-    if level := find_level(root, name):
-        # The group's attributes describe all the levels, so they do not fit a copy of one.
-        image = ZarrArray(level.node, complete=False, membership=Membership("image", {}))
-        image.dims, image.spacing = level.dims or image.dims, level.spacing
-        return image
-    node = pick_array(root, name)
-    state = state_of(node)
-    _check_finished(node, state, allow_incomplete)
-    membership = Membership(node.objects.own_key, root.attributes)
-    return ZarrArray(node, state == "finished", None if root.is_array else membership)
-
-
-def _check_finished(node: ZarrNode, state: str | None, allow_incomplete: bool) -> None:
-    if state == "replacing":
-        raise RefusedError(
-            f"{node.objects.name} is being replaced; if that was cut short, `distlin verify "
-            "--repair` completes it"
-        )
-    if state == "clearing" or (state == "unfinished" and not allow_incomplete):
-        raise RefusedError(
-            f"{node.objects.name} is unfinished; run its job again with resume, or open it with "
-            "allow_incomplete=True"
-        )
-
-
-def _describe(place: Objects) -> dict[str, Json]:
-    arrays = (root := root_of(place)).arrays() | image_levels(root)
-    return {name: _description(node) for name, node in arrays.items()}
-
-
-def _description(node: ZarrNode) -> Json:
-    try:
-        array = ZarrArray(node, complete=False)
-    except UnsupportedError as error:
-        document = node.document
-        dtype = str(extension_name(document.get("data_type", document.get("dtype"))))
-        return unsupported(document.get("shape"), dtype, node.dims, error)
-    return description(array, array.read_unit)
-
-
-OPENER = Opener(_accepts, _open, _describe)

@@ -188,7 +188,11 @@ class Traced:
         return self if layout is own else laid_out(new.value, layout)
 
     def conj(self) -> Any:
-        return np.conj(self) if self.dtype.kind == "c" else self
+        if self.dtype.kind != "c":
+            return self
+        result: Any = np.conj(self)
+        result.is_weak = self.is_weak
+        return result
 
     conjugate = conj
 

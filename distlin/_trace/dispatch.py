@@ -162,6 +162,8 @@ def _checked_by_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, A
                 f"this would give a {kind.__name__}, which has arithmetic of its own. Make the "
                 "operand a plain array with np.asarray"
             )
+        if kind in (bool, int, float, complex):  # As from `np.allclose`.
+            return Traced(ours.value, is_weak=True)
         is_broadcast = 0 in getattr(theirs, "strides", ())  # A view too, even of a scalar.
         if is_broadcast or any(np.may_share_memory(theirs, example) for example in examples):
             return ours

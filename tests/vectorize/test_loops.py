@@ -237,12 +237,21 @@ def test_a_carried_bool_is_inverted_as_numpys_from_the_first_step():
     assert dl.vectorize(steps_until_negative, signature="(t)->()")(series) == 3
 
 
-def test_inverting_a_python_bool_is_refused():
-    function = dl.vectorize(
-        lambda z: dl.scan(lambda n, _: (n + 1, ~(n > 0)), 0, z)[1], signature="(t)->(t)"
-    )
-    with pytest.raises(TypeError, match=r"~\(n > 0\).*np.logical_not"):
+@pytest.mark.parametrize(
+    "step", [lambda n, x: (n + 1, ~(n > 0)), lambda n, x: (n, ~np.allclose(x, 1))]
+)
+def test_inverting_a_python_bool_is_refused(step):
+    function = dl.vectorize(lambda z: dl.scan(step, 0, z)[1], signature="(t)->(t)")
+    with pytest.raises(TypeError, match=r"~.*np.logical_not"):
         function(SERIES)
+
+
+def test_what_numpy_gives_as_a_python_number_computes_as_one():
+    def step(c, x):
+        both = np.allclose(x, x) + np.array_equal(x, x)
+        return c * 1j + 0.5, (x * c.real + c.imag + c.conjugate(), both)
+
+    check(lambda z: dl.scan(step, 1, z)[1], SERIES.astype(np.float32), engines=["lapack"])
 
 
 @pytest.mark.parametrize(

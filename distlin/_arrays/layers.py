@@ -215,7 +215,7 @@ def as_array(layer: BlockLayer, dtype: DType, inputs: Sequence[Any] = (), xp: An
 
 
 def dask_array(graph: HighLevelGraph, name: str, chunks: Chunks, meta: Array) -> da.Array:
-    """To find the shape of a long array, Dask would keep running sums, at 48 bytes a block."""
+    """Like `da.Array`, without the running sums that Dask would keep, at 48 bytes a block."""
     if max(map(len, chunks), default=0) <= _FEW_BLOCKS:
         return da.Array(graph, name, chunks, meta=meta)
     shape = tuple(map(sum, chunks))

@@ -22,14 +22,16 @@ def is_labelled(value: Any) -> bool:
 
 
 def in_one_place(op: str, inputs: Iterable[tuple[str, Any]], where: Any) -> list[Any]:
-    """Checks that the inputs and the mask lie in one place. Only the largest keeps those labels.
+    """Checks that the inputs and the mask lie in one place.
+
+    Returns them, with the labels of that place left only on the one that spans most dimensions.
 
     Raises:
         ValueError: Two are in different places. Only DataArrays and opened stores can tell.
     """
     names, values = zip(*inputs, ("where", where), strict=True)
-    able = [i for i, value in enumerate(values) if is_labelled(value) or opened_source(value)]
-    found = {i: geometry for i in able if len(able) > 1 and (geometry := _geometry(values[i]))}
+    known = [i for i, value in enumerate(values) if is_labelled(value) or opened_source(value)]
+    found = {i: geometry for i in known if len(known) > 1 and (geometry := _geometry(values[i]))}
     for first, second in itertools.combinations(found, 2):
         if label := found[first].difference(found[second]):
             raise ValueError(

@@ -7,14 +7,7 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import Task
 
-from distlin._arrays.layers import (
-    CallLayer,
-    Chunks,
-    Key,
-    SourceLayer,
-    ValuesLayer,
-    own_layer,
-)
+from distlin._arrays.layers import CallLayer, Chunks, Key, SourceLayer, ValuesLayer, own_layer
 from distlin._arrays.task import Region, run_block, skip_block
 from distlin._arrays.window_layer import WindowLayer
 from distlin._core.call import Call

@@ -123,7 +123,7 @@ def _reopened(opened: OpenedArray, order: Sequence[int], core_rank: int) -> da.A
 
 
 def _in_blocks(opened: OpenedArray, core_rank: int, chunks: Any) -> da.Array:
-    """A block across files holds a tile of each. If that is too much, it holds part of each."""
+    """The lazy array. A block of a series has a tile of each file, or part of one if too large."""
     piece, rank = list(opened.read_unit), len(opened.shape) - core_rank
     size = math.prod([*piece[:rank], *opened.shape[rank:], opened.dtype.itemsize])
     parts = 2 ** math.ceil(math.log2(max(1, size / block_bytes(opened, core_rank))))

@@ -12,7 +12,7 @@ from distlin._engines import choose_engine
 from distlin._engines.prepared import Prepared, prepare
 
 Shortcut = tuple[Call, Prepared]
-# Those of one operation, by all else that decides them.
+# The shortcuts of one operation. A key holds everything else that decides one.
 Shortcuts = dict[tuple[Any, ...], Shortcut]
 
 _MOST_SHORTCUTS = 256

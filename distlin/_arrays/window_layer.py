@@ -1,6 +1,5 @@
 """The layer of lazy windows, and tasks that join any region of an array from its blocks."""
 
-import bisect
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -74,7 +73,7 @@ def window_layer(array: Any) -> WindowLayer | None:
 
 def joining_task(key: Key | None, array: Operand, region: Region) -> Task:
     """A task that gives a region of the array. A region past either end wraps around."""
-    axes = list(map(_pieces, region, array.edges))
+    axes = list(map(grid.spans, region, array.edges))
     indices, parts = zip(*(zip(*one, strict=True) for one in itertools.product(*axes)), strict=True)
     blocks = List(*(TaskRef((array.name, *index)) for index in indices))
     return Task(key, _joined, blocks, parts, tuple(map(len, axes)))
@@ -84,19 +83,8 @@ def read_around(read: Callable[[Region], Array], shape: Shape, region: Region) -
     """Reads a region of a store. A region past either end wraps around."""
     if all(0 <= part.start <= part.stop <= n for part, n in zip(region, shape, strict=True)):
         return read(region)
-    axes = [[p for _, p in _pieces(part, (0, n))] for part, n in zip(region, shape, strict=True)]
+    axes = [[p for _, p in grid.spans(a, (0, n))] for a, n in zip(region, shape, strict=True)]
     return concatenate_shaped(list(map(read, itertools.product(*axes))), tuple(map(len, axes)))
-
-
-def _pieces(part: slice, edges: Sequence[int]) -> list[tuple[int, slice]]:
-    """The blocks along one axis that hold a part of it, each with its share."""
-    pieces, position = [], part.start
-    while position < part.stop:
-        number = bisect.bisect(edges, place := position % edges[-1]) - 1
-        count = min(edges[number + 1] - place, part.stop - position)
-        pieces.append((number, slice(place - edges[number], place - edges[number] + count)))
-        position += count
-    return pieces
 
 
 def _joined(blocks: Sequence[Any], parts: Sequence[Region], counts: Shape) -> Any:

@@ -99,7 +99,7 @@ class Shards:
     index_is_first: bool
 
     def read(self, objects: Objects, key: str, part: Region, out: Array, fill: Any) -> bool:
-        """As for a chunk. Chunks that the shard lacks are `fill`, or damage if that is None."""
+        """Like `Chunks.read`. Chunks that the shard lacks are `fill`, or damage if that is None."""
         if (index := self._read_index(objects, key)) is None:
             return False
         pieces = []
@@ -163,7 +163,7 @@ def layout_of(
     shape: Shape,
     chunks_of: Callable[[Sequence[Any], Shape], Chunks | None] = _known_chunks,
 ) -> Chunks | Shards | None:
-    """For objects of this shape in format 3. None if a codec is unknown here."""
+    """How objects of this shape are stored in format 3. None if a codec is unknown here."""
     if (settings := sharding_of(codecs)) is None:
         return chunks_of(codecs, shape)
     chunks = chunks_of(settings["codecs"], chunk := tuple(settings["chunk_shape"]))

@@ -45,7 +45,7 @@ class Coordinate:
         return digest([self.dims, self.values.shape, units, hashlib.sha256(data).hexdigest()])
 
     def unpacked(self, name: str = "a coordinate") -> "Coordinate":
-        """With its real values, even those outside a valid range. Errors call it `name`."""
+        """A copy with its real values, even those outside a valid range. Errors call it `name`."""
         packing = Packing.parse(self.attributes, self.values.dtype, name).without_range()
         if packing.stored.kind in "iu" and not packing.is_scaled:
             packing = Packing(packing.stored)  # A marker would turn exact times into floats.
@@ -88,7 +88,7 @@ def _plain(value: Any) -> Any:
 
 
 def spell_values(coordinate: Coordinate, values: Array) -> list[Any]:
-    """As JSON values. Times in a calendar that NumPy lacks are numbers with their unit."""
+    """Its `values` as JSON. Times in a calendar that NumPy lacks are numbers with their unit."""
     attributes, values = coordinate.attributes, replace(coordinate, values=values).unpacked().values
     if values.dtype == np.float32:  # Its shortest digits, without the noise of a conversion.
         values = values.astype(str).astype(float)

@@ -113,7 +113,7 @@ def unlisted_fingerprint(objects: Objects, metadata: Any, keys: ChunkKeys) -> Fi
 
 
 def file_fingerprint(*places: Objects, metadata: Any = None) -> Fingerprint:
-    """Of a source that is one or more files. Its sample is of the first."""
+    """The fingerprint of a source that is one or more files. Only the first is sampled."""
     summary = _Summary()
     for place in places:
         with reported(f"read {place.name}"):
@@ -125,7 +125,7 @@ def file_fingerprint(*places: Objects, metadata: Any = None) -> Fingerprint:
 
 
 def sum_of_proofs(entries: Iterable[Entry]) -> int:
-    """The part of `Fingerprint.proofs` that comes from these."""
+    """What these entries add to `Fingerprint.proofs`."""
     return sum(map(_number_of, entries))
 
 

@@ -90,15 +90,17 @@ class Grid:
         return any((abs(gap) > limit).any() for gap in gaps)
 
     def free_directions(self, shared: set[Hashable]) -> Array:
+        """The world's directions in which it is unlocated, or extends by a dimension of its own."""
         own = [self.axes_along(move) for dim, move in self.moves.items() if dim not in shared]
         return self.matrix[:, :-1][:, np.any([np.isnan(self.first), *own], axis=0)]
 
     def axes_along(self, move: Array) -> Any:
+        """For each axis, whether the position on it changes along the dimension with `move`."""
         return ~(abs(move) <= self.tolerance).all(axis=0)
 
     @property
     def dims(self) -> list[Any]:
-        """The dimension that runs along each axis. It is None if all entries lie level on it."""
+        """The dimension that runs along each axis. None where all entries have one position."""
         along = {dim: self.axes_along(move) for dim, move in self.moves.items()}
         return [next((d for d in along if along[d][axis]), None) for axis in range(len(self.first))]
 
@@ -153,7 +155,7 @@ class Geometry:
 
 
 def is_geometry(name: Hashable, label: Any) -> bool:
-    """Takes a coordinate or its source."""
+    """Whether a coordinate, or its source, holds a projection or a transform."""
     keys = ("GeoTransform", "gcps", *_PROJECTION_ATTRIBUTES, *["matrix"] * (name == "affine"))
     return not label.dims and any(key in label.attributes for key in keys)
 
@@ -234,7 +236,7 @@ def _moved_points(text: str, starts: Array, steps: Array) -> str:
 
 
 def _grids(labels: Labels, sizes: Sizes) -> dict[Any, Grid]:
-    """Of the labels that have a transform which can be read."""
+    """The grid of each label that has a transform. One that cannot be parsed is left out."""
     found = {}
     for name, label in labels.items():
         with suppress(ValueError, KeyError, TypeError):
@@ -271,7 +273,7 @@ def _numbers(dim: str, sizes: Sizes) -> Coordinate | None:
 
 
 def geotransform(attributes: Json) -> Array:
-    """GDAL's six numbers."""
+    """The six numbers of a `GeoTransform`, in GDAL's order."""
     given = attributes["GeoTransform"]
     return np.array(given.split() if isinstance(given, str) else given, float)
 

@@ -1,5 +1,6 @@
 """Regions of an array that is cut into chunks of one shape."""
 
+import bisect
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -92,6 +93,20 @@ def pieces(region: Region, chunk: Sequence[int]) -> Iterator[tuple[Shape, Region
         axes.append(overlaps)
     for piece in itertools.product(*axes):
         yield tuple(zip(*piece, strict=True)) or ((), (), ())
+
+
+def spans(part: slice, edges: Sequence[int]) -> list[tuple[int, slice]]:
+    """Each block that a part of one axis touches: its number, and the overlap in it.
+
+    The blocks begin and end at `edges`. A part that passes either end of the axis wraps around.
+    """
+    found, position = [], part.start
+    while position < part.stop:
+        number = bisect.bisect(edges, place := position % edges[-1]) - 1
+        count = min(edges[number + 1] - place, part.stop - position)
+        found.append((number, slice(place - edges[number], place - edges[number] + count)))
+        position += count
+    return found
 
 
 def contiguous_offset(region: Region, shape: Sequence[int]) -> int | None:

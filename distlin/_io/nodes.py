@@ -161,10 +161,6 @@ def pick_array(node: ZarrNode, name: str | None) -> ZarrNode:
     return arrays[only_array(node.objects.name, name, listed, data)]
 
 
-def broken(objects: Objects, reason: Any) -> RefusedError:
-    return bad_metadata(objects.name, reason)
-
-
 def encode_json(document: Json) -> bytes:
     return json.dumps(document, indent=2, allow_nan=False).encode()
 
@@ -180,11 +176,11 @@ def _node(objects: Objects, key: str, document: Json, stat: Stat | None) -> Zarr
         attributes, stats[".zattrs"] = _read_json(objects, ".zattrs")
         document = {**document, "attributes": attributes or {}}
     elif document.get("node_type") not in ("array", "group"):
-        raise broken(objects, "it is neither an array nor a group")
+        raise bad_metadata(objects.name, "it is neither an array nor a group")
     is_array = document["node_type"] == "array" if key == METADATA else key == ".zarray"
     node = ZarrNode(objects, document, is_array, stats)
     if not isinstance(node.attributes, dict):
-        raise broken(objects, "its attributes are not a JSON object")
+        raise bad_metadata(objects.name, "its attributes are not a JSON object")
     return node
 
 
@@ -192,15 +188,17 @@ def _read_json(objects: Objects, key: str) -> tuple[Json | None, Stat | None]:
     with reported(f"read {key} of {objects.name}", RefusedError):
         stat = objects.stat(key)
         if stat and stat.size > MOST_METADATA_BYTES:
-            raise broken(objects, f"{key} has {stat.size:,} bytes, over {MOST_METADATA_BYTES:,}")
+            raise bad_metadata(
+                objects.name, f"{key} has {stat.size:,} bytes, over {MOST_METADATA_BYTES:,}"
+            )
         if stat is None or (data := objects.get(key)) is None:
             return None, None
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
-        raise broken(objects, f"{key} is not JSON ({error})") from error
+        raise bad_metadata(objects.name, f"{key} is not JSON ({error})") from error
     if not isinstance(document, dict):
-        raise broken(objects, f"{key} is not a JSON object")
+        raise bad_metadata(objects.name, f"{key} is not a JSON object")
     return document, stat
 
 

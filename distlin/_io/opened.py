@@ -124,5 +124,5 @@ class OpenedArray:
 
 
 def as_stored(stored: Source, packing: Packing | None = None) -> OpenedArray:
-    """With its axes in their stored order, and by default its stored values."""
+    """Opens it with its axes in their stored order, and by default without unpacking."""
     return OpenedArray(stored, tuple(range(len(stored.shape))), packing or Packing(stored.dtype))

@@ -57,7 +57,7 @@ class Packing:
 
     @classmethod
     def parse(cls, attributes: Mapping[Any, Any], dtype: DType, name: str) -> "Packing":
-        """For stored values of this dtype. Errors call the array `name`."""
+        """The packing of stored values of this dtype. Errors call the array `name`."""
         if dtype.kind not in "iufc":
             return cls(dtype)
         try:

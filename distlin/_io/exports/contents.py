@@ -21,7 +21,7 @@ from distlin._io.nodes import is_status
 from distlin._io.packing import DECODING_ATTRIBUTES, Packing
 from distlin._io.sources.source import Source
 
-# Settings for every output but a status, beside mappings of settings under the outputs' names.
+# Settings for every output but a status. A mapping under an output's name is for that one alone.
 ByOutput = Mapping[str, Any] | None
 
 _ENCODING_KEYS = ("dtype", "scale_factor", "add_offset", "_FillValue")
@@ -50,7 +50,7 @@ class Encoding:
 
     @classmethod
     def of(cls, dtype: DType, given: Mapping[str, Any]) -> "Encoding":
-        """For values of this dtype. Nothing is taken from how an input was packed."""
+        """The encoding that `given` asks for. Nothing is taken from how an input was packed."""
         if unknown := given.keys() - set(_ENCODING_KEYS):
             raise ValueError(
                 f"encoding has {min(unknown)!r}, but takes {', '.join(_ENCODING_KEYS)}"
@@ -159,7 +159,7 @@ class Contents:
         encoding: ByOutput,
         status: Source | None = None,
     ) -> "Contents":
-        added, encodings = by_output(attributes, arrays), by_output(encoding, arrays, "encoding")
+        added, encodings = by_output(attributes, arrays), _spread(encoding, arrays, "encoding")
         variables, sizes = [], dict[str, int]()
         for name, array in arrays.items():
             if array.dtype.kind not in "biufcmM":
@@ -188,16 +188,19 @@ def _in_days(times: Array) -> Array:
     return np.asarray(durations / np.timedelta64(1, "D"))
 
 
-def by_output(given: ByOutput, names: Any, argument: str = "attributes") -> dict[str, Json]:
+def by_output(attributes: ByOutput, names: Any) -> dict[str, Json]:
+    """The attributes that the user gave to each output."""
+    found = _spread(attributes, names, "attributes")
+    if packing := {key for one in found.values() for key in one} & set(DECODING_ATTRIBUTES):
+        raise ValueError(f"attributes has {min(packing)!r}, which would change the values")
+    return {name: plain_attributes(one) for name, one in found.items()}
+
+
+def _spread(given: ByOutput, names: Any, argument: str) -> dict[str, Json]:
     if not isinstance(given := given or {}, Mapping):
         raise TypeError(f"{argument} is {given!r}, but needs to be a mapping")
     own = {key: value for key, value in given.items() if isinstance(value, Mapping)}
     if unknown := own.keys() - set(names):
         raise ValueError(f"{argument} names {min(unknown)!r}, but there is only {', '.join(names)}")
     shared = {key: value for key, value in given.items() if key not in own}
-    found = {name: {**({} if is_status(name) else shared), **own.get(name, {})} for name in names}
-    if argument == "encoding":
-        return found
-    if packing := {key for one in found.values() for key in one} & set(DECODING_ATTRIBUTES):
-        raise ValueError(f"attributes has {min(packing)!r}, which would change the values")
-    return {name: plain_attributes(one) for name, one in found.items()}
+    return {name: {**({} if is_status(name) else shared), **own.get(name, {})} for name in names}

@@ -51,7 +51,7 @@ def suffix_of(target: Objects) -> str | None:
 
 
 def check_replaceable(target: WritableObjects, overwrite: bool) -> bool:
-    """Whether something is there. Raises unless it may go."""
+    """Whether the target exists. Raises if it does, and may not be replaced."""
     if isinstance(target, Web):
         raise RefusedError(f"cannot write {target.name}, as a web server can only be read")
     with reported(f"read {target.name}", RefusedError):
@@ -68,7 +68,7 @@ def check_replaceable(target: WritableObjects, overwrite: bool) -> bool:
 
 
 def has_mark(target: Objects, mark: str) -> bool:
-    """Whether the file's header holds this text. No format compresses its header by itself."""
+    """Whether the file's header holds this text. Only a gzipped NIfTI's header is compressed."""
     key = _header_key(target)
     with reported(f"read {target.name}", RefusedError), suppress(zlib.error):
         head = target.size(key) and target.get(key, 0, _HEAD_BYTES)
@@ -108,7 +108,7 @@ def publish(writer: Writer, target: WritableObjects, overwrite: bool) -> None:
                 _move(path, real, is_there)
             else:
                 _upload(path, target)
-        for left in Path(scratch).parent.glob(f"{prefix}*.partial"):  # by a killed export
+        for left in Path(scratch).parent.glob(f"{prefix}*.partial"):  # Killed exports leave these.
             shutil.rmtree(left, ignore_errors=True)
 
 

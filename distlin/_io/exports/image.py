@@ -78,7 +78,7 @@ class Image:
             first += numbers.size
 
     def spacing(self, dim: str) -> Spacing | None:
-        """From its coordinate, if that holds numbers. The step is NaN if they are uneven."""
+        """None unless its coordinate holds numbers. The step is NaN if they are uneven."""
         label, times = map(self.contents.coordinates.get, (dim, VOLUME_TIME))
         if times and times.dims == (dim,) and not (label and "units" in label.attributes):
             label = times

@@ -83,7 +83,7 @@ class Folder(WritableObjects):
         return self._walk([], [""])
 
     def listing_in_parts(self, cuts: Sequence[str]) -> list[Listing]:
-        """Reads names until there are folders for all parts. Looking at files takes far longer."""
+        """Descends until each part has a folder. That is quick, as it needs only names."""
         count, files, folders = len(cuts) + 1, list[str](), [""]
         while 0 < len(folders) < count:
             folders = [below for folder in folders for below in self._scan(folder, files)]
@@ -138,7 +138,7 @@ class Folder(WritableObjects):
     def stop_other_writers(self, guard: Guard) -> None:
         paths = [os.path.join(self.path, n) for n in os.listdir(self.path) if is_partial(n)]
         if paths:
-            guard()  # So none of them belongs to a later run.
+            guard()  # It proves that none of them belongs to a later run.
         for path in paths:
             while os.path.isdir(path):
                 with suppress(FileNotFoundError):
@@ -164,7 +164,7 @@ class Folder(WritableObjects):
                     path.unlink()
 
     def remove_empty_folders(self) -> None:
-        """Also those with only files such as `.DS_Store`, as a new chunk may need their name."""
+        """Files such as `.DS_Store` do not keep a folder, as a new chunk may need its name."""
         for parent, _, names in os.walk(self.path, topdown=False):
             below = Path(parent).relative_to(self.path).as_posix()
             if (
@@ -276,7 +276,7 @@ def _rename(temporary: str, final: str) -> None:
     written = os.stat(temporary)
     try:
         _once_released(partial(os.replace, temporary, final))
-    except FileNotFoundError:  # as in `_link`
+    except FileNotFoundError:  # NFS may have sent it twice, as in `_link`.
         if not (os.path.exists(final) and _is_same(written, os.stat(final))):
             raise
 

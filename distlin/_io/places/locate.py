@@ -127,8 +127,8 @@ def _in_filesystem(filesystem: Any, path: str) -> WritableObjects:
     if filesystem.async_impl:  # zarr-python's instance belongs to its own event loop.
         options = {**filesystem.storage_options, "asynchronous": False, "use_listings_cache": False}
         if "s3" in protocols:
-            # Without the first, s3fs asks for an object's size before each read.
             settings = {"max_pool_connections": _S3_CONNECTIONS, **filesystem.config_kwargs}
+            # With more concurrency, s3fs asks for an object's size before each read.
             options = {"max_concurrency": 1, **options, "config_kwargs": settings}
         filesystem = type(filesystem)(*filesystem.storage_args, **options)
     filesystem.dircache.use_listings_cache = False

@@ -51,7 +51,7 @@ def request_once(send: Callable[[], T], url: str = "") -> T:
 
 @contextmanager
 def unlistable_if_refused(reason: str) -> Iterator[None]:
-    """Around a request for a listing. A server or a network that is down stays an error."""
+    """Turns a refused listing into UnlistableError. An outage stays the error that it is."""
     try:
         yield
     except (FileNotFoundError, UnlistableError) as error:

@@ -94,7 +94,7 @@ class Web(Remote):
         raise UnlistableError("a web server gives no list of its objects")
 
     def folders(self) -> list[str]:
-        """From the links on the folder's index page, which many servers do not have."""
+        """Reads the links on the folder's index page, which many servers do not have."""
         with unlistable_if_refused("the web server has no index page for it"):
             if not (found := super().folders()):
                 raise FileNotFoundError

@@ -20,10 +20,10 @@ DEFAULT_FILLS: dict[DType, float] = {
 
 
 def with_default_fill(attributes: Json, dtype: DType, has_gaps: bool = False) -> Json:
-    """With NetCDF's default as `_FillValue`, if there is none and the values decode to floats.
+    """Adds NetCDF's default as `_FillValue`, if there is none and the values decode to floats.
 
-    Unless they are known to have gaps, plain integers stay integers. And the default is data in
-    bytes, which have no value to spare, and under `_Unsigned`, where it lies in mid-range.
+    Plain integers get it only if they are known to have gaps, so that they stay integers. The same
+    goes for bytes, which have no value to spare, and for `_Unsigned`, where it lies in mid-range.
     """
     if "_FillValue" in attributes or dtype not in DEFAULT_FILLS:
         return attributes
@@ -42,6 +42,6 @@ def label_references(attributes: Json) -> list[str]:
 
 
 def without_paths(attributes: Json) -> Json:
-    """With "/nav/lat" as "lat", since labels and results have no groups."""
+    """Shortens "/nav/lat" to "lat", since labels and results have no groups."""
     keys = (key for key in ("coordinates", "grid_mapping") if isinstance(attributes.get(key), str))
     return attributes | {key: re.sub(r"\S*/", "", attributes[key]) for key in keys}

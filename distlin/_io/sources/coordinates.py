@@ -36,7 +36,7 @@ def read_coordinate(array: Source) -> Coordinate:
 
 
 def have_same_values(first: Coordinate, second: Coordinate, name: str) -> bool:
-    """Whatever their packing, precision or units of time. Only a model's calendar needs cftime."""
+    """Sees through packing, precision and units of time. Only unusual calendars need cftime."""
     if (first.dims, first.values.shape) != (second.dims, second.values.shape):
         return False
     first, second = first.unpacked(name), second.unpacked(name)

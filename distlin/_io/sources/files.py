@@ -108,7 +108,7 @@ class FileSource(Source):
         return [file.place for file in self.files]
 
     def sample(self, keys: Iterable[str]) -> str:
-        """Of the first file. Each read compares both ends of the file that it reads."""
+        """Samples only the first file, as every read checks the ends of the file that it reads."""
         return sample(self.files[0].place, keys)
 
     def fingerprint(self) -> Fingerprint:

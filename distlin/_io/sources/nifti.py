@@ -12,20 +12,10 @@ from distlin._io import grid
 from distlin._io.errors import RefusedError
 from distlin._io.geometry import VOLUME_TIME
 from distlin._io.grid import Region
-from distlin._io.sources.files import (
-    FileSource,
-    InputFile,
-    library,
-    one_array_opener,
-    unusable,
-)
+from distlin._io.sources.files import FileSource, InputFile, library, one_array_opener, unusable
 from distlin._io.sources.gzipped import Gzipped
 from distlin._io.sources.sliced import Sliced
-from distlin._io.sources.source import (
-    Membership,
-    Source,
-    checked_afterwards,
-)
+from distlin._io.sources.source import Membership, Source, checked_afterwards
 from distlin._io.sources.spacing import Spacing, spaced
 from distlin._io.sources.strided import Strided
 

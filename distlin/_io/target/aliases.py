@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterable
 from functools import cache
 
-from distlin._io.errors import RefusedError, RequestError, is_forbidden, reported
+from distlin._io.errors import RefusedError, reported, unless_forbidden
 from distlin._io.nodes import METADATA
 from distlin._io.places.folder import Folder
 from distlin._io.places.objects import Objects, WritableObjects
@@ -21,7 +21,7 @@ def check_holds_no_input(target: WritableObjects, inputs: Iterable[Objects]) -> 
 
     @cache
     def metadata(number: int, name: str) -> bytes | None:
-        return _get(others[number], name)
+        return unless_forbidden(others[number].get, name)
 
     with reported(f"compare {target.name} with the job's inputs", RefusedError):
         for entry in list(target.entries()):
@@ -43,15 +43,6 @@ def _is_same(place: WritableObjects, other: Objects) -> bool:
     key = f"{uuid.uuid4().hex}.partial"
     place.put({key: [key.encode()]}, guard=lambda: None)
     try:
-        return _get(other, key) == key.encode()
+        return unless_forbidden(other.get, key) == key.encode()
     finally:
         place.delete([key], guard=lambda: None)
-
-
-def _get(place: Objects, key: str) -> bytes | None:
-    try:
-        return place.get(key)
-    except RequestError as error:
-        if not is_forbidden(error):
-            raise
-        return None

@@ -52,7 +52,7 @@ def _given(compressors: Any, dtype: DType) -> list[Json]:
 
 
 def _as_codec(given: Any) -> Any:
-    """None for the checksum too, which every output gets anyway."""
+    """The codec for a name or a dict. The checksum gives None, as every output gets it anyway."""
     entry = {"name": given} if isinstance(given, str) else given
     if isinstance(entry, dict) and entry.get("name") in _BY_NAME:
         return _BY_NAME[entry["name"]](**entry.get("configuration", {}))

@@ -28,11 +28,9 @@ def grown(ledger: Ledger, recorded: JobManifest, wanted: JobManifest) -> Ledger:
         if isinstance(note.owner, int):
             on, region = old.locate(note.owner)
             # A note on another batch, as of a shared matrix, cannot be moved to the larger one.
-            stays[note.owner] &= (note.batch[: len(region)], note.region[: len(region)]) == (
-                on[0],
-                region,
-            )
-            batch = (*grids[on][0], *note.batch[len(region) :])
+            rank = len(region)
+            stays[note.owner] &= note.batch[:rank] == on[0] and note.region[:rank] == region
+            batch = (*grids[on][0], *note.batch[rank:])
             note = replace(note, owner=int(numbers[note.owner]), batch=batch)
         new.notes.append(note)
 

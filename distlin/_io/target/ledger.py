@@ -59,7 +59,7 @@ class Ledger:
         sizes: The bytes of the block's chunks that exist.
         is_whole: Whether all its chunks exist.
         done: Whether it is finished: whole, with its notes, and from one state of the inputs.
-        notes: Those of finished blocks, and those that belong to no block.
+        notes: The notes of failures in finished blocks, and those that belong to no block.
         lost: The keys of notes that the table names, but that are gone.
         own_keys: The keys of the receipts and notes, of any format.
         temporary: The keys of writes that never ended.
@@ -172,7 +172,7 @@ class _Listed(NamedTuple):
     Attributes:
         chunks: By the output's path, a row for each: its position in C order, and its size.
         receipts: A row for each, with the five numbers in its name.
-        keys: Those that a `Ledger` keeps, by the name of its attribute.
+        keys: The other keys, under the names of the attributes of `Ledger` that keep them.
     """
 
     chunks: dict[str, Array]

@@ -14,9 +14,9 @@ from typing import Any, Literal, get_args
 from distlin._core.status import Status
 from distlin._io import grid
 from distlin._io.codecs import Json
-from distlin._io.errors import RefusedError
+from distlin._io.errors import RefusedError, bad_metadata
 from distlin._io.limits import check_block_count
-from distlin._io.nodes import ZarrNode, broken, copies_in, find_node
+from distlin._io.nodes import ZarrNode, copies_in, find_node
 from distlin._io.places.objects import join
 from distlin._io.target import old_formats
 from distlin._io.target.failures import split_cause
@@ -100,23 +100,10 @@ class JobManifest:
         return {name: dict(counts) for name, counts in found.items()}
 
     def to_json(self) -> Json:
-        return {
-            "format": self.format,
-            "began_in": self.began_in,
-            "state": self.state,
-            "run": self.run,
-            "job": self.job,
-            "version": self.version,
-            "inputs": self.inputs,
-            "operations": self.operations,
-            "steps": self.steps,
-            "outputs": {
-                name: {"from": self.origins[name], **output.to_json()}
-                for name, output in self.outputs.items()
-            },
-            "coordinates": self.coordinates,
-            "attributes": self.attributes,
-            "dates": self.dates,
+        fields = dict(vars(self))
+        origins, outputs = fields.pop("origins"), self.outputs.items()
+        return fields | {
+            "outputs": {name: {"from": origins[name], **one.to_json()} for name, one in outputs},
             "failures": {name: spelled(counts) for name, counts in self.failures.items()},
         }
 
@@ -195,7 +182,7 @@ def manifest_of(node: ZarrNode) -> JobManifest | None:
         is_old = fields["format"] < FORMAT
         manifest = JobManifest.from_json(old_formats.upgraded(fields) if is_old else fields)
     except _INVALID as error:
-        raise broken(node.objects, f"its job record is not valid ({error!r})") from error
+        raise bad_metadata(node.objects.name, f"its job record is not valid ({error!r})") from error
     for output in manifest.outputs.values():
         check_block_count(math.prod(grid.counts(output.batch, output.block)), node.objects.name)
     return manifest

@@ -11,10 +11,10 @@ from distlin._io.target.output import BlockGrid, StoredOutput
 
 
 class Numbering:
-    """Grid after grid, and in C order on each.
+    """Numbers the blocks of one grid after another, each in C order.
 
     Attributes:
-        outputs: Those on each grid. An empty output has no blocks.
+        outputs: The outputs on each grid. An empty output has no blocks.
         spans: The numbers of each grid's blocks.
     """
 

@@ -1,7 +1,7 @@
 """An array that a job writes: its metadata, and the objects for one block of it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -53,16 +53,8 @@ class StoredOutput:
         return cls(path, shape, dtype, dims, block, chunks, codecs, entry["adaptive"])
 
     def to_json(self) -> Json:
-        return {
-            "path": self.path,
-            "shape": list(self.shape),
-            "dtype": self.dtype.name,
-            "dims": list(self.dims),
-            "block": list(self.block),
-            "chunks": list(self.chunks),
-            "codecs": list(self.codecs),
-            "adaptive": self.adaptive,
-        }
+        fields = {key: list(v) if isinstance(v, tuple) else v for key, v in asdict(self).items()}
+        return fields | {"dtype": self.dtype.name}
 
     @property
     def batch(self) -> Shape:
@@ -95,7 +87,7 @@ class StoredOutput:
             "zarr_format": 3,
             "node_type": "array",
             "shape": list(self.shape),
-            "data_type": _data_type(self.dtype),
+            "data_type": parse_data_type(self.dtype, zarr_format=3).to_json(zarr_format=3),
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(self.chunks)}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
             "fill_value": _fill_value(self.dtype),
@@ -139,10 +131,6 @@ class StoredOutput:
         layout = layout_of(self.codecs, self.chunks)
         assert layout is not None
         return layout
-
-
-def _data_type(dtype: DType) -> Any:
-    return parse_data_type(dtype, zarr_format=3).to_json(zarr_format=3)
 
 
 def _fill_value(dtype: DType) -> Any:

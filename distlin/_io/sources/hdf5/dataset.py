@@ -100,7 +100,7 @@ def _is_placeholder(dataset: Any) -> bool:
 
 
 def _attributes(holder: Any) -> Json:
-    """Those that are numbers or text. As in NetCDF, one value is no array."""
+    """The attributes that are numbers or text. As in NetCDF, an array of one is a scalar."""
     found = {}
     for key in holder.attrs:
         with suppress(OSError, TypeError):  # h5py cannot read every type.
@@ -121,7 +121,7 @@ def _datasets(file: InputFile) -> dict[str, tuple[Json, bool]]:
     found = {}
 
     def add(name: str, item: Any) -> None:
-        if is_dataset(item) and not name.startswith("#"):  # MATLAB's own groups begin so.
+        if is_dataset(item) and not name.startswith("#"):  # MATLAB's own groups begin with #.
             facts = {"shape": list(item.shape or ()), "dtype": item.dtype.name, "dims": _dims(item)}
             found[name] = facts, bool(item.ndim) and not item.is_scale
 

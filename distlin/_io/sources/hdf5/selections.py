@@ -62,7 +62,7 @@ class Hyperslab(NamedTuple):
         return tuple(int(axis[-1]) + 1 if len(axis) else 0 for axis in self.axes)
 
     def with_axes(self, shape: Shape) -> "Hyperslab":
-        """With all the entries of these further axes."""
+        """The same selection with further axes of this shape, which it takes whole."""
         size, kept = math.prod(shape), self.kept
         kept = None if kept is None else np.add.outer(kept * size, np.arange(size)).ravel()
         return Hyperslab((*self.axes, *map(range, shape)), kept)

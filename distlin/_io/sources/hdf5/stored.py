@@ -98,7 +98,7 @@ class StoredDataset(FileSource):
 
 
 def as_numbers(elements: Array) -> Array:
-    """In a plain dtype of this machine's byte order. A real and an imaginary field are complex."""
+    """Converts to this machine's byte order, and a real and an imaginary field to complex."""
     if elements.dtype.kind != "V":
         return elements.astype(np.dtype(native(elements.dtype).str), copy=False)
     if not (fields := _complex_fields(elements.dtype)):

@@ -21,7 +21,7 @@ _TYPES = {number: np.dtype(f">{code}") for number, code in enumerate(_CODES, 1)}
 
 
 def classic_layouts(file: InputFile) -> tuple[list[Strided] | None, int]:
-    """One for each variable in the file's order, or None if not classic, and the header's size."""
+    """The variables' layouts in the file's order, and the header's size. (None, 0) for NetCDF 4."""
     with reported(f"read {file.path}", RefusedError), file.open() as stream:
         if (magic := stream.read(4)) not in MAGIC:
             return None, 0

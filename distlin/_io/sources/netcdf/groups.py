@@ -10,7 +10,7 @@ from distlin._io.sources.conventions import label_references
 
 
 def variables_in(group: Any) -> dict[str, Any]:
-    """Its own and those of the groups below it, by their paths from the root."""
+    """The variables in a group and in those below it, by their paths from the root."""
     found = {path_of(variable)[1:]: variable for variable in group.variables.values()}
     for inner in group.groups.values():
         found |= variables_in(inner)
@@ -59,7 +59,7 @@ def path_of(member: Any) -> str:
 
 
 def variable_at(group: Any, path: str) -> Any:
-    """None if there is none. The path may be absolute, or lead upwards."""
+    """The variable, or None. The path may be absolute, or lead upwards."""
     *folders, name = posixpath.normpath(posixpath.join(group.path, path)).lstrip("/").split("/")
     while group.parent is not None:
         group = group.parent

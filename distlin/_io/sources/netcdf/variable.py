@@ -24,13 +24,7 @@ from distlin._io.limits import check_fits
 from distlin._io.places.folder import Folder
 from distlin._io.places.objects import Objects
 from distlin._io.sources.conventions import DEFAULT_FILLS, with_default_fill, without_paths
-from distlin._io.sources.files import (
-    FileSource,
-    InputFile,
-    is_file_of,
-    library,
-    unusable,
-)
+from distlin._io.sources.files import FileSource, InputFile, is_file_of, library, unusable
 from distlin._io.sources.hdf5.dataset import SUFFIXES as HDF5_SUFFIXES
 from distlin._io.sources.hdf5.opening import found_in, is_hdf5, stream_for_h5py
 from distlin._io.sources.hdf5.stored import StoredDataset, absent_filter, as_numbers
@@ -49,7 +43,7 @@ from distlin._io.sources.source import Membership, Opener, Source, checked_after
 from distlin._io.sources.strided import Strided
 
 _ERRORS = (OSError, RuntimeError, UnicodeError)
-_MOST_MEMBERS_ASKED = 100  # whether an HDF5 file without a suffix is NetCDF
+_MOST_MEMBERS_ASKED = 100  # when looking for NetCDF's marks in an HDF5 file without a suffix
 
 
 class NetcdfVariable(FileSource):
@@ -153,8 +147,9 @@ def open_variable(
             size = math.prod(label.shape) * np.dtype(label.dtype).itemsize
             check_fits(size, title, "open it without labels")
             may_be_padded = any(dim.isunlimited() for dim in label.get_dims()[1:])
-            is_ours = may_be_padded or (layouts and file.remote)
-            values = NetcdfVariable(file, label, layouts) if is_ours else _undecoded(label, ())
+            # netCDF4 pads wrongly, and has only the header of a classic file at a URL.
+            is_unfit = may_be_padded or (layouts and file.remote)
+            values = NetcdfVariable(file, label, layouts) if is_unfit else _undecoded(label, ())
             labels[key] = values, title, groups.label_dims(label), groups.attributes_of(label)
     if in_hdf5:
         source.find_in_hdf5()

@@ -1,6 +1,5 @@
 """One array in many files, which follow one another along an axis."""
 
-import bisect
 import itertools
 import math
 from dataclasses import replace
@@ -39,10 +38,10 @@ class Series(FileSource):
 
         lengths = [1 if self._is_new_axis else part.shape[self._axis] for part in self._parts]
         self._edges = list(itertools.accumulate(lengths, initial=0))
-        self.shape = self._with(first.shape, self._edges[-1])
-        self._one_file = self._with(first.shape, lengths[0])
+        self.shape = self._with_length(first.shape, self._edges[-1])
+        self._one_file = self._with_length(first.shape, lengths[0])
         unit = 1 if self._is_new_axis else first.read_unit[self._axis]
-        self._unit = self._with(first.read_unit, unit)
+        self._unit = self._with_length(first.read_unit, unit)
         self.read_unit = self._piece(_FEWEST_ENTRIES)
 
         packings = list(map(Packing.of, self._parts))
@@ -64,14 +63,13 @@ class Series(FileSource):
     def read(self, region: Region) -> Array:
         out = np.empty(grid.extent(region), self.dtype)
         before, along, after = region[: self._axis], region[self._axis], region[self._axis + 1 :]
-        first = bisect.bisect_right(self._edges, along.start) - 1
-        for number in range(first, bisect.bisect_left(self._edges, along.stop)):
-            edge = self._edges[number]
-            start, stop = max(along.start, edge), min(along.stop, self._edges[number + 1])
-            own = () if self._is_new_axis else (slice(start - edge, stop - edge),)
+        start = 0
+        for number, span in grid.spans(along, self._edges):
+            own = () if self._is_new_axis else (span,)
             stored = self._parts[number].read((*before, *own, *after))
-            part = np.split(out, (start - along.start, stop - along.start), self._axis)[1]
+            part = np.split(out, (start, start + span.stop - span.start), self._axis)[1]
             part[...] = self._packings[number].unpack(stored).reshape(part.shape)
+            start += part.shape[self._axis]
         return out
 
     def scratch_bytes(self, entries: int) -> int:
@@ -101,7 +99,7 @@ class Series(FileSource):
         first = self._parts[0].coordinates()
         return {name: label or first[name] for name, label in self._labels.items()}
 
-    def _with(self, shape: Shape, length: int) -> Shape:
+    def _with_length(self, shape: Shape, length: int) -> Shape:
         """One file's `shape`, with `length` on the joined axis."""
         return (*shape[: self._axis], length, *shape[self._axis + (not self._is_new_axis) :])
 

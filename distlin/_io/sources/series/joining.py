@@ -39,7 +39,7 @@ class SeriesFile(NamedTuple):
 
 
 class Joint(NamedTuple):
-    """How the files join: their order, the axis, and the labels. None is a label they all share."""
+    """How the files join. A label is None if it is the same in all of them."""
 
     parts: list[SeriesFile]
     dims: tuple[str, ...] | None

@@ -63,11 +63,10 @@ def open_series(given: Any, name: str | None, time: Time, opener_of: OpenerOf) -
 
 def _stack_volumes(parts: list[SeriesFile]) -> Joint:
     """NIfTI images that share their repetition time keep it, and their clock runs on."""
-    joint, images = (
-        stack_parts(parts, "t", None, is_last=True),
-        [cast(Any, p.source) for p in parts],
-    )
-    if "t" in (joint.dims or ())[3:4] and len({(i.clock.step, i.clock.unit) for i in images}) == 1:
+    joint = stack_parts(parts, "t", None, is_last=True)
+    images = [cast(nifti.NiftiImage, part.source) for part in parts]
+    share_a_clock = len({(image.clock.step, image.clock.unit) for image in images}) == 1
+    if share_a_clock and (joint.dims or ())[3:4] == ("t",):
         count = sum(math.prod(image.shape[3:4]) for image in images)
         if times := spaced(parts[0].path, "t", count, images[0].clock):
             joint.labels[VOLUME_TIME] = times
@@ -109,12 +108,12 @@ def _files(given: Any, opener_of: OpenerOf) -> tuple[str, tuple[InputFile, ...],
 
 
 def _shared_folder(paths: list[str]) -> str:
-    """With its last slash. `commonpath` would spoil a URL."""
+    """The folder that holds them all, ending in a slash. `commonpath` would spoil a URL."""
     return re.sub(r"[^/\\]*$", "", os.path.commonprefix(paths))  # noqa: RUF071
 
 
 def _natural(path: str) -> list[Any]:
-    """With numbers by their value, so that echo-2 comes before echo-10."""
+    """A key that sorts numbers by their value, so that echo-2 comes before echo-10."""
     return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split("([0-9]+)", path))]
 
 

@@ -39,7 +39,7 @@ _FILTERING = threading.Lock()
 
 
 class GeoTiff(FileSource):
-    """With a mask, or with bands that are packed differently, values are decoded as they are read.
+    """A map. If it has a mask, or its bands are packed differently, `read` decodes the values.
 
     An alpha band is a mask, unless it is the one band that was asked for.
     """
@@ -149,7 +149,7 @@ class GeoTiff(FileSource):
             mapping, axes = _projection(self._wkt)
             labels[MAPPING] = 0, (), mapping | {"GeoTransform": " ".join(map(str, self._transform))}
             x, dx, x_by_row, y, y_by_column, dy = self._transform
-            if not (x_by_row or y_by_column):  # Else they would take as much room as two bands.
+            if not (x_by_row or y_by_column):  # A rotated grid's would be as large as two bands.
                 rows, columns = map(np.arange, self.shape[-2:])
                 labels["x"] = x + dx * (columns + 0.5), ("x",), axes.get("X", {})
                 labels["y"] = y + dy * (rows + 0.5), ("y",), axes.get("Y", {})
@@ -170,14 +170,14 @@ class GeoTiff(FileSource):
             if served:
                 stack.callback(served.check)
             path = self.files[0].place.own_key if served else self.name
-            with nullcontext() if self._transform else _unplaced(rasterio):
+            with nullcontext() if self._transform else _allowing_no_transform(rasterio):
                 # Another driver could follow the file's contents to other files or hosts.
                 dataset = rasterio.open(path, driver="GTiff", opener=served)
             yield stack.enter_context(dataset)
 
 
 @contextmanager
-def _unplaced(rasterio: Any) -> Iterator[None]:
+def _allowing_no_transform(rasterio: Any) -> Iterator[None]:
     """Silences the warning about a map without a transform. All threads share Python's filters."""
     ignored = rasterio.errors.NotGeoreferencedWarning
     with _FILTERING, warnings.catch_warnings(action="ignore", category=ignored):
@@ -222,9 +222,9 @@ def sidecars(file: InputFile) -> list[InputFile]:
     """The files beside it in which GDAL looks for its place, its nodata and its mask."""
     own = file.place.own_key
     stem = os.path.splitext(own)[0]
-    names = (f"{own}.aux.xml", f"{own}.msk", f"{stem}.tfw")
-    if not file.remote:
-        names += (f"{own}w", f"{stem}.wld", f"{stem}.TFW")  # type: ignore[assignment]
+    names = [f"{own}.aux.xml", f"{own}.msk", f"{stem}.tfw"]
+    if not file.remote:  # At a URL, each of these rare names would cost a request.
+        names += [f"{own}w", f"{stem}.wld", f"{stem}.TFW"]
     return list(filter(None, map(file.beside, names)))
 
 

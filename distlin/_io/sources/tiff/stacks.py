@@ -61,7 +61,7 @@ class TiffStack(FileSource):
         for own, _, starts, sizes in self._pages:
             own.check_reaches(int(np.add(starts, sizes).max()))
 
-        # The image's first axes count the pages, and the rest lie in a page. Lengths of 1 aside.
+        # Of the image's axes longer than 1, the first count the pages, and the rest lie in a page.
         long = [axis for axis, length in enumerate(self.shape) if length > 1]
         in_page = [axis for axis, length in enumerate(model.shaped) if length > 1]
         outer = long[: len(long) - len(in_page)]
@@ -128,7 +128,7 @@ def _dims(letters: str) -> tuple[str, ...]:
 
 
 def _spacing(tiff: Any, series: Any, number: int) -> dict[str, Spacing]:
-    """From the metadata of OME or ImageJ. A plain resolution is mostly a printer's 72 dpi."""
+    """The voxel sizes of OME or ImageJ. A plain TIFF's resolution is mostly a printer's 72 dpi."""
     found = {}
     if series.kind == "ome":
         pixels = ElementTree.fromstring(tiff.ome_metadata).findall("{*}Image/{*}Pixels")[number]

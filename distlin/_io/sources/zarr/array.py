@@ -15,12 +15,7 @@ from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.chunks import Shards
 from distlin._io.codecs import Json
-from distlin._io.errors import (
-    DamagedError,
-    UnlistableError,
-    reported,
-    retried,
-)
+from distlin._io.errors import DamagedError, UnlistableError, bad_metadata, reported, retried
 from distlin._io.fingerprint import (
     ChunkKeys,
     Fingerprint,
@@ -34,7 +29,6 @@ from distlin._io.grid import Region, Shape
 from distlin._io.limits import check_fits
 from distlin._io.nodes import (
     ZarrNode,
-    broken,
     coordinate_names,
     find_node,
     find_visible_node,
@@ -43,13 +37,7 @@ from distlin._io.nodes import (
 from distlin._io.places.containers import InZarrStore
 from distlin._io.places.locate import footprint
 from distlin._io.places.objects import OBJECTS_PER_TASK, Entry, Objects, OnWorkers, is_partial
-from distlin._io.sources.source import (
-    Membership,
-    Source,
-    checked_afterwards,
-    gone,
-    replaced,
-)
+from distlin._io.sources.source import Membership, Source, checked_afterwards, gone, replaced
 from distlin._io.sources.spacing import Spacing, spaced_coordinates
 from distlin._io.sources.zarr.layout import ChunksByZarr, find_layout, parsed
 from distlin._io.sources.zarr.support import check_supported
@@ -90,7 +78,7 @@ class ZarrArray(Source):
         except Warning:
             raise
         except Exception as error:  # zarr-python has no one exception for bad metadata.
-            raise broken(self.objects, f"{type(error).__name__}: {error}") from error
+            raise bad_metadata(self.name, f"{type(error).__name__}: {error}") from error
         self.dtype = native(stored)
         self.attributes = self._cf_attributes()
         self._check_sizes()
@@ -192,7 +180,7 @@ class ZarrArray(Source):
 
     def _check_sizes(self) -> None:
         if len(self.shape) > _MOST_AXES or math.prod(max(1, n) for n in self.shape) >= 2**60:
-            raise broken(self.objects, f"its shape {self.shape} is too large")
+            raise bad_metadata(self.name, f"its shape {self.shape} is too large")
         index = _SHARD_INDEX_ENTRY_BYTES * math.prod(grid.counts(self.stored_chunk, self.read_unit))
         check_fits(
             max(index, math.prod(self.read_unit) * self.dtype.itemsize),

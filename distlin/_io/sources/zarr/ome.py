@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from distlin._io.codecs import Json
-from distlin._io.nodes import ZarrNode, broken, find_node, pick_array
+from distlin._io.errors import bad_metadata
+from distlin._io.nodes import ZarrNode, find_node, pick_array
 from distlin._io.sources.spacing import Spacing
 
 
@@ -64,11 +65,13 @@ def _multiscale(group: ZarrNode) -> tuple[dict[str, dict[str, Spacing]], tuple[s
         levels = {str(one["path"]): _spacing(axes, one, images[0]) for one in images[0]["datasets"]}
         return levels, tuple(str(axis["name"]) for axis in axes)
     except (KeyError, TypeError, ValueError) as error:
-        raise broken(group.objects, f"its multiscales are not OME's ({error!r})") from error
+        raise bad_metadata(
+            group.objects.name, f"its multiscales are not OME's ({error!r})"
+        ) from error
 
 
 def _spacing(axes: list[Json], *holders: Json) -> dict[str, Spacing]:
-    """Applies a level's transformations, then the image's. A step of 1 with no unit is no size."""
+    """Applies a level's transformations, then the image's. A bare step of 1 means unknown."""
     steps, starts = np.ones(len(axes)), np.zeros(len(axes))
     for change in (
         one for holder in holders for one in holder.get("coordinateTransformations", ())

@@ -6,23 +6,11 @@ import zarr
 from zarr.abc.store import Store
 
 from distlin._io.codecs import Json
-from distlin._io.errors import (
-    RefusedError,
-    UnsupportedError,
-)
-from distlin._io.nodes import (
-    ZarrNode,
-    pick_array,
-    require_node,
-)
+from distlin._io.errors import RefusedError, UnsupportedError
+from distlin._io.nodes import ZarrNode, pick_array, require_node
 from distlin._io.places.locate import objects_of, unzipped
 from distlin._io.places.objects import Objects
-from distlin._io.sources.source import (
-    Membership,
-    Opener,
-    description,
-    unsupported,
-)
+from distlin._io.sources.source import Membership, Opener, description, unsupported
 from distlin._io.sources.zarr.array import ZarrArray
 from distlin._io.sources.zarr.ome import find_level, image_levels
 from distlin._io.sources.zarr.support import extension_name

@@ -18,8 +18,8 @@ from distlin._io.target.manifest import job_behind
 class ArrayWatch:
     """How an array looked when it was opened.
 
-    Its metadata is also written by an edit of attributes and by an append, which leave what was
-    opened readable. Its first chunk tells those from a replacement with the same layout.
+    New metadata may mean a replacement, or just an append or an edit of attributes, which are
+    harmless. Only a replacement also writes the first chunk again.
 
     An update leaves the metadata of a group's members alone, but always changes the ledger's table.
     So for a finished job's array, `table` has that table's place and its checksum.

@@ -62,6 +62,9 @@ class Grid:
             return None
         steps = np.ones_like(self.first)
         for move in self.moves.values():
+            # Entries that seem to coincide were repeated, or have coordinates in other units.
+            if len(move) > 1 and abs(np.diff(move, axis=0)).max() <= TOLERANCE:
+                return None
             for axis in (axes := np.flatnonzero(self.axes_along(move))):
                 line = move[:, axis]
                 if len(axes) > 1:  # A stacked dimension repeats each position.

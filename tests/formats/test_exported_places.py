@@ -179,3 +179,16 @@ def test_a_file_with_only_a_transform_keeps_it_under_other_names(x, y):
     with rasterio.open("out.tif") as file:
         assert file.transform == NORTH_UP @ Affine.translation(3, 2)
         assert_array_equal(file.read(1), BANDS[:, 2:, 3:].sum(axis=0))
+
+
+@pytest.mark.parametrize("width", [8, 80])
+def test_coordinates_in_kilometres_locate_a_map_in_metres(width):
+    part = dl.open(write_geotiff("in.tif", np.ones((3, 6, width))), labelled=True)[:, 2:, 3:]
+    in_km = {dim: (dim, part[dim].values / 1000, {"units": "km"}) for dim in "xy"}
+    dl.store(part.assign_coords(in_km), "out.tif")
+    with rasterio.open("out.tif") as file:
+        assert file.transform.almost_equals(NORTH_UP @ Affine.translation(3, 2))
+    all_in_km = part.assign_coords(in_km).rio.write_transform(Affine.scale(1e-3) @ NORTH_UP)
+    dl.store(all_in_km, "both.tif")
+    with rasterio.open("both.tif") as file:
+        assert file.transform.almost_equals(NORTH_UP @ Affine.translation(3, 2))

@@ -88,7 +88,8 @@ def test_an_affine_follows_other_ways_to_select():
 
 def test_what_no_transform_describes_has_none():
     scan, cube = opened(SCAN), raster()
-    for uneven in (scan[[0, 1, 3]], scan[[0, 0, 1]], scan.isel(z=2, drop=True), scan.pad(x=1)):
+    repeated = scan[[0, 0, 1]], scan[[2, 2]]
+    for uneven in (scan[[0, 1, 3]], *repeated, scan.isel(z=2, drop=True), scan.pad(x=1)):
         assert "matrix" not in total(uneven).affine.attrs
     assert "GeoTransform" not in total(cube[[0, 1, 3]]).spatial_ref.attrs
     assert total(cube[[0, 1, 3]]).rio.crs == cube.rio.crs

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from distlin._io.exports.contents import Contents
 from distlin._io.exports.image import Image, map_dims
 from distlin._io.geometry import control_points, geotransform, is_geometry
 from distlin._io.nodes import grid_mappings
 from distlin._io.sources.files import library
-from distlin._io.sources.spacing import Spacing
 
 _MOST_BANDS = 2**16 - 1
 _CACHE_BYTES = 2**25  # GDAL's own default is a twentieth of the machine's memory.
@@ -65,26 +66,28 @@ class GeoTiffWriter:
                 "crs": self._crs or self._rasterio.CRS(),
             }
         if "GeoTransform" in mapping:
-            return {"transform": affine.from_gdal(*geotransform(mapping).tolist())}
-        if x and y and x.step and y.step:
-            x, y = map(self._in_units_of_projection, (x, y))
-            corner = x.start - x.step / 2, y.start - y.step / 2
-            return {"transform": affine(x.step, 0, corner[0], 0, y.step, corner[1])}
-        if self._crs or any({*dims} <= {*c.dims} for c in self._contents.coordinates.values()):
+            rows = geotransform(mapping).reshape(2, 3)
+        elif x and y and x.step and y.step:
+            rows = np.array([[x.start - x.step / 2, x.step, 0], [y.start - y.step / 2, 0, y.step]])
+        elif self._crs or any({*dims} <= {*c.dims} for c in self._contents.coordinates.values()):
             raise self._contents.refusal(
                 "its coordinates show no regular grid for its pixels; keep those along y and x "
                 "that it was opened with, or write .nc"
             )
-        return {}
+        else:
+            return {}
+        # A GeoTransform follows the coordinates, so it is in their units too.
+        rows = rows * [[self._projected_length(axis.unit if axis else None)] for axis in (x, y)]
+        return {"transform": affine.from_gdal(*rows.ravel().tolist())}
 
-    def _in_units_of_projection(self, axis: Spacing) -> Spacing:
-        if not (self._crs and self._crs.is_projected and axis.unit):
-            return axis
-        if axis.unit.startswith(("rad", "deg")):
+    def _projected_length(self, unit: str | None) -> float:
+        """How many units of the projection a coordinate's unit is."""
+        if not (self._crs and self._crs.is_projected and unit):
+            return 1
+        if unit.startswith(("rad", "deg")):
             raise self._contents.refusal("its axes are angles, and its projection's are not")
-        meters = self._crs.linear_units_factor[1]
-        factor = _METERS.get(axis.unit, meters) / meters
-        return Spacing(axis.step * factor, axis.start * factor)
+        meters: float = self._crs.linear_units_factor[1]
+        return _METERS.get(unit, meters) / meters
 
     def write(self, path: Path) -> None:
         image, encoding, plain = self._image, self._image.encoding, path.with_name("plain")

@@ -16,6 +16,7 @@ from distlin._engines.lanes.language.numbers import (
 )
 from distlin._engines.lanes.language.powers import binade, exponent_of, inverse, times_two_to
 from distlin._engines.lanes.language.tile import Tile
+from distlin._engines.lanes.language.writer import rolled
 from distlin._engines.lapack.cholesky import factor_definite
 from distlin._engines.lapack.householder import Reflections
 from distlin._engines.lapack.language.kernel import Problems, kernel
@@ -70,7 +71,7 @@ def _fit_all(
             copy(given, own)
             normalise_columns(own, column(sizes, 0, left))
         solve(b, x)
-        for (_, solution, rss, found_rank), left in panel.each(vectors_apart=False):
+        for (_, solution, rss, found_rank), left in panel.each():
             found_rank[0] = rank
             for j in loop(0, solution.columns):
                 k: Position = left + j
@@ -95,7 +96,8 @@ def lstsq(problems: Problems, a: Tile, *, l2: Parameter, rcond: Lanes, wide: boo
     svd, rank = Decomposition(r.H if wide else r, p), Variable(as_lanes(p))
     gains, leftovers = Tile(p), Tile(p)
     with when(is_doubtful):
-        rank.set(svd.compute().rank(rcond))
+        with rolled():
+            rank.set(svd.compute().rank(rcond))
         cutoff = rcond * peak(svd.values) * svd.size
         for k in loop(0, p):
             gains[k], leftovers[k] = filtered(svd.values[k] * svd.size, shrink, damping, cutoff)

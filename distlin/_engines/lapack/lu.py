@@ -101,8 +101,8 @@ def solve(problems: Problems, a: Tile, *, adjoint: bool) -> None:
     lu, order, scales = factor_regular(a.H if adjoint else a)
 
     def solve(x: Tile) -> None:
-        substitute(lu, x, lower=True, unit=True)
-        substitute(lu, x, lower=False)
+        substitute(lu, x, problems, lower=True, unit=True)
+        substitute(lu, x, problems, lower=False)
 
     solve_all(problems, a.rows, solve, scales, order)
 

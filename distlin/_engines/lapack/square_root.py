@@ -37,7 +37,7 @@ from distlin._engines.lanes.language.numbers import (
 from distlin._engines.lanes.language.outcome import Outcome, fail, require_finite, require_fits
 from distlin._engines.lanes.language.powers import binade, inverse
 from distlin._engines.lanes.language.tile import Tile
-from distlin._engines.lanes.language.writer import using
+from distlin._engines.lanes.language.writer import rolled, using
 from distlin._engines.lapack.eigen import apply_function, root_for
 from distlin._engines.lapack.language.kernel import kernel
 from distlin._engines.lapack.language.memory import block, by_columns, column, index_at, integers
@@ -176,7 +176,7 @@ def _hermitian_root(a: Tile, mark: Tile, result: Tile, *, rcond: Lanes) -> None:
 
 @kernel()
 def _singular_root(a: Tile, mark: Tile, result: Tile, *, rcond: Lanes) -> None:
-    with when(index_at(mark, 0) > _HERMITIAN):
+    with when(index_at(mark, 0) > _HERMITIAN), rolled():
         # Unlike singular values, pivots tell a singular matrix from one that is only badly scaled.
         with using(outcome=Outcome()):
             is_noise = is_inherited_noise(factor_regular(a)[0], as_lanes(a.rows - 1))

@@ -48,10 +48,11 @@ _LEAF = 8
 _ROWS_AT_A_TIME, _SHORT_ROW_BYTES = 4, 2048
 
 
-def substitute(t: Tile, x: Tile, *, lower: bool, unit: bool = False) -> None:
-    """Overwrites x with the solution of t x = b, reading one triangle of t."""
-    with when(x.columns == 1):
-        _substitute_vector(t, x, lower, unit)
+def substitute(t: Tile, x: Tile, problems: Problems, *, lower: bool, unit: bool = False) -> None:
+    """Overwrites x, a panel of these problems, with the solution of t x = b for a triangle of t."""
+    if problems.are_vectors:
+        with when(x.columns == 1):
+            _substitute_vector(t, x, lower, unit)
     with when(x.columns > 1):
         substitute_panel(t, x, lower=lower, unit=unit)
 
@@ -154,8 +155,8 @@ def solve_all(
 class _Triangle:
     """Each row is scaled to near 1, so that only a huge x overflows. Only a panel needs a copy."""
 
-    def __init__(self, a: Tile, lower: bool, width: Position) -> None:
-        n = a.rows
+    def __init__(self, a: Tile, lower: bool, problems: Problems) -> None:
+        n, self._has_vectors = a.rows, problems.are_vectors
         part: MatrixPart = "lower" if lower else "upper"
         if is_by_columns(a):
             copy(a, a := Tile(n, n, a.dtype), part)
@@ -164,13 +165,14 @@ class _Triangle:
             require_finite(size := peak(column(a.T, i, *span(part, i, n))))
             self.scales[i] = inverse(binade(size))
         require_diagonal(a)
-        with when(width > 1):
+        with when(problems.width > 1):
             assign(self._scaled, lambda i, j: a[i, j] * self.scales[i], part)
 
     def solve(self, x: Tile, adjoint: bool = False) -> None:
         a, scaled = (self._a.H, self._scaled.H) if adjoint else (self._a, self._scaled)
-        with when(x.columns == 1):
-            _substitute_vector(a, x, self._lower != adjoint, scales=self.scales)
+        if self._has_vectors:
+            with when(x.columns == 1):
+                _substitute_vector(a, x, self._lower != adjoint, scales=self.scales)
         with when(x.columns > 1):
             substitute_panel(scaled, x, lower=self._lower != adjoint)
 
@@ -187,17 +189,18 @@ def _solve_unscaled(t: Tile, b: Tile, x: Tile, lower: bool) -> Mask:
 @kernel(factored=(0,))
 def solve_triangular(problems: Problems, a: Tile, *, lower: bool, adjoint: bool) -> None:
     a, lower, is_done = a.H if adjoint else a, lower != adjoint, Counter(0)
-    with when(problems.width == 1):
-        for b, x in problems.one(0, is_vector=True):
-            is_done.set(either(_solve_unscaled(a, b, x, lower).any(), 1, 0))
+    if problems.are_vectors:
+        with when(problems.width == 1):
+            for b, x in problems.one(0):
+                is_done.set(either(_solve_unscaled(a, b, x, lower).any(), 1, 0))
     with when(is_done == 0):
-        t = _Triangle(a, lower, problems.width)
+        t = _Triangle(a, lower, problems)
         solve_all(problems, a.rows, t.solve, t.scales)
 
 
 @kernel(factored=(0,))
 def cholesky_solve(problems: Problems, l: Tile) -> None:
-    t = _Triangle(l, True, problems.width)
+    t = _Triangle(l, True, problems)
 
     def solve(x: Tile) -> None:
         t.solve(x)

@@ -33,7 +33,6 @@ from distlin._engines.lanes.language.control import (
     either,
     larger,
     smaller,
-    when,
 )
 from distlin._engines.lanes.language.numbers import Parameter, where
 from distlin._engines.lanes.language.outcome import Outcome
@@ -82,11 +81,17 @@ def _launch(
         table.extend((address_of(one), *one.strides[:2], *(*one.shape[2:], 1, 1)[:2]))
     numbers = array("d", [value for value in options.values() if not is_compiled_in(value)])
     flags = tuple((name, v if is_compiled_in(v) else None) for name, v in options.items())
-    cores = tuple((one.ndim - 2, one.dtype) for one in arrays)
+    cores = tuple((_core_rank(one, i, factored), one.dtype) for i, one in enumerate(arrays))
     with _ONE_COMPILE_AT_A_TIME:
         loop, _ = _loaded(algorithm, tuple(i for i in factored if i < len(inputs)), cores, flags)
     if loop(table.buffer_info()[0], numbers.buffer_info()[0]):
         raise MemoryError(f"there is no room to work on a matrix of shape {inputs[0].shape[2:]}")
+
+
+def _core_rank(array: Array, position: int, factored: tuple[int, ...]) -> int:
+    """A right-hand side of one column, and its solution, get a faster kernel as vectors."""
+    is_vector = factored and position not in factored and array.shape[3:] == (1,)
+    return 1 if is_vector else array.ndim - 2
 
 
 @cache
@@ -139,12 +144,12 @@ class _Stack:
     dtype: DType
     layout: list[Index]  # from the table
 
-    def at(self, row: Position, place: Position, is_vector: bool = False) -> Tile:
+    def at(self, row: Position, place: Position) -> Tile:
         start, row_step, place_step, rows, columns = self.layout
         address = current().builder.inttoptr(
             (start + row_step * row + place_step * place).value, ADDRESS
         )
-        shape = rows if self.rank else 1, columns if self.rank == 2 and not is_vector else 1
+        shape = rows if self.rank else 1, columns if self.rank == 2 else 1
         return Tile.over(BufferAt(address, self.dtype), *shape)
 
 
@@ -163,31 +168,28 @@ class Problems:
         return self._columns * (self.stop - self.first)
 
     @property
-    def _columns(self) -> Index:
-        return self._stacks[0].layout[-1]
+    def are_vectors(self) -> bool:
+        return self._stacks[0].rank == 1
+
+    @property
+    def _columns(self) -> Position:
+        return 1 if self.are_vectors else self._stacks[0].layout[-1]
 
     def given(self, place: Position) -> Tile:
         return self._stacks[0].at(self._row, place)
 
-    def one(self, place: Position, is_vector: bool = False) -> Iterator[list[Tile]]:
+    def one(self, place: Position) -> Iterator[list[Tile]]:
         """Yields one problem's tiles, once. A failure in the caller's loop becomes its status."""
-        *tiles, status = (stack.at(self._row, place, is_vector) for stack in self._stacks)
+        *tiles, status = (stack.at(self._row, place) for stack in self._stacks)
         with using(outcome=current().outcome.continued()):
             yield tiles
             status[0] = where(status[0] == 0, current().outcome.status(), status[0])
 
-    def each(self, vectors_apart: bool = True) -> Iterator[tuple[list[Tile], Position]]:
-        """Each problem's tiles, and its first column in the panel.
-
-        With `vectors_apart`, the body is compiled once more for one column, which it runs faster.
-        """
-        kinds = (True, False)[: self._stacks[0].rank] if vectors_apart else (False,)
-        for is_vector in kinds:
-            is_one = self._columns == 1
-            with when(is_one if is_vector else ~is_one if vectors_apart else True):
-                for place in Loop(self.first, self.stop):
-                    left = self._columns * (place - self.first)
-                    yield from ((tiles, left) for tiles in self.one(place, is_vector))
+    def each(self) -> Iterator[tuple[list[Tile], Position]]:
+        """Each problem's tiles, and its first column in the panel."""
+        for place in Loop(self.first, self.stop):
+            left = self._columns * (place - self.first)
+            yield from ((tiles, left) for tiles in self.one(place))
 
     def panels(self, rows: Position, singly: Condition | bool = False) -> Iterator["Problems"]:
         """As many at a time as suit a panel of this many rows."""

@@ -11,11 +11,13 @@ from distlin._core.dtypes import DType
 from distlin._engines.lanes.cpu.interleave import joined
 from distlin._engines.lanes.language.control import Counter, Index, Position, integer, when
 from distlin._engines.lanes.language.tile import FITS_REGISTERS, Tile
-from distlin._engines.lanes.language.writer import I8, I32, I64, current, element_type
+from distlin._engines.lanes.language.writer import I8, I32, I64, current, element_type, using
 
 ADDRESS = I8.as_pointer()
 # BLAS may sum in an order that depends on alignment, so scratch always starts on a cache line.
 _ALIGNMENT = 64
+# The heap's memory for one tile: its address, and how many bytes it holds.
+_SLOT = ir.LiteralStructType([ADDRESS, I64])
 
 for _name in ("PyMem_RawMalloc", "PyMem_RawFree"):  # They need no GIL, and tracemalloc sees them.
     _address = ctypes.cast(ctypes.pythonapi[_name], ctypes.c_void_p).value
@@ -106,6 +108,7 @@ class Heap:
     def __init__(self) -> None:
         self._slots: list[Any] = []
         self._exit, self._result = current().builder.append_basic_block("end"), Counter(1)
+        self._reserve = _write_reserve(current().builder.module)
 
     def allocate(self, count: Position, dtype: DType) -> BufferAt:
         writer = current()
@@ -113,19 +116,13 @@ class Heap:
         if isinstance(count, int) and count <= FITS_REGISTERS:
             floats = ir.ArrayType(element_type(dtype), count * writer.lanes * 2)
             return BufferAt(writer.on_stack(floats), dtype)
-        start, capacity = writer.on_stack(I64), writer.on_stack(I64)
+        self._slots.append(slot := writer.on_stack(_SLOT))
         with builder.goto_entry_block():
-            builder.store(I64(0), start)
-            builder.store(I64(-1), capacity)
-        self._slots.append(start)
-        with when(Index(builder.load(capacity)) < size):
-            self._free(start)
-            found = external("PyMem_RawMalloc", ADDRESS, integer(size + _ALIGNMENT))
-            builder.store(builder.ptrtoint(found, I64), start)
-            builder.store(integer(size), capacity)
-            with when(Index(builder.load(start)) == 0):
-                builder.branch(self._exit)
-        aligned = (Index(builder.load(start)) + (_ALIGNMENT - 1)) & -_ALIGNMENT
+            builder.store(_SLOT([None, -1]), slot)
+        start = Index(builder.call(self._reserve, [slot, integer(size)]))
+        with when(start == 0):
+            builder.branch(self._exit)
+        aligned = (start + (_ALIGNMENT - 1)) & -_ALIGNMENT
         return BufferAt(builder.inttoptr(aligned.value, ADDRESS), dtype)
 
     def end(self) -> None:
@@ -135,12 +132,27 @@ class Heap:
         builder.branch(self._exit)
         builder.position_at_end(self._exit)
         for slot in self._slots:
-            self._free(slot)
+            external("PyMem_RawFree", ir.VoidType(), builder.extract_value(builder.load(slot), 0))
         builder.ret(builder.trunc(self._result.value, I32))
 
-    def _free(self, slot: Any) -> None:
-        builder = current().builder
-        external("PyMem_RawFree", ir.VoidType(), builder.inttoptr(builder.load(slot), ADDRESS))
+
+def _write_reserve(module: Any) -> Any:
+    """`reserve(slot, size)` makes a slot hold at least `size` bytes, and gives its address or 0.
+
+    As a function of its own it keeps the slots out of the kernel's registers. Allocating those
+    takes much of the time to compile.
+    """
+    function = ir.Function(module, ir.FunctionType(I64, [_SLOT.as_pointer(), I64]), "reserve")
+    function.linkage, (slot, size) = "internal", function.args
+    with using(builder=(builder := ir.IRBuilder(function.append_basic_block()))):
+        address, capacity = (builder.gep(slot, [I32(0), I32(i)]) for i in range(2))
+        with when(Index(builder.load(capacity)) < Index(size)):
+            external("PyMem_RawFree", ir.VoidType(), builder.load(address))
+            padded = integer(Index(size) + _ALIGNMENT)
+            builder.store(external("PyMem_RawMalloc", ADDRESS, padded), address)
+            builder.store(size, capacity)
+        builder.ret(builder.ptrtoint(builder.load(address), I64))
+    return function
 
 
 def _is_one(step: Position) -> bool:

@@ -34,8 +34,11 @@ MIRRORED |= {part: other for other, part in MIRRORED.items()}
 
 
 def vector_loop(start: Position, stop: Position) -> Iterator[Position]:
-    """A loop that takes `WIDTH` positions at a time, one for each lane, and then the rest."""
-    if isinstance(stop, int):
+    """A loop that takes `WIDTH` positions at a time, one for each lane, and then the rest.
+
+    In a `rolled` branch it takes one at a time, which is half as much code.
+    """
+    if isinstance(stop, int) or current().most_unrolled == 1:
         yield from loop(start, stop)
         return
     end = stop - ((stop - start) & (WIDTH - 1))

@@ -14,11 +14,11 @@ from distlin._engines.lanes.lowering import lower
 from distlin._trace.passes import with_prologue
 from distlin._trace.program import Check, Compiled, Program, Scan, Step, Value, own_inputs
 
-_STATUS = Value(0, (), np.dtype(np.uint8))  # The tracer's numbers start at 1.
+_STATUS = Value(0, (), np.dtype(np.uint8))  # No traced value has the number 0.
 
 
 def prepare_compiled(primitive: Compiled) -> Callable[..., Sequence[Array]]:
-    """A function of the piece's statuses and the step's operands."""
+    """A function that takes the piece's statuses and the step's operands, and gives its results."""
     body = primitive.body
     if primitive.stretch is None:
         kernel = _Kernel(body)
@@ -37,7 +37,10 @@ def _empty(status: Array, values: Sequence[Value]) -> list[Array]:
 
 
 class _Kernel:
-    """It starts from the statuses so far, so that a matrix that has failed enters no loop."""
+    """Some steps as a `simd` kernel.
+
+    It first checks the statuses from earlier steps, so that a failed matrix does not iterate.
+    """
 
     def __init__(self, body: Program) -> None:
         steps = Step(Check(), (_STATUS,), ()), *body.steps
@@ -50,7 +53,7 @@ class _Kernel:
     def __call__(self, status: Array, operands: Arrays, results: Arrays) -> Arrays:
         from distlin._engines.lanes.cpu.launch import launch  # This loads LLVM.
 
-        # Packing the operands spares a kernel for each of their layouts.
+        # Each layout needs a kernel of its own, so all operands are made contiguous.
         packed = (a if has_contiguous_core(a, a.ndim - 1) else a.copy() for a in operands)
         inputs = [spread(a, (1, len(status)), a.ndim - 1) for a in (*packed, status.copy())]
         launch(self._spec, self._shared, inputs, [a[None] for a in results], status[None])

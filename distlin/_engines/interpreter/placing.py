@@ -1,7 +1,7 @@
 """The pass that puts each step on the engine that suits it.
 
 Neighbouring steps that suit the lanes become one `Compiled` step. NumPy and the operations' own
-kernels run the others. If a loop holds one of those, its body is placed in the same way.
+kernels run the others. A loop that does not suit the lanes as a whole has its body placed in turn.
 """
 
 from collections.abc import Collection, Sequence
@@ -17,25 +17,26 @@ from distlin._trace import program as p
 from distlin._trace.lifetimes import is_reshape
 from distlin._trace.program import Compiled, Program, Step, Value, needed_steps, weighted_steps
 
-# Each limit is where NumPy or BLAS takes the lead. `benchmarks/cliffs.py --sweep` measures this.
+# Above these limits NumPy or BLAS is faster. `benchmarks/cliffs.py --sweep` measures this.
 _MOST_ENTRIES = 8192
 _LONGEST_SORTED = 1024
 _LONGEST_TRANSFORM = 1024
 _LARGEST_RADIX = 31
 _MOST_MULTIPLICATIONS = 1 << 15
-# Fewer entrywise steps do not pay for moving their values into the lanes and out again.
+# With fewer entrywise steps, moving the values into the lanes and back costs more than it saves.
 _FEWEST_STEPS = 4
-# A longer `iterate`, such as a fit, loses more by leaving the lanes than its large arrays gain.
+# An `iterate` of more steps, such as a fit, stays on the lanes even if some arrays are too large
+# for them. Splitting it up would cost more than NumPy saves on those arrays.
 _MOST_STEPS_TO_SPLIT = 200
-# What any kernel takes to compile, in the units of `effort`.
-_LEAST_EFFORT = 400
+# The `effort` of compiling a kernel, before any of its steps are counted.
+_EFFORT_PER_KERNEL = 400
 
-MOVES = p.Constant | p.View | p.Rearrange
+ONLY_MOVING = p.Constant | p.View | p.Rearrange
 _SLOW_IN_NUMPY = p.Scan | p.Iterate | p.MatMul | p.Convolve | p.Put
 
 
 def objection(steps: Sequence[Step], shared: Collection[Value]) -> str | None:
-    """Why `auto` should not make one kernel of these steps."""
+    """Why `auto` should not make one kernel of these steps, or None if it should."""
     judged: list[Step] = []
     for step in steps:
         inner = [one for one, _ in weighted_steps([step])]
@@ -46,7 +47,7 @@ def objection(steps: Sequence[Step], shared: Collection[Value]) -> str | None:
 
 
 def _calls_a_library(step: Step, shared: Collection[Value]) -> bool:
-    """An operation, or a product with a shared matrix: there the lanes can lose many times over."""
+    """Whether LAPACK or BLAS could run it. At large sizes they beat the lanes many times over."""
     has_shared = any(value in shared for value in step.operands)
     return isinstance(step.primitive, p.Operate) or (
         isinstance(step.primitive, p.MatMul) and has_shared
@@ -81,7 +82,7 @@ def _objection(step: Step, shared: Collection[Value]) -> str | None:
 
 
 def place(program: Program) -> tuple[Program, dict[Step, str]]:
-    """The program with `Compiled` steps, and where each of the others runs, and why."""
+    """The program with `Compiled` steps, and notes on where each other step runs and why."""
     placing = _Placing(program.shared_values)
     return placing.placed(program), placing.notes
 
@@ -92,18 +93,18 @@ class _Placing:
         self._shared, self._effort_left = shared, AUTO_MOST_EFFORT
 
     def placed(self, program: Program) -> Program:
-        """Works backward, so that it knows which of a run's values are used later."""
+        """Goes backward, so as to know which results of a group of steps are used after it."""
         steps: list[Step] = []
         used = set(program.outputs)
-        runs = [(reason, list(run)) for reason, run in groupby(program.steps, self._objection)]
-        for reason, run in reversed(runs):
-            if not (reason := reason or self._afford(run)):
-                run = self._as_kernel(run, used)
-            for step in reversed(run):
-                if reason and not isinstance(step.primitive, MOVES):
-                    step = self._alone(step)
+        groups = [(why, list(group)) for why, group in groupby(program.steps, self._objection_to)]
+        for reason, group in reversed(groups):
+            if not (reason := reason or self._charge(group)):
+                group = self._as_kernel(group, used)
+            for step in reversed(group):
+                if reason and not isinstance(step.primitive, ONLY_MOVING):
+                    step = self._place_alone(step)
                     self._note(step, reason)
-                if used.intersection(step.results) or not isinstance(step.primitive, MOVES):
+                if used.intersection(step.results) or not isinstance(step.primitive, ONLY_MOVING):
                     steps.append(step)
                     used.update(step.operands)
         return replace(program, steps=tuple(reversed(steps)))
@@ -114,49 +115,56 @@ class _Placing:
         elif not isinstance(step.primitive, Compiled | p.Check):
             self.notes[step] = f"NumPy: {reason}"
 
-    def _objection(self, step: Step) -> str | None:
+    def _objection_to(self, step: Step) -> str | None:
         if any(not value.size for value in (*step.operands, *step.results)):
             return "an empty array has nothing to put in a lane"
         return objection([step], self._shared)
 
-    def _afford(self, run: Sequence[Step]) -> str | None:
-        """Takes the time to compile these steps from what is left, or says why it does not."""
-        working = [s.primitive for s in run if not isinstance(s.primitive, MOVES | p.Check)]
+    def _charge(self, group: Sequence[Step]) -> str | None:
+        """Charges these steps to the budget for compiling, or says why they get no kernel."""
+        working = [s.primitive for s in group if not isinstance(s.primitive, ONLY_MOVING | p.Check)]
         if len(working) < _FEWEST_STEPS and not any(isinstance(x, _SLOW_IN_NUMPY) for x in working):
             return "so few steps are not worth a kernel"
-        if (needed := _LEAST_EFFORT + effort(run)) > self._effort_left:
+        if (needed := _EFFORT_PER_KERNEL + effort(group)) > self._effort_left:
             return TOO_LONG
         self._effort_left -= needed
         return None
 
-    def _as_kernel(self, run: Sequence[Step], used: Collection[Value]) -> list[Step]:
-        """Views and constants that later steps use stay outside, where NumPy need not copy them."""
-        free = [s for s in run if isinstance(s.primitive, MOVES) and len(s.operands) < 2]
+    def _as_kernel(self, group: Sequence[Step], used: Collection[Value]) -> list[Step]:
+        """A `Compiled` step, and then the views and constants that later steps use.
+
+        NumPy makes those for free, whereas the kernel would have to write them out.
+        """
+        free = [s for s in group if isinstance(s.primitive, ONLY_MOVING) and len(s.operands) < 2]
         free, wanted = needed_steps(free, tuple(used))
-        given = [value for step in run for value in step.results if value in wanted]
-        inner, taken = needed_steps(run, given)
-        shared = tuple(i for i, value in enumerate(taken) if value in self._shared)
-        body = Program(tuple(taken), tuple(inner), tuple(given), shared)
+        given = [value for step in group for value in step.results if value in wanted]
+        inner, taken = needed_steps(group, given)
+        body = Program(tuple(taken), tuple(inner), tuple(given), self._shared_among(taken))
         return [Step(Compiled(body), body.inputs, body.outputs), *free]
 
-    def _alone(self, step: Step) -> Step:
-        """A step that is in no kernel with its neighbours. A loop may be one by itself."""
+    def _shared_among(self, values: Sequence[Value]) -> tuple[int, ...]:
+        return tuple(i for i, value in enumerate(values) if value in self._shared)
+
+    def _place_alone(self, step: Step) -> Step:
+        """Places a step that shares no kernel with its neighbours. Only a loop changes.
+
+        It becomes a kernel of its own if it can, and otherwise the steps of its body are placed.
+        """
         if not isinstance(loop := step.primitive, p.Scan | p.Iterate):
             return step
-        stretch = _stretch(loop)
+        stretch = _rows_at_a_time(loop)
         short = shortened(step, stretch) if stretch else step
-        if not (self._objection(short) or self._afford([short])):
+        if not (self._objection_to(short) or self._charge([short])):
             if not stretch:
                 return self._as_kernel([step], step.results)[0]
-            shared = tuple(i for i, value in enumerate(step.operands) if value in self._shared)
-            shared = tuple(i for i in shared if i >= loop.carried)
+            shared = tuple(i for i in self._shared_among(step.operands) if i >= loop.carried)
             body = Program(step.operands, (step,), step.results, shared)
             return Step(Compiled(body, stretch), step.operands, step.results)
         return replace(step, primitive=replace(loop, body=self.placed(loop.body)))
 
 
-def _stretch(loop: p.Scan | p.Iterate) -> int | None:
-    """For a scan whose arrays are too long for the lanes, how many steps to take at a time."""
+def _rows_at_a_time(loop: p.Scan | p.Iterate) -> int | None:
+    """How many rows of a scan the lanes take at a time, or None if they take all at once."""
     if isinstance(loop, p.Iterate):
         return None
     rows = *loop.body.inputs[loop.carried : p.own_inputs(loop)], *loop.body.outputs[loop.carried :]
@@ -165,7 +173,10 @@ def _stretch(loop: p.Scan | p.Iterate) -> int | None:
 
 
 def shortened(step: Step, length: int) -> Step:
-    """A scan of this many rows. Its own operands take the numbers of its body's inputs."""
+    """The same scan over only this many rows.
+
+    Its operands are new values, which borrow their numbers from the inputs of its body.
+    """
     loop = step.primitive
     assert isinstance(loop, p.Scan)
     inputs, carried, own = loop.body.inputs, loop.carried, p.own_inputs(loop)

@@ -1,7 +1,8 @@
 """The primitives that cannot fail, in NumPy.
 
-NumPy picks its loops, and so its rounding, by the arrays' strides. Where that matters the operands
-are made contiguous, so that a matrix's bits do not depend on its piece.
+NumPy has several routines for one function, which round differently, and it picks one by the
+arrays' strides. Where that matters the operands are made contiguous first, so that a matrix gets
+the same bits in any piece.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -21,53 +22,55 @@ from distlin._trace.program import Step, Value
 Function = Callable[..., Array]
 
 # NumPy restarts its inner loop for each row, so rows shorter than this go column by column.
-_SHORT = 8
-# A shared matrix of fewer entries stays in the cache, so one product for a piece gains nothing.
-_LEAST_SHARED = 1024
-# For a shorter row, a plain sort is as fast as selecting.
-_SHORTEST_SELECTED = 256
+_SHORT_ROW = 8
+# A piece is multiplied by a shared matrix in one call of BLAS, if that has this many entries.
+# A smaller one stays in the cache anyway.
+_LARGE_SHARED_MATRIX = 1024
+# From this length, a row is worth the special ways of sorting below.
+_LONG_ROW = 256
 _CORRECTLY_ROUNDED = (np.add, np.subtract, np.multiply, np.divide, np.sqrt, np.square, np.negative)
-_WRITING = program.Elementwise | program.Put | program.MatMul | program.Fourier | program.Sort
+_TAKING_OUT = program.Elementwise | program.Put | program.MatMul | program.Fourier | program.Sort
 
 
 def prepare(step: Step, engine: str, shared: Collection[Value]) -> Callable[..., Sequence[Array]]:
     """A function from the piece's statuses and the step's operands to its results."""
     if isinstance(step.primitive, program.Operate):
-        return _operate(step.primitive, engine)
+        call = choose_engine(step.primitive.call, engine)
+        return lambda status, *operands: run(call, operands, None, with_dropped=True)
     function = _RULES[type(step.primitive)](step.primitive, *step.results, *step.operands)
     if is_shared_product(step, shared):
         function = _with_shared_left if step.operands[0] in shared else _with_shared_right
     return lambda status, *operands, **out: (function(*operands, **out),)
 
 
-def takes_out(step: Step, is_operand: bool) -> bool:
-    """Whether its function may write to `out`, a contiguous array that may be an operand too."""
-    if isinstance(step.primitive, program.Elementwise) and is_operand:
-        return _is_exact(step.primitive, *step.results)
-    return isinstance(step.primitive, _WRITING)
+def takes_out(step: Step) -> bool:
+    """Whether its function can be given a contiguous array, `out`, for the result."""
+    return isinstance(step.primitive, _TAKING_OUT)
+
+
+def may_overwrite(step: Step) -> bool:
+    """Whether `out` may be one of the operands."""
+    if isinstance(step.primitive, program.Elementwise):
+        return _rounds_one_way(step.primitive, *step.results)
+    return takes_out(step)
 
 
 def is_shared_product(step: Step, shared: Collection[Value]) -> bool:
     """Whether one call of BLAS does this step for a whole piece."""
     factors = [value for value in step.operands if value in shared]
     is_product = isinstance(step.primitive, program.MatMul) and len(factors) == 1
-    return is_product and factors[0].shape[0] == 1 and factors[0].size >= _LEAST_SHARED
-
-
-def _operate(primitive: program.Operate, engine: str) -> Callable[..., Sequence[Array]]:
-    call = choose_engine(primitive.call, engine)
-    return lambda status, *operands: run(call, operands, None, with_dropped=True)
+    return is_product and factors[0].shape[0] == 1 and factors[0].size >= _LARGE_SHARED_MATRIX
 
 
 def _constant(primitive: program.Constant, result: Value) -> Function:
-    """One number that is broadcast lets NumPy run through a whole piece in one loop."""
+    """Equal entries become one broadcast number, with which NumPy takes a piece in one loop."""
     array, first = primitive.array[None], primitive.array.reshape(-1)[:1]
     if first.size and array.tobytes() == first.tobytes() * array.size:
         array = np.broadcast_to(first, array.shape)
     return lambda: array
 
 
-def _is_exact(primitive: program.Elementwise, result: Value) -> bool:
+def _rounds_one_way(primitive: program.Elementwise, result: Value) -> bool:
     kind = result.dtype.kind
     return kind in "biu" or (kind == "f" and primitive.ufunc in _CORRECTLY_ROUNDED)
 
@@ -76,7 +79,7 @@ def _elementwise(primitive: program.Elementwise, result: Value, *operands: Value
     def on_copies(*arrays: Array, out: Array | None = None) -> Any:
         return primitive.ufunc(*map(np.ascontiguousarray, np.broadcast_arrays(*arrays)), out=out)
 
-    return primitive.ufunc if _is_exact(primitive, result) else on_copies
+    return primitive.ufunc if _rounds_one_way(primitive, result) else on_copies
 
 
 def _rearrange(primitive: program.Rearrange, result: Value, *operands: Value) -> Function:
@@ -130,7 +133,7 @@ def _put(primitive: program.Put, result: Value, *operands: Value) -> Function:
     def put(rows: Array, chosen: Array, new: Array, out: Array | None = None) -> Array:
         count, (n, width) = max(map(len, (rows, chosen, new))), result.shape
         changed = rows if out is rows else _copy(np.broadcast_to(rows, (count, n, width)), out)
-        # NumPy's quick loops take only flat arrays.
+        # `np.add.at` and `np.put` are fast only on flat arrays.
         places = (chosen + n * np.arange(count)[:, None])[..., None] * width + np.arange(width)
         change = np.add.at if primitive.adds else np.put
         change(changed.reshape(-1), places.reshape(-1), np.broadcast_to(new, places.shape).ravel())
@@ -142,7 +145,7 @@ def _put(primitive: program.Put, result: Value, *operands: Value) -> Function:
 def _reduce(primitive: program.Reduce, result: Value, x: Value) -> Function:
     if (combine := primitive.ufunc) is None:
         return lambda rows: getattr(rows, primitive.kind)(axis=-1)
-    if x.shape[1] >= _SHORT or x.dtype.kind == "c" or x.dtype == np.float16:
+    if x.shape[1] >= _SHORT_ROW or x.dtype.kind == "c" or x.dtype == np.float16:
         return lambda rows: combine.reduce(np.ascontiguousarray(rows), axis=-1, dtype=x.dtype)
 
     def by_columns(rows: Array) -> Array:
@@ -157,7 +160,7 @@ def _reduce(primitive: program.Reduce, result: Value, x: Value) -> Function:
 
 
 def _matmul(a: Array, b: Array, out: Array | None = None) -> Array:
-    """NumPy has another routine for a matrix times its own transpose, so a copy hides that."""
+    """NumPy rounds `a @ a.T` differently if it sees that both are one array, so b is copied."""
     b = b.copy() if np.may_share_memory(a, b) else np.ascontiguousarray(b)
     product: Array = np.matmul(np.ascontiguousarray(a), b, out=out)
     return product
@@ -192,13 +195,13 @@ def _fourier(primitive: program.Fourier, result: Value, x: Value) -> Function:
 
 
 def _sort(primitive: program.Sort, result: Value, x: Value) -> Function:
-    is_long, is_float = x.shape[1] >= _SHORTEST_SELECTED, x.dtype.char in "efd"
+    is_long, is_float = x.shape[1] >= _LONG_ROW, x.dtype.char in "efd"
 
     def sort(rows: Array, out: Array | None = None) -> Array:
         if primitive.indices:
             return _stable_order(rows) if is_long and is_float else rows.argsort(kind="stable")
         if primitive.ranks and is_long and x.dtype.kind != "c":
-            return _selected(_copy(rows, out), primitive.ranks)
+            return _partitioned(_copy(rows, out), primitive.ranks)
         (rows := _copy(rows, out)).sort()
         return rows
 
@@ -206,16 +209,20 @@ def _sort(primitive: program.Sort, result: Value, x: Value) -> Function:
 
 
 def _stable_order(rows: Array) -> Array:
-    """NumPy sorts integers several times as fast. So each entry's place replaces its last bits."""
+    """A stable argsort of floats, by a plain sort of integers, which is several times as fast.
+
+    Each float becomes an integer of the same order, whose last bits are replaced by its position.
+    """
     n, largest = rows.shape[-1], np.iinfo(np.int64).max
     last_bits, keys = (1 << (n - 1).bit_length()) - 1, np.add(rows, 0, dtype=float).view(np.int64)
     np.copyto(keys, largest, where=np.isnan(rows))
-    keys ^= (keys >> 63) & largest  # The bits of negative numbers count upward.
+    keys ^= (keys >> 63) & largest  # A more negative float has larger bits, so flip them.
     keys &= ~last_bits
     keys |= np.arange(n)
     keys.sort()
     order: Array = keys & last_bits
-    # Entries that differ only in those bits may be out of order. Such rows are quick to finish.
+    # Floats that differ only in the replaced bits may be out of order. Their rows are sorted again,
+    # which is quick since they are nearly sorted.
     is_close = ((keys[..., 1:] ^ keys[..., :-1]).view(np.uint64) <= last_bits).any(axis=-1)
     if is_close.any():
         nearly = np.take_along_axis(rows[is_close], order[is_close], -1)
@@ -223,16 +230,19 @@ def _stable_order(rows: Array) -> Array:
     return order
 
 
-def _selected(rows: Array, ranks: Sequence[int]) -> Array:
-    """Puts these ranks in place. NumPy's vector code partitions at only one place in a call."""
+def _partitioned(rows: Array, ranks: Sequence[int]) -> Array:
+    """Puts in place the entries that a sort would put at these ranks.
+
+    It takes one rank at a time, because `partition` uses vector instructions only for one.
+    """
     if list(ranks) == [rows.shape[-1] - 1]:
         rows[..., -1] = rows.max(axis=-1)
     elif list(ranks) == [0]:
         rows[..., 0] = np.fmin.reduce(rows, axis=-1)
     elif ranks:
         rows.partition(middle := ranks[(len(ranks) - 1) // 2])
-        _selected(rows[..., :middle], [k for k in ranks if k < middle])
-        _selected(rows[..., middle + 1 :], [k - middle - 1 for k in ranks if k > middle])
+        _partitioned(rows[..., :middle], [k for k in ranks if k < middle])
+        _partitioned(rows[..., middle + 1 :], [k - middle - 1 for k in ranks if k > middle])
     return rows
 
 

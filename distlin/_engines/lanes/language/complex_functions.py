@@ -1,6 +1,6 @@
 """Elementary functions of complex numbers, built from the real ones.
 
-For finite arguments each is within a few ulp of the size of its result. The branch cuts, and the
+For finite arguments the error is a few ulp of the result's modulus. The branch cuts, and the
 values where a part is infinite or NaN, are NumPy's, which are mostly those of C99's Annex G.
 """
 
@@ -41,7 +41,7 @@ def _is_huge(z: Lanes) -> Mask:
     return is_infinite(z) | (z.peak() > 1 / float(limits().eps))
 
 
-def _unless(is_rare: Mask, rare: Callable[[], Lanes], usual: Lanes) -> Lanes:
+def _where_rare(is_rare: Mask, rare: Callable[[], Lanes], usual: Lanes) -> Lanes:
     """`where(is_rare, rare(), usual)`, which costs little while no lane is rare."""
     result = variable(usual)
     with when(is_rare.any()):
@@ -50,38 +50,39 @@ def _unless(is_rare: Mask, rare: Callable[[], Lanes], usual: Lanes) -> Lanes:
 
 
 def multiply(a: Lanes, b: Lanes) -> Lanes:
-    """Of the two products in each part, the first is fused with the sum, as in NumPy."""
+    """It rounds as NumPy does: in each part, only the second product is rounded on its own."""
     real = a.real * b.real - rounded(a.imag * b.imag)
     return Complex(real, a.real * b.imag + rounded(a.imag * b.real))
 
 
 def _smith(b: Lanes) -> tuple[Mask, Lanes, Lanes]:
-    """Whether b's real part is the longer; short / long; and |b|² / long."""
-    is_flat = abs(b.real) >= abs(b.imag)
-    long, short = where(is_flat, b.real, b.imag), where(is_flat, b.imag, b.real)
+    """For Smith's division: whether |real| >= |imag|, smaller / larger part, and |b|² / larger."""
+    is_mostly_real = abs(b.real) >= abs(b.imag)
+    long, short = where(is_mostly_real, b.real, b.imag), where(is_mostly_real, b.imag, b.real)
     ratio = short / long
-    return is_flat, ratio, long + rounded(short * ratio)
+    return is_mostly_real, ratio, long + rounded(short * ratio)
 
 
 def divide(a: Lanes, b: Lanes) -> Lanes:
     """By Smith's method, as in NumPy."""
-    is_flat, ratio, size = _smith(b)
+    is_mostly_real, ratio, size = _smith(b)
     x, y = snapshot(a * ratio).parts
-    top = where(is_flat, Complex(a.real + y, a.imag - x), Complex(x + a.imag, y - a.real))
+    top = where(is_mostly_real, Complex(a.real + y, a.imag - x), Complex(x + a.imag, y - a.real))
     return where(b == 0, a * INF, top * (1 / size))
 
 
 def reciprocal(z: Lanes) -> Lanes:
-    is_flat, ratio, size = _smith(z)
-    return where(is_flat, Complex(1, -ratio), Complex(ratio, -1)) / size
+    is_mostly_real, ratio, size = _smith(z)
+    return where(is_mostly_real, Complex(1, -ratio), Complex(ratio, -1)) / size
 
 
 def sign(z: Lanes) -> Lanes:
     scaled = snapshot(z * inverse(binade(z.peak())))
-    is_wide, is_tall = abs(z.real) == INF, abs(z.imag) == INF
-    axis = where(is_wide, Complex(copysign(1, z.real), 0), Complex(0, copysign(1, z.imag)))
+    real_is_inf, imag_is_inf = abs(z.real) == INF, abs(z.imag) == INF
+    axis = where(real_is_inf, Complex(copysign(1, z.real), 0), Complex(0, copysign(1, z.imag)))
     usual = where(z == 0, 0, scaled / numbers.sqrt(square(scaled)))
-    return where(is_wide & is_tall, Complex(NAN, NAN), where(is_wide | is_tall, axis, usual))
+    has_no_angle = real_is_inf & imag_is_inf
+    return where(has_no_angle, Complex(NAN, NAN), where(real_is_inf | imag_is_inf, axis, usual))
 
 
 def sqrt(z: Lanes) -> Lanes:
@@ -96,21 +97,25 @@ def sqrt(z: Lanes) -> Lanes:
     )
 
 
-def _times(size: Lanes, factor: Lanes) -> Lanes:
+def _zero_safe_product(size: Lanes, factor: Lanes) -> Lanes:
     """A product that is zero if either number is, even where the other is NaN or inf."""
     is_zero = (size == 0) | (factor == 0)
     return where(is_zero, copysign(0, size) * copysign(1, factor), size * factor)
 
 
 def _turned_by(angle: Lanes, along: Lanes, across: Lanes, more: Lanes) -> Lanes:
-    """(along cos(angle), across sin(angle)) times `more`, which is last to delay any overflow."""
-    parts = _times(along, trigonometry.cos(angle)), _times(across, trigonometry.sin(angle))
-    return Complex(*(_times(part, more) for part in parts))
+    """(along cos(angle) + i across sin(angle)) · more.
+
+    A huge factor comes split between `more` and the others, so that only a huge result overflows.
+    """
+    real = _zero_safe_product(along, trigonometry.cos(angle))
+    imag = _zero_safe_product(across, trigonometry.sin(angle))
+    return Complex(_zero_safe_product(real, more), _zero_safe_product(imag, more))
 
 
 def exp(z: Lanes) -> Lanes:
     half = elementary.exp(0.5 * z.real)
-    # Without an angle, only a size of zero or infinity is still known.
+    # An imaginary part of inf or NaN gives no angle. The result is NaN unless its size is 0 or inf.
     ends = where(z.real > 0, Complex(INF, NAN), Complex(0, copysign(0, z.imag)))
     unknown = where(abs(z.real) == INF, ends, Complex(NAN, NAN))
     return where(abs(z.imag) < INF, _turned_by(z.imag, half, half, half), unknown)
@@ -146,13 +151,13 @@ def log1p(z: Lanes) -> Lanes:
 
 def power(z: Lanes, w: Lanes) -> Lanes:
     is_whole = (w.imag == 0) & (floor(w.real) == w.real) & (abs(w.real) < _LEAST_BY_LOGARITHM)
-    result = _unless(~is_whole, lambda: exp(_product(w, log(z))), Complex(0, 0))
-    result = _unless(is_whole, lambda: _whole_power(z, w.real), result)
+    result = _where_rare(~is_whole, lambda: exp(_product_as_in_c(w, log(z))), Complex(0, 0))
+    result = _where_rare(is_whole, lambda: _whole_power(z, w.real), result)
     return where(w == 0, 1, where(z == 0, where(w.real > 0, 0, Complex(NAN, NAN)), result))
 
 
-def _product(a: Lanes, b: Lanes) -> Lanes:
-    """C's product. Where the plain formula gives only NaN, an infinite factor still counts."""
+def _product_as_in_c(a: Lanes, b: Lanes) -> Lanes:
+    """As in C, an infinite factor gives an infinite product where the formula gives only NaN."""
 
     def direction(z: Lanes) -> Lanes:
         units = Complex(*(copysign(where(abs(x) == INF, 1, 0), x) for x in z.parts))
@@ -176,7 +181,7 @@ def _whole_power(z: Lanes, n: Lanes) -> Lanes:
 
 
 def _hyperbolic(z: Lanes, is_odd: bool) -> Lanes:
-    """sinh or cosh. Far from 0 both are exp(|x|) / 2, which is split so as not to overflow."""
+    """sinh if odd, else cosh. Far from 0 they use exp(|x| / 2) twice, as exp(|x|) may overflow."""
     is_far, root = abs(z.real) > 40, elementary.exp(0.5 * abs(z.real))
     odd = where(is_far, copysign(0.5 * root, z.real), elementary.sinh(z.real))
     even = where(is_far, 0.5 * root, elementary.cosh(z.real))
@@ -199,10 +204,10 @@ def tanh(z: Lanes) -> Lanes:
     share = 1 / (1 + t * t)
     x, y = (Complex(s * numbers.sqrt(1 + s * s), t * share) / (share + s * s)).parts
     y = where(abs(z.real) > 20, 4 * t * share * elementary.exp(-2 * abs(z.real)), y)
-    is_end = abs(z.real) == INF
-    x = where(is_end, copysign(1, z.real), where(z.real == 0, z.real, x))
+    real_is_inf = abs(z.real) == INF
+    x = where(real_is_inf, copysign(1, z.real), where(z.real == 0, z.real, x))
     return Complex(
-        x, where(z.imag == 0, z.imag, where(is_end & y.is_nan(), copysign(0, z.imag), y))
+        x, where(z.imag == 0, z.imag, where(real_is_inf & y.is_nan(), copysign(0, z.imag), y))
     )
 
 
@@ -220,7 +225,7 @@ def arctanh(z: Lanes) -> Lanes:
 
 
 def _inverse_parts(z: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """The real parts of arcsin and of arccos, and the size of either's imaginary part.
+    """The real parts of arcsin and arccos, and |imag|, which is the same for both.
 
     These are Kahan's forms, and for huge arguments their limits.
     """
@@ -251,7 +256,7 @@ def arccosh(z: Lanes) -> Lanes:
 
 
 def _circular(function: Function) -> Function:
-    """Swapping the parts before and after turns an odd hyperbolic function into its partner."""
+    """Makes sin of sinh, and so on, by swapping the parts of the argument and of the result."""
 
     def circular(z: Lanes) -> Lanes:
         result = function(Complex(z.imag, z.real))

@@ -29,10 +29,10 @@ from distlin._engines.lanes.language.numbers import (
     where,
     widened,
 )
-from distlin._engines.lanes.language.powers import in_two_halves, split, times_two_to
+from distlin._engines.lanes.language.powers import frexp, times_two_to, times_two_to_by_halves
 from distlin._engines.lanes.language.writer import limits, using
 
-Pair = tuple[Lanes, Lanes]  # a number to twice the precision, as a sum
+Pair = tuple[Lanes, Lanes]  # high + low, which holds a number to twice the precision
 
 INF, NAN = math.inf, math.nan
 _LN2, _LN10 = (Fraction(Context(prec=50).ln(base)) for base in (2, 10))
@@ -53,7 +53,7 @@ def in_double(function: Callable[..., Lanes]) -> Callable[..., Lanes]:
 
 
 def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
-    """Lowest power first. Even and odd powers are summed apart, which halves the latency."""
+    """The constant comes first. Even and odd powers are summed apart, which halves the latency."""
     square = rounded(x * x)
 
     def horner(terms: Sequence[float]) -> Lanes:
@@ -66,14 +66,14 @@ def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
 
 
 def nearest_integer(x: Lanes) -> Lanes:
-    """For sizes below 2**51. A sum this large has no bits left for a fraction, so it rounds."""
+    """For |x| < 2**51. Adding 1.5 · 2**52 leaves no bits for a fraction, and so rounds x."""
     return rounded(x + 1.5 * 2.0**52) - 1.5 * 2.0**52
 
 
-def pieces(constant: Fraction, count: int, bits: int = 33) -> list[float]:
-    """Floats that add up to the constant. All but the last have only `bits` digits.
+def sum_of_floats(constant: Fraction, count: int, bits: int = 33) -> list[float]:
+    """Floats that add up to the constant, from the largest down.
 
-    So their products with small integers are exact.
+    All but the last have only `bits` binary digits, which makes small multiples of them exact.
     """
     found = []
     for _ in range(count - 1):
@@ -84,12 +84,12 @@ def pieces(constant: Fraction, count: int, bits: int = 33) -> list[float]:
 
 
 def reduced_exp(x: Lanes, low: Lanes | None = None) -> tuple[Lanes, Callable[[Lanes], Lanes]]:
-    """p and a multiplication by 2**k, such that exp(x + low) = 2**k (1 + p)."""
-    x = minimum(lanes(750), maximum(lanes(-750), x))  # In this order, NaN stays.
+    """Finds exp(x + low) as 2**k (1 + p). Gives p, and a function that multiplies by 2**k."""
+    x = minimum(lanes(750), maximum(lanes(-750), x))  # With x second, NaN passes through.
     k = nearest_integer(x * float(1 / _LN2))
-    ln2_high, ln2_low = pieces(_LN2, 2)
+    ln2_high, ln2_low = sum_of_floats(_LN2, 2)
     r = (x - k * ln2_high) - (k * ln2_low if low is None else k * ln2_low - low)
-    return r * r * polynomial(r, _EXP_SERIES) + r, in_two_halves(k)
+    return r * r * polynomial(r, _EXP_SERIES) + r, times_two_to_by_halves(k)
 
 
 @in_double
@@ -105,55 +105,56 @@ def expm1(x: Lanes) -> Lanes:
     return copysign(where(x > 40, scale(1 + p), scale(p) + (scale(lanes(1)) - 1)), x)
 
 
-def _with_log_limits(x: Lanes, usual: Lanes) -> Lanes:
+def _with_special_values_of_log(x: Lanes, usual: Lanes) -> Lanes:
     return where((x > 0) & (x < INF), usual, where(x == 0, -INF, where(x > 0, INF, NAN)))
 
 
 @in_double
 def log(x: Lanes) -> Lanes:
-    """With m = (1 + s) / (1 - s), log m is 2 atanh s."""
-    m, e = split(x)
+    """With x = m 2**e, it is e log 2 + 2 atanh(s), where s = (m - 1) / (m + 1)."""
+    m, e = frexp(x)
     f = m - 1
     s = f / (2 + f)
     z = rounded(s * s)
-    ln2_high, ln2_low = pieces(_LN2, 2)
+    ln2_high, ln2_low = sum_of_floats(_LN2, 2)
     correction = s * (f - z * polynomial(z, _ATANH_SERIES[:10])) - e * ln2_low
-    return _with_log_limits(x, e * ln2_high + (f - correction))
+    return _with_special_values_of_log(x, e * ln2_high + (f - correction))
 
 
 @in_double
 def log1p(x: Lanes) -> Lanes:
     u = 1 + x
-    lost = where((u > 0) & (u < INF), (x - (u - 1)) / u, 0)
-    return where(x == 0, x, log(u) + lost)
+    correction = where((u > 0) & (u < INF), (x - (u - 1)) / u, 0)
+    return where(x == 0, x, log(u) + correction)
 
 
 def _exact_sum(larger: Lanes, smaller: Lanes) -> Pair:
+    """The rounded sum, and its rounding error."""
     larger, smaller = rounded(larger), rounded(smaller)
     total = larger + smaller
     return total, (larger - total) + smaller
 
 
-def _product(a: Pair, b: Pair) -> Pair:
+def _pair_product(a: Pair, b: Pair) -> Pair:
     high = rounded(a[0] * b[0])
     return high, a[0] * b[1] + (a[1] * b[0] + fma(a[0], b[0], -high))
 
 
 def _pair(constant: Fraction) -> Pair:
-    high, low = pieces(constant, 2, bits=53)
+    high, low = sum_of_floats(constant, 2, bits=53)
     return lanes(high), lanes(low)
 
 
 def _precise_log(x: Lanes) -> Pair:
-    """To about 65 bits, for positive and finite x. A power magnifies this error 700 times."""
-    m, e = split(x)
+    """For positive and finite x. It has about 65 bits, as `power` magnifies its error 700-fold."""
+    m, e = frexp(x)
     f, d = m - 1, m + 1
     s_high = f / d
     s = s_high, (fma(-s_high, d, f) - s_high * (m - (d - 1))) / d
-    z = _product(s, s)
-    cube = _product(z, s)
-    second = _product(cube, _pair(Fraction(2, 3)))
-    ln2_high, ln2_low = pieces(_LN2, 2)
+    z = _pair_product(s, s)
+    cube = _pair_product(z, s)
+    second = _pair_product(cube, _pair(Fraction(2, 3)))
+    ln2_high, ln2_low = sum_of_floats(_LN2, 2)
     series, series_low = _exact_sum(2 * s[0], second[0])
     high, low = _exact_sum(e * ln2_high, series)
     rest = cube[0] * z[0] * polynomial(z[0], _ATANH_SERIES[1:])
@@ -162,8 +163,8 @@ def _precise_log(x: Lanes) -> Pair:
 
 def _log_to_base(x: Lanes, ln_base: Fraction) -> Lanes:
     """Precise enough for a power of the base to give a whole number."""
-    high, low = _product(_precise_log(x), _pair(1 / ln_base))
-    return _with_log_limits(x, high + low)
+    high, low = _pair_product(_precise_log(x), _pair(1 / ln_base))
+    return _with_special_values_of_log(x, high + low)
 
 
 @in_double
@@ -185,8 +186,8 @@ def is_negative(x: Lanes) -> Mask:
 def power(x: Lanes, y: Lanes) -> Lanes:
     """With the special cases of C's `pow`."""
     size = abs(x)
-    logarithm = _precise_log(size)
-    high, low = _product((_with_log_limits(size, logarithm[0]), logarithm[1]), (y, lanes(0)))
+    high, low = _precise_log(size)
+    high, low = _pair_product((_with_special_values_of_log(size, high), low), (y, lanes(0)))
     p, scale = reduced_exp(high, where(abs(high) < 750, low, 0))
     result = where((size == 1) & ~y.is_nan(), 1, scale(1 + p))
     is_whole = floor(y) == y
@@ -198,23 +199,23 @@ def power(x: Lanes, y: Lanes) -> Lanes:
 
 @in_double
 def logaddexp(x: Lanes, y: Lanes) -> Lanes:
-    return maximum(x, y) + log1p(exp(-_gap(x, y)))
+    return maximum(x, y) + log1p(exp(-_distance(x, y)))
 
 
 @in_double
 def logaddexp2(x: Lanes, y: Lanes) -> Lanes:
-    return maximum(x, y) + log1p(power(lanes(2), -_gap(x, y))) / float(_LN2)
+    return maximum(x, y) + log1p(power(lanes(2), -_distance(x, y))) / float(_LN2)
 
 
-def _gap(x: Lanes, y: Lanes) -> Lanes:
+def _distance(x: Lanes, y: Lanes) -> Lanes:
     """The distance between them, which is 0 and not NaN for equal infinities."""
     return where(x == y, 0, abs(x - y))
 
 
 @in_double
 def ldexp(x: Lanes, exponent: Lanes) -> Lanes:
-    """Only the last product can be subnormal, so the result is rounded once."""
-    fraction, own = split(abs(x))
+    """It scales in two steps, of which only the last can underflow. So it rounds only once."""
+    fraction, own = frexp(abs(x))
     last = minimum(maximum(own + exponent, -1000), 1000)
     size = times_two_to(last)(times_two_to(own + exponent - last)(fraction))
     return where((abs(x) > 0) & (abs(x) < INF), copysign(size, x), x)
@@ -229,14 +230,14 @@ def cbrt(x: Lanes) -> Lanes:
 
 
 def fmod(a: Lanes, b: Lanes) -> Lanes:
-    """C's remainder, which is exact, by long division. Each step takes as many bits as fit."""
+    """C's exact remainder, by long division. Each step finds nearly a float's worth of bits."""
     left, divisor, digits = Variable(abs(a)), abs(b), limits().nmant - 2
     is_defined = (left < INF) & (divisor > 0)
     steps = Loop(0, limits().maxexp)
     for _ in steps:
         active = is_defined & (left >= divisor)
         steps.continue_while(active.any())
-        multiple = times_two_to(maximum(split(left)[1] - split(divisor)[1] - digits, 0))(divisor)
+        multiple = times_two_to(maximum(frexp(left)[1] - frexp(divisor)[1] - digits, 0))(divisor)
         # The rounded quotient is one too large at worst.
         rest = fma(-floor(left / multiple), multiple, left)
         left.set(where(active, where(rest < 0, rest + rounded(multiple), rest), left))

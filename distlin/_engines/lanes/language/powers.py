@@ -9,13 +9,14 @@ from distlin._engines.lanes.language.writer import current, limits
 
 
 def binade(size: Lanes) -> Lanes:
-    """The largest power of two up to `size`, kept where both it and its inverse are normal."""
+    """The largest power of two up to `size`, clamped so that it and its inverse are normal."""
     tiny = float(limits().tiny)
     clamped = minimum(maximum(size, tiny), 1 / tiny)
     return _from_bits(current().builder.and_(_bits(clamped), _bits(lanes(float("inf")))))
 
 
 def inverse(power: Lanes) -> Lanes:
+    """1 / power, for a power of two from `binade`."""
     twice_one = current().bits(2 * _bias() << limits().nmant)
     return _from_bits(current().builder.sub(twice_one, _bits(power)))
 
@@ -23,17 +24,17 @@ def inverse(power: Lanes) -> Lanes:
 def exponent_of(power: Lanes) -> Lanes:
     writer = current()
     field = writer.builder.lshr(_bits(power), writer.bits(limits().nmant))
-    # A small integer in the low bits of 2**nmant adds its value to that float.
+    # The last bit of the float 2**nmant is worth 1, so an OR with an integer adds that integer.
     carrier = 2.0 ** limits().nmant
     return _from_bits(writer.builder.or_(field, _bits(lanes(carrier)))) - (carrier + _bias())
 
 
-def split(x: Lanes) -> tuple[Lanes, Lanes]:
-    """m in [√½, √2) and the integer e, such that a positive and finite x is m 2**e."""
+def frexp(x: Lanes) -> tuple[Lanes, Lanes]:
+    """m and the integer e with x = m 2**e, for 0 < x < inf. Unlike C's, m is in [√½, √2)."""
     builder, digits = current().builder, limits().nmant
     is_subnormal = x < float(limits().tiny)
     bits = _bits(where(is_subnormal, x * 2.0**digits, x))
-    # This sum carries into the exponent just where the fraction passes √2.
+    # Adding the bits of 1 less those of √½ raises the exponent if the fraction is √2 or more.
     one, low = _bits(lanes(1)), _bits(lanes(math.sqrt(0.5)))
     power = builder.and_(builder.add(bits, builder.sub(one, low)), _bits(lanes(math.inf)))
     fraction = _from_bits(builder.add(builder.sub(bits, power), one))
@@ -47,8 +48,8 @@ def times_two_to(exponent: Lanes) -> Callable[[Lanes], Lanes]:
     return lambda x: x * factors[0] * factors[1]
 
 
-def in_two_halves(exponent: Lanes) -> Callable[[Lanes], Lanes]:
-    """The same in fewer instructions, if half the exponent is known to fit."""
+def times_two_to_by_halves(exponent: Lanes) -> Callable[[Lanes], Lanes]:
+    """As `times_two_to` in fewer instructions, if 2**(exponent / 2) is known to be normal."""
     builder, bits, digits = current().builder, current().bits, limits().nmant
     carried = _bits(exponent + (2.0**digits + 2 * _bias()))
     first = builder.shl(builder.lshr(carried, bits(1)), bits(digits))

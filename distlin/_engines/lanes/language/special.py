@@ -39,17 +39,18 @@ _ERF_SERIES = [
 _BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510]
 _STIRLING_SERIES = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]
 _STIRLING_FROM = 10
+_ONE_LESS_EULER_GAMMA = 0.42278433509846713
 
 
 @cache
-def _fitted(function: Callable[..., Decimal], terms: int, *arguments: int) -> list[float]:
+def _interpolated(function: Callable[..., Decimal], terms: int, *arguments: int) -> list[float]:
     """The polynomial that equals the function at Chebyshev's points, which lie within (-1, 1)."""
     with localcontext(Context(prec=50)):
         points = [Decimal(f"{math.cos(math.pi * (k + 0.5) / terms):.6f}") for k in range(terms)]
         c = [function(point, *arguments) for point in points]
         for j in range(1, terms):  # Newton's divided differences
             c[j:] = [(c[k] - c[k - 1]) / (points[k] - points[k - j]) for k in range(j, terms)]
-        for j in reversed(range(terms - 1)):  # from his form to powers
+        for j in reversed(range(terms - 1)):  # from Newton's form to the coefficients of powers
             c[j:-1] = [c[k] - points[j] * c[k + 1] for k in range(j, terms - 1)]
     return list(map(float, c))
 
@@ -70,12 +71,12 @@ def _flattened_erfc(t: Decimal) -> Decimal:
     return (1 + 2 * x) * ((x * x).exp() - 2 * x * rest / _root_of_pi())
 
 
-def _tail(x: Lanes, half: float) -> Lanes:
-    """erfc(|x| √half). The square is exact, as the exponential would magnify its rounding."""
-    size = minimum(lanes(27.3 / math.sqrt(half)), abs(x))
-    square, y = rounded(size * size), rounded(size * math.sqrt(half))
-    p, scale = reduced_exp(-half * square, -half * fma(size, size, -square))
-    factor = polynomial((y - 4) / (y + 4), _fitted(_flattened_erfc, 24)) / (1 + 2 * y)
+def _tail(x: Lanes, weight: float) -> Lanes:
+    """erfc(|x| √weight). x² is kept to twice the precision, as exp would magnify its error."""
+    size = minimum(lanes(27.3 / math.sqrt(weight)), abs(x))
+    square, y = rounded(size * size), rounded(size * math.sqrt(weight))
+    p, scale = reduced_exp(-weight * square, -weight * fma(size, size, -square))
+    factor = polynomial((y - 4) / (y + 4), _interpolated(_flattened_erfc, 24)) / (1 + 2 * y)
     return scale(factor + factor * p)
 
 
@@ -114,7 +115,11 @@ def gammaln(x: Lanes) -> Lanes:
 
 
 def _log_gamma(a: Lanes) -> Lanes:
-    """A small number is moved to 2 + r by Γ(a + 1) = a Γ(a). Both cases share one logarithm."""
+    """For a >= 0. A large a takes Stirling's series, and a small one a series about 2.
+
+    Γ(a + 1) = a Γ(a) moves the small one to 2 + r, with |r| <= 1/2. Each way needs one logarithm,
+    so one call of `log` serves both.
+    """
     from scipy.special import zetac
 
     whole = nearest_integer(minimum(a, _STIRLING_FROM))
@@ -123,7 +128,7 @@ def _log_gamma(a: Lanes) -> Lanes:
     for k in range(2, _STIRLING_FROM):
         factors = factors * where(whole > k, r + k, 1)
     logarithm, inverse = log(where(is_large, a, factors)), 1 / a
-    series = [0.42278433509846713, *((-1) ** k * zetac(k) / k for k in range(2, 28))]  # 1 - γ first
+    series = [_ONE_LESS_EULER_GAMMA, *((-1) ** k * zetac(k) / k for k in range(2, 28))]
     small = r * polynomial(r, series) + where(whole < 2, -logarithm, logarithm)
     rest = inverse * polynomial(inverse * inverse, _STIRLING_SERIES) + (math.log(math.tau) - 1) / 2
     return where(is_large, (a - 0.5) * (logarithm - 1) + rest, small)
@@ -140,7 +145,7 @@ def _flattened_bessel(t: Decimal, order: int) -> Decimal:
 def _scaled_bessel(a: Lanes, order: int) -> Lanes:
     series = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(22)]
     small = exp(-a) * polynomial(0.25 * a * a, series) * (0.5 * a if order else 1)
-    large = polynomial(16 / a - 1, _fitted(_flattened_bessel, 26, order)) / sqrt(a)
+    large = polynomial(16 / a - 1, _interpolated(_flattened_bessel, 26, order)) / sqrt(a)
     return where(a > 8, large, small)
 
 

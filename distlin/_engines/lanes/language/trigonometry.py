@@ -11,8 +11,8 @@ from distlin._engines.lanes.language.elementary import (
     in_double,
     is_negative,
     nearest_integer,
-    pieces,
     polynomial,
+    sum_of_floats,
 )
 from distlin._engines.lanes.language.numbers import (
     Lanes,
@@ -40,25 +40,26 @@ def _pi(bits: int) -> Fraction:
 
 
 PI = _pi(1280)
-# The bits of 2/π, in groups. The largest float needs 1,024, and an exact remainder 120 more.
+# The bits of 2/π, 52 to a float. The first 1,024 only count the whole turns in the largest angle,
+# and 120 more give what is left over accurately.
 _DIGITS = 52
 _TWO_OVER_PI = np.array(
     [int(2 / PI * 2 ** (_DIGITS * k)) % 2**_DIGITS / 2**_DIGITS for k in range(1, 24)]
 )
-# Up to here, the number of quarter turns times each of the first pieces of π/2 is exact.
-_LARGEST_REDUCED = 2.0**20
+# Up to this angle, the multiples of the leading parts of π/2 that `_reduced` subtracts are exact.
+_LARGEST_ORDINARY_ANGLE = 2.0**20
 _SINE_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 9)]
 _COSINE_SERIES = [(-1) ** k / math.factorial(2 * k) for k in range(1, 9)]
 _ARCTAN_SERIES = [(-1) ** k / (2 * k + 1) for k in range(1, 21)]
 
 
 def _reduced(x: Lanes) -> tuple[Lanes, Lanes]:
-    """The nearest count of quarter turns, or one equal to it modulo 4, and the angle left over."""
+    """q and r with x = q π/2 + r and |r| <= π/4. For a huge x, q is right only modulo 4."""
     quarters = Variable(nearest_integer(x * float(2 / PI)))
     r = Variable(x)
-    for piece in pieces(PI / 2, 4):
+    for piece in sum_of_floats(PI / 2, 4):
         r -= quarters * piece
-    is_huge = abs(x) > _LARGEST_REDUCED
+    is_huge = abs(x) > _LARGEST_ORDINARY_ANGLE
     with when(is_huge.any()):
         for variable, value in zip((quarters, r), _reduced_from_any_size(x), strict=True):
             variable.set(where(is_huge, value, variable))
@@ -68,7 +69,8 @@ def _reduced(x: Lanes) -> tuple[Lanes, Lanes]:
 def _reduced_from_any_size(x: Lanes) -> tuple[Lanes, Lanes]:
     """Multiplies x by 2/π, 52 bits at a time, and drops whole turns from each product.
 
-    The sum is kept in three parts with 40 bits between them, so that the first two are exact.
+    The products are added up in three parts: multiples of 2**-40, multiples of 2**-80, and the
+    rest. The first two sums are then exact.
     """
     shifted, (high, middle, low) = Variable(x), (Variable(0) for _ in range(3))
     for k in Loop(0, len(_TWO_OVER_PI)):
@@ -85,7 +87,7 @@ def _reduced_from_any_size(x: Lanes) -> tuple[Lanes, Lanes]:
     quarters = nearest_integer(high.get())
     fraction = (high - quarters) + middle
     lost = (((high - quarters) - fraction) + middle) + low
-    quarter, quarter_low = pieces(PI / 2, 2, bits=53)
+    quarter, quarter_low = sum_of_floats(PI / 2, 2, bits=53)
     return quarters, fma(fraction, lanes(quarter), lost * quarter + fraction * quarter_low)
 
 
@@ -119,20 +121,20 @@ def tan(x: Lanes) -> Lanes:
 def arctan2(y: Lanes, x: Lanes) -> Lanes:
     is_steep = abs(y) > abs(x)
     short, long = where(is_steep, abs(x), abs(y)), where(is_steep, abs(y), abs(x))
-    # Above tan(π/8), the series is summed for the angle from the diagonal.
-    is_high = (short > (math.sqrt(2) - 1) * long) | (short == INF)
+    # The series is slow above π/8. There it finds the angle's distance from π/4 instead.
+    is_diagonal = (short > (math.sqrt(2) - 1) * long) | (short == INF)
     shrink = where(long > 1, 0.5, 1)  # so that the sum below cannot overflow
-    t = where(is_high, (short - long) * shrink, short) / where(
-        is_high, short * shrink + long * shrink, long
+    t = where(is_diagonal, (short - long) * shrink, short) / where(
+        is_diagonal, short * shrink + long * shrink, long
     )
     t = where(short == long, 0, t)  # also for 0/0 and inf/inf
     z = rounded(t * t)
     angle = t * z * polynomial(z, _ARCTAN_SERIES) + t
     # The result is a whole number of eighth turns, plus or minus that angle.
-    eighths = where(is_high, 1, 0)
+    eighths = where(is_diagonal, 1, 0)
     for mirrored, axis in ((is_steep, 2), (is_negative(x), 4)):
         eighths, angle = where(mirrored, axis - eighths, eighths), where(mirrored, -angle, angle)
-    high, low = pieces(PI / 4, 2, bits=50)
+    high, low = sum_of_floats(PI / 4, 2, bits=50)
     return copysign(eighths * high + (eighths * low + angle), y)
 
 

@@ -9,67 +9,60 @@ from distlin._core.kernel import SIMD_MOST_ENTRIES, KernelSpec, LanesSpec
 from distlin._engines.lanes.language.tile import FITS_REGISTERS
 from distlin._engines.lanes.lowering.effort import (
     AUTO_MOST_EFFORT,
+    FEWER_PASSES_FROM,
     MOST_EFFORT,
-    QUICKLY_FROM,
     TOO_LONG,
     effort,
-    is_long,
+    is_expensive,
 )
 from distlin._engines.lanes.lowering.entrywise import ENTRYWISE
 from distlin._engines.lanes.lowering.steps import ProgramAlgorithm
 from distlin._engines.lanes.lowering.ufuncs import find_rule
+from distlin._trace import program as p
 from distlin._trace import text
 from distlin._trace.lifetimes import read_once
-from distlin._trace.program import (
-    Elementwise,
-    Iterate,
-    Operate,
-    Program,
-    Sort,
-    Step,
-    Value,
-    View,
-    weighted_steps,
-)
+from distlin._trace.program import Program, Step, Value, weighted_steps
 
-# The table of a longer row's sorting network would be too large to compile in.
+# A sort's list of exchanges is compiled into the kernel, and would be too large for a longer row.
 _LONGEST_SORTED = 4096
 
 
 def lower(program: Program) -> LanesSpec | str:
     """What the `simd` engine runs, or why it cannot."""
     steps = [step for step, _ in weighted_steps(program.all_steps)]
-    if reason := _unfit(program.inputs) or next(filter(None, map(obstacle, steps)), None):
+    obstacles = _obstacle_in_values(program.inputs), *map(obstacle, steps)
+    if reason := next(filter(None, obstacles), None):
         return reason
     if (needed := effort(program.all_steps)) > MOST_EFFORT:
         return "cannot compile so long a program; write its loops with dl.scan"
     operations = [
-        _lanes_of(step.primitive) for step in steps if isinstance(step.primitive, Operate)
+        _lanes_of(step.primitive) for step in steps if isinstance(step.primitive, p.Operate)
     ]
-    # A composed operation has its own program, on which the cached kernel depends too.
+    # A composed operation has a program of its own, so the kernel's cache key needs its digest too.
     inner = [getattr(getattr(spec, "algorithm", None), "digest", "") for spec in operations]
-    is_entrywise = all(isinstance(step.primitive, ENTRYWISE | View) for step in program.steps)
-    waits = is_entrywise and any(map(is_long, program.steps))
+    is_entrywise = all(isinstance(step.primitive, ENTRYWISE | p.View) for step in program.steps)
+    # A long chain of dependent instructions leaves the processor time for a second vector.
+    has_slack = is_entrywise and any(map(is_expensive, program.steps))
     long = [v for v in read_once(program) if v.size > FITS_REGISTERS and v.dtype.kind != "c"]
     return LanesSpec(
         ProgramAlgorithm(program, " ".join([text.digest(program), *dict.fromkeys(inner)])),
         reads=tuple("none" for _ in program.inputs),
         read_once=tuple(i for i in map(program.inputs.index, long) if i not in program.shared),
         unchecked=tuple(range(len(program.outputs))),
-        two_vectors=waits or any(getattr(spec, "two_vectors", False) for spec in operations),
-        puts_off=any(isinstance(step.primitive, Iterate) for step in program.steps),
+        two_vectors=has_slack or any(getattr(spec, "two_vectors", False) for spec in operations),
+        puts_off=any(isinstance(step.primitive, p.Iterate) for step in program.steps),
         auto_objection=TOO_LONG if needed > AUTO_MOST_EFFORT else None,
-        compiles_quickly=needed > QUICKLY_FROM,
+        compiles_quickly=needed > FEWER_PASSES_FROM,
     )
 
 
-def _lanes_of(primitive: Operate) -> LanesSpec | str:
+def _lanes_of(primitive: p.Operate) -> LanesSpec | str:
     kernel = primitive.call.kernel
     assert isinstance(kernel, KernelSpec)
     return kernel.lanes
 
 
-def _unfit(values: Sequence[Value]) -> str | None:
+def _obstacle_in_values(values: Sequence[Value]) -> str | None:
     for value in values:
         if value.dtype.kind not in "biu" and value.dtype.char not in "fdFD":
             return f"needs floats of single or double precision, not {value.dtype}"
@@ -79,19 +72,19 @@ def _unfit(values: Sequence[Value]) -> str | None:
 
 
 def obstacle(step: Step) -> str | None:
-    """Why the lanes cannot run this step. It does not look into a loop."""
+    """Why the lanes cannot run this step, or None. It does not look at a loop's body."""
     primitive, operands = step.primitive, step.operands
-    if reason := _unfit(operands + step.results):
+    if reason := _obstacle_in_values(operands + step.results):
         return reason
-    if isinstance(primitive, Elementwise):
+    if isinstance(primitive, p.Elementwise):
         dtypes = [value.dtype for value in operands]
         if not find_rule(primitive.ufunc, *dtypes):
             return f"has no {primitive.ufunc.__name__} for {dtypes[0]}"
-    if isinstance(primitive, Sort) and operands[0].dtype.kind == "c":
+    if isinstance(primitive, p.Sort) and operands[0].dtype.kind == "c":
         return "sorts no complex numbers"
-    if isinstance(primitive, Sort) and operands[0].shape[1] > _LONGEST_SORTED:
+    if isinstance(primitive, p.Sort) and operands[0].shape[1] > _LONGEST_SORTED:
         return f"sorts at most {_LONGEST_SORTED} entries, not {operands[0].shape[1]}"
-    if isinstance(primitive, Operate):
+    if isinstance(primitive, p.Operate):
         if isinstance(spec := _lanes_of(primitive), str):
             return spec
         arguments = zip(primitive.call.form.inputs, operands, strict=False)

@@ -28,7 +28,7 @@ from distlin._engines.lanes.lowering.vectors import Rule, is_nonzero, select_by_
 from distlin._trace import program
 from distlin._trace.program import Value
 
-# Up to this many rows, it is quicker to look at every row than at each lane's own.
+# With up to this many rows to choose from, visiting all is quicker than visiting each lane's.
 _FEW_CHOICES = 8
 
 
@@ -48,49 +48,39 @@ def _constant(primitive: program.Constant, result: Value) -> Entries:
 
 def _rearrange(primitive: program.Rearrange, result: Value, *operands: Entries) -> Entries:
     if len(operands) == 1:
-        return operands[0].at(operands[0].places.reshape(-1)[primitive.places])
+        return operands[0].take(primitive.places)
     joined, moves = _new(result), primitive.moves(operand.places.size for operand in operands)
     for operand, (targets, sources) in zip(operands, moves, strict=True):
-        joined.at(targets).assign(operand.at(operand.places.reshape(-1)[sources]))
+        joined.at(targets).assign(operand.take(sources))
     return joined
-
-
-def _view(primitive: program.View, result: Value, x: Entries) -> Entries:
-    return x.at(x.places.reshape(-1)[primitive.places(result.shape)])
 
 
 def _take(primitive: program.Take, result: Value, rows: Entries, chosen: Entries) -> Entries:
     taken, (choices, width) = _new(result), rows.shape
     for i in loop(0, chosen.shape[0]):
-        (first, _), *others = _rows_of_lanes(chosen, i, choices)
+        (first, _), *others = _chosen_rows(chosen, i, choices)
         for j in loop(0, width):
             picked = rows[first, j]
-            for row, is_its in others:
-                picked = select_by_bits(is_its, rows[row, j], picked)
+            for row, is_chosen in others:
+                picked = select_by_bits(is_chosen, rows[row, j], picked)
             taken[i, j] = picked
     return taken
-
-
-def _put(
-    primitive: program.Put, result: Value, rows: Entries, chosen: Entries, new: Entries
-) -> Entries:
-    return put_in_place(primitive, rows.copy(), chosen, new)
 
 
 def put_in_place(primitive: Any, changed: Entries, chosen: Entries, new: Entries) -> Entries:
     choices, width = changed.shape
     combine = _rule(np.add, changed.dtype) if primitive.adds else lambda old, given: given
     for i in loop(0, chosen.shape[0]):
-        targets = _rows_of_lanes(chosen, i, choices)
+        targets = _chosen_rows(chosen, i, choices)
         for j in loop(0, width):
-            for row, is_its in targets:
+            for row, is_chosen in targets:
                 old = changed[row, j]
-                changed[row, j] = select_by_bits(is_its, combine(old, new[i, j]), old)
+                changed[row, j] = select_by_bits(is_chosen, combine(old, new[i, j]), old)
     return changed
 
 
-def _rows_of_lanes(chosen: Entries, i: Position, choices: int) -> list[tuple[Position, Vector]]:
-    """Rows, each with a bit for the lanes that it serves. One row serves each lane."""
+def _chosen_rows(chosen: Entries, i: Position, choices: int) -> list[tuple[Position, Vector]]:
+    """Rows to visit, each with a mask of lanes that chose it. Each lane is in just one mask."""
     builder, count, indices = current().builder, current().lanes, chosen[i]
     if choices <= _FEW_CHOICES:
         return [(k, builder.icmp_signed("==", indices, indices.type(k))) for k in range(choices)]
@@ -102,14 +92,15 @@ def _rows_of_lanes(chosen: Entries, i: Position, choices: int) -> list[tuple[Pos
 def _fold(ufunc: np.ufunc, dtype: DType, n: Position, term: Callable[[Position], Vector]) -> Vector:
     combine, total = _rule(ufunc, dtype), Entries.new((1,), dtype)
     total[0] = term(0)
-    # Blocks need not wait for each other. But the order of a product decides if it overflows.
+    # Terms are combined in blocks, which the processor can overlap. A product keeps NumPy's order
+    # instead, because the order decides whether it overflows.
     for some in ([k] for k in loop(1, n)) if ufunc is np.multiply else blocks(1, n):
         total[0] = combine(total[0], reduce(combine, map(term, some)))
     return total[0]
 
 
 def _zero(dtype: DType) -> Any:
-    """NumPy's sums start from +0, so that of negative zeros is positive."""
+    """NumPy's sums start from +0, so a sum of negative zeros is +0."""
     return -zero_of(dtype)
 
 
@@ -181,7 +172,7 @@ def _matmul(primitive: program.MatMul, result: Value, a: Entries, b: Entries) ->
     if n == 0:
         return constant(np.zeros(result.shape, result.dtype))
     for batch in loop(0, count):
-        # A block of the product shares its loads. Eight sums fit any processor's registers.
+        # Up to eight entries are summed together. They share loads, and fit in any registers.
         for some_rows in blocks(0, rows, 2 * BLOCK // min(columns + (columns == 3), BLOCK)):
             for some_columns in blocks(0, columns):
 
@@ -197,7 +188,10 @@ def _matmul(primitive: program.MatMul, result: Value, a: Entries, b: Entries) ->
 
 
 def _convolve(primitive: program.Convolve, result: Value, a: Entries, v: Entries) -> Entries:
-    """Entry p of the full result adds a[p - k] v[k]. Zeros past the ends would spread NaN."""
+    """Entry p of the full result is the sum of a[p - k] v[k], over the k for which both exist.
+
+    Padding a with zeros would be simpler, but zero times an inf or NaN in v is NaN.
+    """
     out, n, m, length = _new(result), a.shape[1], v.shape[1], result.shape[1]
     first, dtype = (n + m - 1 - length) // 2, result.dtype
     add, multiply = _rule(np.add, dtype), _rule(np.multiply, dtype)
@@ -209,7 +203,7 @@ def _convolve(primitive: program.Convolve, result: Value, a: Entries, v: Entries
     for row in loop(0, result.shape[0]):
         for start, stop, is_head, is_tail in parts:
             for some in blocks(start, stop, 2 * BLOCK):
-                # First the k that suit every p of the block. Near an end, each p then adds its own.
+                # Sum over the k that all p of the block have. Near an end, some p have more.
                 low, high = some[-1] - n + 1 if is_tail else 0, some[0] + 1 if is_head else m
 
                 def pair(p: Position, k: Position) -> tuple[Vector, Vector]:
@@ -219,8 +213,8 @@ def _convolve(primitive: program.Convolve, result: Value, a: Entries, v: Entries
                     lambda k: [pair(p, low + k) for p in some], len(some), high - low, m, dtype
                 )
                 for j, (p, total) in enumerate(zip(some, dots, strict=True)):
-                    taps = [high + i for i in range(j * is_head)]
-                    for k in taps + [low - i for i in range(1, (len(some) - j) * is_tail)]:
+                    more = [high + i for i in range(j * is_head)]
+                    for k in more + [low - i for i in range(1, (len(some) - j) * is_tail)]:
                         total = add(total, multiply(*pair(p, k)))
                     out[row, p - first] = total
     return out
@@ -249,9 +243,9 @@ def _dots(
 RULES: dict[type, Callable[..., Any]] = {
     program.Constant: _constant,
     program.Rearrange: _rearrange,
-    program.View: _view,
+    program.View: lambda view, result, x: x.take(view.places(result.shape)),
     program.Take: _take,
-    program.Put: _put,
+    program.Put: lambda put, result, rows, *others: put_in_place(put, rows.copy(), *others),
     program.Reduce: _reduce,
     program.CumulativeSum: _cumulative_sum,
     program.Sort: partial(_row_by_row, sort_row),

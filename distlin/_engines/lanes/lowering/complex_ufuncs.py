@@ -1,4 +1,4 @@
-"""NumPy's ufuncs on complex numbers, which it orders by their real parts first."""
+"""NumPy's ufuncs on complex numbers. It compares those by real part, and then by imaginary."""
 
 import math
 import operator
@@ -11,6 +11,10 @@ from distlin._engines.lanes.language import complex_functions as functions
 from distlin._engines.lanes.language.complexes import Complex
 from distlin._engines.lanes.language.numbers import Lanes, Mask, intrinsic, where
 
+# `complex_functions` has these under NumPy's names.
+_SAME_NAME = """multiply divide reciprocal sign sqrt power exp exp2 expm1 log log1p
+    sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh"""
+
 
 def _less(a: Lanes, b: Lanes) -> Mask:
     is_less = (a.real < b.real) | ((a.real == b.real) & (a.imag < b.imag))
@@ -20,15 +24,11 @@ def _less(a: Lanes, b: Lanes) -> Mask:
 ON_COMPLEX: dict[np.ufunc, Callable[..., Any]] = {
     np.add: operator.add,
     np.subtract: operator.sub,
-    np.multiply: functions.multiply,
-    np.divide: functions.divide,
     np.negative: operator.neg,
     np.positive: lambda z: z,
     np.conjugate: lambda z: z.conj(),
     np.absolute: abs,
     np.square: lambda z: functions.multiply(z, z),
-    np.reciprocal: functions.reciprocal,
-    np.sign: functions.sign,
     np.rint: lambda z: Complex(*(intrinsic("rint", part) for part in z.parts)),
     np.isnan: lambda z: z.is_nan(),
     np.isinf: functions.is_infinite,
@@ -45,24 +45,6 @@ ON_COMPLEX: dict[np.ufunc, Callable[..., Any]] = {
     np.fmin: lambda a, b: where(_less(b, a) | (a.is_nan() & ~b.is_nan()), b, a),
     np.log2: lambda z: functions.log(z) * (1 / math.log(2)),
     np.log10: lambda z: functions.log(z) * (1 / math.log(10)),
-    np.sqrt: functions.sqrt,
-    np.exp: functions.exp,
-    np.exp2: functions.exp2,
-    np.expm1: functions.expm1,
-    np.log: functions.log,
-    np.log1p: functions.log1p,
-    np.power: functions.power,
     np.float_power: functions.power,
-    np.sin: functions.sin,
-    np.cos: functions.cos,
-    np.tan: functions.tan,
-    np.sinh: functions.sinh,
-    np.cosh: functions.cosh,
-    np.tanh: functions.tanh,
-    np.arcsin: functions.arcsin,
-    np.arccos: functions.arccos,
-    np.arctan: functions.arctan,
-    np.arcsinh: functions.arcsinh,
-    np.arccosh: functions.arccosh,
-    np.arctanh: functions.arctanh,
+    **{getattr(np, name): getattr(functions, name) for name in _SAME_NAME.split()},
 }

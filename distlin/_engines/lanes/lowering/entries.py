@@ -1,12 +1,12 @@
 """A program's value inside the kernel: a buffer of vectors, and where each entry lies in it.
 
-Entries never change once they are written. So moving them costs no instruction: the result is the
-same buffer with other places. What the whole batch shares has a width of one lane, and is spread
-over the others as it is read.
+A value never changes once it is written. So a slice or a transpose costs no instruction: it is the
+same buffer with another table of offsets. A value that the whole batch shares is stored for one
+lane only, and is copied to the others as it is read.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -51,13 +51,18 @@ class Entries:
         return self.places.shape
 
     @property
-    def is_plain(self) -> bool:
-        """Whether its buffer holds it in order from the start, and at full width."""
+    def is_packed(self) -> bool:
+        """Whether it starts its buffer, has its entries in order, and is stored for every lane."""
         is_wide = getattr(self.buffer.vector, "count", None) == current().lanes
         return is_wide and np.array_equal(self.places.reshape(-1), np.arange(self.places.size))
 
     def at(self, places: Array) -> "Entries":
+        """A view of these offsets in the buffer."""
         return Entries(self.buffer, np.asarray(places))
+
+    def take(self, positions: Array) -> "Entries":
+        """A view of these positions in the flattened value."""
+        return self.at(self.places.reshape(-1)[positions])
 
     def reshape(self, *shape: int) -> "Entries":
         return self.at(self.places.reshape(shape))
@@ -70,7 +75,7 @@ class Entries:
 
     def fill(self, entry: Callable[..., Vector], *operands: "Entries") -> "Entries":
         """Sets each entry from the same entry of every operand."""
-        target, *sources = side_by_side(self, *operands)
+        target, *sources = as_matrices(self, *operands)
         for i in loop(0, target.shape[0]):
             for j in loop(0, target.shape[1]):
                 target[i, j] = entry(*(source[i, j] for source in sources))
@@ -87,18 +92,15 @@ class Entries:
         if isinstance(i, int):
             return self.at(self.places[i])
         result = Entries.new(self.shape[1:], self.dtype)
-        for j, source, target in self._along_row(result):
-            target[j] = source[i, j]
+        rows, flat = self.reshape(self.shape[0], result.places.size), result.reshape(-1)
+        for j in loop(0, result.places.size):
+            flat[j] = rows[i, j]
         return result
 
     def set_row(self, i: Position, row: "Entries") -> None:
-        for j, target, source in self._along_row(row):
-            target[i, j] = source[j]
-
-    def _along_row(self, row: "Entries") -> Iterator[tuple[Position, "Entries", "Entries"]]:
-        size = row.places.size
-        rows, flat = self.reshape(self.shape[0], size), row.reshape(size)
-        return ((j, rows, flat) for j in loop(0, size))
+        rows, flat = self.reshape(self.shape[0], row.places.size), row.reshape(-1)
+        for j in loop(0, row.places.size):
+            rows[i, j] = flat[j]
 
     def to_tile(self) -> Tile:
         """A copy, for an algorithm to overwrite."""
@@ -107,18 +109,19 @@ class Entries:
         return tile
 
 
-def side_by_side(*arrays: Entries) -> list[Entries]:
-    """Arrays of one size as matrices of one shape, for two loops over their entries."""
+def as_matrices(*arrays: Entries) -> list[Entries]:
+    """Views arrays of equal size as matrices of one shape, so that two nested loops serve all."""
     shape, width = arrays[0].shape, 1
     if math.prod(shape) > FITS_REGISTERS and len(shape) == 2:
-        width = min(shape)  # Broadcast operands are strided only along each axis.
+        # Flattened, a broadcast operand would have uneven offsets, and so need a table of them.
+        width = min(shape)
     tables = (array.places.reshape(shape) for array in arrays)
     tables = ((a.T if width > 1 and len(a) == width else a).reshape(-1, width) for a in tables)
     return list(map(Entries.at, arrays, tables))
 
 
 def by_parts(function: Callable[..., Any], *vectors: Vector) -> Vector:
-    """Applies a function of plain vectors to the real parts, and then to any imaginary ones."""
+    """Applies a function of real vectors. Complex ones get it for each of their two parts."""
     return tuple(map(function, *vectors)) if isinstance(vectors[0], tuple) else function(*vectors)
 
 
@@ -149,13 +152,13 @@ class _Table:
 
 
 def constant(array: Array) -> Entries:
-    """Each distinct number is in the table once."""
+    """An array that is compiled into the kernel, with each distinct number stored once."""
     bits, places = np.unique(array.flatten().view(f"V{array.itemsize}"), return_inverse=True)
     return Entries(_Table(bits.view(array.dtype), array.dtype), places.reshape(array.shape))
 
 
 def look_up(table: Array, key: Key) -> Position:
-    """`table[key]` for a table of integers, where only the kernel may know parts of the key."""
+    """`table[key]` for a table of integers. Parts of the key may be known only at run time."""
     key = key if isinstance(key, tuple) else (key,)
     unknown = [part for part in key if isinstance(part, Index)]
     rest: Array = table[tuple(slice(None) if isinstance(part, Index) else part for part in key)]

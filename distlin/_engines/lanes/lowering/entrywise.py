@@ -8,7 +8,7 @@ import numpy as np
 from distlin._core.operation import Array
 from distlin._engines.lanes.language.control import loop
 from distlin._engines.lanes.language.tile import FITS_REGISTERS
-from distlin._engines.lanes.lowering.entries import Computed, Entries, Key, Vector, side_by_side
+from distlin._engines.lanes.lowering.entries import Computed, Entries, Key, Vector, as_matrices
 from distlin._engines.lanes.lowering.ufuncs import find_rule
 from distlin._engines.lanes.lowering.vectors import Rule, cast, select
 from distlin._trace import program as p
@@ -18,15 +18,16 @@ ENTRYWISE = p.Elementwise | p.Cast | p.ComplexPart | p.Complex | p.Select
 
 
 def run_chain(
-    chain: Sequence[Step], values: Mapping[Value, Entries], wanted: Sequence[Value], may_wait: bool
+    chain: Sequence[Step], values: Mapping[Value, Entries], wanted: Sequence[Value], is_last: bool
 ) -> list[Entries]:
     """The `wanted` results of these steps, all of which have one shape.
 
-    With `may_wait`, a long output is computed as it is written, which hides the wait for memory.
+    `is_last` says that the kernel ends with them. A long output is then computed entry by entry as
+    it is written to the caller's array, so that the work overlaps the wait for memory.
     """
     steps, made = list(chain), {step.results[0] for step in chain}
     taken = list(dict.fromkeys(v for step in chain for v in step.operands if v not in made))
-    sources, repeats = _distinct([values[value] for value in taken])
+    sources, repeats = _without_repeats([values[value] for value in taken])
 
     def computed(arrays: Sequence[Entries], key: Key) -> list[Vector]:
         known = {value: array[key] for value, array in zip(taken, arrays, strict=True)}
@@ -36,12 +37,12 @@ def run_chain(
 
     first, flat = wanted[0], [source.reshape(-1) for source in sources]
     is_one_row = len(wanted) == 1 and first.size > FITS_REGISTERS and first.dtype.kind != "c"
-    if may_wait and is_one_row and repeats is None and all(View.of(x.places) for x in flat):
+    if is_last and is_one_row and repeats is None and all(View.of(x.places) for x in flat):
         buffer = Computed(lambda i: computed(flat, i)[0], first.dtype)
         return [Entries(buffer, np.arange(first.size).reshape(first.shape))]
 
     results = [Entries.new(sources[0].shape, value.dtype) for value in wanted]
-    arrays = side_by_side(*results, *sources)
+    arrays = as_matrices(*results, *sources)
     targets, sources = arrays[: len(wanted)], arrays[len(wanted) :]
     for i in loop(0, arrays[0].shape[0]):
         for j in loop(0, arrays[0].shape[1]):
@@ -64,8 +65,11 @@ def _rule(step: Step) -> Rule:
     return select
 
 
-def _distinct(operands: list[Entries]) -> tuple[list[Entries], Array | None]:
-    """Where broadcasting repeats an entry in all the operands, it is computed once."""
+def _without_repeats(operands: list[Entries]) -> tuple[list[Entries], Array | None]:
+    """Drops the entries that broadcasting repeats in all operands alike, if that halves the work.
+
+    Also gives, for each original entry, which of the remaining ones it equals.
+    """
     places = np.stack([operand.places.reshape(-1) for operand in operands])
     if 2 * max(np.count_nonzero(np.bincount(row)) for row in places) > places.shape[1]:
         return operands, None

@@ -39,7 +39,7 @@ def transform_row(row: Entries, fourier: Fourier) -> Entries:
         if name == "rfft":
             _make_real(row, n)
             row = row.at(k)
-        if name.startswith("i"):  # The inverse has the same terms, from the other end.
+        if name.startswith("i"):  # The inverse is the forward transform at index -k.
             row = row.at(row.places[-np.arange(n)])
         if name == "irfft":
             row = Entries.new((n,), part_dtype(dtype)).fill(lambda z: z[0], row)
@@ -47,13 +47,13 @@ def transform_row(row: Entries, fourier: Fourier) -> Entries:
 
 
 def _make_real(terms: Entries, n: int) -> None:
-    """For a real row, the terms that are their own mirror image are real."""
+    """In the transform of a real row, term 0 and any term n / 2 have no imaginary part."""
     for k in range(0, n, n if n % 2 else n // 2):
         terms[k] = vectors_of(Complex(from_vectors(terms[k]).real, 0))
 
 
 def _one_pass(x: Entries) -> Entries:
-    """Transforms along the first axis, and turns each term on for the passes that follow."""
+    """Transforms along the first axis, and applies the twiddle factors for the later passes."""
     radix, rest, done = x.shape
     y = Entries.new((rest, radix, done), x.dtype)
     roots = _roots(radix * rest, x.dtype)
@@ -64,7 +64,7 @@ def _one_pass(x: Entries) -> Entries:
                 y[p, j, q] = vectors_of(term * from_vectors(roots[p * j]) if rest > 1 else term)
 
             if radix in (2, 4):
-                first, *others = _by_sums([from_vectors(x[k, p, q]) for k in range(radix)])
+                first, *others = _butterfly([from_vectors(x[k, p, q]) for k in range(radix)])
                 for i, term in enumerate(others, 1):
                     put(i, term)
             else:
@@ -77,19 +77,20 @@ def _one_pass(x: Entries) -> Entries:
                         return [from_vectors(x[k, p, q]) * from_vectors(root)]
 
                     put(j, *sums(1, radix, product, start))
-            y[p, 0, q] = vectors_of(first)  # It is only a sum, and so keeps an infinity.
+            # Its twiddle factor is 1, and multiplying by that would turn an infinity into NaN.
+            y[p, 0, q] = vectors_of(first)
     return y
 
 
-def _by_sums(terms: list[Lanes]) -> list[Lanes]:
+def _butterfly(terms: list[Lanes]) -> list[Lanes]:
     """A transform of two or four terms needs no product."""
     if len(terms) == 2:
         return [snapshot(terms[0] + terms[1]), snapshot(terms[0] - terms[1])]
-    (a, b), (c, d) = _by_sums(terms[::2]), _by_sums(terms[1::2])
+    (a, b), (c, d) = _butterfly(terms[::2]), _butterfly(terms[1::2])
     turned = Complex(d.imag, -d.real)
     return [a + c, b + turned, a - c, b - turned]
 
 
 def _roots(n: int, dtype: DType) -> Entries:
-    """exp(-2πi k / n) for each k, as the transform of an impulse."""
+    """exp(-2πi k / n) for each k. NumPy's transform of [0, 1, 0, ...] gives them accurately."""
     return constant(np.fft.fft(np.eye(1, n, 1, np.longdouble)[0]).astype(dtype))

@@ -13,7 +13,7 @@ from distlin._engines.lanes.lowering.vectors import Rule, compare, is_nonzero, s
 
 
 def _integer_divmod(dtype: DType, a: Vector, b: Vector) -> tuple[Vector, Vector]:
-    """Dividing by 0 gives 0, as in NumPy. The processor would trap on it, and on some by -1."""
+    """As in NumPy, x // 0 is 0. The processor traps on that and on the least integer // -1."""
     builder, zero, one = current().builder, a.type(None), a.type(1)
     if dtype.kind == "u":
         quotient = builder.udiv(a, select(b, b, one))
@@ -35,7 +35,7 @@ def _integer_fmod(dtype: DType, a: Vector, b: Vector) -> Vector:
 
 
 def _integer_power(dtype: DType, base: Vector, exponent: Vector) -> Vector:
-    """By squaring, for each bit of an exponent that is not negative. It wraps, as in NumPy."""
+    """By repeated squaring. The exponent is not negative. An overflow wraps, as in NumPy."""
     builder, one, held = current().builder, base.type(1), Entries.new((3,), dtype)
     held[0], held[1], held[2] = one, base, exponent
     steps = Loop(0, 8 * dtype.itemsize)
@@ -48,7 +48,7 @@ def _integer_power(dtype: DType, base: Vector, exponent: Vector) -> Vector:
 
 
 def _shifted(is_left: bool, dtype: DType, a: Vector, count: Vector) -> Vector:
-    """A count that is negative or past the width shifts all bits out. LLVM leaves it undefined."""
+    """As in NumPy, a negative or too large count shifts all bits out. In LLVM it is undefined."""
     builder, last = current().builder, a.type(8 * dtype.itemsize - 1)
     shift = builder.shl if is_left else builder.ashr if dtype.kind == "i" else builder.lshr
     is_past = builder.icmp_unsigned(">", count, last)
@@ -62,10 +62,6 @@ def _instruction(name: str) -> Rule:
 
 def _extreme(how: str) -> Rule:
     return lambda dtype, a, b: select(compare(how, dtype, a, b), a, b)
-
-
-def _negated(dtype: DType, a: Vector) -> Vector:
-    return current().builder.sub(a.type(None), a)
 
 
 def _integer_sign(dtype: DType, a: Vector) -> Vector:
@@ -105,7 +101,7 @@ ON_INTEGERS: dict[np.ufunc, Rule] = {
     np.invert: _instruction("not_"),
     np.left_shift: partial(_shifted, True),
     np.right_shift: partial(_shifted, False),
-    np.negative: _negated,
+    np.negative: lambda dtype, a: current().builder.sub(a.type(None), a),
     np.square: lambda dtype, a: current().builder.mul(a, a),
     np.power: _integer_power,
     np.fmod: _integer_fmod,

@@ -1,4 +1,4 @@
-"""Runs one of distlin's operations inside a kernel, with the algorithm that serves it alone."""
+"""Runs one of distlin's operations inside a kernel, by the same algorithm as a direct call."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -17,49 +17,47 @@ from distlin._engines.lanes.language.outcome import Outcome, check_input, fail, 
 from distlin._engines.lanes.language.tile import Tile, as_tiles
 from distlin._engines.lanes.language.writer import current, part_dtype, using
 from distlin._engines.lanes.lowering.entries import Entries, Vector, constant
-from distlin._engines.lanes.lowering.ufuncs import cast, select
+from distlin._engines.lanes.lowering.vectors import cast, select
 from distlin._trace.program import Operate, Value
+
+Operands = Sequence[Entries] | Mapping[int, Entries]  # by position
 
 _STATUS = np.dtype(np.uint8)
 
 
 class Operation:
-    """One `Operate` step. `factor` comes first, and may be outside the loop over the batch.
+    """One `Operate` step, in two stages, so that a shared matrix is factored once for the batch.
 
     Attributes:
         factored: The positions of the operands that `factor` needs.
     """
 
     def __init__(self, primitive: Operate) -> None:
-        self._call, self._blanks = primitive.call, not primitive.is_checked
+        self._call, self._is_checked = primitive.call, primitive.is_checked
         kernel = self._call.kernel
         assert isinstance(kernel, KernelSpec)
         assert isinstance(kernel.lanes, LanesSpec)
         self._spec, self._may_be_infinite = kernel.lanes, kernel.may_be_infinite
         self._inputs, self._outputs = _kernel_arrays(self._call)
-        self._first = [i for i in kernel.factored if i < len(self._inputs)]
-        self.factored = {self._inputs[i][0] for i in self._first}
+        self._factored_inputs = [i for i in kernel.factored if i < len(self._inputs)]
+        self.factored = {self._inputs[i][0] for i in self._factored_inputs}
         cores = [*self._call.input_cores, *(output.core for output in self._call.outputs)]
-        self._settings = {
-            "dtype": part_dtype(self._call.dtype),
-            "longest": max(max(cores, key=_longest)),
-        }
+        longest = max(length for core in cores for length in core)
+        self._settings = {"dtype": part_dtype(self._call.dtype), "longest": longest}
 
     def run(self, results: Sequence[Value], operands: Sequence[Entries]) -> list[Entries]:
-        """All of it, for each matrix along the operands' first axis."""
+        """Runs both stages, for each matrix along the operands' first axis."""
         stacked = [Entries.new(result.shape, result.dtype) for result in results]
         with using(most_unrolled=1):
             matrices = loop(0, results[0].shape[0])
         for i in matrices:
-            rows = dict(enumerate(operand.row(i) for operand in operands))
+            rows = [operand.row(i) for operand in operands]
             for stack, result in zip(stacked, self.factor(rows)(rows), strict=True):
                 stack.set_row(i, result)
         return stacked
 
-    def factor(
-        self, operands: Mapping[int, Entries]
-    ) -> Callable[[Mapping[int, Entries]], list[Entries]]:
-        """A function of the other operands, which gives one matrix's outputs and status."""
+    def factor(self, operands: Operands) -> Callable[[Operands], list[Entries]]:
+        """Runs the first stage, and gives the second: from the operands to outputs and status."""
         with using(**self._settings, outcome=None):
             current().outcome = outcome = Outcome()
             options = {
@@ -67,16 +65,16 @@ class Operation:
                 for name, value in self._call.kernel_options.items()
             }
             algorithm: Any = partial(self._spec.algorithm, **options)
-            if self._first:
-                algorithm = algorithm(*(self._read(operands, i) for i in self._first))
-        return partial(self._finish, algorithm, outcome)
+            if self._factored_inputs:
+                algorithm = algorithm(*(self._read(operands, i) for i in self._factored_inputs))
+        return partial(self._second_stage, algorithm, outcome)
 
-    def _finish(
-        self, algorithm: Callable[..., Any], factoring: Outcome, operands: Mapping[int, Entries]
+    def _second_stage(
+        self, algorithm: Callable[..., Any], factoring: Outcome, operands: Operands
     ) -> list[Entries]:
         with using(**self._settings, outcome=None):
             current().outcome = outcome = factoring.continued()
-            others = (i for i in range(len(self._inputs)) if i not in self._first)
+            others = (i for i in range(len(self._inputs)) if i not in self._factored_inputs)
             tiles = as_tiles(algorithm(*(self._read(operands, i) for i in others)))
             for position, tile in enumerate(tiles):
                 for key in () if position in self._spec.unchecked else tile.entries():
@@ -92,19 +90,17 @@ class Operation:
             result.fill(convert, Entries.of_tile(tile, result.shape))
         return [*results, status]
 
-    def _read(self, operands: Mapping[int, Entries], position: int) -> Tile:
+    def _read(self, operands: Operands, position: int) -> Tile:
         source, places = self._inputs[position]
-        tile = operands[source].at(operands[source].places.reshape(-1)[places]).to_tile()
+        tile = operands[source].take(places).to_tile()
         check_input(tile, self._spec, position)
         return tile
 
     def _converted(self, source: DType, dtype: DType, status: Vector, entry: Vector) -> Vector:
         entry = cast(entry, source, dtype)
-        return (
-            select(status, constant(np.array(blank(dtype), dtype))[()], entry)
-            if self._blanks
-            else entry
-        )
+        if self._is_checked:  # Nobody will see the outputs of a matrix that has failed.
+            return entry
+        return select(status, constant(np.array(blank(dtype), dtype))[()], entry)
 
 
 def _check_rounding(tile: Tile, dtype: DType) -> None:
@@ -115,14 +111,10 @@ def _check_rounding(tile: Tile, dtype: DType) -> None:
                 fail((size > float(np.finfo(dtype).max)) & (size < np.inf), Status.OVERFLOW)
 
 
-def _longest(core: Sequence[int]) -> int:
-    return max(core, default=0)
-
-
 def _kernel_arrays(call: Call) -> tuple[list[tuple[int, Any]], ...]:
-    """For each input and output of the kernel: which of the call's it is, and which entries.
+    """For each array that the algorithm sees: which of the call's it views, and which entries.
 
-    `arrange` only makes views, so it is run on arrays that hold each entry's own number.
+    `arrange` only makes views. So running it on arrays of 0, 1, 2, ... shows what it picks.
     """
     groups = call.input_cores, [output.core for output in call.outputs]
     numbered = [[np.arange(np.prod(core, dtype=int)) for core in cores] for cores in groups]

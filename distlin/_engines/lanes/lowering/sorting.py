@@ -11,12 +11,12 @@ from distlin._engines.lanes.language.control import Position, loop
 from distlin._engines.lanes.language.numbers import Lanes, Variable, where
 from distlin._engines.lanes.language.writer import current, using
 from distlin._engines.lanes.lowering.entries import Entries, Vector, constant, look_up
-from distlin._engines.lanes.lowering.vectors import vector_type
+from distlin._engines.lanes.lowering.vectors import comparison_for, vector_type
 from distlin._trace.program import Sort
 
 # Entries are sorted in runs of four, since two such runs can be merged in registers.
 _RUN = 4
-_MERGE = [(0, 4), (1, 5), (2, 6), (3, 7), (2, 4), (3, 5), (1, 2), (3, 4), (5, 6)]
+_EXCHANGES_TO_MERGE = [(0, 4), (1, 5), (2, 6), (3, 7), (2, 4), (3, 5), (1, 2), (3, 4), (5, 6)]
 
 
 def sort_row(row: Entries, sort: Sort) -> Entries:
@@ -29,7 +29,7 @@ def sort_row(row: Entries, sort: Sort) -> Entries:
 
 
 def _sorted_floats(row: Entries, ranks: Sequence[int] | None) -> Entries:
-    """NaN is sorted as infinity, so that an exchange is just a minimum and a maximum."""
+    """NaN becomes infinity while sorting, so that an exchange is just a minimum and a maximum."""
     with using(dtype=row.dtype):
         numbers = Variable(row.shape[0])
 
@@ -60,18 +60,19 @@ def _sorted(
         copies.append(padded := Entries.new((runs * run,), row.dtype))
         padded.at(np.arange(n)).fill(key, row)
         for spare in range(n, runs * run):
-            padded[spare] = constant(_last_value(row.dtype))[()]
+            padded[spare] = constant(_largest_value(row.dtype))[()]
     for i in loop(0, runs):
         _exchange(copies, [i * run + j for j in range(run)], network(run).tolist())
-    # A network that sorts entries also sorts runs, if each exchange merges two and splits them.
-    pairs = _leading_to(network(runs), {k // run for k in ranks or range(n)}) * run
+    # The same network sorts whole runs, if an exchange merges two runs and puts the lower half in
+    # the first.
+    pairs = _needed_for(network(runs), {k // run for k in ranks or range(n)}) * run
     for k in loop(0, len(pairs)):
         starts = look_up(pairs, (k, 0)), look_up(pairs, (k, 1))
-        _exchange(copies, [start + j for start in starts for j in range(run)], _MERGE)
+        _exchange(copies, [start + j for start in starts for j in range(run)], _EXCHANGES_TO_MERGE)
     return [padded.at(np.arange(n)) for padded in copies]
 
 
-def _leading_to(pairs: Array, wanted: set[int]) -> Array:
+def _needed_for(pairs: Array, wanted: set[int]) -> Array:
     """The exchanges that decide what ends in the wanted places."""
     kept = []
     for pair in pairs[::-1].tolist():
@@ -81,7 +82,7 @@ def _leading_to(pairs: Array, wanted: set[int]) -> Array:
     return np.array(kept[::-1], int).reshape(-1, 2)
 
 
-def _last_value(dtype: DType) -> Array:
+def _largest_value(dtype: DType) -> Array:
     return np.array(np.iinfo(dtype).max if dtype.kind in "iu" else np.inf).astype(dtype)
 
 
@@ -90,9 +91,7 @@ def _exchange(
 ) -> None:
     """Puts each pair of these places in order, in registers."""
     builder = current().builder
-    compare = {"f": builder.fcmp_ordered, "i": builder.icmp_signed}.get(
-        rows[0].dtype.kind, builder.icmp_unsigned
-    )
+    compare = comparison_for(rows[0].dtype)
     keys, *orders = held = [[row.buffer.load(place) for place in places] for row in rows]
     for i, j in pairs:
         swaps = compare(">", keys[i], keys[j])
@@ -129,9 +128,9 @@ def _ordered_bits(row: Entries) -> Entries:
     builder, dtype = current().builder, np.dtype(f"i{row.dtype.itemsize}")
 
     def key(x: Vector) -> Vector:
-        x = builder.fadd(x, x.type(0.0))
+        x = builder.fadd(x, x.type(0.0))  # This turns -0.0 into 0.0.
         x = builder.select(builder.fcmp_unordered("uno", x, x), x.type(np.nan), x)
-        # The bits of negative numbers count upward, so their order is reversed.
+        # A more negative float has larger bits, so all but its sign are flipped.
         bits = builder.bitcast(x, vector_type(dtype))
         signs = builder.ashr(bits, bits.type(8 * dtype.itemsize - 1))
         return builder.xor(bits, builder.lshr(signs, bits.type(1)))

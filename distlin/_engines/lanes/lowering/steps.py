@@ -1,6 +1,6 @@
 """Writes a program's steps into the kernel, one after another."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,32 +12,22 @@ from distlin._engines.lanes.language.outcome import Outcome, fail, has_not_faile
 from distlin._engines.lanes.language.tile import FITS_REGISTERS, Tile, tile_shape
 from distlin._engines.lanes.language.writer import current, using
 from distlin._engines.lanes.lowering import arithmetic
-from distlin._engines.lanes.lowering.effort import is_long, is_written_out
+from distlin._engines.lanes.lowering.effort import is_expensive, is_written_out
 from distlin._engines.lanes.lowering.entries import Entries
 from distlin._engines.lanes.lowering.entrywise import ENTRYWISE, run_chain
 from distlin._engines.lanes.lowering.operations import Operation
 from distlin._engines.lanes.lowering.vectors import cast, is_nonzero, select_by_bits
 from distlin._engines.lanes.lowering.waiting import Waiting
+from distlin._trace import program as p
 from distlin._trace.lifetimes import spare_operands, written_in_place
-from distlin._trace.program import (
-    Check,
-    Constant,
-    Iterate,
-    Operate,
-    Program,
-    Put,
-    Scan,
-    Step,
-    Value,
-    View,
-)
+from distlin._trace.program import Program, Step, Value
 
 Values = dict[Value, Entries]
 
 
 @dataclass(frozen=True)
 class ProgramAlgorithm:
-    """A program as an algorithm on tiles. Its shared inputs are the factored ones."""
+    """A program as an algorithm on tiles. Its shared inputs count as the `factored` ones."""
 
     program: Program = field(compare=False)
     digest: str
@@ -55,13 +45,14 @@ class ProgramAlgorithm:
     def _finish(
         self, shared: Values, factored: dict[Step, Any], patience: Lanes | None, *tiles: Tile
     ) -> list[Tile]:
-        program, own_ways = self.program, dict(factored)
+        program, overrides = self.program, dict(factored)
         for step in program.steps:
-            if isinstance(step.primitive, Iterate) and patience is not None:
-                own_ways[step] = partial(_impatiently, step, Waiting(program, step, patience))
+            if isinstance(step.primitive, p.Iterate) and patience is not None:
+                waiting = Waiting(program, step, patience)
+                overrides[step] = partial(_iterate, step.primitive, waiting=waiting)
         others = [value for i, value in enumerate(program.inputs) if i not in program.shared]
         values = shared | _of_tiles(others, tiles)
-        outputs = _run(program.steps, values, program.outputs, own_ways, is_last=True)
+        outputs = _run(program.steps, values, program.outputs, overrides, is_last=True)
         return [_as_tile(output) for output in outputs]
 
 
@@ -72,7 +63,7 @@ def _of_tiles(inputs: Sequence[Value], tiles: Sequence[Tile]) -> Values:
 
 def _as_tile(output: Entries) -> Tile:
     with _unrolling(output.places.size <= FITS_REGISTERS):
-        plain = output if output.is_plain else output.copy()
+        plain = output if output.is_packed else output.copy()
     return Tile.over(plain.buffer, *tile_shape(output.shape))
 
 
@@ -80,7 +71,7 @@ def _shared_factors(steps: Sequence[Step], shared: Values) -> dict[Step, Any]:
     """Factors the matrices that the whole batch shares, for the steps that solve with them."""
     factored = {}
     for step in steps:
-        if isinstance(step.primitive, Operate) and step.results[0].shape[0] == 1:
+        if isinstance(step.primitive, p.Operate) and step.results[0].shape[0] == 1:
             known = {i: shared[v] for i, v in enumerate(step.operands) if v in shared}
             operation = Operation(step.primitive)
             if operation.factored and operation.factored <= known.keys():
@@ -92,52 +83,58 @@ def _run(
     steps: Sequence[Step],
     values: Values,
     outputs: Sequence[Value],
-    own_ways: dict[Step, Any],
+    overrides: dict[Step, Any],
     is_last: bool = False,
 ) -> list[Entries]:
-    """`own_ways` has, for a few steps, a function of their operands by position.
+    """Writes the steps, and gives the outputs. Entrywise steps are collected into chains.
 
-    `is_last` says that nothing follows but the writing of the outputs.
+    Args:
+        overrides: For some steps, a function of the operands to use in place of the usual rule.
+        is_last: Whether the kernel ends with these steps.
     """
     last_use = {value: step for step in steps for value in step.operands} | dict.fromkeys(outputs)
     chain: list[Step] = []
 
-    def end_chain(may_wait: bool = False) -> None:
+    def end_chain(ends_kernel: bool = False) -> None:
         made, inside = (step.results[0] for step in chain), set(chain)
         wanted = [value for value in made if last_use.get(value) not in inside]
-        with using(most_unrolled=1) if is_long(chain[-1]) else _unrolling(is_written_out(chain[0])):
-            values.update(zip(wanted, run_chain(chain, values, wanted, may_wait), strict=True))
+        in_full = is_written_out(chain[0])
+        with using(most_unrolled=1) if is_expensive(chain[-1]) else _unrolling(in_full):
+            values.update(zip(wanted, run_chain(chain, values, wanted, ends_kernel), strict=True))
         chain.clear()
 
     for step in steps:
         is_entrywise = isinstance(step.primitive, ENTRYWISE)
-        follows = not all(value in values for value in step.operands)
-        is_free = isinstance(step.primitive, View | Constant) and not follows
-        # A long step ends a chain, so that the processor can overlap the passes of its loop.
-        if chain and not (is_free or (is_entrywise and follows and not is_long(chain[-1]))):
+        needs_chain = not all(value in values for value in step.operands)
+        needs_no_code = isinstance(step.primitive, p.View | p.Constant) and not needs_chain
+        # An expensive step ends a chain. The processor can then overlap the loop's iterations.
+        extends = is_entrywise and needs_chain and not is_expensive(chain[-1])
+        if chain and not (needs_no_code or extends):
             end_chain()
         if is_entrywise:
             chain.append(step)
         else:
-            _run_step(step, values, own_ways)
+            write = overrides.get(step, partial(_by_its_rule, step))
+            results = write([values[value] for value in step.operands])
+            for value, entries in zip(step.results, results, strict=True):
+                values[value] = entries.reshape(*value.shape)
     if chain:
         end_chain(is_last)
     return [values[value] for value in outputs]
 
 
-def _run_step(step: Step, values: Values, own_ways: dict[Step, Any]) -> None:
-    primitive, operands = step.primitive, [values[value] for value in step.operands]
-    if step in own_ways:
-        results = own_ways[step](dict(enumerate(operands)))
-    elif isinstance(primitive, Operate):
-        results = Operation(primitive).run(step.results, operands)
-    elif type(primitive) in _FAILING:
-        results = _FAILING[type(primitive)](primitive, step.results, operands)
-    else:
-        with _unrolling(is_written_out(step)):
-            results = [arithmetic.RULES[type(primitive)](primitive, *step.results, *operands)]
-    for value, entries in zip(step.results, results, strict=True):
-        values[value] = entries.reshape(*value.shape)
+def _by_its_rule(step: Step, operands: list[Entries]) -> list[Entries]:
+    match primitive := step.primitive:
+        case p.Operate():
+            return Operation(primitive).run(step.results, operands)
+        case p.Check():
+            return _check(operands[0].reshape(-1))
+        case p.Scan():
+            return _scan(primitive, step.results, operands)
+        case p.Iterate():
+            return _iterate(primitive, operands)
+    with _unrolling(is_written_out(step)):
+        return [arithmetic.RULES[type(primitive)](primitive, *step.results, *operands)]
 
 
 def _unrolling(in_full: bool) -> Any:
@@ -147,28 +144,27 @@ def _unrolling(in_full: bool) -> Any:
 def _run_body(
     body: Program, operands: Sequence[Entries], own: Sequence[Value] = ()
 ) -> list[Entries]:
-    """A `Put` may overwrite the inputs in `own`."""
+    """Writes a loop's body. A `Put` may overwrite the inputs in `own`, in place of a copy."""
     spare = spare_operands(body.steps, body.outputs, own) if own else {}
-    puts = {step: partial(_put, step) for step in spare if isinstance(step.primitive, Put)}
+    puts = {step: partial(_put, step) for step in spare if isinstance(step.primitive, p.Put)}
     return _run(body.steps, dict(zip(body.inputs, operands, strict=True)), body.outputs, puts)
 
 
-def _put(step: Step, operands: dict[int, Entries]) -> list[Entries]:
-    rows, chosen, new = operands.values()
+def _put(step: Step, operands: list[Entries]) -> list[Entries]:
+    rows, chosen, new = operands
     with _unrolling(is_written_out(step)):
-        rows = rows if rows.is_plain else rows.copy()
+        rows = rows if rows.is_packed else rows.copy()
         return [arithmetic.put_in_place(step.primitive, rows, chosen, new)]
 
 
-def _check(primitive: Check, results: Sequence[Value], operands: list[Entries]) -> list[Entries]:
-    (codes,) = (operand.reshape(-1) for operand in operands)
+def _check(codes: Entries) -> list[Entries]:
     for i in loop(0, codes.shape[0]):
         status = Lanes(cast(codes[i], codes.dtype, current().dtype))
         fail(status > Status.OK, status)
     return []
 
 
-def _scan(primitive: Scan, results: Sequence[Value], operands: list[Entries]) -> list[Entries]:
+def _scan(primitive: p.Scan, results: Sequence[Value], operands: list[Entries]) -> list[Entries]:
     carried, fixed = primitive.carried, primitive.carried + primitive.scanned
     carry = [operand.copy() for operand in operands[:carried]]
     own = written_in_place(primitive)
@@ -184,15 +180,8 @@ def _scan(primitive: Scan, results: Sequence[Value], operands: list[Entries]) ->
     return [*carry, *stacked]
 
 
-def _impatiently(step: Any, waiting: Waiting, operands: dict[int, Entries]) -> list[Entries]:
-    return _iterate(step.primitive, step.results, list(operands.values()), waiting)
-
-
 def _iterate(
-    primitive: Iterate,
-    results: Sequence[Value],
-    operands: list[Entries],
-    waiting: Waiting | None = None,
+    primitive: p.Iterate, operands: list[Entries], waiting: Waiting | None = None
 ) -> list[Entries]:
     carried = primitive.carried
     state = [operand.copy() for operand in operands[:carried]]
@@ -215,13 +204,13 @@ def _iterate(
 
 
 def _detached(given: Sequence[Entries], carry: Sequence[Entries]) -> list[Entries]:
-    """Copies of those that are views of the carried values, which are about to be overwritten."""
+    """The next carried values, safe to assign to the present ones.
+
+    One that is a view of a present value is copied, unless it already lies where it belongs.
+    """
     return [
         new.copy()
-        if any(new.buffer is old.buffer and not (old is own and new.is_plain) for old in carry)
+        if any(new.buffer is old.buffer and not (old is own and new.is_packed) for old in carry)
         else new
         for new, own in zip(given, carry, strict=True)
     ]
-
-
-_FAILING: dict[type, Callable[..., list[Entries]]] = {Check: _check, Scan: _scan, Iterate: _iterate}

@@ -29,7 +29,7 @@ from distlin._engines.lanes.lowering.vectors import Rule, as_bytes, cast, compar
 
 
 def find_rule(ufunc: np.ufunc, dtype: DType, *others: DType) -> Rule | None:
-    """The ufunc for operands of these dtypes, or all of the first, if it has been written."""
+    """The ufunc's vector form, or None if it has none. One dtype stands for all the operands."""
     if ufunc is np.ldexp:
         return partial(_ldexp, dtype, *others)
     if any(other != dtype for other in others):
@@ -42,18 +42,18 @@ def find_rule(ufunc: np.ufunc, dtype: DType, *others: DType) -> Rule | None:
     if ufunc in _COMPARISONS:
         return partial(compare, _COMPARISONS[ufunc], dtype)
     if dtype.kind == "f":
-        function = _ON_FLOATS.get(ufunc) or _SERIES.get(ufunc.__name__)
+        function = _ON_FLOATS.get(ufunc) or _EXPENSIVE.get(ufunc.__name__)
         return function and partial(_on_floats, function, dtype)
     rule = (ON_BOOLEANS if dtype.kind == "b" else ON_INTEGERS).get(ufunc)
     return rule and partial(rule, dtype)
 
 
-def is_series(ufunc: np.ufunc) -> bool:
-    return ufunc.__name__ in _SERIES
+def is_expensive_on_floats(ufunc: np.ufunc) -> bool:
+    return ufunc.__name__ in _EXPENSIVE
 
 
 def _compare_mixed(how: str, dtype: DType, a: Vector, b: Vector) -> Vector:
-    """An int64 with a uint64. `dtype` is that of `a`."""
+    """Compares an int64 with a uint64, in either order. `dtype` is that of `a`."""
     signed, zero = np.dtype(np.int64), a.type(None)
     is_negative = compare("<", signed, a if dtype == signed else b, zero)
     if_negative = compare(how, signed, *((a, zero) if dtype == signed else (zero, b)))
@@ -125,7 +125,7 @@ _ON_FLOATS: dict[np.ufunc, Callable[..., Any]] = {
     **dict.fromkeys([np.degrees, np.rad2deg], lambda x: x * (180 / math.pi)),
 }
 # These take tens of instructions each. They go by name, so that SciPy need not be imported.
-_SERIES: dict[str, Callable[..., Lanes]] = {
+_EXPENSIVE: dict[str, Callable[..., Lanes]] = {
     name: getattr(module, name)
     for module, names in {
         elementary: "exp expm1 log log2 log10 log1p power logaddexp logaddexp2 cbrt fmod "

@@ -57,13 +57,13 @@ def cast(x: Vector, source: DType, target: DType) -> Vector:
 
 
 def _truncated(x: Vector, source: DType, target: DType) -> Vector:
-    """A float that does not fit becomes the least integer, as on x86. LLVM leaves it undefined."""
+    """Floats to integers. One that does not fit is undefined in LLVM, so this follows x86."""
     builder = current().builder
     wide = np.dtype(np.int32 if target.kind == "i" and target.itemsize <= 4 else np.int64)
     least, kind = -(2.0 ** (8 * wide.itemsize - 1)), vector_type(wide)
     with using(dtype=source):
         number = Lanes(x)
-        if target == np.uint64:  # From 2**63 up, a number has the bits of itself less 2**64.
+        if target == np.uint64:  # A uint64 from 2**63 up has the bits of the int64 x - 2**64.
             number = where(number >= -least, number + 2 * least, number)
         whole = builder.fptosi(where(abs(number) < -least, number, least).value, kind)
     return cast(whole, wide, target)
@@ -77,10 +77,14 @@ def as_bytes(bits: Vector) -> Vector:
     return current().builder.zext(bits, ir.VectorType(I8, current().lanes))
 
 
-def compare(how: str, dtype: DType, a: Vector, b: Vector) -> Vector:
+def comparison_for(dtype: DType) -> Callable[[str, Vector, Vector], Vector]:
+    """LLVM's instruction, which takes an operator such as "<". With NaN it gives false."""
     builder = current().builder
-    if dtype.kind == "f":
-        instruction = builder.fcmp_unordered if how == "!=" else builder.fcmp_ordered
-    else:
-        instruction = builder.icmp_signed if dtype.kind == "i" else builder.icmp_unsigned
-    return as_bytes(instruction(how, a, b))
+    by_kind = {"f": builder.fcmp_ordered, "i": builder.icmp_signed}
+    return by_kind.get(dtype.kind, builder.icmp_unsigned)  # type: ignore[no-any-return]
+
+
+def compare(how: str, dtype: DType, a: Vector, b: Vector) -> Vector:
+    if dtype.kind == "f" and how == "!=":  # This one is true with NaN.
+        return as_bytes(current().builder.fcmp_unordered(how, a, b))
+    return as_bytes(comparison_for(dtype)(how, a, b))

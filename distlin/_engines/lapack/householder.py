@@ -29,7 +29,8 @@ _FEW = 5
 class Reflections:
     """Overwrites a matrix, stored by columns, with R and the reflections whose product is Q.
 
-    Its largest entry must be near 1, so that squares cannot overflow.
+    Its largest entry must be near 1, so that squares cannot overflow. LAPACK's `geqrt` and `larfb`
+    alone would be shorter, but are much slower on small or thin matrices.
     """
 
     def __init__(self, a: Tile) -> None:

@@ -7,12 +7,7 @@ from distlin._engines.lanes.algorithms.lu import factor
 from distlin._engines.lanes.language.complexes import variable
 from distlin._engines.lanes.language.control import loop
 from distlin._engines.lanes.language.elementary import log
-from distlin._engines.lanes.language.numbers import (
-    Lanes,
-    Variable,
-    as_lanes,
-    where,
-)
+from distlin._engines.lanes.language.numbers import Lanes, Variable, as_lanes, where
 from distlin._engines.lanes.language.outcome import require_finite, require_fits
 from distlin._engines.lanes.language.powers import binade, exponent_of, inverse, times_two_to
 from distlin._engines.lanes.language.tile import Tile, as_tiles, largest

@@ -118,10 +118,8 @@ def _as_floats(tile: Tile) -> Tile:
 
 def prefetch(start: Any, offset: Position) -> None:
     """Asks the second-level cache for a line. It may lie past the array, as this cannot fault."""
-    builder = current().builder
-    signature = ir.FunctionType(ir.VoidType(), [start.type, I32, I32, I32])
-    intrinsic = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=signature)
-    builder.call(intrinsic, [builder.gep(start, [integer(offset)]), I32(0), I32(2), I32(1)])
+    line = current().builder.gep(start, [integer(offset)])
+    current().call_symbol("llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(2), I32(1))
 
 
 def _ahead(tile: Tile) -> int:

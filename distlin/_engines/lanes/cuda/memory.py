@@ -177,17 +177,10 @@ def _load_input(pointer: Any) -> Any:
     return entry
 
 
-def _call(name: str, result: Any) -> Any:
-    builder = current().builder
-    function = builder.module.declare_intrinsic(
-        f"llvm.nvvm.{name}", fnty=ir.FunctionType(result, [])
-    )
-    return builder.call(function, [])
-
-
 def _register(name: str) -> Index:
-    return Index(current().builder.zext(_call(f"read.ptx.sreg.{name}", I32), I64))
+    number = current().call_symbol(f"llvm.nvvm.read.ptx.sreg.{name}", I32)
+    return Index(current().builder.zext(number, I64))
 
 
 def _barrier() -> None:
-    _call("barrier0", ir.VoidType())
+    current().call_symbol("llvm.nvvm.barrier0", ir.VoidType())

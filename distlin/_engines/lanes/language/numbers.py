@@ -252,17 +252,13 @@ def rounded(x: Lanes) -> Lanes:
 
 def widened(x: Lanes) -> Lanes:
     """In double precision, which must be the current dtype. A parameter loses no digits."""
-    value, writer = x.exact if isinstance(x, Parameter) else x.value, current()
-    return Lanes(
-        value if value.type == writer.vector else writer.builder.fpext(value, writer.vector)
-    )
+    value = x.exact if isinstance(x, Parameter) else x.value
+    return Lanes(current().builder.fpext(value, current().vector))
 
 
 def narrowed(x: Lanes) -> Lanes:
     """From double precision to the current dtype."""
-    value, writer = x.value, current()
-    same = value.type == writer.vector
-    return Lanes(value if same else writer.builder.fptrunc(value, writer.vector))
+    return Lanes(current().builder.fptrunc(x.value, current().vector))
 
 
 def intrinsic(name: str, *numbers: Number) -> Lanes:

@@ -152,10 +152,7 @@ class Tile:
 
     def copy(self) -> "Tile":
         """A new tile, in the order of NumPy's rows."""
-        result = Tile(self.rows, self.columns, self.dtype)
-        for key in self.entries():
-            result[key] = self[key]
-        return result
+        return filled(self.rows, self.columns, lambda i, j: self[i, j], self.dtype)
 
     def _offset(self, key: Key) -> Position:
         row, column = key if isinstance(key, tuple) else (key, 0)

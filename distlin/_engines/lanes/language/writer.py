@@ -78,6 +78,10 @@ class KernelWriter:
         """Calls an LLVM intrinsic on vectors, such as "sqrt"."""
         kind = arguments[0].type
         symbol = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
+        return self.call_symbol(symbol, result, *arguments)
+
+    def call_symbol(self, symbol: str, result: Any, *arguments: Any) -> Any:
+        """Calls a function from outside the kernel, and declares it the first time."""
         module = self.builder.module
         if symbol not in module.globals:
             ir.Function(module, ir.FunctionType(result, [a.type for a in arguments]), symbol)

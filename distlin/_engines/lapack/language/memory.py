@@ -26,10 +26,7 @@ for _name in ("PyMem_RawMalloc", "PyMem_RawFree"):  # They need no GIL, and trac
 
 def external(name: str, result: Any, *arguments: Any) -> Any:
     """Calls a function by name, since its address differs between processes and code is cached."""
-    builder, symbol = current().builder, f"distlin_{name}"
-    if symbol not in builder.module.globals:
-        ir.Function(builder.module, ir.FunctionType(result, [a.type for a in arguments]), symbol)
-    return builder.call(builder.module.globals[symbol], arguments)
+    return current().call_symbol(f"distlin_{name}", result, *arguments)
 
 
 class VectorIndex(Index):

@@ -20,13 +20,16 @@ from publishing import publish, table
 
 import distlin as dl
 from distlin._io.places.locate import locate
-from distlin._jobs.blocks.actions import make_orders
 from distlin._jobs.blocks.report import Report
-from distlin._jobs.outputs.results import as_results
-from distlin._jobs.planning.plan import make_plan
+from distlin._jobs.graph.lifting import JobGraph
+from distlin._jobs.identity.identifying import identify
+from distlin._jobs.outputs.layout import lay_out
+from distlin._jobs.planning.plan import Request, make_plan
+from distlin._jobs.planning.target import WriteMode
+from distlin._jobs.results import as_results
+from distlin._jobs.running.actions import make_orders
 from distlin._jobs.running.execute import execute
 from distlin._jobs.running.tasks import build_tasks
-from distlin._jobs.storing import _request
 from distlin._jobs.watching.progress import Progress
 
 BLOCK_SECONDS = 0.044
@@ -50,8 +53,10 @@ def plan_of(blocks, folder):
     zarr.create_array(f"{folder}/a.zarr", shape=(blocks, 3, 3), chunks=(1, 3, 3), dtype="f8")
     with dask.config.set({"distlin.block-size": 150}):
         results = as_results(dl.inv(dl.open(f"{folder}/a.zarr")))
-    target = locate(f"{folder}/out.zarr", None, "target")
-    return make_plan(_request(results, target)[0], target)
+    graph = JobGraph(results.arrays)
+    outputs = lay_out(results, graph, "auto")
+    request = Request(results, graph, identify(graph, results), outputs, WriteMode())
+    return make_plan(request, locate(f"{folder}/out.zarr", None, "target"))
 
 
 def run(plan):

@@ -4,13 +4,14 @@
 """
 
 from distlin._io.errors import RefusedError
+from distlin._jobs.estimating import Estimate, dry_run
 from distlin._jobs.exporting import export
 from distlin._jobs.inspecting.failed import failures
 from distlin._jobs.inspecting.inspection import Verification, info, verify
 from distlin._jobs.outputs.names import with_source_labels
 from distlin._jobs.rechunking.copying import rechunk
 from distlin._jobs.running.job import StoreReport
-from distlin._jobs.storing import Estimate, dry_run, store
+from distlin._jobs.storing import store
 
 __all__ = [
     "Estimate",

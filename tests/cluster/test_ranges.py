@@ -18,8 +18,8 @@ from distributed import Client, Worker, get_client, get_task_stream, get_worker
 
 import distlin as dl
 from distlin._cluster.sizing import RangeCutter
-from distlin._jobs.blocks.actions import BlockWriter
 from distlin._jobs.blocks.report import Report
+from distlin._jobs.running.actions import BlockWriter
 from tests.cli.stacks import assert_same_bits, chunk_files, positive_definite, read, write
 from tests.cluster.harness import PATIENCE, Cluster, wait_until
 

@@ -200,7 +200,7 @@ def test_an_unseen_edit_is_found_to_the_bit_here_and_within_rounding_elsewhere(a
     dl.store(job(), "out.zarr")
     side.write_text(repr(1 + 2**-52))
     assert_refused(job(), "comes out other")
-    monkeypatch.setattr("distlin._jobs.blocks.actions.this_machine", lambda: 1)
+    monkeypatch.setattr("distlin._jobs.running.actions.this_machine", lambda: 1)
     assert dl.store(job(), "out.zarr", resume=True).blocks_computed == 0
     side.write_text("1.00001")
     assert_refused(job(), "comes out other")

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import distlin as dl
 from distlin._arrays import task
-from distlin._jobs.storing import dry_run
+from distlin._jobs import dry_run
 from tests.storage import crashing
 from tests.storage.stores import files, spd, write
 from tests.storage.test_one_pass import graph_of

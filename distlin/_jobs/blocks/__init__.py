@@ -1,1 +1,1 @@
-"""The work on one block, and the Dask tasks that do it."""
+"""The work on one block: its recipe, and what running that gives."""

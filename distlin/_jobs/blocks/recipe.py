@@ -27,7 +27,7 @@ from distlin._io.target.output import StoredOutput
 from distlin._jobs.blocks.noting import Failed
 from distlin._jobs.graph.needs import Need, inner_extent, region_for, without_ends
 from distlin._jobs.graph.nodes import Function, Readable
-from distlin._jobs.outputs.results import unmasked
+from distlin._jobs.results import unmasked
 
 
 class Turn:

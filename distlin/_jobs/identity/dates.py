@@ -16,16 +16,15 @@ from distlin._io.sources.coordinates import read_coordinate
 from distlin._io.sources.openers import open_source
 from distlin._io.sources.times import as_seconds
 from distlin._jobs.graph.foreign import ForeignArray
-from distlin._jobs.identity.identifying import Identity
 
 # Every task reads the record before it writes, so that has to stay small.
 _MOST_DATES, _MOST_BYTES = 10**6, 2**18
 
 
-def dates_of(identity: Identity, outputs: Mapping[str, Coordinate]) -> dict[str, str]:
+def dates_of(inputs: Mapping[int, object], outputs: Mapping[str, Coordinate]) -> dict[str, str]:
     """The record's field `dates`. Keys are like "0/time" for an input, and "/time" for outputs."""
     labels = [(f"/{name}", label) for name, label in outputs.items()]
-    for place, (source, _) in identity.fingerprints.items():
+    for place, source in inputs.items():
         with suppress(StoreError):  # The job itself does not need these coordinates.
             labels += [(f"{place}/{name}", label) for name, label in _times_in(source)]
     found, room = {}, _MOST_BYTES

@@ -5,7 +5,6 @@ A step refers to an input only by its place in the list of inputs. The ledger ch
 
 import math
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,7 +27,9 @@ from distlin._jobs.graph.nodes import (
     SourceNode,
     ValuesNode,
 )
+from distlin._jobs.identity.dates import dates_of
 from distlin._jobs.identity.machine import source_of_distlin
+from distlin._jobs.results import Results
 
 # In a loop, an array comes from every earlier operation. Only the latest are kept, or the
 # record would grow with the square of the loop's length.
@@ -39,7 +40,7 @@ _Origin = frozenset[tuple[str, int, str]]  # The list in the record, a place in 
 
 @dataclass
 class Identity:
-    """The first four are the record's fields of the same names.
+    """The first five are the record's fields of the same names.
 
     Attributes:
         places_of: Where each source is in `inputs`, and each call in `operations`.
@@ -51,6 +52,7 @@ class Identity:
     operations: list[Json] = field(default_factory=list)
     origins: dict[str, list[str]] = field(default_factory=dict)
     steps: Json = field(default_factory=dict)
+    dates: dict[str, str] = field(default_factory=dict)
     places_of: dict[JobNode, int] = field(default_factory=dict)
     fingerprints: dict[int, tuple[Readable | ForeignStore, Fingerprint]] = field(
         default_factory=dict
@@ -62,11 +64,8 @@ class Identity:
         return [(s, taken) for s, taken in self.fingerprints.values() if isinstance(s, OpenedArray)]
 
 
-def identify(graph: JobGraph, originals: Iterable[Any] = (), lists: bool = True) -> Identity:
-    """`originals` are xarray objects, whose stores the job must not write to either.
-
-    If `lists` is False, the inputs' objects are not listed, and the result serves only a dry run.
-    """
+def identify(graph: JobGraph, results: Results, lists: bool = True) -> Identity:
+    """Unless it `lists` the inputs' objects, the identity serves only a dry run."""
     builder = _Builder(lists)
     for node in graph.nodes:
         builder.add(node)
@@ -80,7 +79,9 @@ def identify(graph: JobGraph, originals: Iterable[Any] = (), lists: bool = True)
         "opaque": sorted({node.title for node in graph.opaque_steps})[:_MOST_REFERENCES],
         "source": source_of_distlin(),
     }
-    identity.footprints += [found.place for found in stores_within(originals)[1]]
+    inputs = {place: source for place, (source, _) in identity.fingerprints.items()}
+    identity.dates = dates_of(inputs, results.coordinates)
+    identity.footprints += [found.place for found in stores_within(results.originals)[1]]
     return identity
 
 

@@ -1,1 +1,1 @@
-"""What a job writes: its arrays, their names, blocks and chunks, and their metadata."""
+"""What a job writes: its arrays, with their names, blocks and chunks."""

@@ -10,8 +10,8 @@ from distlin._io.target.compression import choose_codecs, is_auto
 from distlin._io.target.output import StoredOutput
 from distlin._jobs.graph.lifting import JobGraph, call_behind
 from distlin._jobs.outputs.names import output_dims
-from distlin._jobs.outputs.results import Results
 from distlin._jobs.outputs.sharding import chunks_of_batches, shard_of
+from distlin._jobs.results import Results
 
 
 def lay_out(

@@ -15,7 +15,7 @@ from distlin._io.opened import OpenedArray
 from distlin._io.sources.coordinates import have_same_values
 from distlin._jobs.graph.lifting import JobGraph
 from distlin._jobs.graph.nodes import CallNode, JobNode, RechunkNode, SourceNode
-from distlin._jobs.outputs.results import Results, as_results
+from distlin._jobs.results import Results, as_results
 
 Dims = tuple[str | None, ...]  # None for an axis without a name
 

@@ -4,7 +4,6 @@ import math
 import uuid
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 from distlin._core.version import VERSION
 from distlin._io import grid
@@ -23,23 +22,22 @@ from distlin._io.target.ledger import Ledger, read_ledger
 from distlin._io.target.manifest import JobManifest, job_of
 from distlin._io.target.numbering import Numbering
 from distlin._io.target.output import BlockGrid, StoredOutput
-from distlin._io.target.replacing import replacement_of
+from distlin._io.target.replacing import is_half_replaced, move_into_place, replacement_of
 from distlin._jobs.blocks.fusion import Fused, fuse
 from distlin._jobs.graph.lifting import JobGraph
 from distlin._jobs.graph.nodes import DaskNode
 from distlin._jobs.identity.comparing import Resumption, compare, with_stored_spellings
-from distlin._jobs.identity.dates import dates_of
 from distlin._jobs.identity.identifying import Identity
-from distlin._jobs.outputs.results import Results
+from distlin._jobs.planning.documents import Documents, documents_of
 from distlin._jobs.planning.target import (
     Action,
+    WriteMode,
     check_apart,
     check_case_of_names,
     choose_action,
     may_read_anything,
 )
-
-Resume = bool | Literal["unchecked"]
+from distlin._jobs.results import Results
 
 # A first run on little data has small blocks. They are given up once there would be this many
 # times as many of them as a fresh run has.
@@ -54,9 +52,7 @@ class Request:
     graph: JobGraph
     identity: Identity
     outputs: dict[str, StoredOutput]
-    resume: Resume = False
-    overwrite: bool = False
-    update: bool = False
+    mode: WriteMode
 
 
 @dataclass(frozen=True)
@@ -86,7 +82,8 @@ class JobPlan:
     manifest: JobManifest
     ledger: Ledger
     fused: dict[BlockGrid, Fused]
-    earlier: Earlier | None = None
+    documents: Documents
+    earlier: Earlier | None
     replaces: WritableObjects | None = None
 
     @property
@@ -128,18 +125,16 @@ class JobPlan:
         return int(digest(sorted(chunks))[:8], 16)
 
 
-def make_plan(request: Request, target: WritableObjects) -> JobPlan:
-    resume, overwrite, identity = request.resume, request.overwrite, request.identity
-    if isinstance(resume, str) and resume != "unchecked":
-        raise ValueError(f"store: resume is {resume!r}, but needs to be True, False or 'unchecked'")
-    if overwrite and (resume or request.update):
-        other = "resume" if resume else "update"
-        raise ValueError(f"store: {other} and overwrite are both set, but exclude each other")
+def make_plan(request: Request, target: WritableObjects, is_dry_run: bool = False) -> JobPlan:
+    """It writes nothing, except to finish moving an earlier run's replacement into place."""
+    mode, identity = request.mode, request.identity
+    if (mode.carries_on or mode.overwrite) and not is_dry_run and is_half_replaced(target):
+        move_into_place(target)
     check_apart(target, identity.footprints)
     with reported(f"read {target.name}", RefusedError):
         check_case_of_names(target, [*request.outputs, *request.results.coordinates])
         beside = replacement_of(target)
-        has_replacement = bool(resume or request.update) and beside.has(METADATA)
+        has_replacement = mode.carries_on and beside.has(METADATA)
     if has_replacement:  # An overwrite was cut short. This is that job, or the one before it.
         try:
             return replace(_plan_in(request, beside, target.name), replaces=target)
@@ -151,29 +146,27 @@ def make_plan(request: Request, target: WritableObjects) -> JobPlan:
     plan = _plan_in(request, target, target.name)
     if plan.action == "replace":
         check_holds_no_input(target, identity.footprints)
-        if (overwrite or request.update) and may_read_anything(request.graph, identity):
+        if (mode.overwrite or mode.update) and may_read_anything(request.graph, identity):
             return plan_replacement(request, target)
     return plan
 
 
 def plan_replacement(request: Request, target: WritableObjects) -> JobPlan:
     """A fresh run, which leaves the store at `target` as it is until it has finished."""
-    fresh = replace(request, resume=False, update=False, overwrite=True)
+    fresh = replace(request, mode=WriteMode(overwrite=True))
     return replace(_plan_in(fresh, replacement_of(target), target.name), replaces=target)
-
-
-def attributes_digest(results: Results) -> str:
-    of_coordinates = {name: value.attributes for name, value in results.coordinates.items()}
-    return digest([results.group_attributes, dict(results.attributes), of_coordinates])
 
 
 def _plan_in(request: Request, target: WritableObjects, name: str) -> JobPlan:
     with reported(f"read {target.name}", RefusedError):
         seen = root_bytes(target)
-        action = choose_action(target, bool(request.resume or request.update), request.overwrite)
+        action = choose_action(target, request.mode)
     manifest, earlier = _record_of(request, target), None
     if action == "resume":
-        attempt, root = f"{'update' if request.update else 'resume'} {name}", require_node(target)
+        attempt, root = (
+            f"{'update' if request.mode.update else 'resume'} {name}",
+            require_node(target),
+        )
         if (recorded := job_of(root)) is None:
             raise RefusedError(
                 f"cannot {attempt}: it has no job record; use overwrite to replace it"
@@ -198,7 +191,9 @@ def _plan_in(request: Request, target: WritableObjects, name: str) -> JobPlan:
     ledger = Ledger.empty(manifest.outputs.values())
     if earlier:
         ledger = grown(read_ledger(target, earlier.manifest), earlier.manifest, manifest)
-    return JobPlan(request, target, action, seen, manifest, ledger, fused, earlier)
+    stored = (earlier.root, earlier.manifest) if earlier else None
+    documents = documents_of(request.results, manifest, stored, name)
+    return JobPlan(request, target, action, seen, manifest, ledger, fused, documents, earlier)
 
 
 def _blocks_of_dask(graph: JobGraph, fused: dict[BlockGrid, Fused]) -> int:
@@ -211,6 +206,7 @@ def _blocks_of_dask(graph: JobGraph, fused: dict[BlockGrid, Fused]) -> int:
 
 def _record_of(request: Request, target: WritableObjects) -> JobManifest:
     identity, results = request.identity, request.results
+    of_coordinates = {name: value.attributes for name, value in results.coordinates.items()}
     return JobManifest(
         "unfinished",
         job=None if target.fences_writes else uuid.uuid4().hex,
@@ -221,8 +217,8 @@ def _record_of(request: Request, target: WritableObjects) -> JobManifest:
         origins=identity.origins,
         outputs=request.outputs,
         coordinates={name: value.digest for name, value in results.coordinates.items()},
-        attributes=attributes_digest(results),
-        dates=dates_of(identity, results.coordinates),
+        attributes=digest([results.group_attributes, dict(results.attributes), of_coordinates]),
+        dates=identity.dates,
     )
 
 
@@ -234,7 +230,7 @@ def _carried_on(
     attempt: str,
 ) -> tuple[Request, JobManifest, Resumption] | None:
     """Fits the job to the recorded one. None for an update that would keep no block."""
-    if request.update and (opaque := request.graph.opaque_steps):
+    if request.mode.update and (opaque := request.graph.opaque_steps):
         raise RefusedError(
             f"cannot {attempt}: the Dask step {opaque[0].title} runs code that distlin cannot "
             "describe, so an edit would pass for a changed input; use overwrite to replace it"
@@ -243,8 +239,8 @@ def _carried_on(
     labels = {k: v for k, v in request.results.coordinates.items() if k in wanted.coordinates}
     wanted = with_stored_spellings(wanted, recorded, labels, target)
     request = replace(request, results=replace(request.results, coordinates=labels))
-    identity = request.identity
-    resumption, operations = compare(attempt, recorded, wanted, identity, labels, request.update)
+    identity, updates = request.identity, request.mode.update
+    resumption, operations = compare(attempt, recorded, wanted, identity, labels, updates)
     outputs = {n: replace(o, shape=wanted.outputs[n].shape) for n, o in recorded.outputs.items()}
     if resumption.has_grown and (
         resumption.has_new_cores or not _keeps_blocks(recorded.outputs, outputs, wanted.outputs)

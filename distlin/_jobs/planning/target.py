@@ -5,6 +5,7 @@ import tempfile
 import unicodedata
 import uuid
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -22,9 +23,32 @@ from distlin._jobs.graph.lifting import JobGraph
 from distlin._jobs.identity.identifying import Identity
 
 Action = Literal["create", "replace", "resume"]
+Resume = bool | Literal["unchecked"]
 
 _BUCKETS = ("s3", "s3a", "gs", "gcs", "abfs", "az")
 _FILE_SUFFIXES = tuple({".zip", ".npy", ".h5", ".hdf5", *WRITERS} - {".ome.zarr"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriteMode:
+    """What the caller allows if the target exists, as in `store`."""
+
+    resume: Resume = False
+    overwrite: bool = False
+    update: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.resume, str) and self.resume != "unchecked":
+            raise ValueError(
+                f"store: resume is {self.resume!r}, but needs to be True, False or 'unchecked'"
+            )
+        if self.overwrite and self.carries_on:
+            other = "resume" if self.resume else "update"
+            raise ValueError(f"store: {other} and overwrite are both set, but exclude each other")
+
+    @property
+    def carries_on(self) -> bool:
+        return bool(self.resume or self.update)
 
 
 def check_apart(target: WritableObjects, inputs: Iterable[Objects]) -> None:
@@ -56,10 +80,10 @@ def _may_lead_elsewhere(place: Objects) -> bool:
     return not is_bucket
 
 
-def choose_action(target: WritableObjects, resume: bool, overwrite: bool) -> Action:
+def choose_action(target: WritableObjects, mode: WriteMode) -> Action:
     if any(target.stats([METADATA, ".zarray", ".zgroup"])):
-        if resume or overwrite:
-            return "resume" if resume else "replace"
+        if mode.carries_on or mode.overwrite:
+            return "resume" if mode.carries_on else "replace"
         raise already_exists(target)
     if target.name.lower().endswith(_FILE_SUFFIXES):
         raise RefusedError(f"the target {target.name} needs to be a Zarr folder, not a file")

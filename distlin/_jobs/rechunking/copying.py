@@ -25,16 +25,14 @@ from distlin._io.places.objects import WritableObjects
 from distlin._io.sources.openers import open_source
 from distlin._io.sources.series.dates import Time
 from distlin._io.sources.source import Source
-from distlin._io.target.replacing import is_half_replaced, move_into_place
 from distlin._jobs.blocks.fusion import fuse
-from distlin._jobs.blocks.stamps import Stamps
 from distlin._jobs.graph.lifting import JobGraph
 from distlin._jobs.graph.nodes import CallNode
 from distlin._jobs.identity.identifying import identify
 from distlin._jobs.outputs.layout import new_output
 from distlin._jobs.outputs.names import output_dims
-from distlin._jobs.outputs.results import SINGLE, Results, as_results
-from distlin._jobs.planning.plan import JobPlan, Request, Resume, make_plan, plan_replacement
+from distlin._jobs.planning.plan import JobPlan, Request, make_plan, plan_replacement
+from distlin._jobs.planning.target import Resume, WriteMode
 from distlin._jobs.rechunking import splicing
 from distlin._jobs.rechunking.stages import (
     Stage,
@@ -45,7 +43,9 @@ from distlin._jobs.rechunking.stages import (
     source_table_key,
     stage_request,
 )
+from distlin._jobs.results import SINGLE, Results, as_results
 from distlin._jobs.running.job import Job, StoreReport
+from distlin._jobs.running.stamps import Stamps
 from distlin._jobs.watching.progress import Progress, printable
 
 
@@ -80,7 +80,7 @@ def rechunk(
 
     The other arguments are those of `store`, and `storage_options` serves both ends.
     """
-    began = perf_counter()
+    began, mode = perf_counter(), WriteMode(resume=resume, overwrite=overwrite, update=update)
     place = locate(target, storage_options, "rechunk: target")
     layout: Any
     if dask.is_dask_collection(source):
@@ -89,12 +89,9 @@ def rechunk(
         layout = open_source(source, name, storage_options, time=time)
         results = _stored_source(layout)
     core = tuple(sorted(check_core_axes(core_axes, layout)))
-    request = _request(results, core, layout.fast_piece, compressors)
+    request = _request(results, core, layout.fast_piece, compressors, mode)
     stamps = splicing.stamps_of_dates(request, min(core, default=0))
     request.identity.steps["stamps"] = splicing.stamps_digest(stamps.now)
-    request = replace(request, resume=resume, overwrite=overwrite, update=bool(update))
-    if (resume or update or overwrite) and is_half_replaced(place):
-        move_into_place(place)
     plan, has_same_stamps, has_same_values = _plan(request, place, core, stamps, progress)
 
     with Progress(plan, progress) as shown:
@@ -145,9 +142,11 @@ def _stored_source(stored: Source) -> Results:
     return results
 
 
-def _request(results: Results, core: Shape, fast_piece: Shape, compressors: Any) -> Request:
+def _request(
+    results: Results, core: Shape, fast_piece: Shape, compressors: Any, mode: WriteMode
+) -> Request:
     ((member, array),), graph = results.arrays.items(), JobGraph(results.arrays)
-    identity = identify(graph, results.originals)
+    identity = identify(graph, results)
     # A resume takes the block size and the source's piece from the record, whatever they are now.
     step = {
         "name": "rechunk",
@@ -160,7 +159,7 @@ def _request(results: Results, core: Shape, fast_piece: Shape, compressors: Any)
     block, _ = _stages_of(step, array)[-1]
     dims = output_dims(results, graph)[member]
     output = new_output(results, member, dims, block, block, compressors)
-    return Request(results, graph, identity, {member: output})
+    return Request(results, graph, identity, {member: output}, mode)
 
 
 def _array_of(plan: JobPlan) -> da.Array:
@@ -181,7 +180,7 @@ def _plan(
     """The plan, whether the source's stamps are unchanged, and whether its values are."""
     plan = make_plan(request, place)
     if not (earlier := plan.earlier):
-        is_outgrown = request.update and plan.action == "replace" and not plan.replaces
+        is_outgrown = request.mode.update and plan.action == "replace" and not plan.replaces
         return plan_replacement(request, place) if is_outgrown else plan, False, False
     recorded, resumption, array = earlier.manifest, earlier.resumption, _array_of(plan)
     (old,), is_finished = recorded.outputs.values(), recorded.state == "finished"
@@ -201,12 +200,13 @@ def _plan(
     has_same_values = False
     if is_fused and not (is_doubted or has_same_stamps):
         with Progress(plan, progress) as shown:
-            has_same_values = has_same_source(plan, stage_request(array, stages[0]), shown)
+            first = stage_request(array, stages[0], replace(request.mode, resume=True))
+            has_same_values = has_same_source(plan, first, shown)
     is_proven = (has_same_stamps or has_same_values) and not is_doubted
     # To compare one block of the copy, Dask might have to hold all of the source.
-    if is_proven or request.resume == "unchecked" or (is_fused and not request.update):
+    if is_proven or request.mode.resume == "unchecked" or (is_fused and not request.mode.update):
         return plan, has_same_stamps, has_same_values
-    if not request.update and plan.ledger.blocks_done:
+    if not request.mode.update and plan.ledger.blocks_done:
         text = f"distlin: writing {plan.name} again, as only that shows what its source now gives."
         print(printable(text), file=sys.stderr, flush=True)
     if is_finished:
@@ -245,8 +245,8 @@ def _staged(
 def _read_from(job: Job, staged: da.Array) -> None:
     """Makes the job read `staged` in place of its source. Its record stays as it is."""
     plan = job.plan
-    graph = JobGraph(dict.fromkeys(plan.manifest.outputs, staged))
-    identity = identify(graph)
+    results = Results(dict.fromkeys(plan.manifest.outputs, staged))
+    identity = identify(graph := JobGraph(results.arrays), results)
     # Checksums of computed values must not pass for those of the inputs that they come from.
     places = dict.fromkeys(identity.places_of, 0 if len(plan.request.graph.nodes) == 1 else -1)
     request = replace(plan.request, graph=graph, identity=identity)

@@ -19,8 +19,8 @@ from distlin._io.nodes import find_node
 from distlin._io.opened import OpenedArray
 from distlin._io.places.objects import Objects, join
 from distlin._io.target.manifest import JobManifest, job_of
-from distlin._jobs.blocks.stamps import Stamps, take_stamps
 from distlin._jobs.planning.plan import Request
+from distlin._jobs.running.stamps import Stamps, take_stamps
 
 _MOST_DATES = 10**6
 # Each run of new dates has stages of its own. Past this many, the dates between them are read too.

@@ -25,13 +25,13 @@ from distlin._io.target.failures import BY_DASK, encode_note
 from distlin._io.target.lease import zarr_keys
 from distlin._io.target.ledger import STAGE, Ledger, read_ledger, read_table
 from distlin._jobs.blocks.fusion import fuse
-from distlin._jobs.blocks.stamps import take_stamps
 from distlin._jobs.graph.lifting import JobGraph
 from distlin._jobs.identity.identifying import identify
 from distlin._jobs.outputs.layout import new_output
 from distlin._jobs.outputs.names import output_dims
-from distlin._jobs.outputs.results import SINGLE, as_results
-from distlin._jobs.planning.plan import JobPlan, Request, Resume, make_plan
+from distlin._jobs.planning.plan import JobPlan, Request, make_plan
+from distlin._jobs.planning.target import WriteMode
+from distlin._jobs.results import SINGLE, as_results
 from distlin._jobs.running.checking import check_blocks
 from distlin._jobs.running.job import Job
 from distlin._jobs.watching.progress import Progress
@@ -47,11 +47,11 @@ def as_lazy(opened: OpenedArray) -> da.Array:
     return read_blocks(opened, normalize_chunks(-1, opened.shape) if opened.shape else ())
 
 
-def stage_request(array: da.Array, stage: Stage, resume: Resume = True) -> Request:
+def stage_request(array: da.Array, stage: Stage, mode: WriteMode) -> Request:
     results = as_results(array)
     graph = JobGraph(results.arrays)
     output = new_output(results, SINGLE, output_dims(results, graph)[SINGLE], *stage, "auto")
-    return Request(results, graph, identify(graph), {SINGLE: output}, resume)
+    return Request(results, graph, identify(graph, results), {SINGLE: output}, mode)
 
 
 def source_table_key(plan: JobPlan) -> str:
@@ -71,10 +71,8 @@ def has_same_source(plan: JobPlan, first: Request, progress: Progress) -> bool:
     ledger.rows["is_flushed"] = True  # Its chunks are gone, and only the inputs are to be read.
     manifest = replace(plan.manifest, outputs=first.outputs)
     fused = fuse(first.graph, manifest, first.identity.places_of)
-    first = replace(first, update=plan.request.update)
     stage = replace(plan, request=first, manifest=manifest, ledger=ledger, fused=fused)
-    stamps = take_stamps(first.graph, first.identity, first.outputs)
-    return bool(check_blocks(stage, stamps, progress).done.all())
+    return bool(check_blocks(stage, progress).done.all())
 
 
 class StageRunner:
@@ -88,8 +86,8 @@ class StageRunner:
         for number, stage in enumerate(stages):
             sizes = (tuple(map(min, own, array.shape)) for own in stage)
             block, chunks = stage if is_whole else sizes
-            resume = self._job.plan.request.resume or True
-            plan = self._run(stage_request(array, (block, chunks), resume))
+            mode = WriteMode(resume=self._job.plan.request.mode.resume or True)
+            plan = self._run(stage_request(array, (block, chunks), mode))
             if is_whole and number == 0:
                 self._keep_ledger(plan)
             array = as_lazy(opened := as_stored(open_source(plan.target)))
@@ -106,7 +104,7 @@ class StageRunner:
             try:
                 stage = self._job_for(make_plan(request, place), stack)
             except RefusedError:  # An intermediate copy that does not fit can be made again.
-                fresh = replace(request, resume=False, overwrite=True)
+                fresh = replace(request, mode=WriteMode(overwrite=True))
                 stage = self._job_for(make_plan(fresh, place), stack)
             stage.run()
         return replace(stage.plan, target=place)

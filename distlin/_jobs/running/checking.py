@@ -13,11 +13,12 @@ import numpy as np
 from distlin._core.operation import Array
 from distlin._io.target.failures import BY_DASK, STOPPED, Note, encode_note
 from distlin._io.target.ledger import Ledger
-from distlin._jobs.blocks.actions import BlockChecker, Finding, VisibilityCheck, Work, make_orders
-from distlin._jobs.blocks.stamps import Stamps
 from distlin._jobs.identity.comparing import Resumption
 from distlin._jobs.planning.plan import JobPlan
+from distlin._jobs.planning.target import WriteMode
+from distlin._jobs.running.actions import BlockChecker, Finding, VisibilityCheck, Work, make_orders
 from distlin._jobs.running.execute import execute
+from distlin._jobs.running.stamps import Stamps, take_stamps
 from distlin._jobs.running.tasks import build_tasks
 from distlin._jobs.watching.progress import Progress, printable
 
@@ -32,19 +33,20 @@ class Checked:
     Attributes:
         done: The finished blocks that are right.
         notes: Their notes by key, with the content of those that are not stored yet.
+        stamps: Those of the inputs as they are now.
     """
 
     done: Array
     rows: Array
+    stamps: Stamps
     notes: dict[str, bytes | None] = field(default_factory=dict)
 
 
-def check_blocks(
-    plan: JobPlan, stamps: Stamps, progress: Progress, trusts_inputs: bool = False
-) -> Checked:
+def check_blocks(plan: JobPlan, progress: Progress, trusts_inputs: bool = False) -> Checked:
     """Raises RefusedError if the finished blocks are not those of this job."""
     ledger, request = plan.ledger, plan.request
-    checked = Checked(ledger.done.copy(), ledger.rows.copy())
+    stamps = take_stamps(request.graph, request.identity, plan.manifest.outputs)
+    checked = Checked(ledger.done.copy(), ledger.rows.copy(), stamps)
     if not (plan.earlier and ledger.blocks_done):
         if plan.earlier and plan.has_new_shapes:
             plan.earlier.resumption.check_has_same_inputs()
@@ -53,7 +55,7 @@ def check_blocks(
     is_same = trusts_inputs | _is_stamped(ledger, stamps)
     to_read, to_compute = _least_work(plan, ledger.done & ~is_same)
 
-    is_unchecked = request.resume == "unchecked" and not resumption.is_edited
+    is_unchecked = request.mode.resume == "unchecked" and not resumption.is_edited
     reason = resumption.doubt
     if resumption.has_grown and (reason or resumption.is_edited):
         reason = "one of its steps depends on the length of an input that has grown"
@@ -83,7 +85,7 @@ def check_blocks(
         if found.number is not None:
             checked.done[found.number] = found.is_right
             checked.rows[["read", "machine"]][found.number] = found.read, found.machine
-    if request.update:
+    if request.mode.update:
         _check_is_an_update(resumption, checked, findings if is_recounted else [])
 
     # A stamp is kept only for a block whose inputs have been seen to be the same.
@@ -98,7 +100,7 @@ def check_inputs_again(plan: JobPlan, stamps: Stamps, progress: Progress) -> Non
     """Raises RefusedError unless each block was computed from what its inputs hold now."""
     unsure = ~_is_stamped(plan.ledger, stamps)
     to_read, to_compute = _least_work(plan, unsure)
-    once_more = replace(plan, request=replace(plan.request, update=False))
+    once_more = replace(plan, request=replace(plan.request, mode=WriteMode(resume=True)))
     is_same = np.zeros_like(unsure)
     _inspect(once_more, Resumption(""), unsure, to_read, to_compute, is_same, progress)
 
@@ -144,7 +146,7 @@ def _inspect(
         plan.manifest.ledger_folder,
         plan.blocking,
         resumption,
-        plan.request.update,
+        plan.request.mode.update,
         *_refusals(plan, resumption),
     )
     return execute(build_tasks(plan, orders, "compare", checker), progress, "checking").findings
@@ -156,7 +158,7 @@ def _refusals(plan: JobPlan, resumption: Resumption) -> tuple[tuple[str, str], t
     changed = (
         resumption.changed_input or f"the input {' or '.join(names[:4])} differs in its values"
     )
-    can_update = not (plan.request.update or plan.request.graph.opaque_steps)
+    can_update = not (plan.request.mode.update or plan.request.graph.opaque_steps)
     advice = _UPDATE if can_update else _AS_IT_WAS
     reason = "now comes out other than it is stored, so a step or an input has changed"
     if resumption.changed_input:

@@ -1,6 +1,5 @@
 """Carries a plan out: takes the target, runs the unfinished blocks, and declares it finished."""
 
-import json
 import socket
 import time
 import uuid
@@ -15,7 +14,6 @@ from distlin._core.operation import Array
 from distlin._core.status import Status
 from distlin._io.codecs import Json
 from distlin._io.errors import RefusedError
-from distlin._io.limits import MOST_METADATA_BYTES
 from distlin._io.places.objects import Flush
 from distlin._io.target.consolidated import refresh_groups_above
 from distlin._io.target.failures import STOPPED, count_notes
@@ -24,18 +22,15 @@ from distlin._io.target.lease import WriteLease
 from distlin._io.target.ledger import Ledger, encode_table, read_ledger
 from distlin._io.target.manifest import FailureCounts, by_status, with_fields, with_manifest
 from distlin._io.target.replacing import make_room, move_into_place
-from distlin._jobs.blocks.actions import BlockWriter, VisibilityCheck, make_orders
 from distlin._jobs.blocks.report import Report
-from distlin._jobs.blocks.stamps import Stamps, take_stamps
-from distlin._jobs.outputs.documents import member_objects, root_document
 from distlin._jobs.planning.plan import Earlier, JobPlan
+from distlin._jobs.running.actions import BlockWriter, VisibilityCheck, make_orders
 from distlin._jobs.running.checking import check_blocks, check_inputs_again
 from distlin._jobs.running.execute import execute
 from distlin._jobs.running.finishing import Finisher
+from distlin._jobs.running.stamps import Stamps, take_stamps
 from distlin._jobs.running.tasks import build_tasks
 from distlin._jobs.watching.progress import Progress
-
-_ROOM_FOR_TOTALS = 1000  # bytes that the record may gain when the job finishes
 
 
 @dataclass(frozen=True)
@@ -79,21 +74,11 @@ class Job:
         trusts_inputs: bool = False,
     ) -> None:
         self.plan, self._began, self._progress = plan, began, progress
-        manifest, request, earlier = plan.manifest, plan.request, plan.earlier
-        self.lease = WriteLease(plan.target, uuid.uuid4().hex, manifest.job)
+        self.lease = WriteLease(plan.target, uuid.uuid4().hex, plan.manifest.job)
         self._flushes = settings.flushes() and not is_scratch
-        self._has_new_metadata = plan.has_new_shapes or bool(
-            earlier and earlier.manifest.attributes != manifest.attributes
-        )
-        self._members = member_objects(request.results, manifest.outputs)
-        # A resume keeps the root as it is, since other tools may have added to it.
-        if earlier and not self._has_new_metadata:
-            self._root = earlier.root
-        else:
-            self._root = root_document(request.results, manifest.outputs, self._members)
-            self._check_size_of_root()
-        self._stamps = take_stamps(request.graph, request.identity, manifest.outputs)
-        self._checked = check_blocks(plan, self._stamps, progress, trusts_inputs)
+        self._root, self._members, self._has_new_metadata = plan.documents
+        self._checked = check_blocks(plan, progress, trusts_inputs)
+        self._stamps = self._checked.stamps
 
     @property
     def is_finished(self) -> bool:
@@ -280,15 +265,6 @@ class Job:
             move_into_place(self.plan.replaces)
         else:
             refresh_groups_above(self.plan.target)
-
-    def _check_size_of_root(self) -> None:
-        root = with_manifest(self._root, self.plan.manifest)
-        size = len(json.dumps(root, indent=2)) + _ROOM_FOR_TOTALS
-        if size > MOST_METADATA_BYTES:
-            raise RefusedError(
-                f"the metadata of {self.plan.name} would take {size:,} bytes, but the most is "
-                f"{MOST_METADATA_BYTES:,}; move large attributes into arrays, or split the job"
-            )
 
     def _report(self, written: Report, failures: FailureCounts) -> StoreReport:
         return StoreReport(

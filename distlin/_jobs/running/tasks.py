@@ -22,13 +22,13 @@ from distlin._core.call import STATUS, Call, Result
 from distlin._core.operation import Array
 from distlin._io import grid
 from distlin._io.grid import Shape
-from distlin._jobs.blocks.actions import BlockAction, BlockChecker, BlockWriter, CallPlace, Work
-from distlin._jobs.blocks.early_masks import needless_inputs
 from distlin._jobs.blocks.fusion import Fused
-from distlin._jobs.blocks.ranges import BlockRunner, run_range
 from distlin._jobs.blocks.recipe import Compute
 from distlin._jobs.graph.nodes import CallNode
 from distlin._jobs.planning.plan import JobPlan
+from distlin._jobs.running.actions import BlockAction, BlockChecker, BlockWriter, CallPlace, Work
+from distlin._jobs.running.early_masks import needless_inputs
+from distlin._jobs.running.ranges import BlockRunner, run_range
 
 # How a fused task combines its steps' annotations, as Dask's own fusion does. Of any other kind,
 # the last step's value holds.

@@ -12,9 +12,9 @@ from typing import Any
 from distlin._core.threads import InterruptiblePool
 from distlin._io import grid
 from distlin._io.grid import Region
-from distlin._jobs.blocks.actions import BlockAction, BlockWriter, Order
 from distlin._jobs.blocks.recipe import BlockRecipe, Turn
 from distlin._jobs.blocks.report import Report
+from distlin._jobs.running.actions import BlockAction, BlockWriter, Order
 
 # One block is read, one computed and one written. A fourth evens out their times.
 _MOST_AT_ONCE = 4

@@ -18,6 +18,7 @@ from distlin._arrays.window_layer import window_layer
 from distlin._core.devices import to_host
 from distlin._io.codecs import Json
 from distlin._io.coordinates import Coordinate, plain_attributes
+from distlin._io.exports.contents import ByOutput, by_output
 from distlin._io.grid import grow
 from distlin._io.nodes import METADATA, grid_mappings
 from distlin._io.places.objects import is_partial
@@ -44,7 +45,16 @@ class Results:
     originals: tuple[Any, ...] = ()
 
 
-def as_results(given: Any) -> Results:
+def as_results(given: Any, attributes: ByOutput = None) -> Results:
+    results = _with_own_labels(given)
+    if not attributes:
+        return results
+    added = by_output(attributes, results.arrays).items()
+    merged = {name: {**results.attributes.get(name, {}), **own} for name, own in added}
+    return replace(results, attributes=merged)
+
+
+def _with_own_labels(given: Any) -> Results:
     if isinstance(given, Results):
         return given
     xarray = sys.modules.get("xarray")  # There is no DataArray unless the caller imported it.

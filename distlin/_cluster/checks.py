@@ -1,9 +1,9 @@
 """Makes sure that every process of a cluster has this distlin and sees the job's stores."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass
 from importlib import metadata
 from importlib.util import find_spec
 from typing import Any
@@ -14,6 +14,9 @@ from distributed import Client, WorkerPlugin, get_worker
 from distlin._core.errors import ClusterError, StoreError
 from distlin._core.version import VERSION
 
+# The latest jobs and workers that passed the checks. It holds only names, and so frees the inputs.
+_PASSED: deque[tuple[str, str]] = deque(maxlen=256)
+
 
 @dataclass(frozen=True)
 class Requirements:
@@ -21,7 +24,19 @@ class Requirements:
 
     job_id: str
     version: str
-    check_visibility: Callable[[], None] = field(compare=False)
+    check_visibility: Callable[[], None]
+
+    def check(self, address: str | None = None) -> None:
+        """On a worker. Inside a task, its address may be left out."""
+        address = address or get_worker().address
+        if (self.job_id, address) in _PASSED:
+            return
+        _check_version(f"worker {address}", VERSION, self.version)
+        try:
+            self.check_visibility()
+        except StoreError as error:
+            raise StoreError(f"worker {address}: {error}") from None
+        _PASSED.appendleft((self.job_id, address))
 
 
 def check_scheduler(client: Client) -> None:
@@ -87,7 +102,7 @@ def guarded(
     of Task is left as it is: the scheduler knows the barrier of a p2p rechunk by its class.
     """
     checks = dict.fromkeys(keys, Task(None, check_this_version, requirements.version))
-    whole = Task(None, _check_this_worker, requirements)
+    whole = Task(None, Requirements.check, requirements)
     return {
         key: Task(key, _second, checks.get(key, whole), node) if type(node) is Task else node
         for key, node in graph.items()
@@ -100,25 +115,12 @@ def _second(first: None, second: Any) -> Any:
 
 
 async def _check_in_a_thread(requirements: Requirements, dask_worker: Any) -> None:
-    await asyncio.to_thread(_check_worker, requirements, dask_worker.address)
+    await asyncio.to_thread(requirements.check, dask_worker.address)
 
 
 def check_this_version(needed: str) -> None:
     if needed != VERSION:
         _check_version(f"worker {get_worker().address}", VERSION, needed)
-
-
-def _check_this_worker(requirements: Requirements) -> None:
-    _check_worker(requirements, get_worker().address)
-
-
-@lru_cache(maxsize=256)
-def _check_worker(requirements: Requirements, address: str) -> None:
-    _check_version(f"worker {address}", VERSION, requirements.version)
-    try:
-        requirements.check_visibility()
-    except StoreError as error:
-        raise StoreError(f"worker {address}: {error}") from None
 
 
 def _check_version(who: str, version: str | None, needed: str) -> None:

@@ -1,5 +1,6 @@
 """A process that lacks distlin, has another version or sees another disk is named."""
 
+import gc
 import os
 import shutil
 import sys
@@ -11,6 +12,7 @@ from distributed import Client
 
 import distlin as dl
 from distlin import ClusterError
+from distlin._io.opened import OpenedArray
 from tests.cli.stacks import assert_same_bits, chunk_files, positive_definite, write
 from tests.cluster.harness import PATIENCE, ROOT, Cluster, wait_until
 from tests.support import needs
@@ -89,6 +91,19 @@ def test_an_unfit_worker_that_joins_later_is_named_and_does_no_work(
     cluster.processes.kill(late)
     wait_until(lambda: len(client.nthreads()) == 2, "the scheduler misses the worker")
     assert late.pid not in job.arrivals()
+
+
+def inputs_held():
+    gc.collect()
+    return sum(type(one) is OpenedArray for one in gc.get_objects())
+
+
+def test_a_worker_that_has_checked_a_job_does_not_keep_its_inputs(processes, job):
+    cluster = Cluster(processes, "--no-dashboard")
+    cluster.add_worker()
+    with Client(cluster.address) as client:
+        dl.store(dl.open(job.source), job.target)
+        wait_until(lambda: not any(client.run(inputs_held).values()), "the worker lets them go")
 
 
 def test_a_scheduler_without_distlin_is_named(processes, job, without_distlin):

@@ -123,7 +123,7 @@ def cost_of_blocks(blocks: int, folder: Path) -> None:
         for name, (wall, own) in zip(("Planning", "Blocks", "The finish"), phases, strict=True)
     ]
     (total,) = totals
-    work = 1e3 * (total.seconds_reading + total.seconds_computing + total.seconds_writing) / blocks
+    work = 1e3 * sum(total.task_seconds.values()) / blocks
     rows.append(["Blocks, beyond their work", f"{phases[1][0] - work:.3f}", "", ""])
     title = (
         f"A job of {blocks:,} blocks, each of one 3x3 matrix, on one worker. A block's work is its "

@@ -5,6 +5,7 @@ import io
 import time
 from collections.abc import Sequence
 from functools import lru_cache
+from importlib import resources
 
 import jinja2
 import numpy as np
@@ -16,65 +17,6 @@ from distlin._jobs.watching.events import WAITING, BatchMap
 
 # The map's colours: for blocks to come, for those without failures, and from few failures to all.
 _TO_DO, _SOUND, _FEW, _ALL = (230, 230, 230), (126, 174, 209), (253, 190, 80), (150, 0, 30)
-
-_TEMPLATE = """
-{%- if jobs %}<table><tbody>
-{%- for job in jobs %}{% set now = job.latest %}{% set shares = split(job) -%}
-{% set silence = job.silence %}{% set is_current = silence is none -%}
-<tr class="job{{ '' if now.has_ended else ' active' }}" id="job-{{ now.id }}">
-<td class="operation">{% if job in plotted -%}
-  <span class="key" style="background: {{ job.colour }}"></span>{% endif %}
-  {{- now.operations|unique|join(", ") or "copy" }}</td>
-<td class="stores">{% for source in now.sources %}<div>{{ source }}</div>{% endfor %}
-  <div>→ {{ now.target }}</div>
-  {%- if now.error %}<div class="error">{{ now.error }}</div>{% endif %}</td>
-<td class="state {{ tone(job) }}" data-label="State">
-  {{- now.state if is_current else "no news for " ~ duration(silence) }}</td>
-<td class="blocks" data-label="Blocks done">
-  {{- "at least " if now.state in ("client lost", "scheduler stopped") }}
-  {{- count(now.blocks_done) }} of {{ count(now.blocks_total) }}
-  <div class="bar"><span class="done" style="flex: {{ now.blocks_done }}"></span>
-  <span style="flex: {{ now.blocks_total - now.blocks_done }}"></span></div></td>
-<td class="checked" data-label="Earlier blocks checked">{% if now.blocks_to_check %}
-  {{- count(now.blocks_checked) }} of {{ count(now.blocks_to_check) }}{% endif %}</td>
-<td class="time" data-label="Time">{{ duration(now.seconds) }}</td>
-<td class="left" data-label="Time left">{{ duration(now.seconds_left) if is_current else "–" }}</td>
-<td class="matrices" data-label="Matrices/s">
-  {{- count(now.matrices_per_second) if is_current else "–" }}</td>
-<td class="bytes" data-label="Bytes/s">{{ size(now.bytes_per_second) if is_current else "–" }}</td>
-<td class="workers" data-label="Workers">{{ job.workers }}{% if job.workers_lost %},
-  <span class="stopped">{{ job.workers_lost }} lost</span>{% endif %}</td>
-<td class="started" data-label="Started">{{ moment(now.started) }}</td>
-<td class="failures" data-label="Failed matrices">{% for status, n in now.failures.items() -%}
-  <div>{{ count(n) }} {{ status }}</div>{% else %}none{% endfor %}</td>
-{%- if now.failed_in %}<td class="failed-in" data-label="Failed in">
-  {%- for name, n in now.failed_in.items() %}<div>{{ name }}: {{ count(n) }}</div>{% endfor %}</td>
-{%- endif %}
-<td class="split" data-label="Time in tasks">{% for part, percent in shares.items() %}
-  {{- part }} {{ percent }}%{{ "" if loop.last else ", " }}{% else %}–{% endfor %}
-  <div class="bar">{% for part, percent in shares.items() -%}
-  <span class="{{ part.split()[0]|lower }}" style="flex: {{ percent }}"></span>
-  {%- endfor %}</div></td>
-<td class="first" data-label="First failures">{% for status, at in now.first_failures.items() -%}
-  <div>{{ status }} at {{ at|map("tuple")|join(", ") }}
-  {{- ", …" if now.failures.get(status, 0) > at|length }}</div>{% endfor %}
-  {%- if now.first_failures %}
-  <p>For all of them: <code>dl.failures({{ now.target|repr }})</code></p>{% endif %}</td>
-<td class="map">{% if now.map -%}
-  <img src="{{ picture(now.map) }}" alt="A map of the batch">
-  <div class="caption" title="{{ now.map.caption }}">{{ now.map.caption }}</div>
-  <span class="swatch" style="background: rgb{{ to_do }}"></span>to do
-  <span class="swatch" style="background: rgb{{ sound }}"></span>done
-  <span class="swatch range"
-    style="background: linear-gradient(to right, rgb{{ few }}, rgb{{ all }})"></span>
-  few to all failed{% if not now.maps_all_failures %}
-  <div class="unmapped">Some failures cannot be placed on this map.</div>{% endif %}{% endif %}</td>
-</tr>
-{%- endfor %}</tbody></table>
-{%- else %}<div class="empty"><h2>distlin</h2>
-<p>No job has run on this cluster yet. Each <code>dl.store</code> and <code>distlin run</code> that
-uses it shows here, with its progress, its speed and its failed matrices.</p></div>
-{%- endif %}"""
 
 
 def render_table(jobs: Sequence[JobHistory], plotted: Sequence[JobHistory]) -> str:
@@ -93,8 +35,7 @@ def _split(job: JobHistory) -> dict[str, int]:
     if not (now := job.latest).matrices:  # The blocks that are only checked are not timed.
         return {}
     parts = {"Dask steps": job.seconds_in_dask} if job.seconds_in_dask else {}
-    parts["read"], parts["compute"] = now.seconds_reading, now.seconds_computing
-    parts["write"] = now.seconds_writing
+    parts |= now.task_seconds
     total = sum(parts.values())
     return {part: round(100 * seconds / total) for part, seconds in parts.items() if total}
 
@@ -129,7 +70,7 @@ def _duration(seconds: float | None) -> str:
 _ENVIRONMENT = jinja2.Environment(autoescape=True)
 _ENVIRONMENT.filters |= {"tuple": tuple, "repr": repr}
 _TABLE = _ENVIRONMENT.from_string(
-    _TEMPLATE,
+    resources.files(__package__).joinpath("table.html").read_text("utf-8"),
     globals={
         "count": _count,
         "duration": _duration,

@@ -25,6 +25,7 @@ from distlin._io.fingerprint import digest
 from distlin._io.grid import Region, Shape
 from distlin._io.target.output import StoredOutput
 from distlin._jobs.blocks.noting import Failed
+from distlin._jobs.blocks.report import Report
 from distlin._jobs.graph.needs import Need, inner_extent, region_for, without_ends
 from distlin._jobs.graph.nodes import Function, Readable
 from distlin._jobs.results import unmasked
@@ -110,11 +111,9 @@ class Evaluation:
     """What running a block gives. `checksum` is of the values read, and goes in the ledger."""
 
     failed: Failed
+    report: Report
     outputs: list[Array] = field(default_factory=list)
     checksum: int = 0
-    bytes_read: int = 0
-    seconds_reading: float = 0.0
-    seconds_computing: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -150,11 +149,12 @@ class BlockRecipe:
         given: Sequence[Any],
         turn: Turn,
         only_reads: bool = False,
-        on_stop: Callable[[Failed], None] | None = None,
+        on_stop: Callable[[Failed], None] = lambda _: None,
     ) -> Evaluation:
         """Runs the steps. `on_stop` hears of a matrix that raises an error."""
         values: dict[tuple[int, int], Any] = {}
-        found = Evaluation(Failed(self.batch, region), checksum=self.reads_digest << 32)
+        report = Report(blocks=1, matrices=math.prod(grid.extent(region)))
+        found = Evaluation(Failed(self.batch, region), report, checksum=self.reads_digest << 32)
         empty: set[int] = set()
 
         def take(slot: Slot) -> Any:
@@ -176,7 +176,7 @@ class BlockRecipe:
             turn.take()
             started = time.perf_counter()
             results = compute(number, step, part)
-            found.seconds_computing += time.perf_counter() - started
+            report.task_seconds["compute"] += time.perf_counter() - started
             return results
 
         def compute(number: int, step: Instruction, part: Region) -> Sequence[Any]:
@@ -188,12 +188,8 @@ class BlockRecipe:
             try:
                 results = run_block(step.call, part, *map(take, step.operands))
             except MatrixError as error:
-                if on_stop:
-                    on_stop(
-                        Failed(self.batch, region).add_error(
-                            error, step.rank, step.need, step.batch
-                        )
-                    )
+                stopped = Failed(self.batch, region)
+                on_stop(stopped.add_error(error, step.rank, step.need, step.batch))
                 raise
             if step.call.policy.returns_status:
                 found.failed.add(results[-1], step.need, step.rank, step.batch)
@@ -305,8 +301,8 @@ def _read(step: Read, part: Region, found: Evaluation) -> Any:
     started = time.perf_counter()
     array = read_around(step.source.read, step.source.shape, part)
     _add_checksum(step, array, found)
-    found.bytes_read += array.nbytes
-    found.seconds_reading += time.perf_counter() - started
+    found.report.bytes_read += array.nbytes
+    found.report.task_seconds["read"] += time.perf_counter() - started
     return array
 
 

@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 from dask.system import CPU_COUNT
+from tlz import partition_all
 
 from distlin._core.threads import InterruptiblePool
 from distlin._io import grid
@@ -174,15 +175,13 @@ def _layout(node: ZarrNode) -> list[object]:
     return [node.document.get(key) for key in keys]
 
 
-def _chunk_indices(array: ZarrArray) -> Iterator[list[Shape]]:
+def _chunk_indices(array: ZarrArray) -> Iterator[tuple[Shape, ...]]:
     counts = grid.counts(array.shape, array.stored_chunk)
     if math.prod(counts) > _MOST_CHUNKS:
         raise RefusedError(f"{array.name} has over {_MOST_CHUNKS:,} chunks, too many to verify")
     size = math.prod(array.stored_chunk) * array.dtype.itemsize
     check_fits(size, f"one shard of {array.name}", "write the store again with smaller shards")
-    indices = itertools.product(*map(range, counts))
-    while batch := list(itertools.islice(indices, _CHUNKS_AT_ONCE)):
-        yield batch
+    yield from partition_all(_CHUNKS_AT_ONCE, itertools.product(*map(range, counts)))
 
 
 def _check_chunk(array: ZarrArray, index: Shape) -> str | None:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -32,11 +33,7 @@ def output_dims(
     With `inherit`, they come from the names in the opened stores.
     """
     derived = _dims_of_nodes(graph, inherit)
-    lengths = {
-        dim: length
-        for name, dims in results.dims.items()
-        for dim, length in zip(dims, results.arrays[name].shape, strict=True)
-    }
+    lengths = _lengths(results, results.dims)
     named = dict(results.dims)
     for name, array in sorted(results.arrays.items()):
         if name in named:
@@ -66,11 +63,7 @@ def with_source_labels(given: Any) -> Results:
     results = as_results(given)
     graph = JobGraph(results.arrays)
     dims = output_dims(results, graph, inherit=True)
-    lengths = {
-        dim: length
-        for name, array in results.arrays.items()
-        for dim, length in zip(dims[name], array.shape, strict=True)
-    }
+    lengths = _lengths(results, dims)
     read = (node.source for node in graph.nodes if isinstance(node, SourceNode))
     sources = {source.token: source for source in read if isinstance(source, OpenedArray)}
     coordinates = {
@@ -87,6 +80,11 @@ def with_source_labels(given: Any) -> Results:
     mapping = {"grid_mapping": placed[0]["grid_mapping"]} if placed else {}
     attributes = {name: {**mapping, **results.attributes.get(name, {})} for name in results.arrays}
     return replace(results, dims=dims, coordinates=coordinates, attributes=attributes)
+
+
+def _lengths(results: Results, dims: Mapping[str, tuple[str, ...]]) -> dict[str, int]:
+    axes = (zip(own, results.arrays[name].shape, strict=True) for name, own in dims.items())
+    return dict(itertools.chain.from_iterable(axes))
 
 
 def _merged_coordinates(sources: list[OpenedArray]) -> dict[str, Coordinate]:

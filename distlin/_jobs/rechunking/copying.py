@@ -1,7 +1,6 @@
 """Plans the copy, finds what can stay of an earlier one, and runs the stages and the last job."""
 
 import math
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from time import perf_counter
@@ -29,8 +28,6 @@ from distlin._jobs.blocks.fusion import fuse
 from distlin._jobs.graph.lifting import JobGraph
 from distlin._jobs.graph.nodes import CallNode
 from distlin._jobs.identity.identifying import identify
-from distlin._jobs.outputs.layout import new_output
-from distlin._jobs.outputs.names import output_dims
 from distlin._jobs.planning.plan import JobPlan, Request, make_plan, plan_replacement
 from distlin._jobs.planning.target import Resume, WriteMode
 from distlin._jobs.rechunking import splicing
@@ -38,15 +35,15 @@ from distlin._jobs.rechunking.stages import (
     Stage,
     StageRunner,
     as_lazy,
+    copy_request,
     has_same_source,
     plan_stages,
     source_table_key,
-    stage_request,
 )
 from distlin._jobs.results import SINGLE, Results, as_results
 from distlin._jobs.running.job import Job, StoreReport
 from distlin._jobs.running.stamps import Stamps
-from distlin._jobs.watching.progress import Progress, printable
+from distlin._jobs.watching.progress import Progress, announce
 
 
 def rechunk(
@@ -90,28 +87,27 @@ def rechunk(
         results = _stored_source(layout)
     core = tuple(sorted(check_core_axes(core_axes, layout)))
     request = _request(results, core, layout.fast_piece, compressors, mode)
-    stamps = splicing.stamps_of_dates(request, min(core, default=0))
+    stamps = splicing.stamps_of_dates(request, date_axis := min(core, default=0))
     request.identity.steps["stamps"] = splicing.stamps_digest(stamps.now)
     plan, has_same_stamps, has_same_values = _plan(request, place, core, stamps, progress)
 
     with Progress(plan, progress) as shown:
-        job = Job(plan, began, shown, trusts_inputs=has_same_stamps or has_same_values)
+        is_same = has_same_stamps or has_same_values
+        job = Job(plan, began, shown, trusts_inputs=is_same)
         stages = _stages_of(plan.manifest.operations[-1], _array_of(plan))
         runs = splicing.runs_of_dates(place, stamps.now) if _may_splice(plan, update) else []
-        if len(stages) > 1 or runs:
+        if is_staged := len(stages) > 1 or runs:
             job.ignore_stamps()
         if job.is_finished:
             return job.run()
         job.start()
         if stamps.now.size:
             job.lease.put({splicing.stamps_key(plan.manifest): [stamps.now.tobytes()]}, "now")
-        if not (has_same_stamps or has_same_values):
+        if not is_same:
             job.lease.delete([source_table_key(plan)])
-        if (len(stages) > 1 or runs) and not job.plan.ledger.done.all():
+        if is_staged and not job.plan.ledger.done.all():
             runner = StageRunner(job, has_same_values, progress)
-            _read_from(
-                job, _staged(runner, plan, stages[:-1] or stages, runs, min(core, default=0))
-            )
+            _read_from(job, _staged(runner, plan, stages[:-1] or stages, runs, date_axis))
         return job.complete()
 
 
@@ -145,21 +141,17 @@ def _stored_source(stored: Source) -> Results:
 def _request(
     results: Results, core: Shape, fast_piece: Shape, compressors: Any, mode: WriteMode
 ) -> Request:
-    ((member, array),), graph = results.arrays.items(), JobGraph(results.arrays)
-    identity = identify(graph, results)
+    ((member, array),) = results.arrays.items()
     # A resume takes the block size and the source's piece from the record, whatever they are now.
     step = {
         "name": "rechunk",
         "options": {"core_axes": list(core)},
         "block_size": settings.block_size(),
         "source_piece": [max(1, int(length)) for length in fast_piece],
-        "inputs": [identity.origins[member]],
     }
-    identity.operations.append(step)
-    block, _ = _stages_of(step, array)[-1]
-    dims = output_dims(results, graph)[member]
-    output = new_output(results, member, dims, block, block, compressors)
-    return Request(results, graph, identity, {member: output}, mode)
+    request = copy_request(results, _stages_of(step, array)[-1], mode, compressors)
+    request.identity.operations.append({**step, "inputs": [request.identity.origins[member]]})
+    return request
 
 
 def _array_of(plan: JobPlan) -> da.Array:
@@ -200,15 +192,14 @@ def _plan(
     has_same_values = False
     if is_fused and not (is_doubted or has_same_stamps):
         with Progress(plan, progress) as shown:
-            first = stage_request(array, stages[0], replace(request.mode, resume=True))
+            first = copy_request(as_results(array), stages[0], replace(request.mode, resume=True))
             has_same_values = has_same_source(plan, first, shown)
     is_proven = (has_same_stamps or has_same_values) and not is_doubted
     # To compare one block of the copy, Dask might have to hold all of the source.
     if is_proven or request.mode.resume == "unchecked" or (is_fused and not request.mode.update):
         return plan, has_same_stamps, has_same_values
     if not request.mode.update and plan.ledger.blocks_done:
-        text = f"distlin: writing {plan.name} again, as only that shows what its source now gives."
-        print(printable(text), file=sys.stderr, flush=True)
+        announce(f"writing {plan.name} again, as only that shows what its source now gives.")
     if is_finished:
         resumption.check_has_same_inputs()
         return plan_replacement(request, place), False, False

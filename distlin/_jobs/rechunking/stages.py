@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from time import perf_counter
+from typing import Any
 
 import dask.array as da
 from dask.array.core import normalize_chunks
@@ -31,7 +32,7 @@ from distlin._jobs.outputs.layout import new_output
 from distlin._jobs.outputs.names import output_dims
 from distlin._jobs.planning.plan import JobPlan, Request, make_plan
 from distlin._jobs.planning.target import WriteMode
-from distlin._jobs.results import SINGLE, as_results
+from distlin._jobs.results import Results, as_results
 from distlin._jobs.running.checking import check_blocks
 from distlin._jobs.running.job import Job
 from distlin._jobs.watching.progress import Progress
@@ -47,11 +48,12 @@ def as_lazy(opened: OpenedArray) -> da.Array:
     return read_blocks(opened, normalize_chunks(-1, opened.shape) if opened.shape else ())
 
 
-def stage_request(array: da.Array, stage: Stage, mode: WriteMode) -> Request:
-    results = as_results(array)
-    graph = JobGraph(results.arrays)
-    output = new_output(results, SINGLE, output_dims(results, graph)[SINGLE], *stage, "auto")
-    return Request(results, graph, identify(graph, results), {SINGLE: output}, mode)
+def copy_request(
+    results: Results, stage: Stage, mode: WriteMode, compressors: Any = "auto"
+) -> Request:
+    (name,), graph = results.arrays, JobGraph(results.arrays)
+    output = new_output(results, name, output_dims(results, graph)[name], *stage, compressors)
+    return Request(results, graph, identify(graph, results), {name: output}, mode)
 
 
 def source_table_key(plan: JobPlan) -> str:
@@ -87,7 +89,7 @@ class StageRunner:
             sizes = (tuple(map(min, own, array.shape)) for own in stage)
             block, chunks = stage if is_whole else sizes
             mode = WriteMode(resume=self._job.plan.request.mode.resume or True)
-            plan = self._run(stage_request(array, (block, chunks), mode))
+            plan = self._run(copy_request(as_results(array), (block, chunks), mode))
             if is_whole and number == 0:
                 self._keep_ledger(plan)
             array = as_lazy(opened := as_stored(open_source(plan.target)))

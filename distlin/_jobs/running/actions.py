@@ -117,18 +117,12 @@ class BlockWriter:
         for (output, _), values in zip(recipe.writes, found.outputs, strict=True):
             chunks.update(output.encode(region, values))
         self.lease.put({receipt: [], **_as_parts(notes), **chunks}, self._flush)
-        return Report(
-            blocks=1,
-            numbers=[number],
-            notes=list(notes),
-            unflushed=[number] if self._flush == "begin" else [],
-            matrices=math.prod(grid.extent(region)),
-            bytes_read=found.bytes_read,
-            bytes_written=sum(len(part) for parts in chunks.values() for part in parts),
-            seconds_reading=found.seconds_reading,
-            seconds_computing=found.seconds_computing,
-            seconds_writing=time.perf_counter() - computed,
-        )
+        report = found.report
+        report.numbers, report.notes = [number], list(notes)
+        report.unflushed = [number] if self._flush == "begin" else []
+        report.bytes_written = sum(len(part) for parts in chunks.values() for part in parts)
+        report.task_seconds["write"] = time.perf_counter() - computed
+        return report
 
     def run_call(
         self, place: CallPlace, has_status: bool, run: Callable[..., Any], *arguments: Any
@@ -233,7 +227,7 @@ class BlockChecker:
         if inspection.work == Work.NOTHING:
             return report
         found = recipe.evaluate(region, given, turn, only_reads=inspection.work == Work.READ)
-        report.bytes_read = found.bytes_read
+        report = found.report
         if inspection.work == Work.COMPUTE:
             report.findings = [self._compare(recipe, region, inspection, found, stored) or stale]
         elif found.checksum != inspection.read:

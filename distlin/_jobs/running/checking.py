@@ -4,7 +4,6 @@ A block needs nothing if its input objects are provably the same, and its inputs
 they are not. Where the record cannot show that the steps are the same, it is computed again.
 """
 
-import sys
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
@@ -20,7 +19,7 @@ from distlin._jobs.running.actions import BlockChecker, Finding, VisibilityCheck
 from distlin._jobs.running.execute import execute
 from distlin._jobs.running.stamps import Stamps, take_stamps
 from distlin._jobs.running.tasks import build_tasks
-from distlin._jobs.watching.progress import Progress, printable
+from distlin._jobs.watching.progress import Progress, announce
 
 _UPDATE = "use update to compute again the blocks that read what has changed"
 _AS_IT_WAS = "run the job as it was"
@@ -70,7 +69,7 @@ def check_blocks(plan: JobPlan, progress: Progress, trusts_inputs: bool = False)
         to_compute[...] = False
     elif reason:
         to_compute = ledger.done
-        _announce(plan, reason)
+        _announce_comparison(plan, reason)
 
     to_check = to_read | to_compute | (ledger.done & ~ledger.rows["is_flushed"])
     findings = _inspect(plan, resumption, to_check, to_read, to_compute, is_same, progress)
@@ -169,18 +168,15 @@ def _refusals(plan: JobPlan, resumption: Resumption) -> tuple[tuple[str, str], t
     return (changed, advice), (reason, advice if is_input else _AS_IT_WAS)
 
 
-def _announce(plan: JobPlan, reason: str) -> None:
+def _announce_comparison(plan: JobPlan, reason: str) -> None:
     advice = ""
     if plan.request.graph.opaque_steps:
         advice = (
             " To avoid this, write that step with dl.vectorize, or store its result first. If "
             'nothing has changed, resume="unchecked" skips the check.'
         )
-    text = (
-        f"distlin: computing the {plan.ledger.blocks_done:,} finished blocks of {plan.name} again "
-        f"to compare them, because {reason}.{advice}"
-    )
-    print(printable(text), file=sys.stderr, flush=True)
+    blocks = f"the {plan.ledger.blocks_done:,} finished blocks of {plan.name}"
+    announce(f"computing {blocks} again to compare them, because {reason}.{advice}")
 
 
 def _carried(note: Note, plan: JobPlan) -> dict[str, bytes | None]:

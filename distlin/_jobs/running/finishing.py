@@ -9,6 +9,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from tlz import partition_all
+
 from distlin._core.errors import ClusterError, StoreError
 from distlin._io.errors import reported
 from distlin._io.fingerprint import Fingerprint
@@ -51,7 +53,7 @@ class Finisher:
 
     def delete(self, keys: list[str]) -> None:
         if self._on_workers:
-            parts = (keys[i : i + OBJECTS_PER_TASK] for i in range(0, len(keys), OBJECTS_PER_TASK))
+            parts = partition_all(OBJECTS_PER_TASK, keys)
             with suppress(StoreError, ClusterError):
                 self._on_workers([partial(self._lease.delete, part) for part in parts])
                 return

@@ -100,7 +100,7 @@ class BlockRunner:
         ]
         self.action.lease.flush([*keys, *done.notes])
         done.unflushed = []
-        done.seconds_writing += time.perf_counter() - started
+        done.task_seconds["write"] += time.perf_counter() - started
 
     def _region(self, number: int) -> Region:
         counts = grid.counts(self.recipe.batch, self.recipe.block)

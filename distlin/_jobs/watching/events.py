@@ -37,6 +37,7 @@ class Snapshot:
         span, tasks: The id of the Dask span of this phase, and a name in the keys of its blocks.
         started: In seconds since 1970.
         bytes: Decoded bytes read, plus stored bytes written.
+        task_seconds: As in a `Report`.
         failures: The count of failed matrices by the name of their status.
         first_failures: The first few indices for each of those.
         failed_in: The count of failed matrices by the operation in which they first failed.
@@ -60,9 +61,7 @@ class Snapshot:
     seconds: float = 0.0
     matrices: int = 0
     bytes: int = 0
-    seconds_reading: float = 0.0
-    seconds_computing: float = 0.0
-    seconds_writing: float = 0.0
+    task_seconds: Mapping[str, float] = field(default_factory=dict)
     matrices_per_second: float | None = None
     bytes_per_second: float | None = None
     seconds_left: float | None = None

@@ -34,19 +34,19 @@ _SHORTEST_PAUSE = 1.0
 
 
 class Overview:
-    """It ignores errors in reading the store, because watching must not stop the job.
+    """Fills in those fields of the snapshot `now` that cover all runs of the job.
+
+    It ignores errors in reading the store, because watching must not stop the job.
 
     Attributes:
         is_changing: Whether tasks may have written since the ledger was last set.
     """
 
-    def __init__(self, plan: JobPlan) -> None:
+    def __init__(self, plan: JobPlan, now: Snapshot) -> None:
         self._target, self._manifest, self._next_look = plan.target, plan.manifest, 0.0
         # A call that Dask runs sends no report, so only a listing shows its notes.
         self._must_list = not all(part.recipe.reads_all_inputs for part in plan.fused.values())
-        self._counts: dict[str, int] = {}
-        self._by_operation: dict[str, int] = {}
-        self._first: dict[str, list[list[int]]] = {}
+        self._now = now
         self._shares: dict[int, float] = {}
         self._is_placed = True
         self.set_ledger(plan.ledger)
@@ -64,8 +64,8 @@ class Overview:
         with suppress(OSError, StoreError):
             self.set_ledger(read_ledger(self._target, self._manifest))
 
-    def describe(self, now: Snapshot, with_map: bool) -> None:
-        """Fills in the fields that cover all runs of the job."""
+    def refresh(self, with_map: bool) -> None:
+        now = self._now
         if not self.is_changing or time.monotonic() >= self._next_look:
             started = time.monotonic()
             with suppress(OSError, StoreError):
@@ -73,8 +73,6 @@ class Overview:
             pause = _PAUSE_PER_SECOND * (time.monotonic() - started)
             self._next_look = time.monotonic() + max(_SHORTEST_PAUSE, pause)
         now.blocks_done = int(np.count_nonzero(self._ledger.done))
-        now.failures, now.first_failures = self._counts, self._first
-        now.failed_in = self._by_operation
         if with_map and (spans := self._ledger.numbering.spans):
             blocks = max(spans, key=lambda each: math.prod(each[0]))
             done = self._ledger.done[span := spans[blocks]].reshape(grid.counts(*blocks))
@@ -86,7 +84,7 @@ class Overview:
             now.maps_all_failures = self._is_placed and len(shares) == len(self._shares)
 
     def _count_failures(self) -> None:
-        ledger, folder = self._ledger, self._manifest.ledger_folder
+        now, ledger, folder = self._now, self._ledger, self._manifest.ledger_folder
         if self.is_changing and self._must_list:
             keys = (join(folder, entry.key) for entry in self._target.child(folder).entries())
             ledger.keep_notes(filter(None, (parse_note(self._target, key) for key in keys)))
@@ -94,15 +92,16 @@ class Overview:
             return
         notes = [replace(note, counts=note.count()) for note in without_overlaps(known)]
         failures = self._manifest.named(count_notes(notes))
-        self._counts = spelled(by_status(failures))
-        self._by_operation = {name: sum(counts.values()) for name, counts in failures.items()}
+        now.failures = spelled(by_status(failures))
+        now.failed_in = {name: sum(counts.values()) for name, counts in failures.items()}
         batches = {note.batch for note in notes if math.prod(note.batch)}
-        self._first = {}
+        first = {}
         for status in by_status(failures):
             each = ([note for note in notes if note.batch == batch] for batch in batches)
             found = (first_failures(own, [status], _INDICES_SHOWN)[0].tolist() for own in each)
             indices = sorted(index for own in found for index in own)
-            self._first[status.name] = indices[:_INDICES_SHOWN]
+            first[status.name] = indices[:_INDICES_SHOWN]
+        now.first_failures = first
 
         shares: dict[int, float] = {}
         blocks = [self._block_of(note) for note in known]

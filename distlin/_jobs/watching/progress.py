@@ -40,7 +40,7 @@ class Progress:
         total = plan.ledger.blocks_total
         self._now = Snapshot(self.id, plan.operations, [*names], printable(plan.name), total, 0)
         self._now.started = time.time()
-        self._overview = Overview(plan)
+        self._overview = Overview(plan, self._now)
         self._written = Report()
         self._pace, self._phase, self._tasks, self._blocks = Pace(), Report(), 0, 0
         self._bar: Any = None
@@ -130,7 +130,7 @@ class Progress:
         with self._showing:
             self._overview.set_ledger(found)
             if self._thread.ident is not None:  # The store may be about to move.
-                self._overview.describe(replace(self._now), with_map=False)
+                self._overview.refresh(with_map=False)
 
     @property
     def has_ended(self) -> bool:
@@ -149,21 +149,20 @@ class Progress:
         """How many tasks can run at once. Without any, the run waits."""
         with self._adding:
             if self._pace.threads and not threads and not self._bar and self._show is None:
-                print(f"distlin: {WAITING}.", file=sys.stderr, flush=True)
+                announce(f"{WAITING}.")
             self._pace.set_threads(threads)
 
     def snapshot(self, with_map: bool = True) -> Snapshot:
         """Its rates are the recent ones, or at the end those of the whole run."""
         with self._showing:
+            self._overview.refresh(with_map)
             with self._adding:
                 now, written = replace(self._now), replace(self._written)
                 so_far = self._so_far(written)
                 rates = self._pace.rates(so_far.seconds)
                 left = self._blocks - self._phase.blocks
-            self._overview.describe(now, with_map)
         now.seconds, now.matrices, now.bytes = so_far.seconds, written.matrices, int(so_far.bytes)
-        now.seconds_reading, now.seconds_writing = written.seconds_reading, written.seconds_writing
-        now.seconds_computing = written.seconds_computing
+        now.task_seconds = dict(written.task_seconds)
         if now.has_ended:
             rates = so_far.rates_since(Totals()) if written.blocks else None
         elif not left:
@@ -207,6 +206,10 @@ class Progress:
     def _so_far(self, total: Report) -> Totals:
         seconds, size = time.perf_counter() - self._started, total.bytes_read + total.bytes_written
         return Totals(seconds, self._tasks, total.blocks, total.matrices, size)
+
+
+def announce(text: str) -> None:
+    print(printable(f"distlin: {text}"), file=sys.stderr, flush=True)
 
 
 def printable(text: str) -> str:

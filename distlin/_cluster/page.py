@@ -8,7 +8,7 @@ from typing import Any
 
 from bokeh.document import Document
 from bokeh.layouts import row
-from bokeh.models import ColumnDataSource, CustomJS, CustomJSTickFormatter
+from bokeh.models import ColumnDataSource, CustomJS, CustomJSTickFormatter, NoOverlap
 from bokeh.plotting import figure
 from bokeh.server.tornado import BokehTornado
 from distributed import Scheduler
@@ -112,4 +112,5 @@ class _JobsView:
         plot.x_range.start = 0
         plot.xaxis.axis_label = "seconds since the job began"
         plot.yaxis.formatter = CustomJSTickFormatter(code=_SI_PREFIXES)
+        plot.yaxis.major_label_policy = NoOverlap()
         return plot

@@ -30,6 +30,7 @@ from distlin._cluster.plugin import TOPIC, JobBoard
 from distlin._cluster.sizing import RangeCutter
 from distlin._core.errors import ClusterError, MatrixError, StoreError
 from distlin._core.version import VERSION
+from distlin._jobs.running.ranges import run_range
 from distlin._jobs.running.tasks import RangedBlocks, Tasks
 from distlin._jobs.watching.progress import Progress, printable
 
@@ -161,12 +162,11 @@ class _Run:
         graph, annotations = {}, defaultdict[str, dict[Any, Any]](dict)
         for each in ranges:
             self._ranges[key := (self._tasks.name, next(self._countdown))] = each
-            task = each.blocks.task(
-                key, each.taken, Task(None, _time_limit, key, each.seconds, VERSION)
-            )
+            goes_on = Task(None, _time_limit, key, each.seconds, VERSION)
+            arguments = each.blocks.arguments(each.taken, goes_on)
             # Dask queues a "data producer" until any thread is free. It would otherwise send every
             # task to the worker that has the recipe.
-            graph[key] = Task(key, task.func, *task.args, _data_producer=True)
+            graph[key] = Task(key, run_range, *arguments, _data_producer=True)
             for kind, value in each.blocks.annotations.items():
                 annotations[kind][key] = value
         blocks = sum(len(each.taken) for each in ranges)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,10 +47,6 @@ class Failures(_Pair):
     """
 
     operation: Array
-
-    def with_operations(self, operation: Array) -> Self:
-        self.operation = operation
-        return self
 
 
 def failures(
@@ -130,7 +126,8 @@ class NotedFailures:
         codes = np.array([status for _, status in split], np.uint8)[which]
         names = np.array([self.name_of(rank) for rank, _ in split], str)[which]
         found = Failures(index[:limit].reshape(len(codes), len(self.batch)), codes)
-        return found.with_operations(names), len(codes) < len(causes)
+        found.operation = names
+        return found, len(codes) < len(causes)
 
 
 def find_failures(place: Objects, name: str | None) -> NotedFailures:

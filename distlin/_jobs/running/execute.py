@@ -11,11 +11,11 @@ import dask.threaded
 from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.system import CPU_COUNT
-from dask.task_spec import Task
 
 from distlin._core.errors import ClusterError
 from distlin._core.threads import InterruptiblePool
 from distlin._jobs.blocks.report import Report
+from distlin._jobs.running.ranges import run_range
 from distlin._jobs.running.tasks import Tasks
 from distlin._jobs.watching.events import Phase
 from distlin._jobs.watching.progress import Progress
@@ -45,9 +45,8 @@ def execute(tasks: Tasks, progress: Progress, phase: Phase) -> Report:
 def call_on_workers(progress: Progress, calls: Sequence[Callable[[], Any]]) -> list[Any]:
     """The results, in any order. It is for the cluster that has just run the job's blocks."""
     tasks = Tasks(f"finish-{uuid.uuid4().hex}", 0, check_visibility=lambda: None)
-    for number, call in enumerate(calls):
-        tasks.keys.append(key := (tasks.name, number))
-        tasks.graph[key] = Task(key, _reported, call)
+    for call in calls:
+        tasks.add(_reported, call)
     if not any(run(tasks, progress) for run in RUNNERS):
         raise ClusterError("the client has closed")
     return progress.take_findings()
@@ -75,8 +74,7 @@ def _run_in_fixed_ranges(tasks: Tasks, progress: Progress, get: Callable[..., An
     for blocks in tasks.ranged:
         size = math.ceil(len(blocks.orders) / _MOST_FIXED_RANGES)
         for start in range(0, len(blocks.orders), size):
-            tasks.keys.append(key := (tasks.name, len(tasks.keys)))
-            tasks.graph[key] = blocks.task(key, range(start, start + size))
+            tasks.add(run_range, *blocks.arguments(range(start, start + size)))
     _compute(tasks, [], progress, get)
 
 

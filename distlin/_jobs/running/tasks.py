@@ -54,10 +54,10 @@ class RangedBlocks:
     annotations: dict[str, Any]
     is_over_a_network: bool
 
-    def task(self, key: Any, taken: range, goes_on: Any = None) -> Task:
+    def arguments(self, taken: range, goes_on: Any = None) -> list[Any]:
+        """Those of `run_range`."""
         runner, *given = (key and TaskRef(key) for key in self.inputs)
-        orders = self.orders[taken.start : taken.stop].tolist()
-        return Task(key, run_range, runner, orders, goes_on, *given)
+        return [runner, self.orders[taken.start : taken.stop].tolist(), goes_on, *given]
 
 
 @dataclass
@@ -78,6 +78,12 @@ class Tasks:
     keys: list[Any] = field(default_factory=list)
     annotations: dict[str, dict[Any, Any]] = field(default_factory=lambda: defaultdict(dict))
     ranged: list[RangedBlocks] = field(default_factory=list)
+
+    def add(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Adds a task that gives a `Report`, and returns its key."""
+        self.keys.append(key := (self.name, len(self.keys)))
+        self.graph[key] = Task(key, function, *arguments)
+        return key
 
     @property
     def shared_keys(self) -> list[Any]:
@@ -142,8 +148,7 @@ def _add_single_blocks(
             if is_evaluated and position not in left_out:
                 needed.add(source := (handed.array.name, *handed.index(recipe.region(index))))
                 given[position] = TaskRef(source)
-        tasks.keys.append(key := (tasks.name, len(tasks.keys)))
-        tasks.graph[key] = Task(key, run_range, TaskRef(runner), [order], None, *given)
+        key = tasks.add(run_range, TaskRef(runner), [order], None, *given)
         for kind, value in _annotations(part, index).items():
             tasks.annotations[kind][key] = value
     return needed
@@ -171,8 +176,7 @@ def _add_finders(
         call = calls.get(source[0]) if isinstance(source, tuple) else None  # type: ignore[arg-type]
         if call and call.has_status:
             inputs.add(source)
-            tasks.keys.append(key := (tasks.name, len(tasks.keys)))
-            tasks.graph[key] = Task(key, checker.find_notes, call.place(source), TaskRef(source))
+            tasks.add(checker.find_notes, call.place(source), TaskRef(source))
     return inputs
 
 

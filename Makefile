@@ -6,7 +6,8 @@ SHELL := bash
 PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
 SLOW := cluster cuda examples test_docs.py test_site.py cli/test_processes.py fitting/test_published.py \
 	formats/test_files_at_urls.py lapack/test_sizes.py linalg/test_numpys_own_on_simd.py \
-	storage/test_crashes.py storage/test_interrupts.py storage/test_s3.py vectorize/test_edges.py
+	storage/resuming/test_crashes.py storage/resuming/test_interrupts.py storage/places/test_s3.py \
+	vectorize/test_edges.py
 ON_AVX2 := kernels beside_lapack beside_eigen
 BENCHMARKS := every_operation new_operations fits vectorized cliffs windows special_cases zarr_to_zarr \
 	geotiff_trend formats whole_job memory planning slow_s3 cluster thousand_threads

@@ -13,10 +13,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import publishing
-import timing
-from problems import PROBLEMS, ours
-from publishing import figure, publish, table
+from common import publishing, timing
+from common.problems import PROBLEMS, ours
+from common.publishing import figure, publish, table
 
 SIZES = [3, 4, 8]
 # The core shape of each output, with a letter for each axis of length n.
@@ -29,7 +28,7 @@ OUTPUTS = {
     "eigh": ["n", "nn"],
     "svd": ["nn", "n", "nn"],
 }
-_SOURCE = Path(__file__).with_name("eigen_loops.cpp")
+_SOURCE = Path(__file__).parent / "common" / "eigen_loops.cpp"
 # Where the whole stack would take Eigen longer than this, memory sets no limit.
 _SECONDS = 0.15
 

@@ -8,10 +8,9 @@ import argparse
 from functools import partial
 
 import numpy as np
-import publishing
-import timing
-from problems import PROBLEMS, ours
-from publishing import figure, publish, table
+from common import publishing, timing
+from common.problems import PROBLEMS, ours
+from common.publishing import figure, publish, table
 from scipy.linalg import get_lapack_funcs
 
 SIZES = [128, 512]

@@ -16,8 +16,8 @@ from unittest import mock
 import dask
 import numpy as np
 import scipy.special
-import timing
-from publishing import figure, publish, table
+from common import timing
+from common.publishing import figure, publish, table
 
 import distlin as dl
 from distlin._engines.lanes.lowering.effort import AUTO_MOST_EFFORT, effort

@@ -20,8 +20,8 @@ import dask
 import dask.array as da
 import numpy as np
 import zarr
+from common.publishing import publish, table
 from distributed import Client
-from publishing import publish, table
 
 import distlin as dl
 from distlin._jobs.running import job

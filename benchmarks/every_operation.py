@@ -8,9 +8,9 @@ import argparse
 import statistics
 
 import dask
-import timing
-from problems import PROBLEMS, ours
-from publishing import figure, losing_rows, publish, save_rows, table
+from common import timing
+from common.problems import PROBLEMS, ours
+from common.publishing import figure, losing_rows, publish, save_rows, table
 
 DTYPES = ["float64", "complex128"]
 SIZES = [3, 32, 128]

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.optimize
-import timing
-from publishing import figure, publish, table
+from common import timing
+from common.publishing import figure, publish, table
 
 import distlin as dl
 

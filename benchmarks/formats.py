@@ -16,11 +16,11 @@ import h5py
 import netCDF4
 import nibabel
 import numpy as np
-import stacks_on_disk as stacks
 import xarray as xr
 import zarr
+from common import stacks_on_disk as stacks
+from common.publishing import figure, publish, table
 from memory import THREADS, in_fresh_process, peak_of_this_process
-from publishing import figure, publish, table
 
 import distlin as dl
 

@@ -20,8 +20,8 @@ import numpy as np
 import rasterio
 import rioxarray
 import xarray as xr
+from common.publishing import figure, publish, table
 from memory import THREADS, in_fresh_process, peak_of_this_process
-from publishing import figure, publish, table
 
 import distlin as dl
 

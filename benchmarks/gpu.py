@@ -16,11 +16,11 @@ os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # JAX would take most of 
 import cupy
 import dask
 import jax
-import timing
 import torch
-from peers import PEERS, Library
-from problems import PROBLEMS, ours
-from publishing import figure, table
+from common import timing
+from common.peers import PEERS, Library
+from common.problems import PROBLEMS, ours
+from common.publishing import figure, table
 
 import distlin as dl
 

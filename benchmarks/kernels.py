@@ -13,14 +13,13 @@ from pathlib import Path
 import llvmlite
 import matplotlib.pyplot as plt
 import numpy as np
-import publishing
 import threadpoolctl
-import timing
 import torch
+from common import publishing, timing
+from common.peers import PEERS, Library
+from common.problems import PROBLEMS, ours
+from common.publishing import DOCS, figure, is_full_run, losing_rows, publish, save_rows, table
 from llvmlite import binding
-from peers import PEERS, Library
-from problems import PROBLEMS, ours
-from publishing import DOCS, figure, is_full_run, losing_rows, publish, save_rows, table
 
 import distlin as dl
 from distlin._engines.lanes.cpu.processor import host

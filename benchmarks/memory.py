@@ -13,9 +13,9 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 
 import dask
-import stacks_on_disk as stacks
+from common import stacks_on_disk as stacks
+from common.publishing import publish, table
 from distributed import Client, LocalCluster
-from publishing import publish, table
 
 import distlin as dl
 from distlin._jobs import dry_run

@@ -13,9 +13,9 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 import statsmodels.api as sm
-import timing
 import torch
-from publishing import figure, publish, table
+from common import timing
+from common.publishing import figure, publish, table
 
 import distlin as dl
 

@@ -11,10 +11,10 @@ import time
 from contextlib import suppress
 
 import dask
-import stacks_on_disk as stacks
 import zarr
+from common import stacks_on_disk as stacks
+from common.publishing import publish, table
 from memory import in_fresh_process, peak_of_this_process
-from publishing import publish, table
 
 import distlin as dl
 from distlin._jobs import dry_run

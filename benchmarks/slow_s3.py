@@ -16,8 +16,8 @@ import dask
 import dask.array as da
 import numpy as np
 import s3fs
+from common.publishing import publish, table
 from moto.server import create_backend_app
-from publishing import publish, table
 from werkzeug.serving import make_server
 
 import distlin as dl

@@ -14,15 +14,15 @@ from pathlib import Path
 
 import dask
 import numpy as np
-import timing
-from problems import PROBLEMS, ours
-from publishing import figure, publish, table
+from common import timing
+from common.problems import PROBLEMS, ours
+from common.publishing import figure, publish, table
 
 import distlin as dl
 
 _FIRST_CALL = """
 import sys, time
-from problems import PROBLEMS, ours
+from common.problems import PROBLEMS, ours
 inputs = PROBLEMS[sys.argv[1]].inputs(int(sys.argv[2]), sys.argv[3], 1)
 started = time.perf_counter()
 ours(sys.argv[1])(*inputs)

@@ -14,9 +14,9 @@ import time
 
 import dask
 import zarr
+from common.publishing import publish, table
 from dask.task_spec import DataNode
 from distributed import Client
-from publishing import publish, table
 
 import distlin as dl
 from distlin._io.places.locate import locate

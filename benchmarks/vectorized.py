@@ -17,10 +17,10 @@ import jax
 import jax.numpy as jnp
 import numba
 import numpy as np
-import timing
-from loops import LOOPS, PLAIN_LOOPS, SPECIALISTS
-from programs import PROGRAMS
-from publishing import figure, publish, table
+from common import timing
+from common.loops import LOOPS, PLAIN_LOOPS, SPECIALISTS
+from common.programs import PROGRAMS
+from common.publishing import figure, publish, table
 
 import distlin as dl
 

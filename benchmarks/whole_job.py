@@ -3,9 +3,9 @@
 import shutil
 import tempfile
 
-import stacks_on_disk as stacks
+from common import stacks_on_disk as stacks
+from common.publishing import publish, table
 from memory import in_fresh_process, job
-from publishing import publish, table
 
 JOBS = {"eigvalsh": "`eigvalsh` alone", "anisotropy": "Anisotropy, by `vectorize`"}
 

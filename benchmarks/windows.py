@@ -13,10 +13,10 @@ from typing import NamedTuple
 import dask.array as da
 import numpy as np
 import scipy.linalg
+from common.publishing import figure, publish, table
+from common.timing import best_time, pin_to_one_core
 from numpy.lib.stride_tricks import sliding_window_view
-from publishing import figure, publish, table
 from scipy import ndimage
-from timing import best_time, pin_to_one_core
 
 import distlin as dl
 

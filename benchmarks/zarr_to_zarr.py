@@ -11,10 +11,10 @@ import warnings
 import dask
 import dask.array as da
 import numpy as np
-import stacks_on_disk as stacks
 import zarr
+from common import stacks_on_disk as stacks
+from common.publishing import publish, table
 from dask.system import CPU_COUNT
-from publishing import publish, table
 from zarr.codecs import Crc32cCodec
 
 import distlin as dl

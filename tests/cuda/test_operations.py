@@ -13,23 +13,23 @@ pytestmark = [QUIETLY, pytest.mark.usefixtures("engine")]
 # The tests that take `engine` compile kernels of their own shapes, so the simulated grid runs only
 # those that match, which are the hard inputs. A GPU runs all.
 TOPICS = {
-    "hard_inputs": "",
-    "accuracy": None,
-    "banded": "outnumber",
-    "conventions": None,
-    "eig": "shifts_stall|tiny_matrix$",
-    "expm": "stationary|as_if_alone",
-    "failures": "float16",
-    "fits": None,
-    "generalised": "shared_b",
-    "masks": "traced_mask|inputs_that_broadcast",
-    "nnls": "absolute",
-    "noise": None,
-    "polar": "reflection",
-    "properties": None,
-    "robust": "scale_of_zero",
-    "scaling": None,
-    "table": None,
+    "test_hard_inputs": "",
+    "test_accuracy": None,
+    "families.test_banded": "outnumber",
+    "test_conventions": None,
+    "families.test_eig": "shifts_stall|tiny_matrix$",
+    "families.test_expm": "stationary|as_if_alone",
+    "test_failures": "float16",
+    "families.test_fits": None,
+    "families.test_generalised": "shared_b",
+    "calling.test_masks": "traced_mask|inputs_that_broadcast",
+    "families.test_nnls": "absolute",
+    "test_noise": None,
+    "families.test_polar": "reflection",
+    "test_properties": None,
+    "families.test_robust": "scale_of_zero",
+    "test_scaling": None,
+    "test_table": None,
 }
 # These go to lapack whatever the engine, and would only compile its kernels.
 ON_THE_HOST = re.compile("without_rows_or_columns|sqrtm_without_a_real|sqrtm_of_general")
@@ -68,11 +68,11 @@ def on_cuda(test, marks):
 
 
 for topic, simulated in TOPICS.items():
-    module = importlib.import_module(f"tests.ops.test_{topic}")
+    module = importlib.import_module(f"tests.ops.{topic}")
     for name, value in vars(module).items():
         if "Fixture" in type(value).__name__:
             globals()[name] = value
         elif name.startswith("test_") and not ON_THE_HOST.search(name) and name not in TOO_LARGE:
             marks = marks_for_cuda(value, module, simulated)
             if marks is not None:
-                globals()[name.replace("test", f"test_{topic}", 1)] = on_cuda(value, marks)
+                globals()[name.replace("test", topic.rpartition(".")[2], 1)] = on_cuda(value, marks)

@@ -19,7 +19,7 @@ from distlin._arrays import task
 from distlin._jobs import dry_run
 from tests.storage import crashing
 from tests.storage.stores import files, spd, write
-from tests.storage.test_one_pass import graph_of
+from tests.storage.writing.test_one_pass import graph_of
 from tests.windows.reference import MODES, by_numpy, image, placed, total
 
 negated = dl.vectorize(np.negative, signature="()->()")

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 import torch
-from problems import PROBLEMS
+
+from common.problems import PROBLEMS
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_platforms", "cpu")

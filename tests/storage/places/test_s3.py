@@ -19,9 +19,9 @@ from distlin._arrays import task
 from distlin._io.places.locate import locate
 from distlin._jobs import RefusedError
 from tests.cluster.harness import wait_until
+from tests.storage.resuming.test_growing import CUBE, save_day
 from tests.storage.servers import serving
 from tests.storage.stores import files, spd
-from tests.storage.test_growing import CUBE, save_day
 
 KEY, SECRET = "dummy-key-id", "dummy-secret"
 

@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 # The arguments of the run whose figures are published.
 FULL_RUN = []
 

@@ -5,8 +5,8 @@ Each library has its own spelling of the loop, around the same step.
 
 import numpy as np
 import simdkalman
-from programs import Program
 
+from common.programs import Program
 from distlin import iterate, scan
 
 # A level, a slope and a yearly cycle, of which each reading shows the level plus the cycle.

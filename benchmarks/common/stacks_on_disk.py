@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import zarr
 from dask.utils import parse_bytes
-from programs import anisotropy, anisotropy_stacked
 
 import distlin as dl
+from common.programs import anisotropy, anisotropy_stacked
 
 MATRIX_BYTES = 9 * 8
 OURS = vars(dl) | {"anisotropy": dl.vectorize(anisotropy, signature="(n,n)->()")}

@@ -19,8 +19,8 @@ from distlin._io.sources.netcdf.variable import NetcdfVariable
 from distlin._io.sources.zarr.array import ZarrArray
 from distlin._jobs import RefusedError
 from tests.storage import crashing
+from tests.storage.resuming.test_growing import CUBE, DAYS, save_day, without_ledger
 from tests.storage.stores import files, spd, write
-from tests.storage.test_growing import CUBE, DAYS, save_day, without_ledger
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""What the scripts share: timing, inputs, peers, and the writing of tables."""

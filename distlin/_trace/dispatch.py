@@ -287,7 +287,9 @@ def _as_in_python(ufunc: np.ufunc, numbers: Sequence[Any]) -> Any:
 def _require_real_power(base: Any, exponent: Any) -> None:
     """Python's root of a negative number is complex, but a traced value keeps one dtype."""
     is_whole = np.result_type(exponent).kind == "i" or np.floor(exponent) == exponent
-    if not any(not holds_traced(known) and known for known in (is_whole, base >= 0)):
+    is_always_whole = not holds_traced(is_whole) and is_whole
+    is_never_negative = not holds_traced(base) and base >= 0
+    if not (is_always_whole or is_never_negative):
         fail_unless(is_whole | ~np.less(base, 0), Status.NO_SOLUTION)
 
 

@@ -4,7 +4,11 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 import zarr
+
+import distlin as dl
+from distlin._io.errors import RefusedError
 
 
 def spd(*batch, n=3, seed=0):
@@ -43,3 +47,10 @@ def flip_bit(path, position):
     data = bytearray(Path(path).read_bytes())
     data[position] ^= 0x10
     Path(path).write_bytes(data)
+
+
+def assert_update_is_refused(result, text):
+    before = files("out.zarr")
+    with pytest.raises(RefusedError, match=f"cannot update .*{text}"):
+        dl.store(result, "out.zarr", update=True)
+    assert files("out.zarr") == before

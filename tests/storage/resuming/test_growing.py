@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import distlin as dl
 from distlin._jobs import RefusedError
 from tests.storage import crashing
-from tests.storage.stores import files, spd, write
+from tests.storage.stores import assert_update_is_refused, files, spd, write
 
 CUBE = np.random.default_rng(0).normal(size=(9, 6, 8))
 DAYS = np.datetime64("2020-01-01", "ns") + np.arange(9) * np.timedelta64(1, "D")
@@ -58,13 +58,6 @@ def assert_same_stores():
     assert not dl.verify("out.zarr").damaged
     if dl.info("fresh.zarr")["job"]["failures"]:
         assert_array_equal(dl.failures("out.zarr").index, dl.failures("fresh.zarr").index)
-
-
-def assert_refused(result, text):
-    before = files("out.zarr")
-    with pytest.raises(RefusedError, match=f"cannot update .*{text}"):
-        dl.store(result, "out.zarr", update=True)
-    assert files("out.zarr") == before
 
 
 def test_five_values_in_chunks_of_four_and_then_six_more():
@@ -227,7 +220,7 @@ def test_files_that_xarray_joins():
     assert_array_equal(dl.open("out.zarr"), 2 * CUBE[:4])
     os.remove("day-1.nc")
     save_day(4)
-    assert_refused(job(), "lost 1 of its dates|no longer has")
+    assert_update_is_refused(job(), "lost 1 of its dates|no longer has")
 
 
 def test_a_changed_numpy_argument_is_an_input(a):
@@ -245,10 +238,12 @@ def test_an_input_that_has_shrunk_or_lost_dates_is_refused():
         save_day(day)
     dl.store(job(), "out.zarr")
     os.remove("day-2.nc")
-    assert_refused(job(), r"\(\w+ of regress\) differs in its shape, .*5.* and is now .*4")
+    assert_update_is_refused(
+        job(), r"\(\w+ of regress\) differs in its shape, .*5.* and is now .*4"
+    )
     for day in (5, 6):  # First it has as many dates as before, and then more.
         save_day(day)
-        assert_refused(job(), r"\(y of regress\) has lost 1 of its dates .* 2020-01-03")
+        assert_update_is_refused(job(), r"\(y of regress\) has lost 1 of its dates .* 2020-01-03")
 
 
 def test_another_computation_on_a_grown_input_is_refused():
@@ -259,16 +254,16 @@ def test_another_computation_on_a_grown_input_is_refused():
     write("a.zarr", CUBE[:5], (1, 6, 8))
     dl.store(smoothed(2.0) + 1, "out.zarr")
     append(CUBE[5:])
-    assert_refused(smoothed(3.0) + 1, "or a value that it uses, has changed")
-    assert_refused(smoothed(2.0) + 2, "a constant in it")
-    assert_refused(smoothed(2.0, write("b.zarr", CUBE)) + 1, r"have the input \S*b.zarr")
+    assert_update_is_refused(smoothed(3.0) + 1, "or a value that it uses, has changed")
+    assert_update_is_refused(smoothed(2.0) + 2, "a constant in it")
+    assert_update_is_refused(smoothed(2.0, write("b.zarr", CUBE)) + 1, r"have the input \S*b.zarr")
     assert_updates(lambda: smoothed(2.0) + 1)
 
     write("a.zarr", spd(20))
     dl.store(dl.inv(opened() * 2), "out.zarr", overwrite=True)
     append(spd(10))
-    assert_refused(dl.inv(opened() * 3), "a constant in it")
-    assert_refused(dl.inv(opened() * 2, adjoint=True), "option adjoint")
+    assert_update_is_refused(dl.inv(opened() * 3), "a constant in it")
+    assert_update_is_refused(dl.inv(opened() * 2, adjoint=True), "option adjoint")
 
 
 @pytest.mark.slow

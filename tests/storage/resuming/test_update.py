@@ -17,7 +17,7 @@ import distlin as dl
 from distlin import Status
 from distlin._jobs import RefusedError, dry_run
 from tests.storage import crashing
-from tests.storage.stores import files, spd, write
+from tests.storage.stores import assert_update_is_refused, files, spd, write
 
 
 def opened(name="a"):
@@ -35,13 +35,6 @@ def assert_updates(job, blocks):
     assert report.blocks_computed == estimate.blocks_total - estimate.blocks_done == blocks
     assert report.failures == fresh.failures
     assert files("out.zarr") == files("fresh.zarr")
-
-
-def assert_refused(result, text):
-    before = files("out.zarr")
-    with pytest.raises(RefusedError, match=f"cannot update .*{text}"):
-        dl.store(result, "out.zarr", update=True)
-    assert files("out.zarr") == before
 
 
 def labelled():
@@ -271,7 +264,7 @@ def test_a_data_array_that_distlin_decodes_is_described(a):
 
     assert_updates(job, 5)
     mend(12, 100)
-    assert_refused(job(0.02), "comes out other")
+    assert_update_is_refused(job(0.02), "comes out other")
     assert_updates(job, 1)
     assert_allclose(dl.open("out.zarr")[12], 3, rtol=1e-6)
 
@@ -282,22 +275,22 @@ def test_an_opaque_step_is_refused(a):
 
     dl.store(opened().map_blocks(denoise), "out.zarr", update=True)
     mend(0, 1)
-    assert_refused(opened().map_blocks(denoise), "step denoise runs code")
+    assert_update_is_refused(opened().map_blocks(denoise), "step denoise runs code")
 
 
 def test_another_job_is_refused(a):
     write("b.zarr", a + 1)
     dl.store(dl.solve(opened() * 2, opened("b")), "out.zarr")
     mend(0, np.eye(3))
-    assert_refused(dl.matmul(opened() * 2, opened("b")), "operations were solve")
-    assert_refused(dl.solve(opened("b") * 2, opened()), r"have the input \S*b.zarr")
-    assert_refused(dl.solve(opened() * 3, opened("b")), "comes out other")
+    assert_update_is_refused(dl.matmul(opened() * 2, opened("b")), "operations were solve")
+    assert_update_is_refused(dl.solve(opened("b") * 2, opened()), r"have the input \S*b.zarr")
+    assert_update_is_refused(dl.solve(opened() * 3, opened("b")), "comes out other")
     other = dl.open(write("c.zarr", a))
-    assert_refused(dl.solve(opened() * 2, other), r"have the input \S*c.zarr")
+    assert_update_is_refused(dl.solve(opened() * 2, other), r"have the input \S*c.zarr")
     write("a.zarr", 2 * a)
-    assert_refused(dl.solve(opened() * 3, opened("b")), "Dask steps has changed")
+    assert_update_is_refused(dl.solve(opened() * 3, opened("b")), "Dask steps has changed")
     write("a.zarr", a[:1])
-    assert_refused(dl.solve(opened() * 2, opened("b")), "differs in its shape")
+    assert_update_is_refused(dl.solve(opened() * 2, opened("b")), "differs in its shape")
     with pytest.raises(ValueError, match="update and overwrite"):
         dl.store(opened(), "out.zarr", update=True, overwrite=True)
 
@@ -308,7 +301,7 @@ def test_a_changed_function_is_named(a):
 
     dl.store(scaled(2.0), "out.zarr")
     mend(0, 1)
-    assert_refused(scaled(3.0), "or a value that it uses, has changed")
+    assert_update_is_refused(scaled(3.0), "or a value that it uses, has changed")
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"damaged")])

@@ -21,11 +21,10 @@ from distributed import Client
 import distlin as dl
 from distlin._io.places.locate import locate
 from distlin._jobs.blocks.report import Report
-from distlin._jobs.graph.lifting import JobGraph
-from distlin._jobs.identity.identifying import identify
-from distlin._jobs.outputs.layout import lay_out
-from distlin._jobs.planning.plan import Request, make_plan
+from distlin._jobs.destinations import Destination
+from distlin._jobs.planning.plan import make_plan
 from distlin._jobs.planning.target import WriteMode
+from distlin._jobs.requesting import make_request
 from distlin._jobs.results import as_results
 from distlin._jobs.running.actions import make_orders
 from distlin._jobs.running.execute import execute
@@ -53,10 +52,8 @@ def plan_of(blocks, folder):
     zarr.create_array(f"{folder}/a.zarr", shape=(blocks, 3, 3), chunks=(1, 3, 3), dtype="f8")
     with dask.config.set({"distlin.block-size": 150}):
         results = as_results(dl.inv(dl.open(f"{folder}/a.zarr")))
-    graph = JobGraph(results.arrays)
-    outputs = lay_out(results, graph, "auto")
-    request = Request(results, graph, identify(graph, results), outputs, WriteMode())
-    return make_plan(request, locate(f"{folder}/out.zarr", None, "target"))
+    target = locate(f"{folder}/out.zarr", None, "target")
+    return make_plan(make_request(results, Destination(target), WriteMode(), "auto", None), target)
 
 
 def run(plan):

@@ -13,11 +13,9 @@ from distlin._io.nodes import METADATA
 from distlin._io.places.locate import Location, Options, locate
 from distlin._io.target.output import StoredOutput
 from distlin._jobs.destinations import FileDestination, choose_destination
-from distlin._jobs.graph.lifting import JobGraph
-from distlin._jobs.identity.identifying import identify
-from distlin._jobs.outputs.layout import lay_out
-from distlin._jobs.planning.plan import Request, make_plan
+from distlin._jobs.planning.plan import make_plan
 from distlin._jobs.planning.target import WriteMode
+from distlin._jobs.requesting import make_request
 from distlin._jobs.results import as_results
 from distlin._jobs.running.checking import check_blocks
 from distlin._jobs.running.ranges import blocks_at_once
@@ -83,11 +81,8 @@ def dry_run(
     is_file = isinstance(destination, FileDestination)
     with reported(f"read {place.name}", RefusedError):  # Listing the inputs may take minutes.
         lists = mode.carries_on and (is_file or place.has(METADATA))
-    results = destination.label(as_results(results, attributes))
-    graph = JobGraph(results.arrays)
-    outputs = lay_out(results, graph, compressors=None, chunks=chunks)
-    identity = identify(graph, results, lists)
-    request = destination.admit(Request(results, graph, identity, outputs, mode))
+    results = as_results(results, attributes)
+    request = make_request(results, destination, mode, compressors=None, chunks=chunks, lists=lists)
     plan = make_plan(request, destination.store, is_dry_run=True)
 
     done = plan.ledger.blocks_done
@@ -106,7 +101,7 @@ def dry_run(
         matrices=plan.matrices,
         blocks_total=plan.ledger.blocks_total,
         blocks_done=done,
-        input_bytes=sum(math.prod(s.shape) * s.dtype.itemsize for s, _ in identity.opened),
+        input_bytes=sum(math.prod(s.shape) * s.dtype.itemsize for s, _ in request.identity.opened),
         output_bytes=sum(output.nbytes for output in plan.manifest.outputs.values()),
         block_bytes=plan.block_bytes,
         peak_bytes=kept + at_once * plan.block_bytes,

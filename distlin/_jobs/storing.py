@@ -1,4 +1,4 @@
-"""`dl.store`: one call into each room, in the order of a job's life."""
+"""`dl.store`: makes the request, plans it, and runs it."""
 
 import time
 from dataclasses import replace
@@ -7,11 +7,9 @@ from typing import Any
 from distlin._io.exports.contents import ByOutput
 from distlin._io.places.locate import Location, Options, locate
 from distlin._jobs.destinations import choose_destination
-from distlin._jobs.graph.lifting import JobGraph
-from distlin._jobs.identity.identifying import identify
-from distlin._jobs.outputs.layout import lay_out
-from distlin._jobs.planning.plan import Request, make_plan
+from distlin._jobs.planning.plan import make_plan
 from distlin._jobs.planning.target import Resume, WriteMode
+from distlin._jobs.requesting import make_request
 from distlin._jobs.results import as_results
 from distlin._jobs.running.job import Job, StoreReport
 from distlin._jobs.watching.progress import Progress
@@ -67,12 +65,7 @@ def store(
     began, mode = time.perf_counter(), WriteMode(resume=resume, overwrite=overwrite, update=update)
     place = locate(target, storage_options, "store: target")
     destination = choose_destination(place, mode, encoding)
-
-    results = destination.label(as_results(results, attributes))
-    graph = JobGraph(results.arrays)
-    outputs = lay_out(results, graph, compressors, chunks)
-    identity = identify(graph, results)
-    request = destination.admit(Request(results, graph, identity, outputs, mode))
+    request = make_request(as_results(results, attributes), destination, mode, compressors, chunks)
     plan = make_plan(request, destination.store)
     with Progress(plan, progress) as shown:
         report = Job(plan, began, shown).run()
